@@ -1,0 +1,37 @@
+"""Reinforcement learning with Keras 3: compiled training loops and exact SavedModel policies."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from agents_tk.deferred import register_with_keras
+
+if TYPE_CHECKING:
+    from agents_tk import envs
+    from agents_tk.agents.ppo import PPO
+    from agents_tk.envs.tensor_env import TensorEnv
+    from agents_tk.specs import EnvSpec
+    from agents_tk.training.evaluation import evaluate
+
+__version__ = "0.1.0"
+__all__ = ["PPO", "EnvSpec", "TensorEnv", "envs", "evaluate"]
+
+# Names load on first use, since importing TensorFlow takes seconds that `--help` does not have.
+_AGENT_MODULES = {"PPO": "agents_tk.agents.ppo"}
+_MODULES = _AGENT_MODULES | {
+    "EnvSpec": "agents_tk.specs",
+    "TensorEnv": "agents_tk.envs.tensor_env",
+    "evaluate": "agents_tk.training.evaluation",
+}
+register_with_keras(_AGENT_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "envs":
+        return importlib.import_module("agents_tk.envs")
+    if name in _MODULES:
+        return getattr(importlib.import_module(_MODULES[name]), name)
+    raise AttributeError(f"module 'agents_tk' has no attribute {name!r}. It offers {__all__}.")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

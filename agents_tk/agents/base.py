@@ -1,0 +1,221 @@
+"""What every agent is: a Keras model with an RL `fit`, which acts, saves and exports."""
+
+import abc
+import os
+import secrets
+from collections.abc import Sequence
+from typing import Any, ClassVar, Literal, NoReturn
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from agents_tk.agents.storage import StoredModel
+from agents_tk.envs.source import EnvLike, EnvSource
+from agents_tk.networks.inspection import all_layers, has_convolutions
+from agents_tk.policies.base import Policy
+from agents_tk.settings import COUNT, SEED, Settings
+from agents_tk.specs import EnvSpec
+from agents_tk.tensors import derive, make_seed
+from agents_tk.training import evaluation, loop
+from agents_tk.training.continuity import Continuity
+from agents_tk.training.progress import Verbosity
+from agents_tk.types import Logs, Nest, Rollout, Seed, Tensor
+from exporters import export_policy, signatures
+from exporters.acting import Actor
+
+
+class Agent(StoredModel, abc.ABC):
+    """An algorithm is a subclass with a `policy` and a `learn`. It never sees an env.
+
+    A subclass's constructor calls this one, makes every variable, and then calls `_finish`.
+
+    Attributes:
+        spec: The `EnvSpec` that the agent was made for.
+        seed: The seed of its weights and of all its training.
+        settings: Its hyperparameters.
+        env_steps: A variable that counts all the env steps it has trained on.
+    """
+
+    settings_class: ClassVar[type[Settings]]
+    log_names: ClassVar[tuple[str, ...]]
+    policy: Policy
+
+    def __init__(self, env: EnvLike | EnvSpec, seed: int | None, arguments: dict[str, Any]) -> None:
+        if keras.backend.backend() != "tensorflow":
+            raise RuntimeError(
+                f"agents-tk needs Keras's TensorFlow back end, not {keras.backend.backend()!r}. "
+                "Set KERAS_BACKEND=tensorflow."
+            )
+        super().__init__(name=arguments.pop("name", type(self).__name__.lower()))
+        self.settings = self.settings_class.from_arguments(arguments)
+        self.seed = secrets.randbelow(2**31) if seed is None else SEED.check("seed", seed)
+        if isinstance(env, EnvSpec):
+            self.spec = env
+        else:
+            with EnvSource(env) as source:
+                self.spec = source.spec
+        # int64, because TensorFlow keeps int32 variables on the host.
+        self.iterations = self.add_weight((), "zeros", "int64", trainable=False, name="iterations")
+        self.env_steps = self.add_weight((), "zeros", "int64", trainable=False, name="env_steps")
+        self.continuity = Continuity()
+
+    def _finish(self) -> None:
+        self._actor = _make_actor(self.policy, self.seed)
+        self.built = True
+        self.compile()
+
+    @abc.abstractmethod
+    def learn(self, rollout: Rollout, seed: Seed) -> Logs:
+        """Updates the weights from one rollout, and returns a scalar for each of `log_names`."""
+
+    @abc.abstractmethod
+    def plan_rollout(self, num_envs: int) -> int:
+        """Returns the rollout length for this many envs, or raises if the settings cannot work."""
+
+    def compile(
+        self,
+        optimizer: keras.optimizers.Optimizer | str | None = None,
+        *,
+        run_eagerly: bool = False,
+        jit_compile: bool | Literal["auto"] = "auto",
+        steps_per_execution: int | Literal["auto"] = "auto",
+    ) -> None:
+        """Configures training. This is optional, as a new agent is already compiled.
+
+        Args:
+            optimizer: Any Keras optimizer. None keeps the present one, which at first is Adam.
+            run_eagerly: Runs each op from Python, for debugging.
+            jit_compile: Whether to use XLA. "auto" does, unless a layer cannot, or convolutions
+                would run on a CPU, where XLA's are many times slower.
+            steps_per_execution: Iterations between two calls of the batch hooks. It does not
+                change the result.
+        """
+        if steps_per_execution != "auto":
+            steps_per_execution = COUNT.check("steps_per_execution", steps_per_execution)
+        if jit_compile not in (True, False, "auto"):
+            raise ValueError(f'`jit_compile` must be a bool or "auto". Received: {jit_compile!r}')
+        if optimizer is None:
+            optimizer = self.optimizer if self.compiled else self._default_optimizer()
+        use_xla = (not run_eagerly and self._suits_xla()) if jit_compile == "auto" else jit_compile
+        super().compile(optimizer, run_eagerly=run_eagerly, jit_compile=use_xla)
+        # Callbacks read and restore the optimizer's variables before the first update.
+        if not self.optimizer.built:
+            self.optimizer.build(self.trainable_variables)
+        self.steps_per_execution = steps_per_execution
+        self._jit_compile_choice = jit_compile
+        self.continuity.forget_program()
+
+    def fit(
+        self,
+        env: EnvLike,
+        steps: int,
+        *,
+        epochs: int | None = None,
+        num_envs: int | None = None,
+        validation_env: EnvLike | None = None,
+        validation_episodes: int = evaluation.DEFAULT_EPISODES,
+        callbacks: Sequence[keras.callbacks.Callback] | None = None,
+        verbose: Verbosity = "auto",
+    ) -> keras.callbacks.History:
+        """Trains. A second call continues the first.
+
+        Args:
+            env: A Gymnasium id, a `gymnasium.Env`, a `VectorEnv`, a `TensorEnv`, or a function
+                that makes one. An id with a compiled twin uses the twin.
+            steps: Env steps to take, over all envs, rounded up to whole iterations.
+            epochs: How many periods to cut them into. Each ends with validation, logging and the
+                callbacks' epoch hooks. The default is 10, or one an iteration if that is fewer.
+            num_envs: How many envs run side by side. The default is 16, but an `Env` instance is
+                one env, and a `VectorEnv` has its own number.
+            validation_env: An env on which the greedy policy is scored after each epoch, as
+                `val_episode_return` and `val_episode_length`.
+            validation_episodes: How many episodes that score averages.
+            callbacks: Keras callbacks.
+            verbose: 0 is silent, 1 draws a bar, and 2 prints a line an epoch. "auto" is 1 in a
+                terminal or a notebook, and 2 elsewhere.
+
+        Returns:
+            A Keras `History`, with the logs of each epoch.
+        """
+        return loop.fit(
+            self,
+            env,
+            steps,
+            epochs,
+            num_envs,
+            validation_env,
+            validation_episodes,
+            callbacks,
+            verbose,
+        )
+
+    def evaluate(self, env: EnvLike, **options: Any) -> dict[str, float]:
+        """Plays episodes, and returns their mean `episode_return` and `episode_length`.
+
+        The options are those of `agents_tk.evaluate`: `episodes=20`, `greedy=True`, `seed=0`,
+        `max_episode_steps=None` and `verbose="auto"`.
+        """
+        return evaluation.evaluate(self, env, **options)
+
+    def act(
+        self, observation: Any, state: Any = None, action_mask: Any = None, greedy: bool = True
+    ) -> tuple[Nest, Nest]:
+        return self._actor.act(observation, state, action_mask, greedy)
+
+    act.__doc__ = Actor.act.__doc__
+
+    def export(self, base: str | os.PathLike[str]) -> str:
+        """Writes the policy as the next numbered SavedModel under `base`, and returns its path."""
+        return export_policy(self.policy, base)
+
+    def summary(self, *args: Any, **kwargs: Any) -> None:
+        """Prints the policy's layers, and how it reads images. Takes Keras's arguments."""
+        self.policy.summary(*args, **kwargs)
+        for note in self.policy.image_notes():
+            (kwargs.get("print_fn") or print)(note)
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise NotImplementedError(
+            "An agent has no supervised inputs and targets. Use `act` to get actions, and `fit` "
+            "and `evaluate` with an env."
+        )
+
+    __call__ = call = predict = predict_on_batch = train_on_batch = test_on_batch = _refuse
+
+    def _gradients(self, tape: tf.GradientTape, loss: Tensor) -> list[Tensor]:
+        """Returns the gradients for the optimizer, with their global norm clipped."""
+        scale = self.optimizer.scale_loss(tf.constant(1.0))
+        gradients = tape.gradient(
+            loss,
+            self.trainable_variables,
+            scale,
+            unconnected_gradients=tf.UnconnectedGradients.ZERO,
+        )
+        # An Embedding's gradient is sparse, and its repeated rows would distort the norm.
+        gradients = [tf.convert_to_tensor(gradient) for gradient in gradients]
+        if self.settings.max_gradient_norm is not None:
+            gradients, _ = tf.clip_by_global_norm(
+                gradients, scale * self.settings.max_gradient_norm
+            )
+        return gradients
+
+    def _default_optimizer(self) -> keras.optimizers.Optimizer:
+        return keras.optimizers.Adam(self.settings.learning_rate, epsilon=1e-5)
+
+    def _suits_xla(self) -> bool:
+        if not all(layer.supports_jit for layer in all_layers(self)):
+            return False
+        return bool(tf.config.list_logical_devices("GPU")) or not has_convolutions(self)
+
+
+def _make_actor(policy: Policy, seed: int) -> Actor:
+    """Acts through the very functions that are exported, but draws from the agent's seed."""
+    draws = tf.Variable(np.int64(0), trainable=False)
+
+    def next_seed() -> Seed:
+        return derive(make_seed(seed, 2), draws.assign_add(1))
+
+    return Actor(
+        policy.spec, lambda greedy: signatures.trace(policy, None if greedy else next_seed)
+    )

@@ -1,0 +1,93 @@
+"""An agent's side of Keras's `.keras` format."""
+
+import dataclasses
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Self
+
+import keras
+
+from agents_tk.files import replacing
+from agents_tk.specs import spec_from_json, spec_to_json
+
+FORMAT_VERSION = 1
+
+
+class StoredModel(keras.Model):
+    """The config, assets and atomic saving of `Agent`, whose attributes it reads."""
+
+    def user_layers(self) -> dict[str, keras.Layer | None]:
+        """Returns the constructor's arguments that are Keras models."""
+        raise NotImplementedError
+
+    def get_config(self) -> dict[str, Any]:
+        settings = {
+            f.name: getattr(self.settings, f.name) for f in dataclasses.fields(self.settings)
+        }
+        arguments = {"name": self.name, "seed": self.seed, **settings, **self.user_layers()}
+        return {
+            "format_version": FORMAT_VERSION,
+            "spec": spec_to_json(self.spec),
+            "arguments": keras.saving.serialize_keras_object(arguments),
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        if config["format_version"] > FORMAT_VERSION:
+            raise ValueError(
+                f"This agent was saved in format {config['format_version']}, and this release "
+                f"reads up to {FORMAT_VERSION}. Upgrade agents-tk."
+            )
+        arguments = keras.saving.deserialize_keras_object(config["arguments"])
+        return cls(spec_from_json(config["spec"]), **arguments)
+
+    def get_compile_config(self) -> dict[str, Any]:
+        return {
+            "optimizer": keras.saving.serialize_keras_object(self.optimizer),
+            "run_eagerly": self.run_eagerly,
+            # "auto" stays so, to be decided again on the machine that loads it.
+            "jit_compile": self._jit_compile_choice,
+            "steps_per_execution": self.steps_per_execution,
+        }
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        self.compile(**keras.saving.deserialize_keras_object(config))
+
+    def save_assets(self, dir_path: str) -> None:
+        self.continuity.save(Path(dir_path))
+
+    def load_assets(self, dir_path: str | None) -> None:
+        if dir_path:
+            self.continuity.load(Path(dir_path))
+
+    def save(self, filepath: str | os.PathLike[str], overwrite: bool = True, **kwargs: Any) -> None:
+        """Writes a `.keras` file, with the optimizer. An earlier file survives a failed save."""
+        if not str(filepath).endswith(".keras") and kwargs.get("zipped") is not False:
+            raise ValueError(
+                f"`filepath` must end in `.keras`. For a SavedModel to serve, use `export`. "
+                f"Received: {str(filepath)!r}"
+            )
+        _write(super().save, filepath, overwrite, kwargs)
+
+    def save_weights(
+        self, filepath: str | os.PathLike[str], overwrite: bool = True, **kwargs: Any
+    ) -> None:
+        """Writes a `.weights.h5` file. An earlier file survives a failed save."""
+        if not str(filepath).endswith((".weights.h5", ".weights.json")):
+            raise ValueError(f"`filepath` must end in `.weights.h5`. Received: {str(filepath)!r}")
+        _write(super().save_weights, filepath, overwrite, kwargs)
+
+
+def _write(
+    save: Callable[..., None], filepath: Any, overwrite: bool, options: dict[str, Any]
+) -> None:
+    path = Path(filepath)
+    # A rename cannot serve a remote file, a folder or shards.
+    if "://" in str(filepath) or options.get("zipped") is False or options.get("max_shard_size"):
+        save(filepath, overwrite, **options)
+    elif path.exists() and not overwrite:
+        raise FileExistsError(f"'{path}' exists, and `overwrite` is False.")
+    else:
+        with replacing(path) as scratch:
+            save(scratch, **options)

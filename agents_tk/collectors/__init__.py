@@ -1,0 +1,1 @@
+"""Getting experience: all that differs between kinds of env."""

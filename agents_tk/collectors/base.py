@@ -1,0 +1,37 @@
+"""The protocol that the training loop collects through."""
+
+from typing import NamedTuple, Protocol
+
+from agents_tk.types import Nest, Rollout, Seed, TimeStep
+
+DIVERGED = (
+    "Training has diverged: the policy's actions or its loss are no longer finite. "
+    "Lower the learning rate, and go back to a checkpoint."
+)
+
+
+class Carry(NamedTuple):
+    """Where the envs and the policy stand between two rollouts."""
+
+    env_state: Nest  # `()` where the envs keep their own.
+    step: TimeStep
+    policy_state: Nest
+
+
+class Collector(Protocol):
+    """Plays a policy in a batch of envs.
+
+    Attributes:
+        num_envs: The size of the batch.
+        traceable: Whether `collect` is a pure function made of TensorFlow ops. If it is, it is
+            compiled together with learning, and its carry is all there is to resume from.
+    """
+
+    num_envs: int
+    traceable: bool
+
+    def start(self, seed: Seed) -> Carry:
+        """Starts an episode in every env."""
+
+    def collect(self, carry: Carry, length: int, seed: Seed) -> tuple[Carry, Rollout]:
+        """Takes `length` steps in every env."""

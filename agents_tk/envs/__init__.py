@@ -1,0 +1,24 @@
+"""Compiled envs, their wrappers and their checker."""
+
+from agents_tk.envs.acrobot import Acrobot
+from agents_tk.envs.cartpole import CartPole
+from agents_tk.envs.checker import check_env
+from agents_tk.envs.grid_world import GridWorld
+from agents_tk.envs.mountain_car import MountainCar, MountainCarContinuous
+from agents_tk.envs.pendulum import Pendulum
+from agents_tk.envs.registry import make
+from agents_tk.envs.wrappers import ClipReward, FrameStack, TimeLimit
+
+__all__ = [
+    "Acrobot",
+    "CartPole",
+    "ClipReward",
+    "FrameStack",
+    "GridWorld",
+    "MountainCar",
+    "MountainCarContinuous",
+    "Pendulum",
+    "TimeLimit",
+    "check_env",
+    "make",
+]

@@ -1,0 +1,114 @@
+"""A batch of self-resetting envs that is stepped from Python, with every value checked."""
+
+import abc
+import contextlib
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from agents_tk.specs import EnvSpec, mask_groups
+from agents_tk.types import Nest, Outcome, TimeStep
+from exporters.arrays import RowError, as_numbers, cast_batch
+from exporters.specs import ArraySpec, named_leaves, pack
+
+REWARD_SPEC = ArraySpec((), "float32")
+FLAG_SPEC = ArraySpec((), "bool")
+NO_LEGAL_ACTION = (
+    "`action_mask` allows no action, though the episode goes on. "
+    "Leave one action legal in each choice, or end the episode."
+)
+
+
+def fault_message(env: int, step: int, problem: object) -> str:
+    """Words an env's fault. Steps count from the start of the call, and a first reset is step 0."""
+    return f"Env {env}, step {step}: {problem}"
+
+
+class EnvBatch(abc.ABC):
+    """`num_envs` envs that take and give NumPy nests.
+
+    Attributes:
+        spec: The spec of one env.
+        num_envs: The size of every batch.
+    """
+
+    def __init__(self, spec: EnvSpec, num_envs: int) -> None:
+        self.spec = spec
+        self.num_envs = num_envs
+        self._steps = 0
+        self._leaves = named_leaves(spec.observation, "observation")
+        self._mask_groups = mask_groups(spec)
+        self._unwarned_bounds = {name for name, leaf in self._leaves if leaf.dtype.kind == "f"}
+
+    def reset(self, seed: int) -> TimeStep:
+        """Starts an episode in every env."""
+        self._steps = 0
+        with self._naming_faults():
+            return self._reset(seed)
+
+    def step(self, action: Nest) -> Outcome:
+        """Steps every env, and restarts those whose episode ends."""
+        self._steps += 1
+        with self._naming_faults():
+            return self._step(action)
+
+    @abc.abstractmethod
+    def _reset(self, seed: int) -> TimeStep: ...
+
+    @abc.abstractmethod
+    def _step(self, action: Nest) -> Outcome: ...
+
+    @contextlib.contextmanager
+    def _naming_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except RowError as error:
+            raise ValueError(fault_message(error.row, self._steps, error)) from None
+
+    def _time_step(
+        self, columns: Sequence[Any], masks: Any, first: np.ndarray, ended: np.ndarray
+    ) -> TimeStep:
+        """Checks and copies a batch. `columns` has the rows of each observation leaf."""
+        leaves = []
+        for (name, spec), column in zip(self._leaves, columns, strict=True):
+            leaves.append(stack(spec, column, name))
+            if name in self._unwarned_bounds:
+                self._warn_out_of_bounds(name, spec, leaves[-1])
+        mask: Any = ()
+        if self.spec.action_mask:
+            mask = stack(self.spec.action_mask, masks, "action_mask")
+            fine = np.logical_or.reduceat(mask, self._mask_groups, axis=1).all(axis=1) | ended
+            if not fine.all():
+                raise RowError(NO_LEGAL_ACTION, int(fine.argmin()))
+        return TimeStep(pack(self.spec.observation, leaves), mask, first)
+
+    def _warn_out_of_bounds(self, name: str, spec: ArraySpec, batch: np.ndarray) -> None:
+        outside = (batch < spec.minimum) | (batch > spec.maximum)
+        if outside.any():
+            self._unwarned_bounds.remove(name)
+            index = tuple(np.argwhere(outside)[0])
+            problem = f"`{name}` is {batch[index]}, outside its space, {spec}. It is used as it is."
+            warnings.warn(fault_message(index[0], self._steps, problem), stacklevel=2)
+
+
+def stack(spec: ArraySpec, rows: Any, name: str) -> np.ndarray:
+    """Makes one checked array of an array's or a list's rows, or says which row is wrong."""
+    try:
+        batch = as_numbers(rows, name)
+    except ValueError as error:
+        for index, row in enumerate(rows):
+            with blaming(index):
+                cast_batch(spec, as_numbers(row, name)[None], name)
+        raise RowError(str(error)) from None
+    return cast_batch(spec, batch, name)
+
+
+@contextlib.contextmanager
+def blaming(index: int) -> Iterator[None]:
+    """Marks a ValueError from reading one env's values as that env's fault."""
+    try:
+        yield
+    except ValueError as error:
+        raise RowError(str(error), index) from None

@@ -1,0 +1,100 @@
+"""Single Gymnasium envs, stepped in turn."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from agents_tk.envs import gymnasium_batch
+from agents_tk.envs.batch import FLAG_SPEC, REWARD_SPEC, stack
+from agents_tk.envs.gymnasium_batch import MASK_METHOD, GymnasiumBatch, find_mask
+from agents_tk.specs import EnvSpec
+from agents_tk.types import Nest, Outcome, TimeStep
+from exporters.specs import named_leaves, pack
+
+
+def read_spec(env: gymnasium.Env) -> EnvSpec:
+    """Returns the env's spec, resetting it once to learn whether it has masks."""
+    for name in ("observation_space", "action_space"):
+        if getattr(env, name, None) is None:
+            raise ValueError(f"{type(env).__name__} must set `{name}` to a Gymnasium space.")
+    mask = find_mask(*gymnasium_batch.probe(env), _mask_method(env))
+    return gymnasium_batch.spec_from_spaces(env.observation_space, env.action_space, mask)
+
+
+def _mask_method(env: gymnasium.Env) -> Callable[[], Any] | None:
+    return env.get_wrapper_attr(MASK_METHOD) if env.has_wrapper_attr(MASK_METHOD) else None
+
+
+class EnvList(GymnasiumBatch):
+    """Steps each env on the calling thread, and resets it in the step that ends its episode."""
+
+    def __init__(self, envs: Sequence[gymnasium.Env], spec: EnvSpec) -> None:
+        super().__init__(spec, len(envs))
+        self._envs = envs
+        self._mask_methods = [_mask_method(env) for env in envs]
+        self._none = np.zeros(self.num_envs, bool)
+        self._all = np.ones(self.num_envs, bool)
+
+    def _reset(self, seed: int) -> TimeStep:
+        results = [self._restart(index, seed + index) for index in range(self.num_envs)]
+        observations, infos = zip(*results, strict=True)
+        return self._read(observations, infos, self._all, self._none)
+
+    def _step(self, action: Nest) -> Outcome:
+        results = []
+        try:
+            for env, env_action in zip(self._envs, self._split(action), strict=True):
+                results.append(env.step(env_action))
+        except Exception as error:
+            error.add_note(f"Raised by env {len(results)} in step {self._steps}.")
+            raise
+        for index, result in enumerate(results):
+            gymnasium_batch.require_five_values(result, index)
+        observations, rewards, terminations, truncations, infos = map(
+            list, zip(*results, strict=True)
+        )
+        terminated = stack(FLAG_SPEC, terminations, "terminated")
+        truncated = stack(FLAG_SPEC, truncations, "truncated")
+        reward = stack(REWARD_SPEC, rewards, "reward")
+        ended = terminated | truncated
+        # Read before any reset, since an env may write each observation into the same array.
+        next_step = following_step = self._read(observations, infos, self._none, ended)
+        if ended.any():
+            for index in np.flatnonzero(ended).tolist():
+                observations[index], infos[index] = self._restart(index, None)
+            following_step = self._read(observations, infos, ended, self._none)
+        return Outcome(reward, terminated, truncated, next_step, self._all, following_step)
+
+    def _restart(self, index: int, seed: int | None) -> tuple[Any, Any]:
+        try:
+            return self._envs[index].reset(seed=seed)
+        except Exception as error:
+            error.add_note(f"Raised by the reset of env {index} after step {self._steps}.")
+            raise
+
+    def _read(
+        self,
+        observations: Sequence[Any],
+        infos: Sequence[Any],
+        first: np.ndarray,
+        ended: np.ndarray,
+    ) -> TimeStep:
+        masks = []
+        if self.spec.action_mask:
+            masks = list(map(find_mask, observations, infos, self._mask_methods))
+        return self._read_rows(observations, masks, first, ended)
+
+    def _split(self, action: Nest) -> Sequence[Nest]:
+        if isinstance(action, np.ndarray):
+            return _rows(action)
+        columns = [_rows(leaf) for _, leaf in named_leaves(action, "")]
+        return [pack(self.spec.action, row) for row in zip(*columns, strict=True)]
+
+
+def _rows(batch: np.ndarray) -> list[Any]:
+    """A Box contains only arrays, even of shape (), while a discrete action is a scalar."""
+    if batch.ndim == 1 and batch.dtype.kind == "f":
+        return [np.asarray(value) for value in batch]
+    return list(batch)

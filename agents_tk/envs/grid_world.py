@@ -1,0 +1,66 @@
+"""A maze whose walls are masked out of the actions."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+from gymnasium import spaces
+
+from agents_tk.envs.tensor_env import TensorEnv
+from agents_tk.types import Seed, Tensor
+
+DEFAULT_LAYOUT = (
+    "...#...",
+    ".#.#.#.",
+    ".#...#.",
+    ".###.#.",
+    "...#.#G",
+)
+MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))
+STEP_REWARD = -0.01
+
+
+class GridWorld(TensorEnv):
+    """Walk from a random free cell to a goal, which pays 1. Each other step costs 0.01.
+
+    The observation is the cell's number, counted row by row. The actions are up, right, down and
+    left, and those that lead into a wall or off the grid are masked.
+
+    Args:
+        layout: Rows of equal length, with `.` for a free cell, `#` for a wall and `G` for a goal.
+    """
+
+    def __init__(self, layout: Sequence[str] = DEFAULT_LAYOUT) -> None:
+        marks = set("".join(layout))
+        if len({len(row) for row in layout}) != 1 or not {".", "G"} <= marks <= {".", "G", "#"}:
+            raise ValueError(
+                "`layout` must be rows of equal length made of '.', '#' and 'G', with at least "
+                f"one '.' and one 'G'. Received: layout={layout!r}"
+            )
+        grid = np.array([list(row) for row in layout])
+        is_open = np.pad(grid != "#", 1)
+        rows, columns = np.indices(grid.shape).reshape(2, -1)
+        self._legal = np.stack([is_open[rows + 1 + r, columns + 1 + c] for r, c in MOVES], axis=1)
+        cells = np.arange(grid.size)[:, None]
+        self._successors = cells + self._legal * [r * grid.shape[1] + c for r, c in MOVES]
+        self._goals = grid.ravel() == "G"
+        self._starts = np.flatnonzero(grid == ".")
+        if not self._legal[self._starts].any(axis=1).all():
+            raise ValueError(f"A free cell has no way out. Received: layout={layout!r}")
+        self.observation_space = spaces.Discrete(grid.size)
+        self.action_space = spaces.Discrete(len(MOVES))
+
+    def reset(self, batch_size: int, seed: Seed) -> tuple[Tensor, Tensor]:
+        draw = tf.random.stateless_uniform((batch_size,), seed, 0, len(self._starts), tf.int32)
+        cell = tf.gather(self._starts, draw)
+        return cell, cell
+
+    def step(
+        self, state: Tensor, action: Tensor, seed: Seed
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+        cell = tf.gather(self._successors.ravel(), state * len(MOVES) + tf.cast(action, tf.int64))
+        arrived = tf.gather(self._goals, cell)
+        return cell, cell, tf.where(arrived, 1.0, STEP_REWARD), arrived, tf.zeros_like(arrived)
+
+    def action_mask(self, state: Tensor) -> Tensor:
+        return tf.gather(self._legal, state)

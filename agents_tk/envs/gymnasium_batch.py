@@ -1,0 +1,94 @@
+"""What single and vector Gymnasium envs share: their API, and the places they keep masks."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from agents_tk.envs.batch import EnvBatch, blaming
+from agents_tk.specs import EnvSpec
+from agents_tk.types import TimeStep
+from exporters.arrays import MASK_KEY, RowError, join_mask, split_mask
+from exporters.specs import leaves_like
+
+MASK_METHOD = "action_masks"
+OLD_API = "This is old Gym's API: update the method, or wrap the env with the `shimmy` package."
+
+
+def probe(env: Any) -> tuple[Any, Mapping[str, Any]]:
+    """Resets an env once, and refuses one with old Gym's `reset`."""
+    parameters = inspect.signature(env.unwrapped.reset).parameters.values()
+    if not any(p.name == "seed" or p.kind is p.VAR_KEYWORD for p in parameters):
+        raise ValueError(f"The env's `reset` must take `seed=None, options=None`. {OLD_API}")
+    result = env.reset(seed=0)
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+        raise ValueError(f"The env's `reset` must return `(observation, info)`. {OLD_API}")
+    return result
+
+
+def require_five_values(result: Any, index: int = 0) -> None:
+    """Refuses the result of old Gym's `step`."""
+    if not isinstance(result, tuple | list) or len(result) != 5:
+        found = f"{len(result)} values" if isinstance(result, tuple) else type(result).__name__
+        raise RowError(
+            f"`step` must return `(observation, reward, terminated, truncated, info)`, not {found}."
+            f" {OLD_API} `done` becomes `terminated`, and a time limit `truncated`.",
+            index,
+        )
+
+
+def find_mask(observation: Any, info: Any, method: Callable[[], Any] | None) -> Any:
+    """Returns the mask from wherever the env keeps it, or None."""
+    mask = split_mask(observation)[1]
+    if mask is None and isinstance(info, Mapping):
+        mask = info.get(MASK_KEY)
+    return method() if mask is None and method else mask
+
+
+def spec_from_spaces(observation_space: Any, action_space: Any, mask: Any) -> EnvSpec:
+    """Makes the spec, and refuses a flat mask that could be read in two orders."""
+    spec = EnvSpec.from_spaces(observation_space, action_space, masked=mask is not None)
+    if isinstance(action_space, spaces.Dict) and isinstance(mask, np.ndarray | list):
+        keys = [key for key, part in action_space.items() if not isinstance(part, spaces.Box)]
+        if keys != sorted(keys):
+            raise ValueError(
+                f"The order of a flat `{MASK_KEY}` is unclear for the action keys {keys}. "
+                "Report a dict of masks with those keys, or declare the keys in sorted order."
+            )
+    return spec
+
+
+class GymnasiumBatch(EnvBatch):
+    """A batch that can read observations and masks one env at a time."""
+
+    def _read_rows(
+        self,
+        observations: Sequence[Any],
+        masks: Sequence[Any],
+        first: np.ndarray,
+        ended: np.ndarray,
+    ) -> TimeStep:
+        """Reads one raw observation and mask for each env. An ended episode needs no mask."""
+        structure = self.spec.observation
+        columns: Sequence[Any] = [observations]
+        if isinstance(structure, dict | tuple):
+            rows = []
+            for index, observation in enumerate(observations):
+                with blaming(index):
+                    rows.append(leaves_like(structure, split_mask(observation)[0], "observation"))
+            columns = list(zip(*rows, strict=True))
+        return self._time_step(columns, self._flat_masks(masks, ended), first, ended)
+
+    def _flat_masks(self, masks: Sequence[Any], ended: np.ndarray) -> list[np.ndarray]:
+        flat = list(masks)
+        for index, mask in enumerate(masks):
+            if mask is None and not ended[index]:
+                raise RowError(f"`{MASK_KEY}` is missing. Report it in every step.", index)
+            if mask is None:
+                flat[index] = np.ones(self.spec.action_mask.shape, bool)
+            elif not (isinstance(mask, np.ndarray) and mask.ndim == 1):
+                with blaming(index):
+                    flat[index] = join_mask(mask, ())
+        return flat

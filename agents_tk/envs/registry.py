@@ -1,0 +1,106 @@
+"""Envs by name: the built-in compiled ones, Gymnasium's, and `module:factory`."""
+
+import functools
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+
+from agents_tk.envs.acrobot import Acrobot
+from agents_tk.envs.cartpole import CartPole
+from agents_tk.envs.grid_world import GridWorld
+from agents_tk.envs.mountain_car import MountainCar, MountainCarContinuous
+from agents_tk.envs.pendulum import Pendulum
+from agents_tk.envs.tensor_env import TensorEnv
+from agents_tk.envs.wrappers import TimeLimit
+from agents_tk.settings import suggestion
+
+NO_VELOCITY = "CartPoleNoVelocity-v1"
+GRID_WORLD = "GridWorld-v0"
+# Each compiled env, with its time limit.
+COMPILED: dict[str, tuple[Callable[[], TensorEnv], int]] = {
+    "Acrobot-v1": (Acrobot, 500),
+    "CartPole-v1": (CartPole, 500),
+    NO_VELOCITY: (functools.partial(CartPole, velocities=False), 500),
+    GRID_WORLD: (GridWorld, 100),
+    "MountainCar-v0": (MountainCar, 200),
+    "MountainCarContinuous-v0": (MountainCarContinuous, 999),
+    "Pendulum-v1": (Pendulum, 200),
+}
+_EXTRAS = ("box2d", "mujoco")
+
+
+def make(name: str) -> TensorEnv:
+    """Returns the built-in compiled env of this name, with its time limit."""
+    if name not in COMPILED:
+        raise ValueError(
+            f"There is no compiled env named {name!r}.{suggestion(str(name), COMPILED)} "
+            f"The names are: {list(COMPILED)}"
+        )
+    build, max_episode_steps = COMPILED[name]
+    return TimeLimit(build(), max_episode_steps)
+
+
+def has_twin(name: str) -> bool:
+    """Whether the name stands both for a Gymnasium env and for a compiled one."""
+    return name in COMPILED and name != GRID_WORLD
+
+
+def find_factory(name: str, use_twin: bool = True) -> Callable[[], Any]:
+    """Returns a function that makes the env of this name."""
+    if name in COMPILED and (use_twin or not has_twin(name)):
+        return functools.partial(make, name)
+    if name == NO_VELOCITY:
+        return _cartpole_without_velocities
+    module_name, colon, attribute = name.partition(":")
+    if colon:
+        module = _import(module_name, name)
+        if hasattr(module, attribute):
+            if not callable(getattr(module, attribute)):
+                raise TypeError(f"{name!r} must be a function or a class that makes an env.")
+            return getattr(module, attribute)
+        # Gymnasium also has ids of this form, for envs that register on import.
+        if attribute.isidentifier() and attribute not in gymnasium.registry:
+            hint = suggestion(attribute, dir(module))
+            raise ValueError(f"The module {module_name!r} has no `{attribute}`.{hint}")
+    return functools.partial(_make_gymnasium, name)
+
+
+def _import(module_name: str, name: str) -> Any:
+    if not all(part.isidentifier() for part in module_name.split(".")) or ".py:" in name:
+        raise ValueError(
+            f"{name!r} must be `module:factory`, with the module named as in an import: "
+            "`my_envs:make_env` for the function `make_env` in my_envs.py."
+        )
+    return importlib.import_module(module_name)
+
+
+def _make_gymnasium(name: str) -> gymnasium.Env:
+    try:
+        # Every step is checked here anyway, with errors that name the env and the step.
+        return gymnasium.make(name, disable_env_checker=True)
+    except gymnasium.error.DependencyNotInstalled as error:
+        entry_point = str(gymnasium.spec(name).entry_point) if name in gymnasium.registry else ""
+        for extra in _EXTRAS:
+            if entry_point.startswith(f"gymnasium.envs.{extra}"):
+                raise ImportError(
+                    f'{name} needs the `{extra}` extra: pip install "agents-tk[{extra}]"'
+                ) from error
+        raise
+    except gymnasium.error.DeprecatedEnv as error:
+        raise ValueError(f"Cannot make the env {name!r}. {error}") from error
+    except gymnasium.error.Error as error:
+        if name in gymnasium.registry:
+            raise
+        raise ValueError(
+            f"Unknown env {name!r}.{suggestion(name, [*gymnasium.registry, *COMPILED])} "
+            "Give a Gymnasium id, or `module:factory` for an env of your own."
+        ) from error
+
+
+def _cartpole_without_velocities() -> gymnasium.Env:
+    space = CartPole(velocities=False).observation_space
+    return gymnasium.wrappers.TransformObservation(
+        gymnasium.make("CartPole-v1"), lambda observation: observation[::2], space
+    )

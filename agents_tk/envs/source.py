@@ -1,0 +1,153 @@
+"""One way in for everything that a user may pass as an env."""
+
+import contextlib
+import hashlib
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import SyncVectorEnv, VectorEnv
+
+from agents_tk.envs import auto_reset, env_list, registry, vector_env
+from agents_tk.envs.auto_reset import AutoReset
+from agents_tk.envs.batch import EnvBatch
+from agents_tk.envs.tensor_batch import TensorBatch
+from agents_tk.envs.tensor_env import TensorEnv
+from agents_tk.envs.wrappers import FrameStack
+from agents_tk.specs import EnvSpec
+
+EnvLike = str | gymnasium.Env | VectorEnv | TensorEnv | Callable[[], Any]
+
+_CHANGING_WRAPPERS = (
+    FrameStack,
+    gymnasium.ObservationWrapper,
+    gymnasium.ActionWrapper,
+    gymnasium.vector.VectorObservationWrapper,
+    gymnasium.vector.VectorActionWrapper,
+)
+
+
+class EnvSource:
+    """An opened env, and the means to make more of it. Closes only the envs that it made.
+
+    Attributes:
+        env: The first env: a `gymnasium.Env`, a `VectorEnv` or a `TensorEnv`.
+        spec: The spec of one env.
+        twin_of: The Gymnasium id that a compiled env stands in for, or None.
+    """
+
+    def __init__(self, env: EnvLike) -> None:
+        self._name = env if isinstance(env, str) else None
+        self.twin_of = env if isinstance(env, str) and registry.has_twin(env) else None
+        if isinstance(env, str):
+            env = registry.find_factory(env)
+        is_instance = isinstance(env, gymnasium.Env | VectorEnv | TensorEnv)
+        self._factory = env if callable(env) and not is_instance else None
+        self._made = contextlib.ExitStack()
+        with self._made:
+            self.env: Any = self._make() if self._factory else env
+            self.spec = _read_spec(self.env)
+            self._made = self._made.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._made.close()
+
+    def count(self, num_envs: int | None, default: int) -> int:
+        """Decides how many envs run. An instance has a count of its own."""
+        if isinstance(self.env, VectorEnv):
+            fixed, fix = self.env.num_envs, "Leave `num_envs` out."
+        elif isinstance(self.env, gymnasium.Env) and not self._factory:
+            fixed, fix = 1, "For more, pass a function that makes the env, or its id."
+        else:
+            return num_envs or default
+        if num_envs not in (None, fixed):
+            raise ValueError(
+                f"`num_envs` is {num_envs}, but this instance is {fixed} env(s). {fix}"
+            )
+        return fixed
+
+    def batch(self, num_envs: int) -> EnvBatch:
+        """Returns `num_envs` envs, as `count` gave, to be stepped from Python."""
+        if isinstance(self.env, TensorEnv):
+            return TensorBatch(AutoReset(self.env, self.spec, num_envs))
+        if isinstance(self.env, VectorEnv):
+            return vector_env.VectorBatch(self.env, self.spec)
+        envs = [self.env, *(self._make() for _ in range(num_envs - 1))]
+        if len({id(env.unwrapped) for env in envs}) < num_envs:
+            raise ValueError(
+                "The env function returned the same env twice. Have it make a new one each "
+                "time, or pass the env itself."
+            )
+        return env_list.EnvList(envs, self.spec)
+
+    def changing_wrappers(self) -> list[str]:
+        """Names the wrappers that change observations or actions, unless an id brought them."""
+        if self._name is not None and ":" not in self._name:
+            return []
+        return [
+            type(env).__name__
+            for env in _unwrap(self.env)
+            if isinstance(env, _CHANGING_WRAPPERS) or _changes_spaces(env)
+        ]
+
+    def time_limit(self) -> int:
+        """Returns the env's own limit on an episode's steps, or 0 if none is known."""
+        holders = [holder for env in _unwrap(self.env) for holder in (env, getattr(env, "spec", 0))]
+        return max(getattr(holder, "max_episode_steps", None) or 0 for holder in holders)
+
+    def fingerprint(self) -> str:
+        """Digests a compiled env's classes and plain attributes, to tell it from its variants."""
+        return hashlib.sha256(_describe(self.env).encode()).hexdigest()
+
+    def _make(self) -> Any:
+        assert self._factory is not None
+        env = self._factory()
+        if isinstance(env, gymnasium.Env | VectorEnv):
+            self._made.callback(env.close)
+        return env
+
+
+def _read_spec(env: Any) -> EnvSpec:
+    if isinstance(env, TensorEnv):
+        return auto_reset.read_spec(env)
+    if isinstance(env, VectorEnv):
+        return vector_env.read_spec(env)
+    if isinstance(env, gymnasium.Env):
+        return env_list.read_spec(env)
+    hint = ""
+    if hasattr(env, "step"):
+        hint = " Subclass `gymnasium.Env`, or wrap an old Gym env with the `shimmy` package."
+    raise TypeError(
+        "An env must be a Gymnasium id, a `gymnasium.Env`, a `VectorEnv`, a `TensorEnv`, or a "
+        f"function that makes one. Received: {env!r}.{hint}"
+    )
+
+
+def _unwrap(env: Any) -> Iterator[Any]:
+    """Yields an env and each one inside it. Of a vector env's members, the first stands for all."""
+    while isinstance(env, gymnasium.Env | VectorEnv | TensorEnv):
+        yield env
+        env = env.envs[0] if isinstance(env, SyncVectorEnv) else vars(env).get("env")
+
+
+def _changes_spaces(env: Any) -> bool:
+    return isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper) and (
+        env.observation_space != env.env.observation_space
+        or env.action_space != env.env.action_space
+    )
+
+
+def _describe(value: Any) -> str:
+    if isinstance(value, TensorEnv):
+        return type(value).__qualname__ + _describe(vars(value))
+    if isinstance(value, dict):
+        return _describe([[key, value[key]] for key in sorted(value, key=str)])
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(_describe, value))}]"
+    if isinstance(value, np.ndarray | np.generic | int | float | str):
+        return np.asarray(value).tobytes().hex()
+    return type(value).__qualname__

@@ -1,0 +1,45 @@
+"""A compiled env, stepped from Python."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from agents_tk.envs.auto_reset import AutoReset
+from agents_tk.envs.batch import REWARD_SPEC, EnvBatch, stack
+from agents_tk.tensors import derive, make_seed, map_nest
+from agents_tk.types import Nest, Outcome, Seed, TimeStep
+
+
+class TensorBatch(EnvBatch):
+    """Lets any policy that acts on NumPy values play a compiled env."""
+
+    def __init__(self, env: AutoReset, jit_compile: bool = False) -> None:
+        super().__init__(env.spec, env.num_envs)
+        self._env = env
+
+        def advance(state: Nest, action: Nest, seed: Seed) -> tuple[Nest, Outcome, Seed]:
+            return *env.step(state, action, derive(seed, 0)), derive(seed, 1)
+
+        self._advance = tf.function(advance, jit_compile=jit_compile, autograph=False)
+        self._state: Nest = ()
+        self._seed: Seed = None
+
+    def _reset(self, seed: int) -> TimeStep:
+        self._seed = tf.constant(make_seed(seed, 1))
+        self._state, step = self._env.reset(tf.constant(make_seed(seed, 0)))
+        return self._read(map_nest(np.asarray, step), np.zeros(self.num_envs, bool))
+
+    def _step(self, action: Nest) -> Outcome:
+        self._state, outcome, self._seed = self._advance(self._state, action, self._seed)
+        outcome = map_nest(np.asarray, outcome)
+        ended = outcome.terminated | outcome.truncated
+        return outcome._replace(
+            reward=stack(REWARD_SPEC, outcome.reward, "reward"),
+            next_step=self._read(outcome.next_step, ended),
+            following_step=self._read(outcome.following_step, np.zeros_like(ended)),
+        )
+
+    def _read(self, step: Any, ended: np.ndarray) -> TimeStep:
+        columns = tf.nest.flatten(step.observation)
+        return self._time_step(columns, step.action_mask, step.first, ended)

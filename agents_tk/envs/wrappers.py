@@ -1,0 +1,106 @@
+"""Wrappers for compiled envs."""
+
+import tensorflow as tf
+from gymnasium import spaces
+from gymnasium.vector.utils import batch_space
+
+from agents_tk.envs.tensor_env import TensorEnv
+from agents_tk.settings import COUNT
+from agents_tk.tensors import map_nest
+from agents_tk.types import Nest, Seed, Tensor
+from exporters.arrays import MASK_KEY, split_mask
+
+
+class Wrapper(TensorEnv):
+    """An env around another. Its state is the pair of the inner state and its own."""
+
+    def __init__(self, env: TensorEnv) -> None:
+        if not isinstance(env, TensorEnv):
+            raise TypeError(
+                f"{type(self).__name__} wraps a compiled env, such as `envs.make('CartPole-v1')`. "
+                f"For a Gymnasium env, use `gymnasium.wrappers`. Received: {env!r}"
+            )
+        self.env = env
+        self.observation_space = env.observation_space
+        self.action_space = env.action_space
+
+    def action_mask(self, state: Nest) -> Tensor | None:
+        return self.env.action_mask(state[0])
+
+
+class TimeLimit(Wrapper):
+    """Truncates each episode after `max_episode_steps` steps."""
+
+    def __init__(self, env: TensorEnv, max_episode_steps: int) -> None:
+        super().__init__(env)
+        self.max_episode_steps = COUNT.check("max_episode_steps", max_episode_steps)
+
+    def reset(self, batch_size: int, seed: Seed) -> tuple[Nest, Nest]:
+        inner, observation = self.env.reset(batch_size, seed)
+        return (inner, tf.zeros((batch_size,), tf.int64)), observation
+
+    def step(
+        self, state: Nest, action: Nest, seed: Seed
+    ) -> tuple[Nest, Nest, Tensor, Tensor, Tensor]:
+        inner, observation, reward, terminated, truncated = self.env.step(state[0], action, seed)
+        elapsed = state[1] + 1
+        truncated = tf.cast(truncated, tf.bool) | (elapsed >= self.max_episode_steps)
+        return (inner, elapsed), observation, reward, terminated, truncated
+
+
+class ClipReward(Wrapper):
+    """Clips each reward to the range from `minimum` to `maximum`."""
+
+    def __init__(self, env: TensorEnv, minimum: float = -1.0, maximum: float = 1.0) -> None:
+        super().__init__(env)
+        if not minimum <= maximum:
+            raise ValueError(f"`minimum` must not pass `maximum`. Received: {minimum}, {maximum}")
+        self.minimum, self.maximum = minimum, maximum
+
+    def reset(self, batch_size: int, seed: Seed) -> tuple[Nest, Nest]:
+        inner, observation = self.env.reset(batch_size, seed)
+        return (inner, ()), observation
+
+    def step(
+        self, state: Nest, action: Nest, seed: Seed
+    ) -> tuple[Nest, Nest, Tensor, Tensor, Tensor]:
+        inner, observation, reward, terminated, truncated = self.env.step(state[0], action, seed)
+        reward = tf.cast(reward, tf.float32)
+        # A NaN stays one, so that it is reported.
+        clipped = tf.clip_by_value(reward, self.minimum, self.maximum)
+        reward = tf.where(tf.math.is_nan(reward), reward, clipped)
+        return (inner, ()), observation, reward, terminated, truncated
+
+
+class FrameStack(Wrapper):
+    """Stacks the last `frames` observations on a new first axis, the oldest first.
+
+    An episode starts with copies of its first observation, as in Gymnasium's
+    `FrameStackObservation`. An action mask in the observation is not stacked.
+    """
+
+    def __init__(self, env: TensorEnv, frames: int) -> None:
+        super().__init__(env)
+        self.frames = COUNT.check("frames", frames)
+        space = env.observation_space
+        self.observation_space = batch_space(space, self.frames)
+        if isinstance(space, spaces.Dict) and MASK_KEY in space.spaces:
+            self.observation_space[MASK_KEY] = space[MASK_KEY]  # type: ignore[index]
+
+    def reset(self, batch_size: int, seed: Seed) -> tuple[Nest, Nest]:
+        inner, observation = self.env.reset(batch_size, seed)
+        frame, mask = split_mask(observation)
+        stack = map_nest(lambda x: tf.stack([x] * self.frames, axis=1), frame)
+        return (inner, stack), _with_mask(stack, mask)
+
+    def step(
+        self, state: Nest, action: Nest, seed: Seed
+    ) -> tuple[Nest, Nest, Tensor, Tensor, Tensor]:
+        inner, observation, reward, terminated, truncated = self.env.step(state[0], action, seed)
+        frame, mask = split_mask(observation)
+        stack = map_nest(lambda old, x: tf.concat([old[:, 1:], x[:, None]], 1), state[1], frame)
+        return (inner, stack), _with_mask(stack, mask), reward, terminated, truncated
+
+
+def _with_mask(observation: Nest, mask: Tensor | None) -> Nest:
+    return observation if mask is None else {**observation, MASK_KEY: mask}

@@ -1,0 +1,39 @@
+"""Losses for each row of a batch. The caller weights and averages them."""
+
+import tensorflow as tf
+
+from agents_tk.tensors import weighted_mean
+from agents_tk.types import Tensor
+
+
+def clipped_surrogate(
+    ratio: Tensor, advantage: Tensor, clip_range: float, dual_clip: float | None = None
+) -> Tensor:
+    """PPO's objective, negated (Schulman et al. 2017), with the dual clip of Ye et al. 2020."""
+    clipped_ratio = tf.clip_by_value(ratio, 1 - clip_range, 1 + clip_range)
+    objective = tf.minimum(ratio * advantage, clipped_ratio * advantage)
+    if dual_clip is not None:
+        objective = tf.where(advantage < 0, tf.maximum(objective, dual_clip * advantage), objective)
+    return -objective
+
+
+def value_error(
+    value: Tensor, target: Tensor, old_value: Tensor, clip_range: float | None = None
+) -> Tensor:
+    """The squared error, which gains nothing from moving past `clip_range` from `old_value`."""
+    error = tf.square(value - target)
+    if clip_range is None:
+        return error
+    clipped_value = old_value + tf.clip_by_value(value - old_value, -clip_range, clip_range)
+    return tf.maximum(error, tf.square(clipped_value - target))
+
+
+def approximate_kl(log_ratio: Tensor) -> Tensor:
+    """An unbiased, never negative estimate of KL(old, new), from log(new / old) of old samples."""
+    return tf.math.expm1(log_ratio) - log_ratio
+
+
+def standardize(values: Tensor, weights: Tensor) -> Tensor:
+    """Shifts and scales `values` to a weighted mean of 0 and a weighted variance of 1."""
+    centered = values - weighted_mean(values, weights)
+    return centered / (tf.sqrt(weighted_mean(tf.square(centered), weights)) + 1e-8)

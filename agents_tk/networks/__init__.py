@@ -1,0 +1,1 @@
+"""Keras layers that agents are built from."""

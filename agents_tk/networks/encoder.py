@@ -1,0 +1,72 @@
+"""The default encoder, which turns any observation into one vector."""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from agents_tk.networks.images import convolutional_network, find_layout
+from agents_tk.networks.layer_maker import LayerMaker
+from agents_tk.specs import EnvSpec, is_bounded
+from agents_tk.tensors import flatten_rows
+from agents_tk.types import Nest, Tensor
+from exporters.specs import ArraySpec
+
+
+def wants_statistics(spec: ArraySpec, image_layout: str, own_encoder: bool) -> bool:
+    """Whether a leaf is standardised. A user's network gets integers as they are."""
+    is_float = spec.dtype.kind == "f"
+    is_flag = not is_float and spec.minimum.min() >= 0 and spec.maximum.max() <= 1
+    if spec.categorical or is_flag or _is_bounded_image(spec, image_layout):
+        return False
+    return is_float or not own_encoder
+
+
+def _is_bounded_image(spec: ArraySpec, image_layout: str) -> bool:
+    bounded = is_bounded(spec.minimum).all() and is_bounded(spec.maximum).all()
+    return bool(bounded) and find_layout(spec, image_layout) is not None
+
+
+class DefaultEncoder(keras.layers.Layer):
+    """Joins one-hot categories, the features of images, and everything else flattened."""
+
+    def __init__(self, spec: EnvSpec, image_layout: str, maker: LayerMaker, **kwargs: Any) -> None:
+        super().__init__(autocast=False, **kwargs)
+        self.spec = spec
+        self.image_layout = image_layout
+        layouts = [find_layout(leaf, image_layout) for leaf in tf.nest.flatten(spec.observation)]
+        self.image_networks = [convolutional_network(one, maker) for one in layouts if one]
+
+    def build(self, _: Any) -> None:
+        """The image networks build themselves on the first call."""
+
+    def call(self, observation: Nest) -> Tensor:
+        networks = iter(self.image_networks)
+        parts = []
+        specs = tf.nest.flatten(self.spec.observation)
+        for spec, value in zip(specs, tf.nest.flatten(observation), strict=True):
+            if spec.categorical:
+                parts.append(_one_hot(spec, value))
+            elif layout := find_layout(spec, self.image_layout):
+                pixels = tf.cast(value, tf.float32)
+                if _is_bounded_image(spec, self.image_layout):
+                    low, high = float(spec.minimum.min()), float(spec.maximum.max())
+                    pixels = (pixels - low) / (high - low or 1.0)
+                parts.append(next(networks)(layout.to_channels_last(pixels)))
+            else:
+                parts.append(flatten_rows(value))
+        return tf.concat([tf.cast(part, tf.float32) for part in parts], axis=1)
+
+
+def _one_hot(spec: ArraySpec, value: Tensor) -> Tensor:
+    """Compares each element with each of its own categories, so unequal counts need no padding."""
+    low, high = (
+        np.broadcast_to(b, spec.shape).ravel().tolist() for b in (spec.minimum, spec.maximum)
+    )
+    categories = [np.arange(start, end + 1) for start, end in zip(low, high, strict=True)]
+    elements = flatten_rows(tf.cast(value, tf.int64))
+    if len(categories) > 1:
+        owners = np.repeat(np.arange(len(categories)), [len(values) for values in categories])
+        elements = tf.gather(elements, owners, axis=1)
+    return tf.equal(elements, np.concatenate(categories))

@@ -1,0 +1,47 @@
+"""What a network's layers mean for compiling and training it."""
+
+from collections.abc import Iterator
+
+import keras
+
+_CONVOLUTIONS = tuple(
+    getattr(keras.layers, name)
+    for name in dir(keras.layers)
+    if "Conv" in name and isinstance(getattr(keras.layers, name), type)
+)
+
+
+def all_layers(layer: keras.layers.Layer) -> Iterator[keras.layers.Layer]:
+    """Yields a layer and all the layers inside it."""
+    # Keras lists the layers of a model, but has no public way to list those of a layer.
+    yield from layer._flatten_layers()
+
+
+def has_convolutions(layer: keras.layers.Layer) -> bool:
+    """Whether any layer convolves."""
+    return any(isinstance(inner, _CONVOLUTIONS) for inner in all_layers(layer))
+
+
+def avoid_cudnn(layer: keras.layers.Layer) -> None:
+    """Keeps `GRU` and `LSTM` layers on portable ops, which compute the same function."""
+    for inner in all_layers(layer):
+        if isinstance(inner, keras.layers.GRU | keras.layers.LSTM):
+            inner.use_cudnn = False
+            inner.supports_jit = True
+
+
+def seed_states(layer: keras.layers.Layer) -> list[keras.Variable]:
+    """Returns the states of random layers, such as Dropout. Keras does not save them."""
+    return [variable for variable in layer.variables if variable.name == "seed_generator_state"]
+
+
+def has_training_mode(layer: keras.layers.Layer) -> bool:
+    """Whether `training=True` changes anything, as it does for Dropout and BatchNormalization."""
+    updating = (keras.layers.BatchNormalization, keras.layers.SpectralNormalization)
+    for inner in all_layers(layer):
+        # A recurrent cell has a seed even when it drops nothing.
+        idle = getattr(inner, "dropout", None) == 0 and not getattr(inner, "recurrent_dropout", 0)
+        draws = any(isinstance(x, keras.random.SeedGenerator) for x in vars(inner).values())
+        if (draws and not idle) or (isinstance(inner, updating) and inner.trainable):
+            return True
+    return False

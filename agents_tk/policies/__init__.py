@@ -1,0 +1,1 @@
+"""Everything between a raw observation and a legal action."""

@@ -1,0 +1,88 @@
+"""From a network's outputs to distributions, and from their samples to an env's actions."""
+
+import math
+
+import numpy as np
+import tensorflow as tf
+
+from agents_tk.distributions import Categorical, Distribution, Joint, Normal
+from agents_tk.specs import EnvSpec, choice_counts, is_bounded
+from agents_tk.tensors import map_nest
+from agents_tk.types import Nest, Tensor
+from exporters.specs import ArraySpec
+
+
+class ActionLayout:
+    """Lays the leaves of an action end to end, in flattening order.
+
+    A discrete element takes a logit for each choice. A continuous element takes one mean.
+
+    Attributes:
+        size: How many outputs a network needs.
+        continuous_size: How many of those are means.
+    """
+
+    def __init__(self, spec: EnvSpec) -> None:
+        self._structure = spec.action
+        self._leaves = tf.nest.flatten(spec.action)
+        self._counts = [choice_counts(leaf) for leaf in self._leaves]
+        self._choices = [int(counts.sum()) for counts in self._counts]
+        self._means = [
+            0 if choices else math.prod(leaf.shape)
+            for leaf, choices in zip(self._leaves, self._choices, strict=True)
+        ]
+        self.continuous_size = sum(self._means)
+        self.size = sum(self._choices) + self.continuous_size
+
+    def distribution(self, outputs: Tensor, log_std: Tensor, mask: Nest) -> Joint:
+        """Reads `[B, size]` outputs. `mask` is `[B, choices]` or `()`."""
+        parts: list[Distribution] = []
+        choices_seen = means_seen = 0
+        for counts, choices, means in zip(self._counts, self._choices, self._means, strict=True):
+            start = choices_seen + means_seen
+            own = outputs[:, start : start + choices + means]
+            if means:
+                parts.append(Normal(own, log_std[means_seen : means_seen + means]))
+            elif tf.is_tensor(mask):
+                parts.append(_categorical(own, mask[:, choices_seen:][:, :choices], counts))
+            else:
+                parts.append(_categorical(own, None, counts))
+            choices_seen += choices
+            means_seen += means
+        return Joint(tf.nest.pack_sequence_as(self._structure, parts))
+
+    def to_env(self, action: Nest) -> Nest:
+        """Turns sampled actions into members of the env's action space."""
+        return map_nest(_to_env, self._structure, action)
+
+
+def _categorical(logits: Tensor, legal: Tensor | None, counts: np.ndarray) -> Categorical:
+    """Arranges flat logits as `[B, elements, most choices]`, with any padding illegal."""
+    widest = int(counts.max())
+    if (counts == widest).all():
+        shape = (-1, len(counts), widest)
+        return Categorical(
+            tf.reshape(logits, shape), None if legal is None else tf.reshape(legal, shape)
+        )
+    exists = np.arange(widest) < counts[:, None]
+    columns = np.where(exists, (np.cumsum(counts) - counts)[:, None] + np.arange(widest), 0)
+    legal = exists if legal is None else tf.gather(legal, columns, axis=1) & exists
+    return Categorical(tf.gather(logits, columns, axis=1), legal)
+
+
+def _to_env(spec: ArraySpec, sample: Tensor) -> Tensor:
+    sample = tf.reshape(sample, (-1, *spec.shape))
+    if sample.dtype.is_integer:
+        return tf.cast(tf.cast(sample, tf.int64) + spec.minimum.astype(np.int64), spec.dtype)
+    # A bounded element maps -1 and 1 to its bounds. With one bound, 0 lies on it or inside it.
+    has_low, has_high = is_bounded(spec.minimum), is_bounded(spec.maximum)
+    low, high = spec.minimum.astype(float), spec.maximum.astype(float)
+    both = has_low & has_high
+    inner_low, inner_high = np.where(both, low, -1), np.where(both, high, 1)
+    center = np.where(both, (inner_low + inner_high) / 2, np.clip(0, low, high))
+    # Only float32 and float16 bounds are exact in float32.
+    work = np.float32 if spec.dtype in (np.float16, np.float32) else np.float64
+    value = tf.cast(sample, work) * work((inner_high - inner_low) / 2) + work(center)
+    if spec.dtype.kind != "f":
+        value = tf.round(value)
+    return tf.cast(tf.minimum(tf.maximum(value, work(low)), work(high)), spec.dtype)

@@ -1,0 +1,80 @@
+"""A stochastic policy, with a critic that reads the same features."""
+
+import keras
+import tensorflow as tf
+
+from agents_tk.distributions import Joint
+from agents_tk.networks.layer_maker import LayerMaker
+from agents_tk.policies.base import Policy, call_layer, require_layer
+from agents_tk.settings import Settings
+from agents_tk.specs import EnvSpec
+from agents_tk.types import Nest, Seed, Tensor
+
+
+class ActorCritic(Policy):
+    """Two perceptrons on the features, or the user's one `network` with both outputs."""
+
+    def __init__(
+        self,
+        env_spec: EnvSpec,
+        settings: Settings,
+        seed: int,
+        encoder: keras.Layer | None,
+        network: keras.Layer | None,
+        initial_log_std: float,
+    ) -> None:
+        maker = LayerMaker(seed)
+        super().__init__(env_spec, settings, maker, encoder, own_network=network is not None)
+        self.network = require_layer("network", network)
+        if network is None:
+            hidden = settings.hidden_units, settings.activation
+            # A small last layer makes the first policy nearly uniform.
+            self.actor = maker.perceptron(*hidden, self.action_layout.size, 0.01, "actor")
+            self.critic = maker.perceptron(*hidden, 1, 1.0, "critic")
+        self.log_std = None
+        if size := self.action_layout.continuous_size:
+            initializer = keras.initializers.Constant(initial_log_std)
+            self.log_std = self.add_weight((size,), initializer, autocast=False, name="log_std")
+        step, state = self.example_step(), self.initial_state(2)
+        self.value(self.features(step, state)[0])
+        self(step, state)
+
+    def choose(self, features: Nest, action_mask: Nest, seed: Seed | None) -> tuple[Nest, Nest]:
+        outputs = self.actor(features) if self.network is None else self._both(features, False)[0]
+        distribution = self._distribution(outputs, action_mask)
+        if seed is None:
+            return distribution.mode(), ()
+        action = distribution.sample(seed)
+        return action, {"log_prob": distribution.log_prob(action)}
+
+    def value(self, features: Nest, training: bool = False) -> Tensor:
+        """Returns the critic's `[B]` values."""
+        if self.network is not None:
+            return self._both(features, training)[1]
+        return tf.cast(self.critic(features), tf.float32)[:, 0]
+
+    def distribution_and_value(self, features: Nest, action_mask: Nest) -> tuple[Joint, Tensor]:
+        """Runs the actor and the critic, with one call of a user's network."""
+        if self.network is None:
+            outputs, value = self.actor(features), self.value(features)
+        else:
+            outputs, value = self._both(features, False)
+        return self._distribution(outputs, action_mask), value
+
+    def _distribution(self, outputs: Tensor, action_mask: Nest) -> Joint:
+        return self.action_layout.distribution(
+            tf.cast(outputs, tf.float32), self.log_std, action_mask
+        )
+
+    def _both(self, features: Nest, training: bool) -> tuple[Tensor, Tensor]:
+        result = call_layer("network", self.network, features, training)
+        size = self.action_layout.size
+        shapes = [tuple(x.shape[1:]) for x in tf.nest.flatten(result)]
+        if isinstance(result, dict) or shapes not in ([(size,), (1,)], [(size,), ()]):
+            raise ValueError(
+                f"`network` must return the pair `(action_outputs, value)`, of shapes "
+                f"(batch, {size}) and (batch, 1): a logit for each discrete choice and a mean for "
+                f"each continuous element. Received: a {type(result).__name__} with shapes {shapes} "
+                "after the batch"
+            )
+        return result[0], tf.reshape(tf.cast(result[1], tf.float32), (-1,))

@@ -1,0 +1,173 @@
+"""What every policy shares: the path from a raw observation to features, and from them to export."""
+
+import abc
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from agents_tk.networks.encoder import DefaultEncoder, wants_statistics
+from agents_tk.networks.images import find_layout
+from agents_tk.networks.inspection import avoid_cudnn
+from agents_tk.networks.layer_maker import LayerMaker
+from agents_tk.networks.memory import Memory
+from agents_tk.networks.normalization import ObservationNormalizer
+from agents_tk.policies.actions import ActionLayout
+from agents_tk.settings import Settings
+from agents_tk.specs import EnvSpec
+from agents_tk.tensors import flatten_rows, map_nest, merge_axes, scan, split_axes
+from agents_tk.types import Nest, PolicyStep, Seed, Tensor, TimeStep
+from exporters.specs import ArraySpec, PolicySpec, named_leaves
+
+
+class Policy(keras.Model, abc.ABC):
+    """Normalises, encodes and remembers. A subclass chooses actions from the features.
+
+    Args:
+        env_spec: The env to act in.
+        settings: The agent's settings.
+        maker: The source of seeded layers.
+        encoder: The user's encoder, or None for the default one.
+        own_network: Whether the subclass has a user's network, which reads the observation itself
+            unless an encoder or a memory comes before it.
+    """
+
+    def __init__(
+        self,
+        env_spec: EnvSpec,
+        settings: Settings,
+        maker: LayerMaker,
+        encoder: keras.Layer | None,
+        own_network: bool,
+    ) -> None:
+        super().__init__(name="policy", autocast=False)
+        self.action_layout = ActionLayout(env_spec)
+        default_encoder = encoder is None and not (own_network and settings.recurrent is None)
+        shapes = [
+            leaf.shape
+            if settings.normalize_observations
+            and wants_statistics(leaf, settings.image_layout, own_encoder=not default_encoder)
+            else None
+            for leaf in tf.nest.flatten(env_spec.observation)
+        ]
+        self.normalizer = ObservationNormalizer(shapes, name="normalizer")
+        if default_encoder:
+            encoder = DefaultEncoder(env_spec, settings.image_layout, maker, name="encoder")
+        self.encoder = require_layer("encoder", encoder)
+        self.projection = self.memory = None
+        state: Nest = ()
+        if settings.recurrent:
+            units = settings.recurrent_units
+            self.projection = maker.dense(units, settings.activation)
+            self.memory = Memory(settings.recurrent, units, maker, name="memory")
+            state = {name: ArraySpec((units,)) for name in self.memory.state_names}
+        self.spec = PolicySpec(env_spec.observation, env_spec.action, env_spec.action_mask, state)
+
+    @abc.abstractmethod
+    def choose(self, features: Nest, action_mask: Nest, seed: Seed | None) -> tuple[Nest, Nest]:
+        """Returns `(action, extras)`. Without a seed, the action is the greedy one."""
+
+    def build(self, *_: Any, **__: Any) -> None:
+        """The layers build themselves on the first call."""
+
+    def call(self, step: TimeStep, state: Nest = (), seed: Seed | None = None) -> PolicyStep:
+        """Takes one acting step for a batch."""
+        features, state = self.features(step, state)
+        action, extras = self.choose(features, step.action_mask, seed)
+        return PolicyStep(action, state, extras)
+
+    def initial_state(self, batch_size: int) -> Nest:
+        """Returns the state at the start of an episode."""
+        return zeros(self.spec.state, batch_size)
+
+    def to_env(self, action: Nest) -> Nest:
+        """Turns sampled actions into members of the env's action space."""
+        return self.action_layout.to_env(action)
+
+    def serve(
+        self, observation: Nest, state: Nest, action_mask: Nest, seed: Seed | None
+    ) -> tuple[Nest, Nest]:
+        """Acts for `exporters`, whose clients clear the state themselves."""
+        first = tf.zeros(tf.shape(tf.nest.flatten(observation)[0])[:1], tf.bool)
+        chosen = self.call(TimeStep(observation, action_mask, first), state, seed)
+        return self.to_env(chosen.action), chosen.state
+
+    def features(self, step: TimeStep, state: Nest) -> tuple[Nest, Nest]:
+        """Returns the features of a `[B]` step, and the state after it."""
+        encoded = self._encode(step.observation, training=False)
+        return (encoded, state) if self.memory is None else self.memory(encoded, state, step.first)
+
+    def unroll(self, steps: TimeStep, state: Nest, training: bool = False) -> tuple[Nest, Nest]:
+        """Replays `[T, B]` steps. Returns features and the state after each, as `[T * B]` rows."""
+        encoded = self._encode(merge_axes(steps.observation), training)
+        memory = self.memory
+        if memory is None:
+            return encoded, ()
+
+        def remember(state: Nest, row: tuple[Tensor, Tensor]) -> tuple[Nest, Nest]:
+            output, state = memory(row[0], state, row[1])
+            return state, (output, state)
+
+        rows = split_axes(encoded, steps.first.shape[0]), steps.first
+        return merge_axes(scan(remember, state, rows)[1])
+
+    def example_step(self, batch_size: int = 2) -> TimeStep:
+        """Returns a legal step, for building and tracing."""
+        observation = map_nest(
+            lambda leaf: (
+                tf.zeros((batch_size, *leaf.shape), leaf.dtype)
+                if leaf.dtype.kind in "fb"
+                else tf.broadcast_to(leaf.minimum.clip(0, leaf.maximum), (batch_size, *leaf.shape))
+            ),
+            self.spec.observation,
+        )
+        mask = map_nest(tf.logical_not, zeros(self.spec.action_mask, batch_size))
+        return TimeStep(observation, mask, tf.ones((batch_size,), tf.bool))
+
+    def user_encoder(self) -> keras.Layer | None:
+        """Returns the encoder if it is the user's."""
+        return None if isinstance(self.encoder, DefaultEncoder) else self.encoder
+
+    def image_notes(self) -> list[str]:
+        """Says how the default encoder reads each image."""
+        if not isinstance(self.encoder, DefaultEncoder):
+            return []
+        return [
+            f"`{name}` {leaf.shape} is read as a {layout}; `image_layout` overrides this."
+            for name, leaf in named_leaves(self.spec.observation, "observation")
+            if (layout := find_layout(leaf, self.encoder.image_layout))
+        ]
+
+    def _encode(self, observation: Nest, training: bool) -> Nest:
+        encoded = self.normalizer(observation)
+        if self.encoder is not None:
+            encoded = call_layer("encoder", self.encoder, encoded, training)
+            if not tf.is_tensor(encoded):
+                raise ValueError(f"`encoder` must return one tensor. Received: {type(encoded)}")
+            encoded = flatten_rows(tf.cast(encoded, tf.float32))
+        return encoded if self.projection is None else self.projection(encoded)
+
+
+def zeros(spec: Nest, batch_size: int) -> Nest:
+    """Returns a batch of zeros for a nest of specs."""
+    return map_nest(lambda leaf: tf.zeros((batch_size, *leaf.shape), leaf.dtype), spec)
+
+
+def require_layer(name: str, layer: Any) -> Any:
+    """Accepts a user's Keras model or layer, or None."""
+    if layer is None:
+        return None
+    if not isinstance(layer, keras.Layer):
+        raise TypeError(f"`{name}` must be a Keras model or layer. Received: {layer!r}")
+    avoid_cudnn(layer)
+    return layer
+
+
+def call_layer(name: str, layer: keras.Layer, inputs: Nest, training: bool) -> Any:
+    """Calls a user's layer, and adds to any error what the layer was given."""
+    try:
+        return layer(inputs, training=training)
+    except (ValueError, TypeError, tf.errors.OpError) as error:
+        given = map_nest(lambda x: f"{x.dtype.name}{['batch', *x.shape[1:]]}", inputs)
+        error.add_note(f"`{name}` must accept {given}.")
+        raise

@@ -1,0 +1,75 @@
+"""What an agent keeps between calls of `fit`, so that each continues the one before."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from agents_tk.envs.source import EnvLike, EnvSource
+from agents_tk.envs.tensor_env import TensorEnv
+from agents_tk.training.episodes import RecentEpisodes
+from agents_tk.training.program import Position, Program
+
+POSITION_FILE = "position.npz"
+
+
+class Continuity:
+    """A plain object, so that Keras counts none of this among the weights."""
+
+    def __init__(self) -> None:
+        self.episodes = RecentEpisodes()
+        self._program: Program | None = None
+        self._program_key: tuple[Any, ...] = ()
+        self._env_fingerprint = ""
+        self._position: list[Any] = []
+
+    def forget_program(self) -> None:
+        """Makes the next `fit` trace anew."""
+        self._program, self._program_key = None, ()
+
+    def program(
+        self, agent: Any, env: EnvLike, source: EnvSource, num_envs: int, rollout_length: int
+    ) -> Program:
+        """Returns the last program if it still fits, since compiling takes seconds."""
+        # A compiled env is part of the program, so it must be the same one, and unchanged.
+        compiled_env = (env, source.fingerprint()) if isinstance(source.env, TensorEnv) else None
+        modes = agent.run_eagerly, agent.jit_compile
+        key = (compiled_env, num_envs, rollout_length, modes, agent.optimizer)
+        if self._program is None or key != self._program_key:
+            self._program = Program(agent, source, num_envs, rollout_length)
+            self._program_key = key
+        return self._program
+
+    def resume(self, source: EnvSource, fresh: Position) -> Position | None:
+        """Returns the kept position if it belongs to this compiled env and batch size."""
+        fingerprint = source.fingerprint() if isinstance(source.env, TensorEnv) else ""
+        kept, same_env = self._position, fingerprint == self._env_fingerprint
+        self._env_fingerprint, self._position = fingerprint, []
+        if not same_env:
+            self.episodes = RecentEpisodes()
+        if not (fingerprint and same_env and _layout(kept) == _layout(tf.nest.flatten(fresh))):
+            return None
+        self._position = kept
+        return tf.nest.pack_sequence_as(fresh, [tf.convert_to_tensor(leaf) for leaf in kept])
+
+    def keep(self, position: Position) -> None:
+        """Remembers where a compiled env stands. A Python env's state is out of reach."""
+        if self._env_fingerprint:
+            self._position = tf.nest.flatten(position)
+
+    def save(self, folder: Path) -> None:
+        """Writes the position, if there is one."""
+        if self._position:
+            np.savez(folder / POSITION_FILE, np.array(self._env_fingerprint), *self._position)
+
+    def load(self, folder: Path) -> None:
+        """Reads what `save` wrote."""
+        if (folder / POSITION_FILE).exists():
+            with np.load(folder / POSITION_FILE, allow_pickle=False) as file:
+                fingerprint, *self._position = (file[f"arr_{i}"] for i in range(len(file.files)))
+            self._env_fingerprint = str(fingerprint)
+
+
+def _layout(leaves: list[Any]) -> list[tuple[Any, ...]]:
+    return [(tf.as_dtype(leaf.dtype), *leaf.shape) for leaf in leaves]

@@ -1,0 +1,58 @@
+"""Returns and lengths of the episodes played in training."""
+
+import collections
+import math
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from agents_tk.tensors import scan
+from agents_tk.types import Logs, Tensor, Transition
+
+RECENT_EPISODES = 100
+
+
+class Totals(NamedTuple):
+    """Sums over finished episodes."""
+
+    episodes: Tensor
+    returns: Tensor
+    lengths: Tensor
+
+
+def follow_episodes(unfinished: Tensor, transitions: Transition) -> tuple[Tensor, Totals]:
+    """Adds a rollout to `unfinished`, the `[B, 2]` return and length of each env's episode."""
+
+    def step(sums: Tensor, row: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+        sums += row[0]
+        ended = row[1][:, None]
+        return tf.where(ended, 0.0, sums), tf.where(ended, sums, 0.0)
+
+    valid = tf.cast(transitions.valid, tf.float32)
+    ended = transitions.terminated | transitions.truncated
+    gains = tf.stack([transitions.reward * valid, valid], axis=-1)
+    unfinished, finished = scan(step, unfinished, (gains, ended))
+    returns, lengths = tf.unstack(tf.reduce_sum(finished, (0, 1)))
+    return unfinished, Totals(tf.reduce_sum(tf.cast(ended, tf.float32)), returns, lengths)
+
+
+class RecentEpisodes:
+    """Averages the fewest latest executions that hold `RECENT_EPISODES` episodes."""
+
+    def __init__(self) -> None:
+        self._totals: collections.deque[Totals] = collections.deque()
+
+    def add(self, totals: Totals) -> None:
+        """Takes in the episodes of one execution."""
+        if totals.episodes:
+            self._totals.append(totals)
+            count = sum(earlier.episodes for earlier in self._totals)
+            while count - self._totals[0].episodes >= RECENT_EPISODES:
+                count -= self._totals.popleft().episodes
+
+    def logs(self) -> Logs:
+        """Before the first episode ends, the return is -inf: a NaN would break Keras's monitors."""
+        if not self._totals:
+            return {"episode_return": -math.inf, "episode_length": 0.0}
+        episodes, returns, lengths = map(sum, zip(*self._totals, strict=True))
+        return {"episode_return": returns / episodes, "episode_length": lengths / episodes}

@@ -1,0 +1,101 @@
+"""Scoring anything that can `act`, by playing whole episodes."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from agents_tk.envs.source import EnvLike, EnvSource
+from agents_tk.envs.tensor_env import TensorEnv
+from agents_tk.settings import COUNT, SEED
+from agents_tk.specs import require_match
+from agents_tk.training.progress import Verbosity, announce_twin, resolve_verbosity
+
+DEFAULT_EPISODES = 20
+DEFAULT_STEP_CAP = 10_000
+_PYTHON_ENVS = 16
+_COMPILED_ENVS = 1024
+
+
+def evaluate(
+    policy: Any,
+    env: EnvLike,
+    *,
+    episodes: int = DEFAULT_EPISODES,
+    greedy: bool = True,
+    seed: int = 0,
+    max_episode_steps: int | None = None,
+    verbose: Verbosity = "auto",
+) -> dict[str, float]:
+    """Plays episodes, and returns their mean `episode_return` and `episode_length`.
+
+    Args:
+        policy: An agent, or a policy from `exporters.load_policy`. It is left unchanged.
+        env: Any env that `fit` takes.
+        episodes: How many to play.
+        greedy: Whether to take the best actions, or to draw them.
+        seed: Seeds the episodes.
+        max_episode_steps: Cuts off, with a warning, an episode that runs this long. By default
+            it is 10,000, or the env's own time limit if that is longer.
+        verbose: 0 for silence.
+    """
+    with EnvSource(env) as source:
+        evaluator = Evaluator(policy, source, episodes, max_episode_steps)
+        if resolve_verbosity(verbose):
+            announce_twin(source.twin_of)
+        return evaluator.run(SEED.check("seed", seed), greedy)
+
+
+class Evaluator:
+    """Plays in rounds, in each of which every env counts one episode.
+
+    Counting the first episodes to finish instead would favour short ones.
+    """
+
+    def __init__(
+        self, policy: Any, source: EnvSource, episodes: int, max_episode_steps: int | None = None
+    ) -> None:
+        require_match(policy.spec, source.spec)
+        self._policy = policy
+        self._episodes = COUNT.check("episodes", episodes)
+        if max_episode_steps is None:
+            max_episode_steps = max(DEFAULT_STEP_CAP, source.time_limit())
+        self._step_cap = COUNT.check("max_episode_steps", max_episode_steps)
+        most = _COMPILED_ENVS if isinstance(source.env, TensorEnv) else _PYTHON_ENVS
+        rounds = -(-self._episodes // most)
+        self._envs = source.batch(source.count(None, default=-(-self._episodes // rounds)))
+
+    def run(self, seed: int, greedy: bool = True) -> dict[str, float]:
+        """Returns the mean return and length."""
+        starts = range(0, self._episodes, self._envs.num_envs)
+        rounds = [self._round(seed + start, self._episodes - start, greedy) for start in starts]
+        returns, lengths, cut_off = np.sum(rounds, axis=0)
+        if cut_off:
+            warnings.warn(
+                f"{cut_off:.0f} of {self._episodes} evaluation episodes had not ended after "
+                f"{self._step_cap} steps, and were cut off there. Give the env a time limit, or "
+                "set `max_episode_steps`.",
+                stacklevel=3,
+            )
+        return {
+            "episode_return": float(returns / self._episodes),
+            "episode_length": float(lengths / self._episodes),
+        }
+
+    def _round(self, seed: int, wanted: int, greedy: bool) -> tuple[float, float, float]:
+        playing = np.arange(self._envs.num_envs) < wanted
+        step, state = self._envs.reset(seed), None
+        returns = lengths = 0.0
+        for _ in range(self._step_cap):
+            mask = step.action_mask if self._envs.spec.action_mask else None
+            action, state = self._policy.act(
+                step.observation, state=state, action_mask=mask, greedy=greedy
+            )
+            outcome = self._envs.step(action)
+            returns += outcome.reward[playing].sum(dtype=float)
+            lengths += playing.sum()
+            playing &= ~(outcome.terminated | outcome.truncated)
+            if not playing.any():
+                break
+            step = outcome.following_step
+        return returns, lengths, playing.sum()

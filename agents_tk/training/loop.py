@@ -1,0 +1,193 @@
+"""`fit`: epochs of executions, with Keras's callback contract kept around them."""
+
+import collections
+import contextlib
+import math
+import time
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+
+from agents_tk.collectors.base import DIVERGED
+from agents_tk.envs.source import EnvLike, EnvSource
+from agents_tk.settings import COUNT
+from agents_tk.specs import require_match
+from agents_tk.tensors import make_seed
+from agents_tk.training.evaluation import Evaluator
+from agents_tk.training.faults import NO_FAULT
+from agents_tk.training.progress import ProgressBar, Verbosity, announce_twin, resolve_verbosity
+from agents_tk.types import Logs
+
+DEFAULT_EPOCHS = 10
+DEFAULT_NUM_ENVS = 16
+# With a compiled env, enough work to hide the cost of a call, and little enough to feel live.
+ENV_STEPS_PER_EXECUTION = 16_384
+
+
+def fit(
+    agent: Any,
+    env: EnvLike,
+    steps: int,
+    epochs: int | None,
+    num_envs: int | None,
+    validation_env: EnvLike | None,
+    validation_episodes: int,
+    callbacks: Sequence[keras.callbacks.Callback] | None,
+    verbose: Verbosity,
+) -> keras.callbacks.History:
+    """Does the work of `Agent.fit`, which documents the arguments."""
+    steps = COUNT.check("steps", steps)
+    num_envs = None if num_envs is None else COUNT.check("num_envs", num_envs)
+    verbosity = resolve_verbosity(verbose)
+    with contextlib.ExitStack() as resources:
+        source = resources.enter_context(EnvSource(env))
+        require_match(agent.spec, source.spec)
+        _warn_of_wrappers(source)
+        run = _Run(agent, env, source, source.count(num_envs, DEFAULT_NUM_ENVS), verbosity)
+        plan = _plan_epochs(math.ceil(steps / run.steps_per_iteration), epochs)
+        if validation_env is not None:
+            run.validate_on(resources.enter_context(EnvSource(validation_env)), validation_episodes)
+
+        listeners = keras.tree.flatten(callbacks or [])
+        if verbosity:
+            announce_twin(source.twin_of)
+            for note in agent.policy.image_notes():
+                print(note)
+            listeners.append(ProgressBar([count * run.steps_per_iteration for count in plan]))
+            resources.callback(listeners[-1].close)
+        hooks = keras.callbacks.CallbackList(
+            listeners,
+            add_history=True,
+            model=agent,
+            verbose=verbosity,
+            epochs=len(plan),
+            steps=plan[0],
+        )
+        run.train(plan, hooks)
+    return agent.history
+
+
+def _plan_epochs(iterations: int, epochs: int | None) -> list[int]:
+    """Shares the iterations among the epochs, as evenly as they go."""
+    count = DEFAULT_EPOCHS if epochs is None else COUNT.check("epochs", epochs)
+    if epochs is not None and count > iterations:
+        warnings.warn(
+            f"`steps` makes only {iterations} iteration(s), so there will be that many epochs, "
+            f"not {epochs}. Raise `steps`, or lower `num_envs` or `rollout_length`.",
+            stacklevel=4,
+        )
+    count = min(count, iterations)
+    return [iterations // count + (epoch < iterations % count) for epoch in range(count)]
+
+
+def _warn_of_wrappers(source: EnvSource) -> None:
+    if names := source.changing_wrappers():
+        warnings.warn(
+            f"The env is wrapped in {', '.join(names)}. What a wrapper does to observations or "
+            "actions is not exported, so whoever serves the policy must do the same.",
+            stacklevel=4,
+        )
+
+
+class _Run:
+    """One call of `fit`."""
+
+    def __init__(
+        self, agent: Any, env: EnvLike, source: EnvSource, num_envs: int, verbosity: int
+    ) -> None:
+        self._agent = agent
+        self._source = source
+        self._verbosity = verbosity
+        self._length = agent.plan_rollout(num_envs)
+        self.steps_per_iteration = self._length * num_envs
+        self._program = agent.continuity.program(agent, env, source, num_envs, self._length)
+        agent.train_function = self._program.train_function
+        self._per_execution = agent.steps_per_execution
+        if self._per_execution == "auto":
+            most = ENV_STEPS_PER_EXECUTION if self._program.traceable else 0
+            self._per_execution = max(1, most // self.steps_per_iteration)
+        self._evaluator: Evaluator | None = None
+        self._shares_env = False
+        self._steps_per_env = 0
+
+    def validate_on(self, source: EnvSource, episodes: int) -> None:
+        """Ends each epoch with an evaluation."""
+        self._evaluator = Evaluator(
+            self._agent, source, COUNT.check("validation_episodes", episodes)
+        )
+        self._shares_env = source.env is self._source.env and not self._program.traceable
+
+    def train(self, plan: list[int], hooks: keras.callbacks.CallbackList) -> None:
+        """Runs the epochs. `plan` has the number of iterations in each."""
+        agent = self._agent
+        agent.stop_training = False
+        hooks.on_train_begin()
+        # BackupAndRestore has just loaded weights and set this, and Keras never clears it.
+        first_epoch, agent._initial_epoch = agent._initial_epoch or 0, None
+        self._start()
+        logs: Logs = {}
+        for epoch in range(first_epoch, len(plan)):
+            hooks.on_epoch_begin(epoch)
+            logs = self._train_epoch(plan[epoch], hooks)
+            if self._evaluator:
+                logs |= self._validate(self._evaluator, hooks, math.isfinite(logs["loss"]))
+            hooks.on_epoch_end(epoch, logs)
+            if agent.stop_training:
+                break
+        agent.optimizer.finalize_variable_values(agent.trainable_variables)
+        hooks.on_train_end(logs)
+
+    def _start(self) -> None:
+        fresh = self._program.start(self._source)
+        kept = self._agent.continuity.resume(self._source, fresh)
+        self._position = fresh if kept is None else kept
+        if kept is None and self._verbosity and self._agent.iterations.numpy():
+            print(
+                "Continuing from the agent's weights, optimizer and statistics. The episodes in "
+                "progress have restarted, because this env's state could not be kept."
+            )
+
+    def _train_epoch(self, iterations: int, hooks: keras.callbacks.CallbackList) -> Logs:
+        agent, episodes = self._agent, self._agent.continuity.episodes
+        sums: collections.Counter[str] = collections.Counter()
+        done = 0
+        while True:
+            hooks.on_train_batch_begin(done)
+            started = time.perf_counter()
+            count = min(self._per_execution, iterations - done)
+            self._position, report = self._program.execute(self._position, count)
+            seconds = time.perf_counter() - started
+            self._steps_per_env += report.iterations * self._length
+            if report.fault != NO_FAULT:
+                raise self._program.faults.error(report.fault, self._steps_per_env)
+            agent.continuity.keep(self._position)
+            episodes.add(report.totals)
+            sums.update(report.logs)
+            done += report.iterations
+            logs = {
+                "env_steps": int(agent.env_steps.numpy()),
+                **episodes.logs(),
+                **{name: sums[name] / done for name in agent.log_names},
+                "steps_per_second": report.iterations * self.steps_per_iteration / seconds,
+            }
+            hooks.on_train_batch_end(done - 1, logs)
+            # A callback such as TerminateOnNaN has had its chance to stop gracefully.
+            if not math.isfinite(logs["loss"]) and not agent.stop_training:
+                raise FloatingPointError(DIVERGED)
+            if done == iterations or agent.stop_training:
+                return logs
+
+    def _validate(
+        self, evaluator: Evaluator, hooks: keras.callbacks.CallbackList, sound: bool
+    ) -> Logs:
+        hooks.on_test_begin()
+        scores = {"episode_return": -math.inf, "episode_length": 0.0}
+        if sound:
+            # The same episodes each time, so that epochs can be compared.
+            scores = evaluator.run(abs(int(make_seed(self._agent.seed, 1)[0])) // 2)
+        hooks.on_test_end(scores)
+        if self._shares_env:
+            self._position = self._program.start(self._source)
+        return {f"val_{name}": value for name, value in scores.items()}

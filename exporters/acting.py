@@ -1,0 +1,119 @@
+"""`act` on NumPy values, shared by live agents and loaded exports."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from exporters import arrays
+from exporters.signatures import input_specs, output_specs
+from exporters.specs import Nest, PolicySpec, leaves_like, named_leaves, pack
+
+
+class Actor:
+    """Acts through a policy's greedy or sampling signature.
+
+    Attributes:
+        spec: What the policy takes and returns.
+    """
+
+    def __init__(self, spec: PolicySpec, get_signature: Callable[[bool], Any]) -> None:
+        """`get_signature(greedy)` gives a concrete function, and is asked once for each mode."""
+        self.spec = spec
+        self._get_signature = get_signature
+        self._signatures: dict[bool, tuple[Any, list[str]]] = {}
+        self._observation_leaves = named_leaves(spec.observation, "observation")
+        self._input_specs = input_specs(spec)
+        self._output_names = [name for name, _ in output_specs(spec)]
+
+    def act(
+        self, observation: Any, state: Any = None, action_mask: Any = None, greedy: bool = True
+    ) -> tuple[Nest, Nest]:
+        """Chooses an action.
+
+        Args:
+            observation: One observation as the env gives it, or a batch of them.
+            state: The state that the previous call returned, or None when an episode starts.
+            action_mask: True for each legal action. A masked policy needs it, unless the
+                observation holds it under the key `"action_mask"`.
+            greedy: Whether to take the best action, or to draw one.
+
+        Returns:
+            `(action, state)`, batched if the observation was. The state is `()` for a policy
+            without memory.
+        """
+        if self.spec.action_mask:
+            observation, embedded_mask = arrays.split_mask(observation)
+            action_mask = embedded_mask if action_mask is None else action_mask
+        values = self._read(self.spec.observation, observation, "observation")
+        batch_shape = self._batch_shape(values[0])
+        values += self._read_state(state, batch_shape) + self._read_mask(action_mask, batch_shape)
+
+        inputs = {}
+        for (name, spec), value in zip(self._input_specs, values, strict=True):
+            if value.shape != (*batch_shape, *spec.shape):
+                raise ValueError(
+                    f"`{name}` must have shape {(*batch_shape, *spec.shape)}. "
+                    f"Received: shape {value.shape}"
+                )
+            inputs[name] = arrays.cast_batch(spec, value if batch_shape else value[None], name)
+
+        outputs = self._run(inputs, bool(greedy))
+        if not batch_shape:
+            # An integer comes back as a scalar, since envs use discrete actions as dict keys.
+            outputs = [x[0, ...] if x.dtype.kind == "f" else x[0] for x in outputs]
+        return pack((self.spec.action, self.spec.state), outputs)
+
+    def _run(self, inputs: Mapping[str, np.ndarray], greedy: bool) -> list[np.ndarray]:
+        if greedy not in self._signatures:
+            signature = self._get_signature(greedy)
+            order = [spec.name for spec in tf.nest.flatten(signature.structured_input_signature)]
+            self._signatures[greedy] = signature, order
+        signature, order = self._signatures[greedy]
+        # The flat call skips argument binding, which costs more than a small network does.
+        tensors = signature.inference_fn.call_flat(
+            *(tf.constant(inputs[name]) for name in order), *signature.captured_inputs
+        )
+        outputs = dict(zip(sorted(signature.structured_outputs), tensors, strict=True))
+        return [outputs[name].numpy() for name in self._output_names]
+
+    def _batch_shape(self, first_leaf: np.ndarray) -> tuple[int, ...]:
+        name, spec = self._observation_leaves[0]
+        if first_leaf.shape == spec.shape:
+            return ()
+        if first_leaf.shape[1:] == spec.shape and first_leaf.size:
+            return first_leaf.shape[:1]
+        raise ValueError(
+            f"`{name}` must have shape {spec.shape}, or one more leading axis for a batch. "
+            f"Received: shape {first_leaf.shape}"
+        )
+
+    def _read_state(self, state: Any, batch_shape: tuple[int, ...]) -> list[np.ndarray]:
+        if state is not None:
+            return self._read(self.spec.state, state, "state")
+        leaves = named_leaves(self.spec.state, "state")
+        return [np.zeros((*batch_shape, *spec.shape), spec.dtype) for _, spec in leaves]
+
+    def _read_mask(self, mask: Any, batch_shape: tuple[int, ...]) -> list[np.ndarray]:
+        if self.spec.action_mask and mask is None:
+            raise ValueError(
+                "This policy was trained with action masks. Pass the env's mask, as in "
+                '`act(observation, action_mask=info["action_mask"])`.'
+            )
+        if mask is not None and not self.spec.action_mask:
+            raise ValueError(
+                "This policy was trained without action masks, so it cannot obey `action_mask`. "
+                "Train it on an env that reports masks, or leave the argument out."
+            )
+        return [] if mask is None else [arrays.join_mask(mask, batch_shape)]
+
+    @staticmethod
+    def _read(spec: Nest, value: Any, name: str) -> list[np.ndarray]:
+        is_pair = isinstance(value, tuple) and len(value) == 2
+        if is_pair and isinstance(value[1], dict) and not isinstance(spec, tuple):
+            raise ValueError(
+                f"`{name}` looks like the whole result of `env.reset()`. "
+                "Unpack it: `observation, info = env.reset()`."
+            )
+        return [arrays.as_numbers(leaf, name) for leaf in leaves_like(spec, value, name)]

@@ -1,0 +1,85 @@
+"""Turning values from outside into arrays that fit their specs, or saying why they do not."""
+
+import reprlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from exporters.specs import ArraySpec
+
+# Sums of squares of larger numbers would overflow float32, and poison running statistics.
+LARGEST_FLOAT = 1e15
+MASK_KEY = "action_mask"
+
+
+class RowError(ValueError):
+    """A bad value, and the row of its batch that holds it."""
+
+    def __init__(self, message: str, row: int = 0) -> None:
+        super().__init__(message)
+        self.row = row
+
+
+def as_numbers(value: Any, name: str) -> np.ndarray:
+    """Returns `value` as a numeric array of its own dtype."""
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        array = None
+    if array is None or array.dtype.kind not in "fiub":
+        raise ValueError(f"`{name}` must be an array of numbers. Received: {reprlib.repr(value)}")
+    return array
+
+
+def cast_batch(spec: ArraySpec, batch: np.ndarray, name: str) -> np.ndarray:
+    """Returns a copy of `batch` in the spec's dtype, if its shape and values allow that.
+
+    Floats must be finite. They may pass their bounds, as those of many real envs do a little.
+    """
+    if batch.ndim == 0 or batch.shape[1:] != spec.shape:
+        raise RowError(f"`{name}` must have shape {spec.shape}. Received: shape {batch.shape[1:]}")
+    if spec.dtype.kind == "f":
+        good = np.abs(batch) < np.float64(LARGEST_FLOAT)
+    else:
+        good = (batch >= spec.minimum) & (batch <= spec.maximum)
+        if batch.dtype.kind == "f":
+            good &= batch == np.floor(batch)
+    if not good.all():
+        index = tuple(np.argwhere(~good)[0])
+        raise RowError(f"`{name}` must be {requirement(spec)}. Received: {batch[index]}", index[0])
+    return batch.astype(spec.dtype)
+
+
+def requirement(spec: ArraySpec) -> str:
+    """Says which values `cast_batch` accepts."""
+    return f"finite (below {LARGEST_FLOAT:g} in size)" if spec.dtype.kind == "f" else str(spec)
+
+
+def split_mask(observation: Any) -> tuple[Any, Any]:
+    """Takes the action mask out of a dict observation. The mask is None if there is none."""
+    if isinstance(observation, Mapping) and MASK_KEY in observation:
+        rest = {key: value for key, value in observation.items() if key != MASK_KEY}
+        # An observation cannot be empty, so a mask that is all there is stays in it.
+        return rest or dict(observation), observation[MASK_KEY]
+    return observation, None
+
+
+def mask_parts(mask: Any) -> list[Any]:
+    """Lists the arrays of a mask that may be nested like the action, with None for a Box."""
+    if isinstance(mask, Mapping):
+        return [part for key in sorted(mask) for part in mask_parts(mask[key])]
+    if isinstance(mask, tuple) and not all(np.isscalar(item) for item in mask):
+        return [part for item in mask for part in mask_parts(item)]
+    return [] if mask is None else [mask]
+
+
+def join_mask(mask: Any, batch_shape: tuple[int, ...]) -> np.ndarray:
+    """Lays a mask's parts end to end, giving the shape `(*batch_shape, choices)`."""
+    parts = [as_numbers(part, MASK_KEY) for part in mask_parts(mask)]
+    if not parts or any(part.shape[: len(batch_shape)] != batch_shape for part in parts):
+        shapes = [part.shape for part in parts]
+        raise ValueError(
+            f"`{MASK_KEY}` must have one row for each observation. Received: shapes {shapes}"
+        )
+    return np.concatenate([part.reshape(*batch_shape, -1) for part in parts], axis=-1)

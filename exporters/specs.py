@@ -1,0 +1,131 @@
+"""Descriptions of arrays, and of the nests of arrays that a policy takes and returns."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+# Plain dicts and tuples to any depth. Dicts flatten in sorted key order. `()` is an absent part.
+Nest: TypeAlias = Any
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class ArraySpec:
+    """One array, without its batch dimension.
+
+    Attributes:
+        shape: The size of each axis.
+        dtype: A NumPy dtype, or its name.
+        minimum: The least value, for all elements or for each. Default: the dtype's least.
+        maximum: The greatest value, likewise.
+        categorical: Whether the integers name categories, and do not measure anything.
+    """
+
+    shape: tuple[int, ...]
+    dtype: Any = "float32"
+    minimum: Any = None
+    maximum: Any = None
+    categorical: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shape", tuple(int(size) for size in self.shape))
+        object.__setattr__(self, "dtype", np.dtype(self.dtype))
+        for name, widest in zip(("minimum", "maximum"), _dtype_range(self.dtype), strict=True):
+            given = getattr(self, name)
+            bound = np.array(widest if given is None else given, self.dtype)
+            bound = np.broadcast_to(bound, self.shape)
+            # One number stands for a uniform bound, which keeps an image's spec small.
+            uniform = bound.size > 0 and (bound == bound.flat[0]).all()
+            object.__setattr__(self, name, np.array(bound.flat[0] if uniform else bound))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ArraySpec) and self.to_json() == other.to_json()
+
+    def __hash__(self) -> int:
+        return hash((self.shape, self.dtype))
+
+    def __str__(self) -> str:
+        bounds = " to ".join(
+            np.array2string(bound.ravel() if bound.ndim else bound, threshold=8, separator=", ")
+            for bound in (self.minimum, self.maximum)
+        )
+        return f"{self.dtype}{list(self.shape)}" + ("" if self.dtype == bool else f" in {bounds}")
+
+    def to_json(self) -> dict[str, Any]:
+        """Returns the constructor's arguments as plain values."""
+        return {
+            "shape": list(self.shape),
+            "dtype": self.dtype.name,
+            "minimum": self.minimum.tolist(),
+            "maximum": self.maximum.tolist(),
+            "categorical": self.categorical,
+        }
+
+
+@dataclasses.dataclass(frozen=True)
+class PolicySpec:
+    """What a policy takes and returns.
+
+    Attributes:
+        observation: A nest of `ArraySpec`s.
+        action: A nest of `ArraySpec`s.
+        action_mask: A boolean `ArraySpec` of rank 1, or `()`.
+        state: A nest of `ArraySpec`s, or `()` for a policy without memory.
+    """
+
+    observation: Nest
+    action: Nest
+    action_mask: Nest = ()
+    state: Nest = ()
+
+
+def _dtype_range(dtype: np.dtype) -> tuple[Any, Any]:
+    if dtype.kind == "f":
+        return -np.inf, np.inf
+    if dtype.kind == "b":
+        return False, True
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    raise ValueError(f"An array must hold floats, integers or booleans. Received: dtype={dtype}")
+
+
+def named_leaves(nest: Nest, name: str) -> list[tuple[str, Any]]:
+    """Lists the leaves in flattening order, each with its path, such as `observation/arm/0`."""
+    if isinstance(nest, Mapping):
+        children = [(key, nest[key]) for key in sorted(nest)]
+    elif isinstance(nest, tuple):
+        children = list(enumerate(nest))
+    else:
+        return [(name, nest)]
+    return [leaf for key, child in children for leaf in named_leaves(child, f"{name}/{key}")]
+
+
+def pack(structure: Nest, leaves: Any) -> Nest:
+    """Arranges leaves, given in flattening order, like `structure`."""
+    remaining = iter(leaves)
+    if isinstance(structure, Mapping):
+        return {key: pack(structure[key], remaining) for key in sorted(structure)}
+    if isinstance(structure, tuple):
+        return tuple(pack(child, remaining) for child in structure)
+    return next(remaining)
+
+
+def leaves_like(structure: Nest, value: Any, name: str) -> list[Any]:
+    """Flattens `value` only as deep as `structure`, so that a list may stand for an array."""
+    if isinstance(structure, ArraySpec):
+        return [value]
+    if isinstance(structure, Mapping):
+        keys = sorted(structure)
+        if not isinstance(value, Mapping) or value.keys() != structure.keys():
+            found = f"keys {list(value)}" if isinstance(value, Mapping) else type(value).__name__
+            raise ValueError(f"`{name}` must be a dict with keys {keys}. Received: {found}")
+    else:
+        keys = list(range(len(structure)))
+        sized = isinstance(value, tuple | list) or np.ndim(value) > 0
+        if not sized or len(value) != len(keys):
+            found = f"{len(value)} items" if sized else type(value).__name__
+            raise ValueError(f"`{name}` must be a tuple of {len(keys)} items. Received: {found}")
+    return [
+        leaf for key in keys for leaf in leaves_like(structure[key], value[key], f"{name}/{key}")
+    ]
