@@ -83,8 +83,8 @@ class Joint:
         self.parts = parts
 
     def sample(self, seed: Seed) -> Nest:
-        parts = enumerate(tf.nest.flatten(self.parts))
-        samples = [part.sample(derive(seed, index)) for index, part in parts]
+        first, *others = tf.nest.flatten(self.parts)
+        samples = [first.sample(seed), *(p.sample(derive(seed, i)) for i, p in enumerate(others))]
         return tf.nest.pack_sequence_as(self.parts, samples)
 
     def mode(self) -> Nest:

@@ -91,7 +91,35 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Settings:
+class BaseSettings:
+    """Fields declared with `setting`, which are checked when the object is made."""
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = field.metadata["rule"].check(field.name, getattr(self, field.name))
+            object.__setattr__(self, field.name, value)
+
+    @classmethod
+    def from_arguments(cls, arguments: Mapping[str, Any]) -> Self:
+        """Makes settings from keyword arguments, with a suggestion for a misspelt one."""
+        names = [field.name for field in dataclasses.fields(cls)]
+        for name in arguments:
+            if name not in names:
+                hint = suggestion(name, names)
+                raise TypeError(f"Unknown argument `{name}`.{hint} The settings are: {names}")
+        return cls(**arguments)
+
+    @classmethod
+    def describe(cls) -> str:
+        """Lists the settings for a docstring."""
+        return "".join(
+            f"        {field.name}={field.default!r}: {field.metadata['meaning']}\n"
+            for field in dataclasses.fields(cls)
+        )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings(BaseSettings):
     """The hyperparameters that every agent has."""
 
     discount: float = setting(
@@ -128,29 +156,6 @@ class Settings:
     max_gradient_norm: float | None = setting(
         0.5, "Clips the global norm of each gradient.", float, above=0, optional=True
     )
-
-    def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            value = field.metadata["rule"].check(field.name, getattr(self, field.name))
-            object.__setattr__(self, field.name, value)
-
-    @classmethod
-    def from_arguments(cls, arguments: Mapping[str, Any]) -> Self:
-        """Makes settings from keyword arguments, with a suggestion for a misspelt one."""
-        names = [field.name for field in dataclasses.fields(cls)]
-        for name in arguments:
-            if name not in names:
-                hint = suggestion(name, names)
-                raise TypeError(f"Unknown argument `{name}`.{hint} The settings are: {names}")
-        return cls(**arguments)
-
-    @classmethod
-    def describe(cls) -> str:
-        """Lists the settings for a docstring."""
-        return "".join(
-            f"        {field.name}={field.default!r}: {field.metadata['meaning']}\n"
-            for field in dataclasses.fields(cls)
-        )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

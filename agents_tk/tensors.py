@@ -50,6 +50,17 @@ def scan(
     return carry, map_nest(lambda array: array.stack(), arrays)
 
 
+def repeat_while(
+    condition: Callable[[Nest], Tensor], body: Callable[[Nest], Nest], value: Nest
+) -> Nest:
+    """A loop. Outside a trace it is plain Python, and `value` may hold anything."""
+    if not tf.executing_eagerly():
+        return tf.while_loop(condition, lambda value: [body(value)], [value])[0]
+    while condition(value):
+        value = body(value)
+    return value
+
+
 def run_if(condition: Tensor | bool, function: Callable[[], Nest], otherwise: Nest = ()) -> Nest:
     """Returns `function()` if `condition` holds, and `otherwise` if not. None counts as `()`.
 
@@ -117,3 +128,10 @@ def derive(seed: Seed, index: Tensor) -> Seed:
         mixed = tf.bitwise.bitwise_xor(mixed, tf.bitwise.right_shift(mixed, np.uint32(15)))
         mixed *= np.uint32(multiplier)
     return tf.bitcast(mixed, tf.int32)
+
+
+def permutations(count: int, size: int, seed: Seed) -> Tensor:
+    """Returns `int32[count, size]`, with a random order of `range(size)` in each row."""
+    # Sorting keys that carry their index is twice as fast in XLA as `argsort`.
+    keys = tf.random.stateless_uniform((count, size), seed, 0, 2**31, tf.int64)
+    return tf.cast(tf.sort(keys * size + tf.range(size, dtype=tf.int64)) % size, tf.int32)

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from exporters import arrays
+from exporters.direct_call import direct_call
 from exporters.signatures import input_specs, output_specs
 from exporters.specs import Nest, PolicySpec, leaves_like, named_leaves, pack
 
@@ -22,7 +23,7 @@ class Actor:
         """`get_signature(greedy)` gives a concrete function, and is asked once for each mode."""
         self.spec = spec
         self._get_signature = get_signature
-        self._signatures: dict[bool, tuple[Any, list[str]]] = {}
+        self._calls: dict[bool, tuple[Any, list[str]]] = {}
         self._observation_leaves = named_leaves(spec.observation, "observation")
         self._input_specs = input_specs(spec)
         self._output_names = [name for name, _ in output_specs(spec)]
@@ -66,16 +67,14 @@ class Actor:
         return pack((self.spec.action, self.spec.state), outputs)
 
     def _run(self, inputs: Mapping[str, np.ndarray], greedy: bool) -> list[np.ndarray]:
-        if greedy not in self._signatures:
+        if greedy not in self._calls:
             signature = self._get_signature(greedy)
             order = [spec.name for spec in tf.nest.flatten(signature.structured_input_signature)]
-            self._signatures[greedy] = signature, order
-        signature, order = self._signatures[greedy]
-        # The flat call skips argument binding, which costs more than a small network does.
-        tensors = signature.inference_fn.call_flat(
-            *(tf.constant(inputs[name]) for name in order), *signature.captured_inputs
-        )
-        outputs = dict(zip(sorted(signature.structured_outputs), tensors, strict=True))
+            self._calls[greedy] = direct_call(signature), order
+        call, order = self._calls[greedy]
+        tensors = call([tf.constant(inputs[name]) for name in order])
+        # A dict of outputs flattens in the order of its keys.
+        outputs = dict(zip(sorted(self._output_names), tensors, strict=True))
         return [outputs[name].numpy() for name in self._output_names]
 
     def _batch_shape(self, first_leaf: np.ndarray) -> tuple[int, ...]:

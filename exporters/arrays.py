@@ -40,12 +40,14 @@ def cast_batch(spec: ArraySpec, batch: np.ndarray, name: str) -> np.ndarray:
     if batch.ndim == 0 or batch.shape[1:] != spec.shape:
         raise RowError(f"`{name}` must have shape {spec.shape}. Received: shape {batch.shape[1:]}")
     if spec.dtype.kind == "f":
-        good = np.abs(batch) < np.float64(LARGEST_FLOAT)
+        good = np.abs(batch) < np.float32(LARGEST_FLOAT)
+    elif batch.dtype == spec.dtype and not spec.bounded:
+        return batch.copy()
     else:
         good = (batch >= spec.minimum) & (batch <= spec.maximum)
         if batch.dtype.kind == "f":
             good &= batch == np.floor(batch)
-    if not good.all():
+    if np.count_nonzero(good) < good.size:  # Several times quicker than `all` on a small array.
         index = tuple(np.argwhere(~good)[0])
         raise RowError(f"`{name}` must be {requirement(spec)}. Received: {batch[index]}", index[0])
     return batch.astype(spec.dtype)

@@ -65,12 +65,11 @@ def _encode(nest: Nest, name: str, target: StructuredValue) -> None:
         for index, child in enumerate(nest):
             _encode(child, f"{name}/{index}", target.tuple_value.values.add())
     else:
-        bounded = nest != ArraySpec(nest.shape, nest.dtype)
-        leaf = target.bounded_tensor_spec_value if bounded else target.tensor_spec_value
+        leaf = target.bounded_tensor_spec_value if nest.bounded else target.tensor_spec_value
         leaf.name = name
         leaf.shape.CopyFrom(tf.TensorShape(nest.shape).as_proto())
         leaf.dtype = tf.as_dtype(nest.dtype).as_datatype_enum
-        if bounded:
+        if nest.bounded:
             leaf.minimum.CopyFrom(tf.make_tensor_proto(nest.minimum))
             leaf.maximum.CopyFrom(tf.make_tensor_proto(nest.maximum))
 

@@ -1,6 +1,7 @@
 """Descriptions of arrays, and of the nests of arrays that a policy takes and returns."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
@@ -38,6 +39,11 @@ class ArraySpec:
             # One number stands for a uniform bound, which keeps an image's spec small.
             uniform = bound.size > 0 and (bound == bound.flat[0]).all()
             object.__setattr__(self, name, np.array(bound.flat[0] if uniform else bound))
+
+    @functools.cached_property
+    def bounded(self) -> bool:
+        """Whether the bounds exclude any value of the dtype."""
+        return self != ArraySpec(self.shape, self.dtype, categorical=self.categorical)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ArraySpec) and self.to_json() == other.to_json()

@@ -16,7 +16,7 @@ from agents_tk.policies.actor_critic import ActorCritic
 from agents_tk.returns import generalized_advantages
 from agents_tk.settings import PPOSettings
 from agents_tk.specs import EnvSpec
-from agents_tk.tensors import derive, map_nest, merge_axes, run_if, split_axes, weighted_mean
+from agents_tk.tensors import map_nest, merge_axes, permutations, run_if, split_axes, weighted_mean
 from agents_tk.types import Logs, Nest, Rollout, Seed, Tensor, TimeStep
 
 STEPS_PER_ROLLOUT = 2048
@@ -155,7 +155,7 @@ class PPO(Agent):
         span, sequences, minibatches = self._plan_minibatches(length, num_envs)
         size, updates = sequences // minibatches, epochs * minibatches
         # Sequences left over by the division sit out one epoch, and a different few the next.
-        order = tf.argsort(tf.random.stateless_uniform((epochs, sequences), derive(seed, 0)))
+        order = permutations(epochs, sequences, seed)
         order = tf.reshape(order[:, : size * minibatches], (updates, size))
         offsets = np.arange(span, dtype=np.int32)[:, None] * num_envs
 

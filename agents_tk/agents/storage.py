@@ -1,6 +1,5 @@
 """An agent's side of Keras's `.keras` format."""
 
-import dataclasses
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -22,10 +21,12 @@ class StoredModel(keras.Model):
         raise NotImplementedError
 
     def get_config(self) -> dict[str, Any]:
-        settings = {
-            f.name: getattr(self.settings, f.name) for f in dataclasses.fields(self.settings)
+        arguments = {
+            "name": self.name,
+            "seed": self.seed,
+            **vars(self.settings),
+            **self.user_layers(),
         }
-        arguments = {"name": self.name, "seed": self.seed, **settings, **self.user_layers()}
         return {
             "format_version": FORMAT_VERSION,
             "spec": spec_to_json(self.spec),

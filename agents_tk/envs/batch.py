@@ -3,7 +3,7 @@
 import abc
 import contextlib
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,7 +32,10 @@ class EnvBatch(abc.ABC):
     Attributes:
         spec: The spec of one env.
         num_envs: The size of every batch.
+        bounds_check_period: How often floats are compared with their bounds, for a warning.
     """
+
+    bounds_check_period = 7
 
     def __init__(self, spec: EnvSpec, num_envs: int) -> None:
         self.spec = spec
@@ -45,14 +48,12 @@ class EnvBatch(abc.ABC):
     def reset(self, seed: int) -> TimeStep:
         """Starts an episode in every env."""
         self._steps = 0
-        with self._naming_faults():
-            return self._reset(seed)
+        return self._naming_faults(self._reset, seed)
 
     def step(self, action: Nest) -> Outcome:
         """Steps every env, and restarts those whose episode ends."""
         self._steps += 1
-        with self._naming_faults():
-            return self._step(action)
+        return self._naming_faults(self._step, action)
 
     @abc.abstractmethod
     def _reset(self, seed: int) -> TimeStep: ...
@@ -60,10 +61,9 @@ class EnvBatch(abc.ABC):
     @abc.abstractmethod
     def _step(self, action: Nest) -> Outcome: ...
 
-    @contextlib.contextmanager
-    def _naming_faults(self) -> Iterator[None]:
+    def _naming_faults(self, method: Callable[[Any], Any], argument: Any) -> Any:
         try:
-            yield
+            return method(argument)
         except RowError as error:
             raise ValueError(fault_message(error.row, self._steps, error)) from None
 
@@ -74,7 +74,7 @@ class EnvBatch(abc.ABC):
         leaves = []
         for (name, spec), column in zip(self._leaves, columns, strict=True):
             leaves.append(stack(spec, column, name))
-            if name in self._unwarned_bounds:
+            if name in self._unwarned_bounds and self._steps % self.bounds_check_period == 0:
                 self._warn_out_of_bounds(name, spec, leaves[-1])
         mask: Any = ()
         if self.spec.action_mask:
@@ -86,7 +86,7 @@ class EnvBatch(abc.ABC):
 
     def _warn_out_of_bounds(self, name: str, spec: ArraySpec, batch: np.ndarray) -> None:
         outside = (batch < spec.minimum) | (batch > spec.maximum)
-        if outside.any():
+        if np.count_nonzero(outside):
             self._unwarned_bounds.remove(name)
             index = tuple(np.argwhere(outside)[0])
             problem = f"`{name}` is {batch[index]}, outside its space, {spec}. It is used as it is."

@@ -35,6 +35,7 @@ def check_env(env: TensorEnv, steps: int = 200) -> None:
     generator = np.random.default_rng(0)
     _check_purity(batch, generator)
     compiled = TensorBatch(batch, jit_compile=True)
+    compiled.bounds_check_period = 1
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("error", message=".*outside its space")

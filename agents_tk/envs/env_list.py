@@ -50,8 +50,7 @@ class EnvList(GymnasiumBatch):
         except Exception as error:
             error.add_note(f"Raised by env {len(results)} in step {self._steps}.")
             raise
-        for index, result in enumerate(results):
-            gymnasium_batch.require_five_values(result, index)
+        gymnasium_batch.require_five_values(results)
         observations, rewards, terminations, truncations, infos = map(
             list, zip(*results, strict=True)
         )
@@ -61,7 +60,7 @@ class EnvList(GymnasiumBatch):
         ended = terminated | truncated
         # Read before any reset, since an env may write each observation into the same array.
         next_step = following_step = self._read(observations, infos, self._none, ended)
-        if ended.any():
+        if np.count_nonzero(ended):
             for index in np.flatnonzero(ended).tolist():
                 observations[index], infos[index] = self._restart(index, None)
             following_step = self._read(observations, infos, ended, self._none)

@@ -28,15 +28,16 @@ def probe(env: Any) -> tuple[Any, Mapping[str, Any]]:
     return result
 
 
-def require_five_values(result: Any, index: int = 0) -> None:
-    """Refuses the result of old Gym's `step`."""
-    if not isinstance(result, tuple | list) or len(result) != 5:
-        found = f"{len(result)} values" if isinstance(result, tuple) else type(result).__name__
-        raise RowError(
-            f"`step` must return `(observation, reward, terminated, truncated, info)`, not {found}."
-            f" {OLD_API} `done` becomes `terminated`, and a time limit `truncated`.",
-            index,
-        )
+def require_five_values(results: Sequence[Any]) -> None:
+    """Refuses the result of old Gym's `step`, from any of the envs."""
+    for index, result in enumerate(results):
+        if not isinstance(result, tuple) or len(result) != 5:
+            found = f"{len(result)} values" if isinstance(result, tuple) else type(result).__name__
+            raise RowError(
+                "`step` must return `(observation, reward, terminated, truncated, info)`, not "
+                f"{found}. {OLD_API} `done` becomes `terminated`, and a time limit `truncated`.",
+                index,
+            )
 
 
 def find_mask(observation: Any, info: Any, method: Callable[[], Any] | None) -> Any:

@@ -49,7 +49,7 @@ class VectorBatch(GymnasiumBatch):
     def _step(self, action: Nest) -> Outcome:
         with _naming_workers(self._env, self._steps):
             result = self._env.step(action)
-        gymnasium_batch.require_five_values(result)
+        gymnasium_batch.require_five_values([result])
         observation, reward, terminated, truncated, info = result
         valid = ~self._resetting
         reward = stack(REWARD_SPEC, reward, "reward") * valid

@@ -66,7 +66,7 @@ class FaultFinder:
 def _fits(spec: ArraySpec, value: Tensor) -> Tensor:
     if spec.dtype.kind == "f":
         return _all_in_row(tf.abs(value) < LARGEST_FLOAT)
-    if spec == ArraySpec(spec.shape, spec.dtype):
+    if not spec.bounded:
         return tf.ones(value.shape[:2], tf.bool)
     return _all_in_row((value >= spec.minimum) & (value <= spec.maximum))
 

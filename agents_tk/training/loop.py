@@ -159,18 +159,19 @@ class _Run:
             count = min(self._per_execution, iterations - done)
             self._position, report = self._program.execute(self._position, count)
             seconds = time.perf_counter() - started
-            self._steps_per_env += report.iterations * self._length
+            count -= report.remaining
+            self._steps_per_env += count * self._length
             if report.fault != NO_FAULT:
                 raise self._program.faults.error(report.fault, self._steps_per_env)
             agent.continuity.keep(self._position)
             episodes.add(report.totals)
             sums.update(report.logs)
-            done += report.iterations
+            done += count
             logs = {
                 "env_steps": int(agent.env_steps.numpy()),
                 **episodes.logs(),
                 **{name: sums[name] / done for name in agent.log_names},
-                "steps_per_second": report.iterations * self.steps_per_iteration / seconds,
+                "steps_per_second": count * self.steps_per_iteration / seconds,
             }
             hooks.on_train_batch_end(done - 1, logs)
             # A callback such as TerminateOnNaN has had its chance to stop gracefully.

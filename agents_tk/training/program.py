@@ -5,17 +5,19 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from agents_tk.collectors.acting import ActingStep
 from agents_tk.collectors.base import Carry, Collector
 from agents_tk.collectors.compiled import CompiledCollector
-from agents_tk.collectors.python import ActingStep, PythonCollector
+from agents_tk.collectors.python import PythonCollector
 from agents_tk.envs.auto_reset import AutoReset
 from agents_tk.envs.source import EnvSource
 from agents_tk.envs.tensor_env import TensorEnv
 from agents_tk.networks.inspection import seed_states
-from agents_tk.tensors import derive, make_seed, map_nest, run_if
+from agents_tk.tensors import derive, make_seed, map_nest, repeat_while, run_if
 from agents_tk.training.episodes import Totals, follow_episodes
 from agents_tk.training.faults import NO_FAULT, FaultFinder
 from agents_tk.types import Logs, Rollout, Seed, Tensor
+from exporters.direct_call import direct_call
 
 # The streams of random numbers within an iteration.
 _START, _COLLECT, _LEARN, _LAYERS = range(4)
@@ -29,10 +31,12 @@ class Position(NamedTuple):
 
 
 class Report(NamedTuple):
-    """What an execution did. `totals` and `logs` are sums over its iterations."""
+    """How far an execution has come."""
 
-    iterations: Tensor
-    totals: Totals
+    remaining: Tensor  # Iterations that were asked for and have not run.
+    goes_on: Tensor
+    seed: Seed  # For the next rollout.
+    totals: Totals  # Sums over the iterations so far, as are the logs.
     logs: Logs
     fault: Tensor
 
@@ -51,16 +55,21 @@ class Program:
         self.faults = FaultFinder(source.spec, num_envs)
         self.traceable = isinstance(source.env, TensorEnv)
         self._collector: Collector
-        self._execute: Callable[..., tuple[Position, Report]]
+        self._begin: Callable[..., Report]
+        self._learn: Callable[..., tuple[Tensor, Report]]
         if self.traceable:
             env = AutoReset(source.env, source.spec, num_envs)
             self._collector = CompiledCollector(env, agent.policy)
-            self._learn = self._learn_if_sound
-            self.train_function = self._execute = self._compile(self._iterate)
+            self._begin, self._learn = self._empty_report, self._learn_if_sound
+            self.train_function = self._compile(self._iterate)
+            self._execute = _called_directly(self.train_function)
         else:
-            self._acting_step = ActingStep(agent.policy, num_envs, self._compile)
-            self.train_function = self._learn = self._compile(self._learn_if_sound)
-            self._execute = self._iterate
+            self._acting_step = ActingStep(
+                agent.policy, num_envs, agent.run_eagerly, agent.jit_compile
+            )
+            self.train_function = self._compile(self._learn_if_sound)
+            self._begin = _called_directly(self._compile(self._empty_report))
+            self._learn, self._execute = _called_directly(self.train_function), self._iterate
 
     def start(self, source: EnvSource) -> Position:
         """Starts an episode in every env."""
@@ -78,7 +87,7 @@ class Program:
             if "XLA" in error.message:
                 error.add_note("To train without XLA, call `agent.compile(jit_compile=False)`.")
             raise
-        return position, map_nest(lambda tensor: tensor.numpy().item(), report)
+        return position, map_nest(lambda tensor: tensor.numpy().tolist(), report)
 
     def _compile(self, function: Callable[..., Any]) -> Any:
         if self._agent.run_eagerly:
@@ -90,26 +99,26 @@ class Program:
         return derive(derive(make_seed(self._agent.seed), self._agent.iterations), stream)
 
     def _iterate(self, position: Position, iterations: Tensor) -> tuple[Position, Report]:
-        def goes_on(_: Position, report: Report) -> Tensor:
-            sound = (report.fault == NO_FAULT) & tf.math.is_finite(report.logs["loss"])
-            return sound & (report.iterations < iterations)
-
-        def iteration(position: Position, report: Report) -> tuple[Position, Report]:
-            seed = self._seed(_COLLECT)
-            carry, rollout = self._collector.collect(position.carry, self._length, seed)
+        def iteration(progress: tuple[Position, Report]) -> tuple[Position, Report]:
+            position, report = progress
+            carry, rollout = self._collector.collect(position.carry, self._length, report.seed)
             unfinished, report = self._learn(rollout, position.unfinished_episodes, report)
             return Position(carry, unfinished), report
 
+        # Outside a trace this is a Python loop, so all arithmetic is left to the compiled parts.
+        start = position, self._begin(iterations)
+        return repeat_while(lambda progress: progress[1].goes_on, iteration, start)
+
+    def _empty_report(self, iterations: Tensor) -> Report:
         zero = tf.constant(0.0)
-        empty = Report(
-            iterations=tf.constant(0, tf.int64),
+        return Report(
+            remaining=iterations,
+            goes_on=tf.constant(True),
+            seed=self._seed(_COLLECT),
             totals=Totals(zero, zero, zero),
             logs=dict.fromkeys(self._agent.log_names, zero),
             fault=tf.constant(NO_FAULT, tf.int64),
         )
-        # Outside a trace, this is a plain Python loop.
-        position, report = tf.while_loop(goes_on, iteration, (position, empty))
-        return position, report
 
     def _learn_if_sound(
         self, rollout: Rollout, unfinished: Tensor, report: Report
@@ -124,8 +133,29 @@ class Program:
             agent.iterations.assign_add(1)
             agent.env_steps.assign_add(self._length * self._num_envs)
             still_unfinished, totals = follow_episodes(unfinished, rollout.transitions)
-            gains = Report(tf.constant(1, tf.int64), totals, logs, tf.constant(0, tf.int64))
-            return still_unfinished, map_nest(tf.add, report, gains)
+            return still_unfinished, report._replace(
+                remaining=report.remaining - 1,
+                goes_on=(report.remaining > 1) & tf.math.is_finite(logs["loss"]),
+                seed=self._seed(_COLLECT),
+                totals=map_nest(tf.add, report.totals, totals),
+                logs=map_nest(tf.add, report.logs, logs),
+            )
 
         fault = self.faults.find(rollout.transitions)
-        return run_if(fault == NO_FAULT, learn, (unfinished, report._replace(fault=fault)))
+        stopped = report._replace(goes_on=tf.constant(False), fault=fault)
+        return run_if(fault == NO_FAULT, learn, (unfinished, stopped))
+
+
+def _called_directly(function: Any) -> Callable[..., Any]:
+    """Traces a `tf.function` on its first call. All later calls must have the same shapes."""
+    if not hasattr(function, "get_concrete_function"):
+        return function
+    traced: list[Any] = []
+
+    def call(*arguments: Any) -> Any:
+        if not traced:
+            concrete = function.get_concrete_function(*arguments)
+            traced.extend([direct_call(concrete), concrete.structured_outputs])
+        return tf.nest.pack_sequence_as(traced[1], traced[0](tf.nest.flatten(arguments)))
+
+    return call

@@ -1,0 +1,35 @@
+"""`agents-tk evaluate`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from agents_tk.cli.options import Checked
+from agents_tk.cli.reporting import debug_option
+from agents_tk.settings import COUNT, SEED
+
+
+@click.command()
+@click.argument("path", type=click.Path(exists=True, path_type=Path))
+@click.option("--env", help="A Gymnasium id, or module:factory.  [default: the run's env]")
+@click.option("--episodes", type=Checked(COUNT), default=20, show_default=True, help="How many.")
+@click.option("--seed", type=Checked(SEED), default=0, show_default=True, help="Seeds them.")
+@click.option("--greedy/--sample", default=True, help="Take the best actions, or draw them.")
+@click.option("--max-episode-steps", type=Checked(COUNT), help="Cut off an episode this long.")
+@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+@debug_option
+def evaluate(path: Path, env: str | None, as_json: bool, **options: Any) -> None:
+    """Score a policy on the real env.
+
+    PATH is a run folder, an exported policy (a version, or its base folder) or a .keras file.
+    """
+    from agents_tk.runs import actions
+
+    result = actions.score(path, env, **options) | {"episodes": options["episodes"]}
+    template = (
+        "{env}: mean return {episode_return:.2f}, mean length {episode_length:.1f}, "
+        "over {episodes} episodes"
+    )
+    click.echo(json.dumps(result) if as_json else template.format(**result))

@@ -1,0 +1,77 @@
+"""Keeping the screen clean: one line for each error or warning, and no start-up noise."""
+
+import os
+import sys
+import sysconfig
+import traceback
+import warnings
+from pathlib import Path
+from typing import Any
+
+import click
+
+_INTERRUPTED = 130
+_LONGEST_MESSAGE = 600
+_PROJECT = Path(__file__).parents[2]
+_LIBRARIES = (
+    _PROJECT / "agents_tk",
+    _PROJECT / "exporters",
+    *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "scripts")),
+)
+
+debug_option = click.option(
+    "--debug", is_flag=True, expose_value=False, help="Show tracebacks and TensorFlow's own logs."
+)
+
+
+def run_reporting_errors(command: click.Command) -> None:
+    """Runs `command`, and exits with one line on standard error if it fails."""
+    debug = "--debug" in sys.argv[1:]
+    # As with `python -m`, so that `module:factory` finds the user's files. Last, so that none of
+    # them hides a library.
+    sys.path.append(os.getcwd())
+    if not debug:
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        warnings.formatwarning = _format_warning
+    try:
+        command.main(prog_name="agents-tk", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        _fail(error.format_message(), error.exit_code)
+    except click.ClickException as error:
+        _fail(f"error: {_one_line(error.format_message())}", error.exit_code)
+    except click.Abort:
+        _fail("Interrupted.", _INTERRUPTED)
+    except Exception as error:
+        if debug:
+            raise
+        _fail(f"error: {_describe(error)}", 1)
+
+
+def _fail(message: str, status: int) -> None:
+    click.echo(message, err=True)
+    sys.exit(status)
+
+
+def _describe(error: Exception) -> str:
+    text = " ".join([str(error), *getattr(error, "__notes__", ())])
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [
+        frame
+        for frame in frames
+        if Path(frame.filename).is_file()
+        and not any(Path(frame.filename).is_relative_to(folder) for folder in _LIBRARIES)
+    ]
+    expected = ValueError | TypeError | OSError | ImportError | FloatingPointError
+    if isinstance(error, expected) and not own:
+        return _one_line(text)
+    place = f" at {own[-1].filename}:{own[-1].lineno}" if own else ""
+    return f"{type(error).__name__}{place}: {_one_line(text)} (--debug shows the traceback)"
+
+
+def _format_warning(message: Any, *_: Any, **__: Any) -> str:
+    return f"warning: {_one_line(click.unstyle(str(message)).removeprefix('WARN: '))}\n"
+
+
+def _one_line(text: str) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= _LONGEST_MESSAGE else line[:_LONGEST_MESSAGE] + "..."

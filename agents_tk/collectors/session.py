@@ -1,0 +1,57 @@
+"""Running a traced function on NumPy arrays, in a graph session on the calling thread."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.core.protobuf.config_pb2 import CallableOptions, ConfigProto
+
+
+class SessionFunction:
+    """A concrete function that reads its own copy of the variables, which `refresh` updates.
+
+    For a small network, the cheapest eager call costs twice what this does.
+    """
+
+    @staticmethod
+    def can_run(function: Any) -> bool:
+        """The session is on the CPU, and cannot share any other resource, such as a table."""
+        resources = [tensor for tensor in function.captured_inputs if tensor.dtype == tf.resource]
+        only_variables = len(resources) == len(function.variables)
+        return only_variables and not tf.config.list_logical_devices("GPU")
+
+    def __init__(self, function: Any) -> None:
+        self._variables = function.variables
+        constants = {id(x): x.numpy() for x in function.captured_inputs if x.dtype != tf.resource}
+        handles = [id(variable.handle) for variable in self._variables]
+        graph = tf.Graph()
+        with graph.as_default():
+            values = [tf.compat.v1.placeholder(v.dtype, v.shape) for v in self._variables]
+            copies = [tf.Variable(value) for value in values]
+            captures = {key: tf.constant(value) for key, value in constants.items()}
+            captures.update(zip(handles, (copy.handle for copy in copies), strict=True))
+            specs = tf.nest.flatten(function.structured_input_signature)
+            inputs = [tf.compat.v1.placeholder(spec.dtype, spec.shape) for spec in specs]
+            function.add_to_graph(graph)
+            outputs = function.inference_fn.call_flat(
+                *inputs, *(captures[id(tensor)] for tensor in function.captured_inputs)
+            )
+        config = ConfigProto(inter_op_parallelism_threads=-1)
+        config.experimental.executor_type = "SINGLE_THREADED_EXECUTOR"
+        self._session = tf.compat.v1.Session(graph=graph, config=config)
+        self._assign = self._callable(values, target=[copy.initializer.name for copy in copies])
+        self._run = self._callable(inputs, fetch=[tensor.name for tensor in outputs])
+
+    def refresh(self) -> None:
+        """Copies the variables' present values."""
+        self._assign(*(variable.numpy() for variable in self._variables))
+
+    def __call__(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Maps flat inputs, which must have the traced shapes and dtypes, to flat outputs."""
+        return self._run(*arrays)
+
+    def _callable(self, inputs: list[tf.Tensor], **options: list[str]) -> Any:
+        # The public `make_callable` goes through `run` whenever anything is fed.
+        feed = [tensor.name for tensor in inputs]
+        return self._session._make_callable_from_options(CallableOptions(feed=feed, **options))
