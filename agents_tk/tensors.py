@@ -123,7 +123,7 @@ def derive(seed: Seed, index: Tensor) -> Seed:
     slow to compile. The random op that takes the seed scrambles it thoroughly anyway.
     """
     mixed = tf.bitcast(tf.convert_to_tensor(seed, tf.int32), tf.uint32)
-    mixed += (tf.cast(index, tf.uint32) + 1) * np.uint32([0x9E3779B9, 0x7F4A7C15])
+    mixed += (tf.cast(index, tf.uint32) + 1) * np.array([0x9E3779B9, 0x7F4A7C15], np.uint32)
     for multiplier in (0x85EBCA6B, 0xC2B2AE35):
         mixed = tf.bitwise.bitwise_xor(mixed, tf.bitwise.right_shift(mixed, np.uint32(15)))
         mixed *= np.uint32(multiplier)

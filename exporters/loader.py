@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 
 from exporters.acting import Actor
 from exporters.manifest import MANIFEST, check_manifest
-from exporters.signatures import GREEDY_SIGNATURE, SAMPLE_SIGNATURE
+from exporters.signatures import GREEDY_SIGNATURE, SAMPLE_SIGNATURE, without_renaming_warnings
 from exporters.spec_file import POLICY_SPECS_PBTXT, read_specs
 from exporters.versions import SAVED_MODEL_FILE, find_version
 
@@ -25,8 +25,16 @@ def load_policy(path: str | os.PathLike[str]) -> Actor:
             raise FileNotFoundError(f"'{folder}' is not a whole exported policy: no {required}.")
     check_manifest(folder)
     try:
-        model = tf.saved_model.load(str(folder))
-    except (tf.errors.OpError, DecodeError, OSError, RuntimeError, IndexError) as error:
+        with without_renaming_warnings():
+            model = tf.saved_model.load(str(folder))
+    except (
+        tf.errors.OpError,
+        DecodeError,
+        OSError,
+        RuntimeError,
+        LookupError,
+        ValueError,
+    ) as error:
         raise ValueError(f"'{folder}' is damaged ({error}). Export the policy again.") from error
     inputs = tf.nest.flatten(model.signatures[GREEDY_SIGNATURE].structured_input_signature)
     spec = read_specs(folder, masked=any(tensor.name == "action_mask" for tensor in inputs))

@@ -1,9 +1,6 @@
 """Writing a policy as a SavedModel."""
 
-import contextlib
-import logging
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +38,7 @@ def export_policy(policy: ExportablePolicy, base: str | os.PathLike[str]) -> str
     _require_finite(root.model_variables)
 
     def write(folder: Path) -> None:
-        with _without_renaming_warnings():
+        with signatures.without_renaming_warnings():
             tf.saved_model.save(root, str(folder), signatures=functions)
         write_specs(policy.spec, folder)
         write_manifest(folder)
@@ -68,18 +65,3 @@ def _require_finite(variables: list[tf.Variable]) -> None:
                 f"The weight '{variable.name}' holds NaN, so the policy was not exported. "
                 "Training has diverged: go back to a checkpoint, or lower the learning rate."
             )
-
-
-@contextlib.contextmanager
-def _without_renaming_warnings() -> Iterator[None]:
-    """TensorFlow warns of each input name with a slash, though the signature keeps the name."""
-
-    def keep(record: logging.LogRecord) -> bool:
-        return "will be renamed to" not in record.getMessage()
-
-    logger = logging.getLogger("absl")
-    logger.addFilter(keep)
-    try:
-        yield
-    finally:
-        logger.removeFilter(keep)

@@ -1,6 +1,9 @@
 """The flat, named tensor functions that both a live agent and its export act through."""
 
-from collections.abc import Callable
+import contextlib
+import logging
+import re
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 import tensorflow as tf
@@ -29,9 +32,16 @@ class ExportablePolicy(Protocol):
 
 
 def input_specs(spec: PolicySpec) -> list[tuple[str, ArraySpec]]:
-    """Names a signature's inputs."""
-    parts = ("observation", "state", "action_mask")
-    return [leaf for part in parts for leaf in named_leaves(getattr(spec, part), part)]
+    """Names a signature's inputs by their paths, changed only where TensorFlow cannot save them."""
+    inputs: dict[str, tuple[str, ArraySpec]] = {}
+    for part in ("observation", "state", "action_mask"):
+        for path, leaf in named_leaves(getattr(spec, part), part):
+            name = re.sub(r"[^A-Za-z0-9_./-]", "_", path)
+            # Names must differ in more than case and punctuation.
+            while (keyword := re.sub(r"\W", "_", name.lower())) in inputs:
+                name += "_"
+            inputs[keyword] = name, leaf
+    return list(inputs.values())
 
 
 def output_specs(spec: PolicySpec) -> list[tuple[str, ArraySpec]]:
@@ -60,7 +70,24 @@ def trace(policy: ExportablePolicy, make_seed: Callable[[], tf.Tensor] | None = 
     signature = [
         tf.TensorSpec((None, *leaf.shape), leaf.dtype, name) for name, leaf in input_specs(spec)
     ]
-    return tf.function(autograph=False)(serve).get_concrete_function(*signature)
+    with without_renaming_warnings():
+        return tf.function(autograph=False)(serve).get_concrete_function(*signature)
+
+
+@contextlib.contextmanager
+def without_renaming_warnings() -> Iterator[None]:
+    """TensorFlow warns of each input name with a slash, though the signature keeps the name."""
+
+    def keep(record: logging.LogRecord) -> bool:
+        message = record.getMessage()
+        return "will be renamed to" not in message and "Sanitizing to" not in message
+
+    logger = logging.getLogger("absl")
+    logger.addFilter(keep)
+    try:
+        yield
+    finally:
+        logger.removeFilter(keep)
 
 
 def _check_output(name: str, tensor: tf.Tensor | None, spec: ArraySpec) -> None:

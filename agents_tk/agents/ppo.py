@@ -94,7 +94,8 @@ class PPO(Agent):
         # the one that acted. The exception is the first rollout, before which there are none.
         primed = normalizer.count > 0
         run_if(~primed, lambda: normalizer.update(observations, weights))
-        logs = self._optimize(self._estimate(rollout), *data.valid.shape, seed)
+        length, num_envs = data.valid.shape
+        logs = self._optimize(self._estimate(rollout), length, num_envs, seed)
         normalizer.update(observations, weights * tf.cast(primed, tf.float32))
         return logs
 

@@ -44,7 +44,7 @@ def settings_options(*classes: type[BaseSettings]) -> Callable[[Any], Any]:
     def decorate(command: Any) -> Any:
         for field in reversed(fields.values()):
             rule, flag = field.metadata["rule"], field.name.replace("_", "-")
-            default = ",".join(map(str, field.default)) if rule.kind is tuple else field.default
+            default = re.sub(r"[() ]", "", str(field.default)).lower()
             text = f"{field.metadata['meaning']}  [default: {default}]"
             if rule.kind is bool:
                 command = click.option(f"--{flag}/--no-{flag}", default=None, help=text)(command)

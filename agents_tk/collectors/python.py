@@ -8,7 +8,7 @@ from agents_tk.collectors.base import Carry
 from agents_tk.envs.batch import EnvBatch
 from agents_tk.policies.base import Policy
 from agents_tk.tensors import map_nest
-from agents_tk.types import PolicyStep, Rollout, Seed, Transition
+from agents_tk.types import Outcome, PolicyStep, Rollout, Seed, Transition
 
 
 class PythonCollector:
@@ -43,9 +43,11 @@ class PythonCollector:
             rows.append(tf.nest.flatten((step, outcome[:-1], tuple(recorded))))
             step = outcome.following_step
 
-        structure = (step, outcome._replace(following_step=()), self._act.recorded)
+        structure = (step, outcome[:-1], self._act.recorded)
         columns = [np.array(column) for column in zip(*rows, strict=True)]
         steps, outcomes, (actions, extras) = tf.nest.pack_sequence_as(structure, columns)
-        transitions = Transition.of(steps, PolicyStep(actions, (), extras), outcomes)
+        transitions = Transition.of(
+            steps, PolicyStep(actions, (), extras), Outcome._make((*outcomes, ()))
+        )
         rollout = map_nest(tf.constant, Rollout(transitions, carry.policy_state))
         return Carry((), step, tf.nest.pack_sequence_as(carry.policy_state, state)), rollout

@@ -12,14 +12,14 @@ from agents_tk.types import Seed, Tensor
 
 GRAVITY = 9.8
 SECONDS = 0.2
-MAX_SPINS = np.float32([4 * math.pi, 9 * math.pi])
+MAX_SPINS = np.array([4 * math.pi, 9 * math.pi], np.float32)
 
 
 class Acrobot(TensorEnv):
     """Gymnasium's Acrobot, without its time limit."""
 
     def __init__(self) -> None:
-        high = np.float32([1, 1, 1, 1, *MAX_SPINS])
+        high = np.array([1, 1, 1, 1, *MAX_SPINS], np.float32)
         self.observation_space = spaces.Box(-high, high)
         self.action_space = spaces.Discrete(3)
 

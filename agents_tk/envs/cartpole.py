@@ -28,7 +28,9 @@ class CartPole(TensorEnv):
 
     def __init__(self, velocities: bool = True) -> None:
         self._stride = 1 if velocities else 2
-        high = np.float32([2 * TRACK_LIMIT, np.inf, 2 * ANGLE_LIMIT, np.inf])[:: self._stride]
+        high = np.array([2 * TRACK_LIMIT, np.inf, 2 * ANGLE_LIMIT, np.inf], np.float32)[
+            :: self._stride
+        ]
         self.observation_space = spaces.Box(-high, high)
         self.action_space = spaces.Discrete(2)
 

@@ -32,10 +32,11 @@ class GridWorld(TensorEnv):
 
     def __init__(self, layout: Sequence[str] = DEFAULT_LAYOUT) -> None:
         marks = set("".join(layout))
-        if len({len(row) for row in layout}) != 1 or not {".", "G"} <= marks <= {".", "G", "#"}:
+        is_grid = not isinstance(layout, str) and len({len(row) for row in layout}) == 1
+        if not is_grid or not {".", "G"} <= marks <= {".", "G", "#"}:
             raise ValueError(
-                "`layout` must be rows of equal length made of '.', '#' and 'G', with at least "
-                f"one '.' and one 'G'. Received: layout={layout!r}"
+                "`layout` must be a list of rows of equal length made of '.', '#' and 'G', "
+                f"with at least one '.' and one 'G'. Received: layout={layout!r}"
             )
         grid = np.array([list(row) for row in layout])
         is_open = np.pad(grid != "#", 1)

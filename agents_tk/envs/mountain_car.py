@@ -15,7 +15,10 @@ SLOPE_PULL = 0.0025
 
 class _Valley(TensorEnv):
     def __init__(self, action_space: spaces.Space) -> None:
-        low, high = np.float32([LEFT_WALL, -MAX_SPEED]), np.float32([RIGHT_WALL, MAX_SPEED])
+        low, high = (
+            np.array([LEFT_WALL, -MAX_SPEED], np.float32),
+            np.array([RIGHT_WALL, MAX_SPEED], np.float32),
+        )
         self.observation_space = spaces.Box(low, high)
         self.action_space = action_space
 

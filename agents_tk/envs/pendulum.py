@@ -24,7 +24,7 @@ class Pendulum(TensorEnv):
     """Gymnasium's Pendulum, without its time limit: a rod of unit mass and length."""
 
     def __init__(self) -> None:
-        high = np.float32([1, 1, MAX_SPIN])
+        high = np.array([1, 1, MAX_SPIN], np.float32)
         self.observation_space = spaces.Box(-high, high)
         self.action_space = spaces.Box(-MAX_TORQUE, MAX_TORQUE, (1,))
 

@@ -35,9 +35,9 @@ class ActorCritic(Policy):
         if size := self.action_layout.continuous_size:
             initializer = keras.initializers.Constant(initial_log_std)
             self.log_std = self.add_weight((size,), initializer, autocast=False, name="log_std")
-        step, state = self.example_step(), self.initial_state(2)
-        self.value(self.features(step, state)[0])
-        self(step, state)
+        self._build_layers(
+            lambda features, step: self.distribution_and_value(features, step.action_mask)
+        )
 
     def choose(self, features: Nest, action_mask: Nest, seed: Seed | None) -> tuple[Nest, Nest]:
         outputs = self.actor(features) if self.network is None else self._both(features, False)[0]
@@ -74,7 +74,7 @@ class ActorCritic(Policy):
             raise ValueError(
                 f"`network` must return the pair `(action_outputs, value)`, of shapes "
                 f"(batch, {size}) and (batch, 1): a logit for each discrete choice and a mean for "
-                f"each continuous element. Received: a {type(result).__name__} with shapes {shapes} "
-                "after the batch"
+                f"each continuous element. Received: a {type(result).__name__} with shapes "
+                f"{shapes} after the batch"
             )
         return result[0], tf.reshape(tf.cast(result[1], tf.float32), (-1,))

@@ -1,6 +1,7 @@
-"""What every policy shares: the path from a raw observation to features, and from them to export."""
+"""What every policy shares: the path from a raw observation to features, and serving."""
 
 import abc
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -67,9 +68,6 @@ class Policy(keras.Model, abc.ABC):
     def choose(self, features: Nest, action_mask: Nest, seed: Seed | None) -> tuple[Nest, Nest]:
         """Returns `(action, extras)`. Without a seed, the action is the greedy one."""
 
-    def build(self, *_: Any, **__: Any) -> None:
-        """The layers build themselves on the first call."""
-
     def call(self, step: TimeStep, state: Nest = (), seed: Seed | None = None) -> PolicyStep:
         """Takes one acting step for a batch."""
         features, state = self.features(step, state)
@@ -111,7 +109,7 @@ class Policy(keras.Model, abc.ABC):
         rows = split_axes(encoded, steps.first.shape[0]), steps.first
         return merge_axes(scan(remember, state, rows)[1])
 
-    def example_step(self, batch_size: int = 2) -> TimeStep:
+    def example_step(self, batch_size: int) -> TimeStep:
         """Returns a legal step, for building and tracing."""
         observation = map_nest(
             lambda leaf: (
@@ -137,6 +135,17 @@ class Policy(keras.Model, abc.ABC):
             for name, leaf in named_leaves(self.spec.observation, "observation")
             if (layout := find_layout(leaf, self.encoder.image_layout))
         ]
+
+    def _build_layers(self, head: Callable[[Nest, TimeStep], Any]) -> None:
+        """Makes all weights, and finds any unfit layer now, by a trace with a free batch size."""
+
+        def run(step: TimeStep, state: Nest) -> None:
+            head(self.features(step, state)[0], step)
+
+        example = self.example_step(1), self.initial_state(1)
+        signature = map_nest(lambda x: tf.TensorSpec((None, *x.shape[1:]), x.dtype), example)
+        tf.function(run, autograph=False).get_concrete_function(*signature)
+        self.built = True
 
     def _encode(self, observation: Nest, training: bool) -> Nest:
         encoded = self.normalizer(observation)

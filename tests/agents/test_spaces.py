@@ -1,0 +1,144 @@
+"""Every fixed-shape space trains, saves and exports, with actions that the space contains."""
+
+import functools
+import tempfile
+
+import hypothesis
+import keras
+import numpy as np
+import pytest
+from gymnasium import spaces
+from gymnasium.vector.utils import batch_space, iterate
+from hypothesis import strategies
+
+import agents_tk as atk
+import exporters
+from tests.helpers import assert_nests_close, small_agent
+from tests.toy_envs import TWO, UNIT, Bandit
+
+
+def check_round_trip(observation_space, action_space, xla=False):
+    """`Bandit` itself asserts that each action in training is legal."""
+    make = functools.partial(Bandit, observation_space, action_space, length=3)
+    agent = small_agent(make, xla, rollout_length=4, initial_log_std=1.0)
+    assert np.isfinite(agent.fit(make, 16, num_envs=2, verbose=0).history["loss"]).all()
+    with tempfile.TemporaryDirectory() as folder:
+        agent.save(f"{folder}/agent.keras")
+        loaded = keras.saving.load_model(f"{folder}/agent.keras")
+        policy = exporters.load_policy(agent.export(folder))
+    assert loaded.spec == agent.spec
+    batched = batch_space(observation_space, 3)
+    batched.seed(0)
+    observations = batched.sample()
+    actions, _ = policy.act(observations)
+    rows = zip(
+        iterate(batched, observations), iterate(batch_space(action_space, 3), actions), strict=True
+    )
+    for observation, from_batch in rows:
+        action, _ = agent.act(observation)
+        assert action_space.contains(action)
+        assert action_space.contains(policy.act(observation, greedy=False)[0])
+        for other in (policy.act(observation)[0], loaded.act(observation)[0], from_batch):
+            assert_nests_close(other, action, tolerance=1e-3)
+    return policy
+
+
+@pytest.mark.parametrize(
+    ("observation_space", "action_space"),
+    [
+        (spaces.Discrete(19, start=2), spaces.Discrete(2, start=10)),
+        (spaces.MultiBinary([5, 4, 5]), spaces.MultiBinary([3, 2])),
+        (UNIT, spaces.Tuple([spaces.Box(-np.inf, np.inf), spaces.Box(0, np.inf)])),
+        (spaces.Box(0, 9, (2,), np.uint16), spaces.Box(-0.1, 0.1, (2, 2), np.float64)),
+        (spaces.Box(0, 1, (3,), bool), spaces.Box(-(10**6), 10**6, (2,), np.int32)),
+    ],
+)
+def test_spaces_that_break_other_toolkits(observation_space, action_space):
+    policy = check_round_trip(observation_space, action_space, xla=True)
+    assert policy.spec.state == ()
+
+
+def test_nested_inputs_have_readable_names():
+    inner = spaces.Tuple((TWO, spaces.Box(-1, 1, (2, 1))))
+    policy = check_round_trip(spaces.Dict(a=spaces.Box(-1, 1, ()), b=inner), TWO)
+    names = [name for name, _ in exporters.signatures.input_specs(policy.spec)]
+    assert names == ["observation/a", "observation/b/0", "observation/b/1"]
+
+
+def test_keys_that_tensorflow_cannot_save_are_renamed_apart():
+    policy = check_round_trip(spaces.Dict(dict.fromkeys(["a b", "a-b", "A_b", "ö"], UNIT)), TWO)
+    names = [name for name, _ in exporters.signatures.input_specs(policy.spec)]
+    assert [name.removeprefix("observation/") for name in names] == ["A_b", "a_b_", "a-b__", "_"]
+
+
+def test_unbounded_actions_are_not_given_bounds():
+    huge = np.finfo(np.float32).max
+    space = spaces.Box(
+        np.float32([-np.inf, 5, -np.inf, -huge]), np.float32([np.inf, np.inf, -2, huge])
+    )
+    policy = atk.PPO(atk.EnvSpec.from_spaces(UNIT, space)).policy
+    actions = policy.to_env(np.float32([[1e4] * 4, [-1e4] * 4]))
+    assert actions.numpy().tolist() == [[1e4, 10_005, -2, 1e4], [-1e4, 5, -10_002, -1e4]]
+
+
+def test_each_category_has_its_own_feature():
+    space = spaces.MultiDiscrete([2, 3], start=[-1, 4])
+    encoder = atk.PPO(atk.EnvSpec.from_spaces(space, TWO)).policy.encoder
+    assert encoder(np.array([[-1, 6], [0, 4]])).numpy().tolist() == [
+        [1, 0, 0, 0, 1],
+        [0, 1, 1, 0, 0],
+    ]
+
+
+shapes = strategies.lists(strategies.integers(1, 3), max_size=3).map(tuple)
+sizes = strategies.integers(1, 5)
+float_boxes = strategies.builds(
+    lambda bounds, shape, dtype: spaces.Box(dtype(bounds[0]), dtype(bounds[1]), shape, dtype),
+    strategies.sampled_from(
+        [(-1, 1), (0.1, 0.3), (2, 2), (-np.inf, np.inf), (-np.inf, 3), (990, 1010)]
+    ),
+    shapes,
+    strategies.sampled_from([np.float16, np.float32, np.float64]),
+)
+integer_boxes = strategies.builds(
+    spaces.Box,
+    strategies.integers(0, 3),
+    strategies.sampled_from([3, 127]),
+    shapes,
+    strategies.sampled_from([np.int8, np.uint8, np.int16, np.uint32, np.int64, np.uint64]),
+)
+leaves = strategies.one_of(
+    float_boxes,
+    integer_boxes,
+    strategies.builds(spaces.Discrete, sizes, start=strategies.integers(-9, 9)),
+    strategies.lists(sizes, min_size=1, max_size=3).map(spaces.MultiDiscrete),
+    strategies.just([[2, 3], [4, 1]]).map(lambda n: spaces.MultiDiscrete(n, np.int32, start=n)),
+    shapes.filter(len).map(spaces.MultiBinary),
+)
+keys = strategies.sampled_from(
+    ["a", "A", "b-2", "b_2", "0", "10", "with space", "größe", "_x", "keys"]
+)
+nested_spaces = strategies.recursive(
+    leaves,
+    lambda children: (
+        strategies.lists(children, min_size=1, max_size=3).map(spaces.Tuple)
+        | strategies.dictionaries(keys, children, min_size=1, max_size=3).map(
+            lambda d: spaces.Dict(**d)
+        )
+    ),
+    max_leaves=6,
+)
+
+
+@pytest.mark.filterwarnings("ignore:.*Casting input x")
+@hypothesis.settings(
+    max_examples=20,
+    deadline=None,
+    derandomize=True,
+    database=None,
+    phases=[hypothesis.Phase.generate],
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+@hypothesis.given(nested_spaces, nested_spaces)
+def test_random_nested_spaces(observation_space, action_space):
+    assert check_round_trip(observation_space, action_space).spec.action_mask == ()

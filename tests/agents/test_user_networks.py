@@ -1,0 +1,171 @@
+import functools
+
+import keras
+import numpy as np
+import pytest
+from gymnasium import spaces
+from keras import layers
+
+import agents_tk as atk
+import exporters
+from tests.helpers import all_weights, same_weights, small_agent
+from tests.toy_envs import UNIT, Bandit
+
+ENV = "CartPole-v1"
+
+
+@pytest.fixture(autouse=True)
+def seeded_layers():
+    keras.utils.set_random_seed(0)
+
+
+def attention():
+    inputs = keras.Input((4, 3))
+    mixed = layers.MultiHeadAttention(2, 4, dropout=0.1)(inputs, inputs)
+    return keras.Model(inputs, layers.LayerNormalization()(mixed))
+
+
+def two_inputs():
+    inputs = {"id": keras.Input((), dtype="int64"), "x": keras.Input((1,))}
+    joined = layers.Concatenate()([layers.Embedding(7, 3)(inputs["id"]), inputs["x"]])
+    return keras.Model(inputs, joined)
+
+
+SEQUENCE = spaces.Box(-1, 1, (4, 3))
+ENCODERS = {
+    "dropout and batch norm": (
+        UNIT,
+        lambda: [
+            layers.Dense(8),
+            layers.BatchNormalization(),
+            layers.Dropout(0.5),
+            layers.GaussianNoise(1),
+        ],
+    ),
+    "recurrent layers": (
+        SEQUENCE,
+        lambda: [
+            layers.Bidirectional(layers.LSTM(4, return_sequences=True)),
+            layers.GRU(4, dropout=0.1),
+        ],
+    ),
+    "attention": (SEQUENCE, attention),
+    "embedding": (spaces.Dict(id=spaces.Discrete(7), x=UNIT), two_inputs),
+    "lookup table": (
+        spaces.Box(0, 9, (2,), np.int64),
+        lambda: [
+            keras.Input((2,), dtype="int64"),
+            layers.IntegerLookup(vocabulary=[3, 4, 5]),
+            layers.Embedding(4, 2),
+        ],
+    ),
+    "augmented pixels": (
+        spaces.Box(0, 255, (8, 8, 3), np.uint8),
+        lambda: [
+            layers.Rescaling(1 / 255),
+            layers.RandomTranslation(0.1, 0.1),
+            layers.Conv2D(2, 3),
+            layers.MaxPool2D(),
+        ],
+    ),
+    "spectral norm": (UNIT, lambda: [layers.SpectralNormalization(layers.Dense(4))]),
+}
+
+
+@pytest.mark.parametrize("name", ENCODERS)
+def test_an_encoder_with_stock_layers_trains_saves_and_exports(name, tmp_path):
+    space, build = ENCODERS[name]
+    encoder = build()
+    encoder = keras.Sequential(encoder) if isinstance(encoder, list) else encoder
+    make = functools.partial(Bandit, space, UNIT, lambda _, action: action[0])
+    agent = atk.PPO(
+        make, seed=0, encoder=encoder, rollout_length=8, update_epochs=2, learning_rate=0.01
+    )
+    before = encoder.get_weights()
+    agent.fit(make, 256, verbose=0)
+    agent.save(tmp_path / "agent.keras")
+    loaded = keras.saving.load_model(tmp_path / "agent.keras")
+    policy = exporters.load_policy(agent.export(tmp_path))
+    assert not same_weights(before, encoder.get_weights())
+    assert same_weights(all_weights(agent), all_weights(loaded))
+    for seed in range(3):
+        observation = make().reset(seed=seed)[0]
+        actions = [actor.act(observation)[0][0] for actor in (agent, agent, loaded, policy)]
+        assert actions == pytest.approx([actions[0]] * 4, abs=1e-6)
+
+
+def test_training_mode_layers_train_without_disturbing_the_ratio():
+    def history(rate):
+        keras.utils.set_random_seed(0)
+        normalization = layers.BatchNormalization()
+        encoder = keras.Sequential([layers.Dense(8, "relu"), normalization, layers.Dropout(rate)])
+        agent = small_agent(ENV, encoder=encoder, update_epochs=1, normalize_observations=False)
+        logs = agent.fit(ENV, 512, verbose=0).history
+        assert np.abs(normalization.moving_mean).max() > 0
+        return logs
+
+    with_dropout = history(0.5)
+    assert max(with_dropout["approximate_kl"]) < 1e-9
+    assert with_dropout["value_loss"] != history(0.0)["value_loss"]
+
+
+@pytest.mark.parametrize("kind", ["kernel_regularizer", "activity_regularizer"])
+def test_regularisers_join_the_loss(kind):
+    encoder = keras.Sequential([layers.Dense(4, **{kind: keras.regularizers.L2(1.0)})])
+    logs = small_agent(ENV, encoder=encoder, recurrent="gru").fit(ENV, 1, verbose=0).history
+    assert logs["loss"][0] - logs["policy_loss"][0] - 0.5 * logs["value_loss"][0] > 1
+
+
+def test_a_frozen_encoder_stays_as_it_is():
+    encoder = keras.Sequential([keras.Input((4,)), layers.Dense(4), layers.BatchNormalization()])
+    encoder.trainable = False
+    before = encoder.get_weights()
+    small_agent(ENV, encoder=encoder).fit(ENV, 1, verbose=0)
+    assert same_weights(before, encoder.get_weights())
+
+
+def actor_critic(inputs=4, actions=2):
+    observation = keras.Input((inputs,))
+    hidden = layers.Dropout(0.1)(layers.BatchNormalization()(layers.Dense(64, "tanh")(observation)))
+    return keras.Model(observation, [layers.Dense(actions)(hidden), layers.Dense(1)(hidden)])
+
+
+def test_a_whole_network_learns_and_is_what_gets_exported(tmp_path):
+    network = actor_critic()
+    agent = atk.PPO(ENV, seed=0, network=network)
+    agent.fit(ENV, 120_000, verbose=0)
+    agent.save(tmp_path / "agent.keras")
+    policy = exporters.load_policy(
+        keras.saving.load_model(tmp_path / "agent.keras").export(tmp_path)
+    )
+    observations = np.random.default_rng(0).normal(0, 0.1, (50, 4))
+    logits, _ = network(agent.policy.normalizer(observations))
+    assert atk.evaluate(policy, ENV)["episode_return"] > 300
+    assert policy.act(observations)[0].tolist() == np.argmax(logits, 1).tolist()
+
+
+def test_a_network_after_a_memory_reads_its_output():
+    agent = small_agent(ENV, network=actor_critic(inputs=8), recurrent="gru", recurrent_units=8)
+    assert np.isfinite(agent.fit(ENV, 1, verbose=0).history["loss"]).all()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        (
+            lambda: {"network": actor_critic(actions=3)},
+            ValueError,
+            r"\(batch, 2\) and \(batch, 1\)",
+        ),
+        (
+            lambda: {"network": actor_critic(inputs=5)},
+            ValueError,
+            r"must accept float32\['batch', 4\]",
+        ),
+        (lambda: {"encoder": actor_critic()}, ValueError, "`encoder` must return one tensor"),
+        (lambda: {"encoder": abs}, TypeError, "`encoder` must be a Keras model or layer"),
+    ],
+)
+def test_an_unfit_network_is_refused_at_once(arguments, error, message):
+    with pytest.raises(error, match=message):
+        atk.PPO(ENV, **arguments())

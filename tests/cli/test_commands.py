@@ -1,0 +1,172 @@
+import csv
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.helpers import ROOT, python
+
+MY_ENVS = """
+import numpy as np
+from tests.toy_envs import Counter, Sabotaged
+
+def make():
+    return Counter()
+
+def nan_reward():
+    return Sabotaged(Counter(), 3, lambda observation, _, *rest: (observation, np.nan, *rest))
+
+def buggy():
+    return {}["level"]
+"""
+QUICK = ("--rollout-length", 8, "--update-epochs", 1, "--num-envs", 2)
+
+
+def agents_tk(*arguments, cwd, check=True):
+    # -P leaves the working folder off the path, as the installed script does.
+    return python("-P", "-m", "agents_tk", *arguments, cwd=cwd, check=check, PYTHONPATH=str(ROOT))
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def assert_one_line_error(result, text):
+    assert result.returncode != 0
+    assert len(result.stderr.splitlines()) == 1, result.stderr
+    assert result.stderr.startswith("error: ")
+    assert text in result.stderr
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "my_envs.py").write_text(MY_ENVS)
+    return tmp_path
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained")
+    flags = ("--steps", "4.096e4", "--seed", 0, "--hidden-units", "32,32", "--epochs", 4)
+    result = agents_tk("train", "CartPole-v1", *flags, "--max-gradient-norm", "none", cwd=folder)
+    return folder / "runs" / "CartPole-v1-ppo-1", result
+
+
+def test_train_leaves_a_whole_run_and_no_noise(trained):
+    run, result = trained
+    assert result.stderr == ""
+    assert "40,960/40,960 steps  return " in result.stdout
+    assert result.stdout.endswith("Exported the policy to runs/CartPole-v1-ppo-1/policy/1\n")
+    record = json.loads((run / "run.json").read_text())
+    assert (record["settings"]["hidden_units"], record["settings"]["max_gradient_norm"]) == (
+        [32, 32],
+        None,
+    )
+    # The preset anneals, and the flags have overridden its steps.
+    rows = list(csv.DictReader((run / "log.csv").read_text().splitlines()))
+    assert [float(row["learning_rate"]) for row in rows] == pytest.approx(
+        [1e-3, 7.5e-4, 5e-4, 2.5e-4]
+    )
+    assert list((run / "tensorboard" / "train").glob("events.*"))
+
+
+def test_evaluate_and_export_agree_however_the_policy_is_named(trained, folder):
+    run = shutil.copytree(trained[0], folder / "run")
+    assert agents_tk("export", run, cwd=folder).stdout == f"Exported the policy to {run}/policy/2\n"
+    results = [
+        json.loads(agents_tk("evaluate", path, "--json", "--episodes", 4, cwd=folder).stdout)
+        for path in (run, run / "policy" / "1", run / "agent.keras")
+    ]
+    assert results[0] == results[1] == results[2]
+    assert results[0]["episode_return"] > 150
+
+
+def test_a_users_env_trains_and_is_found_again(folder):
+    flags = (
+        "--steps",
+        32,
+        "--out",
+        "run",
+        "--quiet",
+        "--validation-episodes",
+        2,
+        "--recurrent",
+        "gru",
+        *QUICK,
+    )
+    result = agents_tk("train", "my_envs:make", *flags, cwd=folder)
+    assert (result.stdout, result.stderr) == ("run/policy/1\n", "")
+    assert "val_episode_return" in (folder / "run" / "log.csv").read_text()
+    assert "my_envs:make: mean return 3.00" in agents_tk("evaluate", "run", cwd=folder).stdout
+
+
+@pytest.mark.parametrize("command", [(), ("train",), ("evaluate",), ("export",)])
+def test_help_imports_no_heavy_library(command):
+    result = python("-X", "importtime", "-m", "agents_tk", *command, "--help")
+    assert "Usage: agents-tk" in result.stdout
+    assert "click" in result.stderr
+    assert not any(name in result.stderr for name in ("tensorflow", "keras", "gymnasium", "numpy"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "text"),
+    [
+        (
+            ("train", "CartPole-v1", "--discount", 2),
+            "'--discount': it must be a number, at least 0",
+        ),
+        (("train", "CartPole-v1", "--steps", "many"), "whole number, at least 1, not 'many'"),
+        (("train", "CartPole-v1", "--stepz", 5), "--steps"),
+        (("train", "CartPole-v1", "--agent", "alpha"), "'alpha' is not"),
+        (("train", "CartPole-v1", "--out", "my_envs.py"), "'my_envs.py' is a file"),
+        (("train", "Cartpole-v1"), "Did you mean `CartPole-v1`?"),
+        (("train", "my_envs:buggy"), "my_envs.py:12: 'level'"),
+        (
+            ("train", "my_envs:nan_reward", "--out", "run", *QUICK),
+            "Env 0, step 3: `reward` must be",
+        ),
+        (("evaluate", "nowhere"), "'nowhere' does not exist"),
+        (("evaluate", "."), "name the env with --env"),
+        (
+            ("export", "my_envs.py", "--out", "models"),
+            "'my_envs.py' is cut short, or is not a .keras",
+        ),
+    ],
+)
+def test_a_mistake_gets_one_line_and_leaves_nothing(folder, arguments, text):
+    assert_one_line_error(agents_tk(*arguments, cwd=folder, check=False), text)
+    assert {path.name for path in folder.iterdir()} <= {"my_envs.py", "__pycache__"}
+
+
+def test_a_folder_that_holds_a_run_is_left_alone(trained, folder):
+    before = contents(trained[0])
+    result = agents_tk("train", "CartPole-v1", "--out", trained[0], cwd=folder, check=False)
+    assert_one_line_error(result, "already holds a run")
+    assert contents(trained[0]) == before
+
+
+def test_ctrl_c_keeps_the_last_epoch(folder):
+    flags = ("--steps", "1e7", "--epochs", 10_000, "--out", "run", *QUICK)
+    process = subprocess.Popen(
+        [sys.executable, "-m", "agents_tk", "train", "my_envs:make", *map(str, flags)],
+        cwd=folder,
+        env=os.environ | {"PYTHONPATH": str(ROOT)},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        # A test run that was started in the background would pass on an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    try:
+        assert any(line.startswith("Epoch") for line in process.stdout)
+        process.send_signal(signal.SIGINT)
+        output, errors = process.communicate(timeout=120)
+    finally:
+        process.kill()
+    assert (process.returncode, errors.strip()) == (130, "Interrupted.")
+    assert "agents-tk export run" in output
+    assert "run/policy/1" in agents_tk("export", "run", cwd=folder).stdout

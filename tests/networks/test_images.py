@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import agents_tk as atk
+import exporters
+from agents_tk.networks.images import find_layout
+from tests.helpers import small_agent
+from tests.toy_envs import Bandit
+
+
+@pytest.mark.parametrize(
+    ("shape", "layout", "expected"),
+    [
+        ((3, 84, 84), "auto", "84x84 image with 3 channel(s) (channels_first)"),
+        ((84, 84, 3), "auto", "84x84 image with 3 channel(s) (channels_last)"),
+        ((10, 10, 4), "auto", "10x10 image with 4 channel(s) (channels_last)"),
+        ((210, 160, 3), "auto", "210x160 image with 3 channel(s) (channels_last)"),
+        ((8, 8, 111), "auto", "8x8 image with 111 channel(s) (channels_last)"),
+        ((8, 8, 12), "channels_first", "8x12 image with 8 channel(s) (channels_first)"),
+        ((4, 32, 32, 3), "auto", "32x32 image with 12 channel(s) (channels_last)"),
+        ((32, 20), "auto", "32x20 image with 1 channel(s)"),
+        ((3, 3, 2), "auto", "None"),
+        ((4, 128), "auto", "None"),
+    ],
+)
+def test_layouts(shape, layout, expected):
+    assert str(find_layout(exporters.ArraySpec(shape, "uint8"), layout)) == expected
+
+
+def test_channels_move_without_mixing_pixels():
+    image = np.arange(2 * 3 * 6 * 7).reshape(2, 3, 6, 7)
+    layout = find_layout(exporters.ArraySpec((3, 6, 7), "uint8"), "auto")
+    np.testing.assert_array_equal(layout.to_channels_last(image), image.transpose(0, 2, 3, 1))
+
+
+@pytest.mark.parametrize("shape", [(3, 84, 84), (84, 84, 3)])
+def test_images_train_as_uint8_without_xla_and_export(shape, tmp_path, capsys, monkeypatch):
+    env = Bandit(spaces.Dict(camera=spaces.Box(0, 255, shape, np.uint8), speed=spaces.Box(0, 9)))
+    agent = atk.PPO(env, seed=0, rollout_length=8, update_epochs=1)
+    stored, learn = [], agent.learn
+    monkeypatch.setattr(agent, "learn", lambda *given: stored.append(given[0]) or learn(*given))
+    agent.fit(env, 8)
+    assert not agent.jit_compile
+    assert stored[0].transitions.step.observation["camera"].dtype == np.uint8
+    assert "is read as a 84x84 image with 3 channel(s)" in capsys.readouterr().out
+    policy = exporters.load_policy(agent.export(tmp_path))
+    assert policy.spec.observation["camera"].dtype == np.uint8
+    observations = [env.reset(seed=seed)[0] for seed in range(8)]
+    assert [policy.act(x)[0] for x in observations] == [agent.act(x)[0] for x in observations]
+
+
+def test_a_small_grid_is_learned():
+    class LitSide(Bandit):
+        def reset(self, **options):
+            super().reset(**options)
+            self.shown = np.zeros((10, 10, 4), np.uint8)
+            self.shown[self.np_random.integers(10), 7 * self.np_random.integers(2) + 1] = 255
+            return self.shown, {}
+
+    def make():
+        space = spaces.Box(0, 255, (10, 10, 4), np.uint8)
+        return LitSide(space, reward=lambda image, action: action == image[:, 5:].any())
+
+    agent = small_agent(make, update_epochs=4)
+    agent.fit(make, 3000, verbose=0)
+    assert agent.evaluate(make, episodes=50)["episode_return"] == 1

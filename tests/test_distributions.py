@@ -1,0 +1,74 @@
+import math
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from agents_tk.distributions import Categorical, Joint, Normal
+
+# The probabilities 1/6, 2/6 and 3/6.
+LOGITS = np.log(np.float32([[[1, 2, 3]]]))
+SEED = [1, 2]
+
+
+def test_categorical_matches_hand_computed_values(run):
+    def compute(logits):
+        distribution = Categorical(logits)
+        return distribution.log_prob([[1]]), distribution.entropy(), distribution.mode()
+
+    log_prob, entropy, mode = run(compute, LOGITS)
+    assert log_prob == pytest.approx([math.log(1 / 3)])
+    assert entropy == pytest.approx([1.0114043])
+    assert mode == [[2]]
+
+
+def test_mask_governs_probability_entropy_and_mode(run):
+    def compute(logits, legal):
+        distribution = Categorical(logits, legal)
+        return distribution.log_prob([[1]]), distribution.entropy(), distribution.mode()
+
+    log_prob, entropy, mode = run(compute, LOGITS, [[[True, True, False]]])
+    assert log_prob == pytest.approx([math.log(2 / 3)])
+    assert entropy == pytest.approx([0.6365142])
+    assert mode == [[1]]
+
+
+@pytest.mark.parametrize("legal", [[False, False, False], [False, True, False]])
+def test_masks_keep_values_and_gradients_finite(run, legal):
+    def compute(logits):
+        with tf.GradientTape() as tape:
+            tape.watch(logits)
+            distribution = Categorical(logits, [[legal]])
+            total = distribution.log_prob([[1]]) + distribution.entropy()
+        return total, tape.gradient(total, logits)
+
+    assert all(np.isfinite(value).all() for value in run(compute, LOGITS))
+
+
+def test_categorical_draws_follow_the_masked_probabilities(run):
+    logits = np.repeat(LOGITS, 20_000, axis=0)
+    draws = run(lambda x, seed: Categorical(x, [True, False, True]).sample(seed), logits, SEED)
+    counts = np.bincount(draws.ravel(), minlength=3)
+    assert counts[1] == 0
+    assert counts[0] / 20_000 == pytest.approx(0.25, abs=0.01)
+
+
+def test_normal_matches_hand_computed_values(run):
+    def compute(mean, log_std, action):
+        distribution = Normal(mean, log_std)
+        return distribution.log_prob(action), distribution.entropy()
+
+    log_prob, entropy = run(compute, [[1.0, 0.0]], [math.log(2), 0.0], [[3.0, 0.0]])
+    assert log_prob == pytest.approx([-0.5 - 0.6931472 - 1.8378771])
+    assert entropy == pytest.approx([0.6931472 + 2.8378771])
+
+
+def test_joint_parts_are_drawn_independently_and_their_log_probs_add(run):
+    def compute(mean, seed):
+        joint = Joint({"a": Normal(mean, math.log(2)), "b": Normal(mean, 0.0)})
+        return joint.sample(seed), joint.log_prob({"a": mean, "b": mean + 1})
+
+    draws, log_prob = run(compute, np.ones((20_000, 1), np.float32), SEED)
+    assert (draws["a"].mean(), draws["a"].std()) == pytest.approx((1, 2), abs=0.05)
+    assert abs(np.corrcoef(draws["a"][:, 0], draws["b"][:, 0])[0, 1]) < 0.03
+    assert log_prob[0] == pytest.approx(-0.5 - 0.6931472 - 1.8378771)

@@ -1,0 +1,56 @@
+"""The examples, and the code in the README and the manual, run as written."""
+
+import dataclasses
+import re
+import shlex
+
+import pytest
+
+from agents_tk.settings import PPOSettings
+from tests.helpers import ROOT, python
+
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+# What each example's last line must report at least.
+LEAST_RETURNS = {"quickstart": 475, "compiled_env": 0.8, "own_network": -120, "memory": 300}
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGES[page].read_text(), re.DOTALL)
+
+
+def commands(page):
+    lines = "".join(blocks(page, "sh")).splitlines()
+    return [shlex.split(line)[1:] for line in lines if line.startswith("agents-tk ")]
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("examples/*.py")))
+def test_example_learns(name, tmp_path):
+    output = python(ROOT / "examples" / f"{name}.py", cwd=tmp_path).stdout
+    assert float(re.search(r"mean return (\S+)", output)[1]) >= LEAST_RETURNS[name]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+def test_python_blocks_run_and_write_what_they_name(page, tmp_path):
+    code = "\n".join(blocks(page, "python"))
+    python("-c", code, cwd=tmp_path)
+    named = re.findall(r'"(models/\w+|\w+\.keras)"', code)
+    assert named
+    assert all((tmp_path / path).exists() for path in named)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
+def test_commands_run(page, tmp_path):
+    outputs = [python("-m", "agents_tk", *words, cwd=tmp_path).stdout for words in commands(page)]
+    assert "mean return" in "".join(outputs)
+
+
+def test_the_table_of_settings_is_current():
+    text = PAGES["ppo.md"].read_text()
+    for field in dataclasses.fields(PPOSettings):
+        assert f"| `{field.name}` | `{field.default!r}` | {field.metadata['meaning']} |" in text
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\(([^)#]+)", PAGES[page].read_text())
+    assert [target for target in targets if not (PAGES[page].parent / target).exists()] == []

@@ -1,0 +1,28 @@
+import math
+
+import pytest
+
+from agents_tk import losses
+
+RATIOS = [1.5, 0.5, 1.1, 5.0, 0.5]
+ADVANTAGES = [2.0, 2.0, 2.0, -1.0, -1.0]
+
+
+@pytest.mark.parametrize(("dual_clip", "fourth"), [(None, 5.0), (3.0, 3.0)])
+def test_clipped_surrogate(run, dual_clip, fourth):
+    loss = run(lambda r, a: losses.clipped_surrogate(r, a, 0.2, dual_clip), RATIOS, ADVANTAGES)
+    assert loss == pytest.approx([-2.4, -1.0, -2.2, fourth, 0.8])
+
+
+@pytest.mark.parametrize(("clip_range", "expected"), [(None, [1, 16]), (0.5, [6.25, 16])])
+def test_value_error(run, clip_range, expected):
+    arrays = [2.0, -1.0], [3.0, 3.0], [0.0, 0.0]
+    assert run(lambda *x: losses.value_error(*x, clip_range), *arrays) == pytest.approx(expected)
+
+
+def test_approximate_kl(run):
+    assert run(losses.approximate_kl, [0.0, math.log(2)]) == pytest.approx([0, 0.3068528])
+
+
+def test_standardize_ignores_weightless_rows(run):
+    assert run(losses.standardize, [1.0, 5.0, 9.0], [1.0, 1.0, 0.0]) == pytest.approx([-1, 1, 3])

@@ -1,0 +1,69 @@
+"""Whatever is listed here has been promised to users. Add to it, and never take away."""
+
+import dataclasses
+import inspect
+
+import agents_tk as atk
+import exporters
+from agents_tk.cli import commands
+
+
+def arguments(function):
+    return " ".join(name for name in inspect.signature(function).parameters if name != "self")
+
+
+def test_public_names():
+    assert atk.__all__ == ["PPO", "EnvSpec", "TensorEnv", "envs", "evaluate"]
+    assert exporters.__all__ == ["ArraySpec", "PolicySpec", "export_policy", "load_policy"]
+    assert " ".join(atk.envs.__all__) == (
+        "Acrobot CartPole ClipReward FrameStack GridWorld MountainCar MountainCarContinuous "
+        "Pendulum TimeLimit check_env make"
+    )
+    assert all(hasattr(module, name) for module in (atk, exporters) for name in module.__all__)
+
+
+def test_public_arguments():
+    expected = {
+        atk.PPO.__init__: "env seed encoder network settings",
+        atk.PPO.compile: "optimizer run_eagerly jit_compile steps_per_execution",
+        atk.PPO.fit: "env steps epochs num_envs validation_env validation_episodes callbacks "
+        "verbose",
+        atk.PPO.act: "observation state action_mask greedy",
+        atk.PPO.export: "base",
+        atk.evaluate: "policy env episodes greedy seed max_episode_steps verbose",
+        atk.EnvSpec: "observation action action_mask",
+        atk.EnvSpec.from_spaces: "observation_space action_space masked",
+        atk.envs.CartPole: "velocities",
+        atk.envs.ClipReward: "env minimum maximum",
+        atk.envs.FrameStack: "env frames",
+        atk.envs.GridWorld: "layout",
+        atk.envs.TimeLimit: "env max_episode_steps",
+        atk.envs.check_env: "env steps",
+        atk.envs.make: "name",
+        exporters.ArraySpec: "shape dtype minimum maximum categorical",
+        exporters.PolicySpec: "observation action action_mask state",
+        exporters.export_policy: "policy base",
+        exporters.load_policy: "path",
+    }
+    assert {function: arguments(function) for function in expected} == expected
+
+
+def test_public_settings_and_flags():
+    settings = [field.name for field in dataclasses.fields(atk.PPO.settings_class)]
+    assert " ".join(settings) == (
+        "discount learning_rate rollout_length hidden_units activation recurrent recurrent_units "
+        "normalize_observations image_layout max_gradient_norm update_epochs minibatches "
+        "sequence_length gae_lambda clip_range value_clip_range dual_clip target_kl "
+        "entropy_coefficient value_coefficient normalize_rewards initial_log_std"
+    )
+    flags = {
+        name: " ".join(p.opts[0] for p in command.params if p.name not in settings)
+        for name, command in commands.commands.items()
+    }
+    assert flags == {
+        "train": "env --agent --out --preset --steps --seed --num-envs --epochs "
+        "--anneal-learning-rate --validation-episodes --quiet --debug",
+        "evaluate": "path --env --episodes --seed --greedy --max-episode-steps --json --debug",
+        "export": "path --out --debug",
+    }
+    assert {parameter.name for parameter in commands.commands["train"].params} >= set(settings)

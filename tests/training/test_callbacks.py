@@ -1,0 +1,136 @@
+"""Keras's stock callbacks, each by its effect."""
+
+import contextlib
+import csv
+import math
+
+import keras
+import numpy as np
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from tests.helpers import all_weights, same_weights, small_agent
+from tests.toy_envs import TensorCounter
+
+ENV = "CartPole-v1"
+ITERATION = 16 * 16
+
+
+class Script(keras.callbacks.Callback):
+    """Logs given scores, and keeps each epoch's weights."""
+
+    def __init__(self, *scores):
+        super().__init__()
+        self.scores, self.weights = scores, []
+
+    def on_epoch_end(self, epoch, logs):
+        logs["score"] = self.scores[epoch]
+        self.weights.append(self.model.get_weights())
+
+
+def fit(agent, epochs, *callbacks, env=ENV, **options):
+    steps = epochs * ITERATION
+    return agent.fit(env, steps, epochs=epochs, callbacks=callbacks, verbose=0, **options).history
+
+
+def test_early_stopping_stops_and_restores_the_best_weights():
+    agent, script = small_agent(ENV), Script(1, 3, 2, 2, 9, 9)
+    stopping = keras.callbacks.EarlyStopping(
+        "score", mode="max", patience=2, restore_best_weights=True
+    )
+    assert len(fit(agent, 6, script, stopping)["loss"]) == 4
+    assert same_weights(agent.get_weights(), script.weights[1])
+
+
+def test_early_stopping_watches_the_validation_return():
+    env = TensorCounter()
+    stopping = keras.callbacks.EarlyStopping("val_episode_return", mode="max", patience=1)
+    history = fit(small_agent(env), 5, stopping, env=env, validation_env=env)
+    assert history["val_episode_return"] == [3, 3]
+
+
+@pytest.mark.parametrize("name", ["best.keras", "best.weights.h5"])
+def test_model_checkpoint_keeps_the_best(tmp_path, name):
+    agent, script, path = small_agent(ENV), Script(1, 3, 2), tmp_path / name
+    checkpoint = keras.callbacks.ModelCheckpoint(
+        path, "score", mode="max", save_best_only=True, save_weights_only=name.endswith("h5")
+    )
+    fit(agent, 3, script, checkpoint)
+    assert not same_weights(agent.get_weights(), script.weights[1])
+    agent.load_weights(path)
+    assert same_weights(agent.get_weights(), script.weights[1])
+
+
+def test_reduce_on_plateau_reaches_the_compiled_program():
+    agent, script = small_agent(ENV, xla=True), Script(2, 1, 1)
+    fit(agent, 3, script, keras.callbacks.ReduceLROnPlateau("score", 0.0, 1, mode="max"))
+    actor = [[w for w in weights if w.shape == (16, 2)] for weights in script.weights]
+    assert not same_weights(actor[0], actor[1])
+    assert same_weights(actor[1], actor[2])
+
+
+def test_learning_rate_scheduler_reaches_the_compiled_program():
+    agent, script = small_agent(ENV, xla=True), Script(0, 0, 0)
+    rates = [0.5**10, 0.0, 0.5**9]
+    history = fit(agent, 3, script, keras.callbacks.LearningRateScheduler(lambda e, _: rates[e]))
+    actor = [[w for w in weights if w.shape == (16, 2)] for weights in script.weights]
+    assert history["learning_rate"] == rates
+    assert same_weights(actor[0], actor[1])
+    assert not same_weights(actor[1], actor[2])
+    assert agent.train_function.experimental_get_tracing_count() == 1
+
+
+def test_tensorboard_gets_scalars_and_histograms(tmp_path):
+    board = keras.callbacks.TensorBoard(str(tmp_path), histogram_freq=1, update_freq="batch")
+    history = fit(small_agent(ENV), 2, board, validation_env=ENV, validation_episodes=2)
+
+    def read(folder):
+        return EventAccumulator(str(tmp_path / folder), {"tensors": 0}).Reload()
+
+    for folder, key in [("train", "episode_return"), ("validation", "val_episode_return")]:
+        events = read(folder).Tensors("epoch_episode_return")
+        values = [np.frombuffer(e.tensor_proto.tensor_content, np.float32)[0] for e in events]
+        assert values == pytest.approx(history[key])
+    assert any("kernel" in tag for tag in read("train").Tags()["tensors"])
+
+
+def test_csv_logger_has_every_column_before_any_episode_ends(tmp_path):
+    env = TensorCounter(length=20)
+    fit(small_agent(env), 2, keras.callbacks.CSVLogger(tmp_path / "log.csv"), env=env)
+    rows = list(csv.DictReader((tmp_path / "log.csv").read_text().splitlines()))
+    assert [float(row["episode_return"]) for row in rows] == [-math.inf, 20]
+    assert [float(row["env_steps"]) for row in rows] == [256, 512]
+    assert {"loss", "episode_length", "steps_per_second", "approximate_kl"} <= rows[0].keys()
+
+
+def test_backup_and_restore_resumes_at_the_interrupted_epoch(tmp_path):
+    def interrupt(epoch, logs):
+        if epoch == 2:
+            raise KeyboardInterrupt
+
+    first, second, restored = small_agent(ENV), small_agent(ENV), []
+    backup = str(tmp_path / "backup")
+    with pytest.raises(KeyboardInterrupt):
+        fit(
+            first,
+            4,
+            keras.callbacks.BackupAndRestore(backup),
+            keras.callbacks.LambdaCallback(interrupt),
+        )
+    record = keras.callbacks.LambdaCallback(lambda *_: restored.append(all_weights(second)))
+    history = fit(second, 4, keras.callbacks.BackupAndRestore(backup), record)
+    assert history["env_steps"] == [3 * ITERATION, 4 * ITERATION]
+    assert same_weights(restored[0], all_weights(first))
+    assert len(fit(second, 2)["loss"]) == 2
+
+
+@pytest.mark.parametrize("raise_error", [False, True])
+def test_terminate_on_nan_stops_in_the_iteration_that_diverged(raise_error):
+    agent = small_agent(ENV)
+    poison = keras.callbacks.LambdaCallback(
+        lambda epoch, _: epoch and agent.policy.critic.weights[-1].assign([np.nan])
+    )
+    callbacks = [poison, keras.callbacks.TerminateOnNaN(raise_error=raise_error)]
+    with pytest.raises(RuntimeError, match="NaN") if raise_error else contextlib.nullcontext():
+        agent.fit(ENV, 12 * ITERATION, epochs=3, validation_env=ENV, callbacks=callbacks, verbose=0)
+    assert agent.env_steps.numpy() == 5 * ITERATION

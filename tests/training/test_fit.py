@@ -1,0 +1,172 @@
+import functools
+import gc
+import re
+import threading
+import weakref
+
+import gymnasium
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import agents_tk as atk
+from tests.helpers import all_weights, same_weights, small_agent
+from tests.toy_envs import Counter, Sabotaged, TensorCounter
+
+ENV = "CartPole-v1"
+python_env = functools.partial(gymnasium.make, ENV)
+
+
+@pytest.mark.parametrize("env", [ENV, python_env])
+def test_a_seed_fixes_the_run_however_it_is_cut_up(env):
+    def train(seed, epochs):
+        agent = small_agent(env, xla=True, seed=seed)
+        agent.fit(env, 1024, epochs=epochs, verbose=0)
+        assert agent.train_function.experimental_get_tracing_count() == 1
+        return all_weights(agent)
+
+    first = train(1, epochs=1)
+    assert same_weights(first, train(1, epochs=3))
+    assert not same_weights(first, train(2, epochs=1))
+
+
+def test_steps_round_up_and_a_second_fit_continues_without_a_new_trace():
+    agent, twin = small_agent(ENV), small_agent(ENV)
+    assert agent.fit(ENV, 1100, epochs=2, verbose=0).history["env_steps"] == [768, 1280]
+    traced = agent.train_function
+    with pytest.warns(UserWarning, match="only 1 iteration"):
+        assert agent.fit(ENV, 1, epochs=2, verbose=0).history["env_steps"] == [1536]
+    twin.fit(ENV, 1536, verbose=0)
+    assert same_weights(all_weights(agent), all_weights(twin))
+    assert agent.train_function is traced
+
+
+def test_a_changed_env_is_compiled_anew():
+    env = TensorCounter(length=2)
+    agent = small_agent(env)
+    agent.fit(env, 1, verbose=0)
+    env.length = 4
+    assert agent.fit(env, 1, verbose=0).history["episode_return"] == [4]
+
+
+def test_restarted_episodes_are_reported(capsys):
+    agent = small_agent(Counter)
+    agent.fit(Counter, 1)
+    assert "restarted" not in capsys.readouterr().out
+    agent.fit(Counter, 1)
+    assert "episodes in progress have restarted" in capsys.readouterr().out
+
+
+def test_batch_hooks_frame_each_execution_and_can_stop_training():
+    agent, calls = small_agent(ENV), []
+    agent.compile(jit_compile=False, steps_per_execution=3)
+
+    def end(batch, logs):
+        calls.append((batch, logs["env_steps"]))
+        agent.stop_training = batch == 5
+
+    hooks = keras.callbacks.LambdaCallback(
+        on_train_batch_begin=lambda batch, logs: calls.append(batch), on_train_batch_end=end
+    )
+    history = agent.fit(ENV, 100 * 256, epochs=2, callbacks=[hooks], verbose=0).history
+    assert calls == [0, (2, 768), 3, (5, 1536)]
+    assert history["env_steps"] == [1536]
+
+
+def test_the_compiled_program_is_one_xla_computation_fit_for_a_gpu():
+    agent = atk.PPO("GridWorld-v0", seed=0, recurrent="lstm", rollout_length=8, target_kl=0.1)
+    agent.fit("GridWorld-v0", 1, verbose=0)
+    (function,) = agent.train_function._list_all_concrete_functions()
+    graph = function.graph.as_graph_def()
+    ops = {node.op for node in graph.node}
+    ops |= {node.op for inner in graph.library.function for node in inner.node_def}
+    assert function.function_def.attr["_XlaMustCompile"].b
+    assert {"StatelessRandomUniformV2", "AssignSubVariableOp"} <= ops
+    assert not [op for op in ops if "PyFunc" in op or "Cudnn" in op or op.startswith("Random")]
+    assert {variable.dtype for variable in function.variables} == {tf.float32, tf.int64}
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+def test_run_eagerly_shows_real_values_and_keeps_the_optimizer(compiled):
+    eager = []
+
+    class Spy(keras.Layer):
+        def call(self, inputs):
+            eager.append(tf.executing_eagerly())
+            return inputs
+
+    env = TensorCounter() if compiled else Counter
+    agent = small_agent(env, encoder=Spy(), rollout_length=4, recurrent="gru")
+    before, optimizer = agent.get_weights(), agent.optimizer
+    agent.compile(run_eagerly=True)
+    eager.clear()
+    assert agent.fit(env, 16, num_envs=2, verbose=0).history["episode_return"] == [3, 3]
+    assert set(eager) == {True}
+    assert agent.optimizer is optimizer
+    assert not same_weights(before[-8:], agent.get_weights()[-8:])
+
+
+def test_envs_run_on_the_calling_thread_and_ctrl_c_passes_through():
+    def interrupt(*_):
+        assert threading.current_thread() is caller
+        raise KeyboardInterrupt
+
+    caller, env = threading.current_thread(), Sabotaged(Counter(), 20, interrupt)
+    agent = small_agent(env)
+    with pytest.raises(KeyboardInterrupt):
+        agent.fit(env, 100, verbose=0)
+    assert agent.env_steps.numpy() == 16
+
+
+def test_one_instance_can_also_validate():
+    env = Counter(length=5)
+    history = small_agent(env).fit(env, 48, validation_env=env, verbose=0).history
+    assert history["episode_return"] == history["val_episode_return"] == [5, 5, 5]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"steps": 0}, "`steps` must be a whole number, at least 1"),
+        ({"epochs": -1}, "`epochs` must be"),
+        ({"num_envs": 0}, "`num_envs` must be"),
+        ({"verbose": 7}, "`verbose` must be"),
+        ({"num_envs": 1}, r"`minibatches` is 32, but 1 env\(s\) .* give only 16 step"),
+        ({"env": "Pendulum-v1"}, r"`observation` is float32\[4\].* and float32\[3\]"),
+        ({"validation_env": "Acrobot-v1"}, "The env does not match the policy"),
+    ],
+)
+def test_impossible_calls_fail_before_any_training(options, message):
+    agent = small_agent(ENV, minibatches=32)
+    with pytest.raises(ValueError, match=message):
+        agent.fit(**{"env": ENV, "steps": 100} | options)
+    assert agent.env_steps.numpy() == 0
+
+
+def test_the_progress_bar_shows_return_speed_and_time_left(capsys):
+    agent = small_agent(Counter)
+    agent.fit(Counter, 512, epochs=1, verbose=0)
+    assert capsys.readouterr().out == ""
+    agent.fit(Counter, 512, epochs=1, verbose=1)
+    output = capsys.readouterr().out
+    assert "%|" in output
+    assert re.search(r"512/512 steps  return 3\.00  [\d,]+ steps/s  ETA 00:00", output)
+
+
+def test_summary_lists_the_networks_and_supervised_methods_are_refused(capsys):
+    agent = small_agent(ENV)
+    agent.summary()
+    assert re.search(r"(?s)actor.*critic.*Trainable params: 211", capsys.readouterr().out)
+    with pytest.raises(NotImplementedError, match="Use `act`"):
+        agent.predict(np.zeros((1, 4)))
+
+
+def test_a_dropped_agent_is_freed():
+    agent = small_agent(ENV)
+    agent.fit(ENV, 1, verbose=0)
+    agent.act(np.zeros(4))
+    references = [weakref.ref(agent), weakref.ref(agent.policy)]
+    del agent
+    gc.collect()
+    assert [reference() for reference in references] == [None, None]
