@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import gymnasium
 import numpy as np
+import tensorflow as tf
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from agents_tk.envs import auto_reset, env_list, registry, vector_env
@@ -34,12 +35,14 @@ class EnvSource:
     Attributes:
         env: The first env: a `gymnasium.Env`, a `VectorEnv` or a `TensorEnv`.
         spec: The spec of one env.
+        built_in: The name of a built-in compiled env, if the env was given as one, or None.
         twin_of: The Gymnasium id that a compiled env stands in for, or None.
     """
 
     def __init__(self, env: EnvLike) -> None:
         self._name = env if isinstance(env, str) else None
-        self.twin_of = env if isinstance(env, str) and registry.has_twin(env) else None
+        self.built_in = self._name if self._name in registry.COMPILED else None
+        self.twin_of = self.built_in if registry.has_twin(self.built_in or "") else None
         if isinstance(env, str):
             env = registry.find_factory(env)
         is_instance = isinstance(env, gymnasium.Env | VectorEnv | TensorEnv)
@@ -148,6 +151,6 @@ def _describe(value: Any) -> str:
         return _describe([[key, value[key]] for key in sorted(value, key=str)])
     if isinstance(value, list | tuple):
         return f"[{','.join(map(_describe, value))}]"
-    if isinstance(value, np.ndarray | np.generic | int | float | str):
+    if isinstance(value, np.ndarray | np.generic | tf.Tensor | int | float | str):
         return np.asarray(value).tobytes().hex()
     return type(value).__qualname__

@@ -54,10 +54,10 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         },
         "Hopper-v5": {
             "steps": 1_000_000,
-            "rollout_length": 256,
+            "minibatches": 16,
             "learning_rate": 5e-4,
-            "discount": 0.995,
-            "initial_log_std": -1.0,
+            "discount": 0.993,
+            "initial_log_std": -0.7,
             **_ANNEALED,
         },
     }

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from agents_tk.envs.source import EnvLike, EnvSource
+from agents_tk.envs.source import EnvSource
 from agents_tk.envs.tensor_env import TensorEnv
 from agents_tk.training.episodes import RecentEpisodes
 from agents_tk.training.program import Position, Program
@@ -28,14 +28,12 @@ class Continuity:
         """Makes the next `fit` trace anew."""
         self._program, self._program_key = None, ()
 
-    def program(
-        self, agent: Any, env: EnvLike, source: EnvSource, num_envs: int, rollout_length: int
-    ) -> Program:
-        """Returns the last program if it still fits, since compiling takes seconds."""
-        # A compiled env is part of the program, so it must be the same one, and unchanged.
-        compiled_env = (env, source.fingerprint()) if isinstance(source.env, TensorEnv) else None
+    def program(self, agent: Any, source: EnvSource, num_envs: int, rollout_length: int) -> Program:
+        """Returns the last program if it is sure to fit, since compiling takes seconds."""
+        # A compiled env is part of the program, and a user's may have changed in any way.
+        env_key = (source.built_in or object()) if isinstance(source.env, TensorEnv) else None
         modes = agent.run_eagerly, agent.jit_compile
-        key = (compiled_env, num_envs, rollout_length, modes, agent.optimizer)
+        key = (env_key, num_envs, rollout_length, modes, agent.optimizer)
         if self._program is None or key != self._program_key:
             self._program = Program(agent, source, num_envs, rollout_length)
             self._program_key = key
@@ -44,14 +42,12 @@ class Continuity:
     def resume(self, source: EnvSource, fresh: Position) -> Position | None:
         """Returns the kept position if it belongs to this compiled env and batch size."""
         fingerprint = source.fingerprint() if isinstance(source.env, TensorEnv) else ""
-        kept, same_env = self._position, fingerprint == self._env_fingerprint
+        same_env = fingerprint == self._env_fingerprint
+        if same_env and _layout(self._position) == _layout(tf.nest.flatten(fresh)):
+            return tf.nest.pack_sequence_as(fresh, list(map(tf.convert_to_tensor, self._position)))
+        self.episodes = RecentEpisodes()
         self._env_fingerprint, self._position = fingerprint, []
-        if not same_env:
-            self.episodes = RecentEpisodes()
-        if not (fingerprint and same_env and _layout(kept) == _layout(tf.nest.flatten(fresh))):
-            return None
-        self._position = kept
-        return tf.nest.pack_sequence_as(fresh, [tf.convert_to_tensor(leaf) for leaf in kept])
+        return None
 
     def keep(self, position: Position) -> None:
         """Remembers where a compiled env stands. A Python env's state is out of reach."""

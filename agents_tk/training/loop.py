@@ -45,7 +45,7 @@ def fit(
         source = resources.enter_context(EnvSource(env))
         require_match(agent.spec, source.spec)
         _warn_of_wrappers(source)
-        run = _Run(agent, env, source, source.count(num_envs, DEFAULT_NUM_ENVS), verbosity)
+        run = _Run(agent, source, source.count(num_envs, DEFAULT_NUM_ENVS), verbosity)
         plan = _plan_epochs(math.ceil(steps / run.steps_per_iteration), epochs)
         if validation_env is not None:
             run.validate_on(resources.enter_context(EnvSource(validation_env)), validation_episodes)
@@ -94,15 +94,13 @@ def _warn_of_wrappers(source: EnvSource) -> None:
 class _Run:
     """One call of `fit`."""
 
-    def __init__(
-        self, agent: Any, env: EnvLike, source: EnvSource, num_envs: int, verbosity: int
-    ) -> None:
+    def __init__(self, agent: Any, source: EnvSource, num_envs: int, verbosity: int) -> None:
         self._agent = agent
         self._source = source
         self._verbosity = verbosity
         self._length = agent.plan_rollout(num_envs)
         self.steps_per_iteration = self._length * num_envs
-        self._program = agent.continuity.program(agent, env, source, num_envs, self._length)
+        self._program = agent.continuity.program(agent, source, num_envs, self._length)
         agent.train_function = self._program.train_function
         self._per_execution = agent.steps_per_execution
         if self._per_execution == "auto":
