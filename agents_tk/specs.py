@@ -69,11 +69,6 @@ class EnvSpec:
         return cls(observation, action, ArraySpec((size,), "bool"))
 
 
-def is_bounded(bound: np.ndarray) -> np.ndarray:
-    """Tells real bounds from infinity, and from stand-ins for it such as a dtype's limit."""
-    return np.abs(bound.astype(float)) < 2**31 - 1
-
-
 def choice_counts(spec: ArraySpec) -> np.ndarray:
     """Returns how many values each element of an action can take. Empty if it is continuous."""
     if spec.dtype.kind != "f":

@@ -9,7 +9,7 @@ import tensorflow as tf
 from exporters import arrays
 from exporters.direct_call import direct_call
 from exporters.signatures import input_specs, output_specs
-from exporters.specs import Nest, PolicySpec, leaves_like, named_leaves, pack
+from exporters.specs import ArraySpec, Nest, PolicySpec, leaves_like, named_leaves, pack
 
 
 class Actor:
@@ -105,7 +105,7 @@ class Actor:
                 "This policy was trained without action masks, so it cannot obey `action_mask`. "
                 "Train it on an env that reports masks, or leave the argument out."
             )
-        return [] if mask is None else [arrays.join_mask(mask, batch_shape)]
+        return [] if mask is None else [arrays.join_mask(mask, self.spec.action, batch_shape)]
 
     @staticmethod
     def _read(spec: Nest, value: Any, name: str) -> list[np.ndarray]:
@@ -114,5 +114,11 @@ class Actor:
             raise ValueError(
                 f"`{name}` looks like the whole result of `env.reset()`. "
                 "Unpack it: `observation, info = env.reset()`."
+            )
+        of_arrays = isinstance(spec, tuple) and spec and isinstance(spec[0], ArraySpec)
+        if of_arrays and isinstance(value, list) and value and isinstance(value[0], tuple):
+            raise ValueError(
+                f"`{name}` is a list of tuples. A batch is one tuple of arrays, each with the "
+                "batch as its first axis, as a vector env gives it."
             )
         return [arrays.as_numbers(leaf, name) for leaf in leaves_like(spec, value, name)]

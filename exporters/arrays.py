@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from exporters.specs import ArraySpec
+from exporters.specs import ArraySpec, Nest
 
 # Sums of squares of larger numbers would overflow float32, and poison running statistics.
 LARGEST_FLOAT = 1e15
@@ -67,18 +67,39 @@ def split_mask(observation: Any) -> tuple[Any, Any]:
     return observation, None
 
 
-def mask_parts(mask: Any) -> list[Any]:
-    """Lists the arrays of a mask that may be nested like the action, with None for a Box."""
-    if isinstance(mask, Mapping):
-        return [part for key in sorted(mask) for part in mask_parts(mask[key])]
-    if isinstance(mask, tuple) and not all(np.isscalar(item) for item in mask):
-        return [part for item in mask for part in mask_parts(item)]
-    return [] if mask is None else [mask]
+def is_nested_mask(mask: Any) -> bool:
+    """Whether a mask comes in parts, and is not one array or tuple of flags."""
+    is_tuple = isinstance(mask, tuple) and not all(np.isscalar(item) for item in mask)
+    return is_tuple or isinstance(mask, Mapping)
 
 
-def join_mask(mask: Any, batch_shape: tuple[int, ...]) -> np.ndarray:
+def mask_parts(mask: Any, action: Nest) -> list[Any]:
+    """Lists the arrays of a mask that may be nested like `action`, with None for a float Box."""
+    if not is_nested_mask(mask):
+        return [] if mask is None else [mask]
+    if isinstance(mask, Mapping) and isinstance(action, Mapping) and mask.keys() <= action.keys():
+        pairs = [(mask[key], action[key]) for key in sorted(mask)]
+    elif isinstance(mask, tuple) and isinstance(action, ArraySpec):
+        pairs = [(item, action) for item in mask]
+    elif isinstance(mask, tuple) and isinstance(action, tuple) and len(mask) == len(action):
+        pairs = list(zip(mask, action, strict=True))
+    else:
+        raise ValueError(
+            f"`{MASK_KEY}` must be one array, or be nested as the action is, which has "
+            f"{_outline(action)}. Received: {_outline(mask)}"
+        )
+    return [part for pair in pairs for part in mask_parts(*pair)]
+
+
+def _outline(nest: Nest) -> str:
+    if isinstance(nest, Mapping):
+        return f"the keys {list(nest)}"
+    return f"a tuple of {len(nest)}" if isinstance(nest, tuple) else "one array"
+
+
+def join_mask(mask: Any, action: Nest, batch_shape: tuple[int, ...]) -> np.ndarray:
     """Lays a mask's parts end to end, giving the shape `(*batch_shape, choices)`."""
-    parts = [as_numbers(part, MASK_KEY) for part in mask_parts(mask)]
+    parts = [as_numbers(part, MASK_KEY) for part in mask_parts(mask, action)]
     if not parts or any(part.shape[: len(batch_shape)] != batch_shape for part in parts):
         shapes = [part.shape for part in parts]
         raise ValueError(

@@ -60,8 +60,10 @@ def _lookup_tables(policy: Any) -> list[Any]:
 
 def _require_finite(variables: list[tf.Variable]) -> None:
     for variable in variables:
-        if variable.dtype.is_floating and np.isnan(variable.numpy()).any():
+        # An infinite constant may be a bound, but an infinite learned weight is a fault.
+        is_bad = (lambda x: ~np.isfinite(x)) if variable.trainable else np.isnan
+        if variable.dtype.is_floating and is_bad(variable.numpy()).any():
             raise ValueError(
-                f"The weight '{variable.name}' holds NaN, so the policy was not exported. "
+                f"The weight '{variable.name}' is not finite, so nothing was exported. "
                 "Training has diverged: go back to a checkpoint, or lower the learning rate."
             )

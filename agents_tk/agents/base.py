@@ -61,7 +61,6 @@ class Agent(StoredModel, abc.ABC):
         self.continuity = Continuity()
 
     def _finish(self) -> None:
-        self._actor = _make_actor(self.policy, self.seed)
         self.built = True
         self.compile()
 
@@ -97,6 +96,11 @@ class Agent(StoredModel, abc.ABC):
             raise ValueError(f'`jit_compile` must be a bool or "auto". Received: {jit_compile!r}')
         if optimizer is None:
             optimizer = self.optimizer if self.compiled else self._default_optimizer()
+        trained = tuple(map(id, self.trainable_variables))
+        if self.compiled and optimizer is self.optimizer and trained != self._trained:
+            # Layers were frozen or thawed, and an optimizer serves one set of variables for good.
+            optimizer = type(optimizer).from_config(optimizer.get_config())
+        self._trained: tuple[int, ...] = trained
         use_xla = (not run_eagerly and self._suits_xla()) if jit_compile == "auto" else jit_compile
         super().compile(optimizer, run_eagerly=run_eagerly, jit_compile=use_xla)
         # Callbacks read and restore the optimizer's variables before the first update.
@@ -104,7 +108,13 @@ class Agent(StoredModel, abc.ABC):
             self.optimizer.build(self.trainable_variables)
         self.steps_per_execution = steps_per_execution
         self._jit_compile_choice = jit_compile
-        self.continuity.forget_program()
+        self._forget_traces()
+
+    def load_weights(self, *args: Any, **kwargs: Any) -> None:
+        """Loads a `.weights.h5` or `.keras` file, with the optimizer. Takes Keras's arguments."""
+        super().load_weights(*args, **kwargs)
+        # Some layers, such as `Normalization`, are traced with a snapshot of their weights.
+        self._forget_traces()
 
     def fit(
         self,
@@ -199,6 +209,10 @@ class Agent(StoredModel, abc.ABC):
                 gradients, scale * self.settings.max_gradient_norm
             )
         return gradients
+
+    def _forget_traces(self) -> None:
+        self._actor = _make_actor(self.policy, self.seed)
+        self.continuity.forget_program()
 
     def _default_optimizer(self) -> keras.optimizers.Optimizer:
         return keras.optimizers.Adam(self.settings.learning_rate, epsilon=1e-5)

@@ -95,11 +95,11 @@ class PPO(Agent):
         primed = normalizer.count > 0
         run_if(~primed, lambda: normalizer.update(observations, weights))
         length, num_envs = data.valid.shape
-        logs = self._optimize(self._estimate(rollout), length, num_envs, seed)
+        logs = self._optimize(self._estimate(rollout, primed), length, num_envs, seed)
         normalizer.update(observations, weights * tf.cast(primed, tf.float32))
         return logs
 
-    def _estimate(self, rollout: Rollout) -> _Samples:
+    def _estimate(self, rollout: Rollout, primed: Tensor) -> _Samples:
         """Finds values and advantages, and returns the rollout as `[T * B]` samples."""
         data, policy, settings = rollout.transitions, self.policy, self.settings
         length, num_envs = data.valid.shape
@@ -128,7 +128,14 @@ class PPO(Agent):
             rollout.policy_state,
             states_after,
         )
-        log_probs = data.extras["log_prob"]
+
+        def log_probs_now() -> Tensor:
+            mask, action = merge_axes((data.step.action_mask, data.action))
+            distribution, _ = policy.distribution_and_value(features, mask)
+            return tf.reshape(distribution.log_prob(action), (length, num_envs))
+
+        # Priming has moved the policy, and the ratio must start from 1 all the same.
+        log_probs = run_if(~primed, log_probs_now, data.extras["log_prob"])
         samples = _Samples(data.step, (), data.action, log_probs, values, advantages, weights)
         return merge_axes(samples)._replace(state=states_before)
 
@@ -142,8 +149,9 @@ class PPO(Agent):
         sequences = pieces * num_envs
         default = min(math.ceil(length * num_envs / STEPS_PER_MINIBATCH), MOST_DEFAULT_MINIBATCHES)
         minibatches = settings.minibatches or min(default, sequences)
-        if minibatches > sequences:
-            unit = "sequence(s)" if settings.recurrent else "step(s)"
+        # Advantages are standardised in each minibatch, which takes at least two steps.
+        if minibatches > min(sequences, length * num_envs // 2):
+            unit = "sequence(s)" if settings.recurrent else "step(s), and each needs 2"
             raise ValueError(
                 f"`minibatches` is {minibatches}, but {num_envs} env(s) with a `rollout_length` of "
                 f"{length} give only {sequences} {unit}. Lower `minibatches`, or collect more."

@@ -29,6 +29,7 @@ class StoredModel(keras.Model):
         }
         return {
             "format_version": FORMAT_VERSION,
+            "dtype_policy": self.dtype_policy.name,
             "spec": spec_to_json(self.spec),
             "arguments": keras.saving.serialize_keras_object(arguments),
         }
@@ -41,7 +42,13 @@ class StoredModel(keras.Model):
                 f"reads up to {FORMAT_VERSION}. Upgrade agents-tk."
             )
         arguments = keras.saving.deserialize_keras_object(config["arguments"])
-        return cls(spec_from_json(config["spec"]), **arguments)
+        # The agent's own layers take their precision from Keras's global setting.
+        global_policy = keras.config.dtype_policy()
+        keras.config.set_dtype_policy(config["dtype_policy"])
+        try:
+            return cls(spec_from_json(config["spec"]), **arguments)
+        finally:
+            keras.config.set_dtype_policy(global_policy)
 
     def get_compile_config(self) -> dict[str, Any]:
         return {
@@ -83,7 +90,7 @@ class StoredModel(keras.Model):
 def _write(
     save: Callable[..., None], filepath: Any, overwrite: bool, options: dict[str, Any]
 ) -> None:
-    path = Path(filepath)
+    path = Path(filepath).expanduser()
     # A rename cannot serve a remote file, a folder or shards.
     if "://" in str(filepath) or options.get("zipped") is False or options.get("max_shard_size"):
         save(filepath, overwrite, **options)

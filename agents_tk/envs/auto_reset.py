@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from agents_tk.envs.masks import find_mask, spec_with_mask
 from agents_tk.envs.tensor_env import TensorEnv
 from agents_tk.specs import EnvSpec
 from agents_tk.tensors import derive, make_seed, map_nest, select
@@ -20,9 +21,11 @@ def read_spec(env: TensorEnv) -> EnvSpec:
     for name in ("observation_space", "action_space"):
         if not hasattr(env, name):
             raise ValueError(f"{type(env).__name__} must set `{name}` to a Gymnasium space.")
-    state, _ = _unpack(env.reset(1, tf.constant(make_seed(0))), 2, "reset", "(state, observation)")
-    masked = env.action_mask(state) is not None
-    return EnvSpec.from_spaces(env.observation_space, env.action_space, masked)
+    state, observation = _unpack(
+        env.reset(1, tf.constant(make_seed(0))), 2, "reset", "(state, observation)"
+    )
+    mask = find_mask(observation, None, lambda: env.action_mask(state))
+    return spec_with_mask(env.observation_space, env.action_space, mask)
 
 
 class AutoReset:
@@ -65,7 +68,9 @@ class AutoReset:
         named = zip(named_leaves(self.spec.observation, "observation"), values, strict=True)
         leaves = [self._conform(value, spec, name) for (name, spec), value in named]
         if self.spec.action_mask:
-            parts = mask_parts(self.env.action_mask(state) if mask is None else mask)
+            parts = mask_parts(
+                self.env.action_mask(state) if mask is None else mask, self.spec.action
+            )
             rows = [tf.reshape(tf.cast(part, tf.bool), (self.num_envs, -1)) for part in parts]
             mask = self._conform(tf.concat(rows, axis=1), self.spec.action_mask, "action_mask")
         return TimeStep(

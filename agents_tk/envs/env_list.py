@@ -8,7 +8,14 @@ import numpy as np
 
 from agents_tk.envs import gymnasium_batch
 from agents_tk.envs.batch import FLAG_SPEC, REWARD_SPEC, stack
-from agents_tk.envs.gymnasium_batch import MASK_METHOD, GymnasiumBatch, find_mask
+from agents_tk.envs.gymnasium_batch import GymnasiumBatch
+from agents_tk.envs.masks import (
+    MASK_METHOD,
+    find_mask,
+    read_masks,
+    refuse_late_mask,
+    spec_with_mask,
+)
 from agents_tk.specs import EnvSpec
 from agents_tk.types import Nest, Outcome, TimeStep
 from exporters.specs import named_leaves, pack
@@ -20,11 +27,13 @@ def read_spec(env: gymnasium.Env) -> EnvSpec:
         if getattr(env, name, None) is None:
             raise ValueError(f"{type(env).__name__} must set `{name}` to a Gymnasium space.")
     mask = find_mask(*gymnasium_batch.probe(env), _mask_method(env))
-    return gymnasium_batch.spec_from_spaces(env.observation_space, env.action_space, mask)
+    return spec_with_mask(env.observation_space, env.action_space, mask)
 
 
 def _mask_method(env: gymnasium.Env) -> Callable[[], Any] | None:
-    return env.get_wrapper_attr(MASK_METHOD) if env.has_wrapper_attr(MASK_METHOD) else None
+    if not env.has_wrapper_attr(MASK_METHOD):
+        return None
+    return lambda: read_masks(env.get_wrapper_attr(MASK_METHOD))
 
 
 class EnvList(GymnasiumBatch):
@@ -83,6 +92,9 @@ class EnvList(GymnasiumBatch):
         masks = []
         if self.spec.action_mask:
             masks = list(map(find_mask, observations, infos, self._mask_methods))
+        elif any(infos):
+            for index, info in enumerate(infos):
+                refuse_late_mask(info, index)
         return self._read_rows(observations, masks, first, ended)
 
     def _split(self, action: Nest) -> Sequence[Nest]:

@@ -1,19 +1,16 @@
-"""What single and vector Gymnasium envs share: their API, and the places they keep masks."""
+"""What single and vector Gymnasium envs share: their API, and reading their values."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 from agents_tk.envs.batch import EnvBatch, blaming
-from agents_tk.specs import EnvSpec
 from agents_tk.types import TimeStep
 from exporters.arrays import MASK_KEY, RowError, join_mask, split_mask
 from exporters.specs import leaves_like
 
-MASK_METHOD = "action_masks"
 OLD_API = "This is old Gym's API: update the method, or wrap the env with the `shimmy` package."
 
 
@@ -23,6 +20,8 @@ def probe(env: Any) -> tuple[Any, Mapping[str, Any]]:
     if not any(p.name == "seed" or p.kind is p.VAR_KEYWORD for p in parameters):
         raise ValueError(f"The env's `reset` must take `seed=None, options=None`. {OLD_API}")
     result = env.reset(seed=0)
+    if isinstance(result, tuple) and isinstance(result[-1], list) and hasattr(env, "num_envs"):
+        raise ValueError("A vector env's info must be a dict. Remove the DictInfoToList wrapper.")
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
         raise ValueError(f"The env's `reset` must return `(observation, info)`. {OLD_API}")
     return result
@@ -38,27 +37,6 @@ def require_five_values(results: Sequence[Any]) -> None:
                 f"{found}. {OLD_API} `done` becomes `terminated`, and a time limit `truncated`.",
                 index,
             )
-
-
-def find_mask(observation: Any, info: Any, method: Callable[[], Any] | None) -> Any:
-    """Returns the mask from wherever the env keeps it, or None."""
-    mask = split_mask(observation)[1]
-    if mask is None and isinstance(info, Mapping):
-        mask = info.get(MASK_KEY)
-    return method() if mask is None and method else mask
-
-
-def spec_from_spaces(observation_space: Any, action_space: Any, mask: Any) -> EnvSpec:
-    """Makes the spec, and refuses a flat mask that could be read in two orders."""
-    spec = EnvSpec.from_spaces(observation_space, action_space, masked=mask is not None)
-    if isinstance(action_space, spaces.Dict) and isinstance(mask, np.ndarray | list):
-        keys = [key for key, part in action_space.items() if not isinstance(part, spaces.Box)]
-        if keys != sorted(keys):
-            raise ValueError(
-                f"The order of a flat `{MASK_KEY}` is unclear for the action keys {keys}. "
-                "Report a dict of masks with those keys, or declare the keys in sorted order."
-            )
-    return spec
 
 
 class GymnasiumBatch(EnvBatch):
@@ -91,5 +69,5 @@ class GymnasiumBatch(EnvBatch):
                 flat[index] = np.ones(self.spec.action_mask.shape, bool)
             elif not (isinstance(mask, np.ndarray) and mask.ndim == 1):
                 with blaming(index):
-                    flat[index] = join_mask(mask, ())
+                    flat[index] = join_mask(mask, self.spec.action, ())
         return flat

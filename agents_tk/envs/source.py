@@ -1,32 +1,28 @@
 """One way in for everything that a user may pass as an env."""
 
 import contextlib
+import dataclasses
 import hashlib
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable
 from typing import Any, Self
 
 import gymnasium
 import numpy as np
 import tensorflow as tf
-from gymnasium.vector import SyncVectorEnv, VectorEnv
+from gymnasium.vector import VectorEnv
 
-from agents_tk.envs import auto_reset, env_list, registry, vector_env
+from agents_tk.envs import auto_reset, env_list, registry, unwrapping, vector_env
 from agents_tk.envs.auto_reset import AutoReset
 from agents_tk.envs.batch import EnvBatch
 from agents_tk.envs.tensor_batch import TensorBatch
 from agents_tk.envs.tensor_env import TensorEnv
-from agents_tk.envs.wrappers import FrameStack
 from agents_tk.specs import EnvSpec
 
 EnvLike = str | gymnasium.Env | VectorEnv | TensorEnv | Callable[[], Any]
 
-_CHANGING_WRAPPERS = (
-    FrameStack,
-    gymnasium.ObservationWrapper,
-    gymnasium.ActionWrapper,
-    gymnasium.vector.VectorObservationWrapper,
-    gymnasium.vector.VectorActionWrapper,
-)
+# The source that last reset each env, by the id of the innermost env.
+_LAST_USERS: weakref.WeakValueDictionary[int, "EnvSource"] = weakref.WeakValueDictionary()
 
 
 class EnvSource:
@@ -52,6 +48,8 @@ class EnvSource:
             self.env: Any = self._make() if self._factory else env
             self.spec = _read_spec(self.env)
             self._made = self._made.pop_all()
+        self._identity = id(list(unwrapping.unwrap(self.env))[-1])
+        self.claim()
 
     def __enter__(self) -> Self:
         return self
@@ -89,18 +87,16 @@ class EnvSource:
 
     def changing_wrappers(self) -> list[str]:
         """Names the wrappers that change observations or actions, unless an id brought them."""
-        if self._name is not None and ":" not in self._name:
-            return []
-        return [
-            type(env).__name__
-            for env in _unwrap(self.env)
-            if isinstance(env, _CHANGING_WRAPPERS) or _changes_spaces(env)
-        ]
+        from_id = self._name is not None and ":" not in self._name
+        return [] if from_id else unwrapping.changing_wrappers(self.env)
 
-    def time_limit(self) -> int:
-        """Returns the env's own limit on an episode's steps, or 0 if none is known."""
-        holders = [holder for env in _unwrap(self.env) for holder in (env, getattr(env, "spec", 0))]
-        return max(getattr(holder, "max_episode_steps", None) or 0 for holder in holders)
+    def claim(self) -> None:
+        """Notes that this source is about to reset the env, which another may share."""
+        _LAST_USERS[self._identity] = self
+
+    def is_disturbed(self) -> bool:
+        """Whether another source has used the same Python env since this one claimed it."""
+        return not isinstance(self.env, TensorEnv) and _LAST_USERS.get(self._identity) is not self
 
     def fingerprint(self) -> str:
         """Digests a compiled env's classes and plain attributes, to tell it from its variants."""
@@ -130,22 +126,10 @@ def _read_spec(env: Any) -> EnvSpec:
     )
 
 
-def _unwrap(env: Any) -> Iterator[Any]:
-    """Yields an env and each one inside it. Of a vector env's members, the first stands for all."""
-    while isinstance(env, gymnasium.Env | VectorEnv | TensorEnv):
-        yield env
-        env = env.envs[0] if isinstance(env, SyncVectorEnv) else vars(env).get("env")
-
-
-def _changes_spaces(env: Any) -> bool:
-    return isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper) and (
-        env.observation_space != env.env.observation_space
-        or env.action_space != env.env.action_space
-    )
-
-
 def _describe(value: Any) -> str:
-    if isinstance(value, TensorEnv):
+    if isinstance(value, TensorEnv) or (
+        dataclasses.is_dataclass(value) and hasattr(value, "__dict__")
+    ):
         return type(value).__qualname__ + _describe(vars(value))
     if isinstance(value, dict):
         return _describe([[key, value[key]] for key in sorted(value, key=str)])

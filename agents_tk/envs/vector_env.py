@@ -3,7 +3,7 @@
 import contextlib
 import multiprocessing.connection
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,15 @@ from gymnasium.vector.utils import iterate
 
 from agents_tk.envs import gymnasium_batch
 from agents_tk.envs.batch import FLAG_SPEC, REWARD_SPEC, blaming, stack
-from agents_tk.envs.gymnasium_batch import MASK_METHOD, GymnasiumBatch
+from agents_tk.envs.gymnasium_batch import GymnasiumBatch
+from agents_tk.envs.masks import (
+    MASK_METHOD,
+    find_mask,
+    read_masks,
+    refuse_late_mask,
+    spec_with_mask,
+)
+from agents_tk.envs.unwrapping import unwrap
 from agents_tk.specs import EnvSpec
 from agents_tk.types import Nest, Outcome, TimeStep
 from exporters.arrays import MASK_KEY, split_mask
@@ -23,10 +31,8 @@ def read_spec(env: VectorEnv) -> EnvSpec:
     """Returns the spec of one env, resetting them all once to learn whether they have masks."""
     with _naming_workers(env, step=0):
         observation, info = gymnasium_batch.probe(env)
-        mask = _masks(env, observation, info, _has_mask_method(env))[0]
-    return gymnasium_batch.spec_from_spaces(
-        env.single_observation_space, env.single_action_space, mask
-    )
+        mask = _masks(env, observation, info, _mask_method(env))[0]
+    return spec_with_mask(env.single_observation_space, env.single_action_space, mask)
 
 
 class VectorBatch(GymnasiumBatch):
@@ -35,8 +41,10 @@ class VectorBatch(GymnasiumBatch):
     def __init__(self, env: VectorEnv, spec: EnvSpec) -> None:
         super().__init__(spec, env.num_envs)
         self._env = env
-        self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
-        self._has_mask_method = _has_mask_method(env)
+        # In Gymnasium 1.2, vector envs of one class share their metadata, so it may be wrong.
+        declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
+        self._mask_method = _mask_method(env)
         self._none = np.zeros(self.num_envs, bool)
         self._resetting = self._none
 
@@ -79,8 +87,9 @@ class VectorBatch(GymnasiumBatch):
 
     def _masks(self, observation: Any, info: Any) -> list[Any]:
         if not self.spec.action_mask:
+            refuse_late_mask(info, 0)
             return []
-        return _masks(self._env, observation, info, self._has_mask_method)
+        return _masks(self._env, observation, info, self._mask_method)
 
     def _read(
         self, observation: Any, masks: list[Any], first: np.ndarray, ended: np.ndarray
@@ -104,29 +113,30 @@ class VectorBatch(GymnasiumBatch):
             rows[index] = info["final_obs"][index]
             if masks:
                 final_info = {MASK_KEY: _row(info.get("final_info", {}), MASK_KEY, index)}
-                masks[index] = gymnasium_batch.find_mask(rows[index], final_info, None)
+                masks[index] = find_mask(rows[index], final_info, None)
         return self._read_rows(rows, masks, self._none, ended)
 
 
-def _has_mask_method(env: Any) -> bool:
+def _mask_method(env: Any) -> Callable[[], Any] | None:
+    """Returns a function that asks the vector env, or else each env in it, for masks."""
+    holders = [e for e in unwrap(env) if isinstance(e, VectorEnv) and hasattr(e, MASK_METHOD)]
+    if holders:
+        return lambda: read_masks(getattr(holders[0], MASK_METHOD))
     inner = env.unwrapped
     # Asking a worker for a missing attribute would kill it.
-    has_workers = hasattr(inner, "call")
-    return hasattr(inner, MASK_METHOD) or (
-        has_workers and all(inner.call("has_wrapper_attr", MASK_METHOD))
-    )
+    if hasattr(inner, "call") and all(inner.call("has_wrapper_attr", MASK_METHOD)):
+        return lambda: inner.call(MASK_METHOD)
+    return None
 
 
-def _masks(env: Any, observation: Any, info: Any, has_method: bool) -> list[Any]:
+def _masks(env: Any, observation: Any, info: Any, method: Callable[[], Any] | None) -> list[Any]:
     """Returns each env's mask, or None in its place."""
-    indices = range(env.num_envs)
     embedded = split_mask(observation)[1]
     if embedded is not None:
         return list(iterate(env.observation_space[MASK_KEY], embedded))
-    if MASK_KEY in info or not has_method:
-        return [_row(info, MASK_KEY, index) for index in indices]
-    inner = env.unwrapped
-    return list(inner.action_masks() if hasattr(inner, MASK_METHOD) else inner.call(MASK_METHOD))
+    if MASK_KEY in info or method is None:
+        return [_row(info, MASK_KEY, index) for index in range(env.num_envs)]
+    return list(method())
 
 
 def _row(info: Mapping[str, Any], key: str, index: int) -> Any:

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from agents_tk.networks.images import convolutional_network, find_layout
 from agents_tk.networks.layer_maker import LayerMaker
-from agents_tk.specs import EnvSpec, is_bounded
+from agents_tk.specs import EnvSpec
 from agents_tk.tensors import flatten_rows
 from agents_tk.types import Nest, Tensor
 from exporters.specs import ArraySpec
@@ -18,14 +18,18 @@ def wants_statistics(spec: ArraySpec, image_layout: str, own_encoder: bool) -> b
     """Whether a leaf is standardised. A user's network gets integers as they are."""
     is_float = spec.dtype.kind == "f"
     is_flag = not is_float and spec.minimum.min() >= 0 and spec.maximum.max() <= 1
-    if spec.categorical or is_flag or _is_bounded_image(spec, image_layout):
+    if spec.categorical or is_flag or _holds_pixels(spec, image_layout):
         return False
     return is_float or not own_encoder
 
 
-def _is_bounded_image(spec: ArraySpec, image_layout: str) -> bool:
-    bounded = is_bounded(spec.minimum).all() and is_bounded(spec.maximum).all()
-    return bool(bounded) and find_layout(spec, image_layout) is not None
+def _holds_pixels(spec: ArraySpec, image_layout: str) -> bool:
+    """Pixels are scaled by their bounds. An image with wider bounds is standardised instead."""
+    return (
+        spec.minimum.min() >= -128
+        and spec.maximum.max() <= 255
+        and find_layout(spec, image_layout) is not None
+    )
 
 
 class DefaultEncoder(keras.layers.Layer):
@@ -50,9 +54,9 @@ class DefaultEncoder(keras.layers.Layer):
                 parts.append(_one_hot(spec, value))
             elif layout := find_layout(spec, self.image_layout):
                 pixels = tf.cast(value, tf.float32)
-                if _is_bounded_image(spec, self.image_layout):
-                    low, high = float(spec.minimum.min()), float(spec.maximum.max())
-                    pixels = (pixels - low) / (high - low or 1.0)
+                if _holds_pixels(spec, self.image_layout):
+                    low, high = spec.minimum.astype(np.float32), spec.maximum.astype(np.float32)
+                    pixels = (pixels - low) / np.where(high > low, high - low, np.float32(1))
                 parts.append(next(networks)(layout.to_channels_last(pixels)))
             else:
                 parts.append(flatten_rows(value))

@@ -1,5 +1,7 @@
 """What a network's layers mean for compiling and training it."""
 
+import inspect
+import itertools
 from collections.abc import Iterator
 
 import keras
@@ -30,6 +32,18 @@ def avoid_cudnn(layer: keras.layers.Layer) -> None:
             inner.supports_jit = True
 
 
+def build_declared(layer: keras.layers.Layer) -> None:
+    """Builds each Sequential that has its input but no weights yet, as one being loaded does.
+
+    Called as it is, it would refuse any batch size other than the one in its input.
+    """
+    for inner in all_layers(layer):
+        if isinstance(inner, keras.Sequential) and not inner.built:
+            first = next(itertools.islice(all_layers(inner), 1, None), None)
+            if isinstance(first, keras.layers.InputLayer):
+                inner.build(first.batch_shape)
+
+
 def seed_states(layer: keras.layers.Layer) -> list[keras.Variable]:
     """Returns the states of random layers, such as Dropout. Keras does not save them."""
     return [variable for variable in layer.variables if variable.name == "seed_generator_state"]
@@ -42,6 +56,8 @@ def has_training_mode(layer: keras.layers.Layer) -> bool:
         # A recurrent cell has a seed even when it drops nothing.
         idle = getattr(inner, "dropout", None) == 0 and not getattr(inner, "recurrent_dropout", 0)
         draws = any(isinstance(x, keras.random.SeedGenerator) for x in vars(inner).values())
-        if (draws and not idle) or (isinstance(inner, updating) and inner.trainable):
+        is_custom = not type(inner).__module__.startswith(("keras.", "agents_tk."))
+        asks = is_custom and "training" in inspect.signature(inner.call).parameters
+        if asks or (draws and not idle) or (isinstance(inner, updating) and inner.trainable):
             return True
     return False

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from agents_tk.distributions import Categorical, Distribution, Joint, Normal
-from agents_tk.specs import EnvSpec, choice_counts, is_bounded
+from agents_tk.specs import EnvSpec, choice_counts
 from agents_tk.tensors import map_nest
 from agents_tk.types import Nest, Tensor
 from exporters.specs import ArraySpec
@@ -75,7 +75,7 @@ def _to_env(spec: ArraySpec, sample: Tensor) -> Tensor:
     if sample.dtype.is_integer:
         return tf.cast(tf.cast(sample, tf.int64) + spec.minimum.astype(np.int64), spec.dtype)
     # A bounded element maps -1 and 1 to its bounds. With one bound, 0 lies on it or inside it.
-    has_low, has_high = is_bounded(spec.minimum), is_bounded(spec.maximum)
+    has_low, has_high = _is_real_bound(spec.minimum), _is_real_bound(spec.maximum)
     low, high = spec.minimum.astype(float), spec.maximum.astype(float)
     both = has_low & has_high
     inner_low, inner_high = np.where(both, low, -1), np.where(both, high, 1)
@@ -86,3 +86,9 @@ def _to_env(spec: ArraySpec, sample: Tensor) -> Tensor:
     if spec.dtype.kind != "f":
         value = tf.round(value)
     return tf.cast(tf.minimum(tf.maximum(value, work(low)), work(high)), spec.dtype)
+
+
+def _is_real_bound(bound: np.ndarray) -> np.ndarray:
+    """The limit of a wide dtype is a stand-in for infinity."""
+    size = np.abs(bound.astype(float))
+    return (size < 2**62) & ~np.isin(size, (2**31 - 1, 2**31, 2**32 - 1))

@@ -4,6 +4,7 @@ import keras
 import tensorflow as tf
 
 from agents_tk.distributions import Joint
+from agents_tk.networks.inspection import all_layers
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.policies.base import Policy, call_layer, require_layer
 from agents_tk.settings import Settings
@@ -26,6 +27,15 @@ class ActorCritic(Policy):
         maker = LayerMaker(seed)
         super().__init__(env_spec, settings, maker, encoder, own_network=network is not None)
         self.network = require_layer("network", network)
+        if (
+            network is not None
+            and encoder is not None
+            and set(all_layers(network)) & set(all_layers(encoder))
+        ):
+            raise ValueError(
+                "`encoder` and `network` share a layer, which a saved agent could not restore. "
+                "Make them one `network`."
+            )
         if network is None:
             hidden = settings.hidden_units, settings.activation
             # A small last layer makes the first policy nearly uniform.
@@ -34,9 +44,12 @@ class ActorCritic(Policy):
         self.log_std = None
         if size := self.action_layout.continuous_size:
             initializer = keras.initializers.Constant(initial_log_std)
-            self.log_std = self.add_weight((size,), initializer, autocast=False, name="log_std")
+            self.log_std = self.add_weight(
+                (size,), initializer, "float32", autocast=False, name="log_std"
+            )
         self._build_layers(
-            lambda features, step: self.distribution_and_value(features, step.action_mask)
+            [self.actor, self.critic] if network is None else [],
+            lambda features, step: self.distribution_and_value(features, step.action_mask),
         )
 
     def choose(self, features: Nest, action_mask: Nest, seed: Seed | None) -> tuple[Nest, Nest]:

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from agents_tk.networks.encoder import DefaultEncoder, wants_statistics
 from agents_tk.networks.images import find_layout
-from agents_tk.networks.inspection import avoid_cudnn
+from agents_tk.networks.inspection import avoid_cudnn, build_declared
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.memory import Memory
 from agents_tk.networks.normalization import ObservationNormalizer
@@ -136,13 +136,19 @@ class Policy(keras.Model, abc.ABC):
             if (layout := find_layout(leaf, self.encoder.image_layout))
         ]
 
-    def _build_layers(self, head: Callable[[Nest, TimeStep], Any]) -> None:
-        """Makes all weights, and finds any unfit layer now, by a trace with a free batch size."""
+    def _build_layers(self, heads: list[keras.Layer], use: Callable[[Nest, TimeStep], Any]) -> None:
+        """Makes all weights, and finds any layer that an export could not run."""
 
         def run(step: TimeStep, state: Nest) -> None:
-            head(self.features(step, state)[0], step)
+            features, _ = self.features(step, state)
+            for head in heads:
+                if not head.built:
+                    head.build((None, features.shape[1]))
+            use(features, step)
 
-        example = self.example_step(1), self.initial_state(1)
+        # Eagerly first, since some layers keep tensors that they make while building.
+        example = self.example_step(2), self.initial_state(2)
+        run(*example)
         signature = map_nest(lambda x: tf.TensorSpec((None, *x.shape[1:]), x.dtype), example)
         tf.function(run, autograph=False).get_concrete_function(*signature)
         self.built = True
@@ -169,6 +175,7 @@ def require_layer(name: str, layer: Any) -> Any:
     if not isinstance(layer, keras.Layer):
         raise TypeError(f"`{name}` must be a Keras model or layer. Received: {layer!r}")
     avoid_cudnn(layer)
+    build_declared(layer)
     return layer
 
 

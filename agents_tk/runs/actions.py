@@ -91,6 +91,8 @@ def export(path: Path, base: Path | None) -> str:
 
 def load_agent(path: Path) -> Any:
     """Loads a `.keras` file, or the one in a run folder."""
+    if (path / "saved_model.pb").exists():
+        raise ValueError(f"'{path}' is already an export. Name its run folder or a .keras file.")
     if path.is_dir():
         path = RunFolder(path).agent
     if not path.exists():

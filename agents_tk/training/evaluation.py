@@ -7,6 +7,7 @@ import numpy as np
 
 from agents_tk.envs.source import EnvLike, EnvSource
 from agents_tk.envs.tensor_env import TensorEnv
+from agents_tk.envs.unwrapping import time_limit
 from agents_tk.settings import COUNT, SEED
 from agents_tk.specs import require_match
 from agents_tk.training.progress import Verbosity, announce_twin, resolve_verbosity
@@ -57,9 +58,10 @@ class Evaluator:
     ) -> None:
         require_match(policy.spec, source.spec)
         self._policy = policy
+        self._source = source
         self._episodes = COUNT.check("episodes", episodes)
         if max_episode_steps is None:
-            max_episode_steps = max(DEFAULT_STEP_CAP, source.time_limit())
+            max_episode_steps = max(DEFAULT_STEP_CAP, time_limit(source.env))
         self._step_cap = COUNT.check("max_episode_steps", max_episode_steps)
         most = _COMPILED_ENVS if isinstance(source.env, TensorEnv) else _PYTHON_ENVS
         rounds = -(-self._episodes // most)
@@ -67,6 +69,7 @@ class Evaluator:
 
     def run(self, seed: int, greedy: bool = True) -> dict[str, float]:
         """Returns the mean return and length."""
+        self._source.claim()
         starts = range(0, self._episodes, self._envs.num_envs)
         rounds = [self._round(seed + start, self._episodes - start, greedy) for start in starts]
         returns, lengths, cut_off = np.sum(rounds, axis=0)

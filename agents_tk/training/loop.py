@@ -102,12 +102,7 @@ class _Run:
         self.steps_per_iteration = self._length * num_envs
         self._program = agent.continuity.program(agent, source, num_envs, self._length)
         agent.train_function = self._program.train_function
-        self._per_execution = agent.steps_per_execution
-        if self._per_execution == "auto":
-            most = ENV_STEPS_PER_EXECUTION if self._program.traceable else 0
-            self._per_execution = max(1, most // self.steps_per_iteration)
         self._evaluator: Evaluator | None = None
-        self._shares_env = False
         self._steps_per_env = 0
 
     def validate_on(self, source: EnvSource, episodes: int) -> None:
@@ -115,7 +110,6 @@ class _Run:
         self._evaluator = Evaluator(
             self._agent, source, COUNT.check("validation_episodes", episodes)
         )
-        self._shares_env = source.env is self._source.env and not self._program.traceable
 
     def train(self, plan: list[int], hooks: keras.callbacks.CallbackList) -> None:
         """Runs the epochs. `plan` has the number of iterations in each."""
@@ -147,14 +141,25 @@ class _Run:
                 "progress have restarted, because this env's state could not be kept."
             )
 
+    def _iterations_per_execution(self, hooks: keras.callbacks.CallbackList) -> int:
+        if self._agent.steps_per_execution != "auto":
+            return self._agent.steps_per_execution
+        most = ENV_STEPS_PER_EXECUTION if self._program.traceable else 0
+        # A callback that saves every few iterations must be called that often.
+        periods = [getattr(callback, "save_freq", None) for callback in hooks.callbacks]
+        limits = [period for period in periods if isinstance(period, int)]
+        return max(1, min([most // self.steps_per_iteration, *limits]))
+
     def _train_epoch(self, iterations: int, hooks: keras.callbacks.CallbackList) -> Logs:
         agent, episodes = self._agent, self._agent.continuity.episodes
         sums: collections.Counter[str] = collections.Counter()
-        done = 0
+        done, per_execution = 0, self._iterations_per_execution(hooks)
         while True:
             hooks.on_train_batch_begin(done)
+            if self._source.is_disturbed():  # Validation or a callback has played in this very env.
+                self._position = self._program.start(self._source)
             started = time.perf_counter()
-            count = min(self._per_execution, iterations - done)
+            count = min(per_execution, iterations - done)
             self._position, report = self._program.execute(self._position, count)
             seconds = time.perf_counter() - started
             count -= report.remaining
@@ -187,6 +192,4 @@ class _Run:
             # The same episodes each time, so that epochs can be compared.
             scores = evaluator.run(abs(int(make_seed(self._agent.seed, 1)[0])) // 2)
         hooks.on_test_end(scores)
-        if self._shares_env:
-            self._position = self._program.start(self._source)
         return {f"val_{name}": value for name, value in scores.items()}

@@ -74,6 +74,7 @@ class Program:
     def start(self, source: EnvSource) -> Position:
         """Starts an episode in every env."""
         if not self.traceable:
+            source.claim()
             envs = source.batch(self._num_envs)
             self._collector = PythonCollector(envs, self._agent.policy, self._acting_step)
         carry = self._collector.start(self._seed(_START))

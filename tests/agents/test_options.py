@@ -70,7 +70,7 @@ def test_the_ratio_starts_at_one_with_memory_masks_and_moving_statistics():
     kernel = agent.policy.actor.weights[-2]
     kernel.assign(kernel * 200)
     history = agent.fit(Vault, 11 * 16 * 3, verbose=0).history
-    assert max(history["approximate_kl"][1:]) < 1e-9
+    assert max(history["approximate_kl"]) < 1e-9
     assert agent.policy.normalizer.count.numpy() == 11 * 16 * 3
 
 

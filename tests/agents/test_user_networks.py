@@ -31,6 +31,12 @@ def two_inputs():
     return keras.Model(inputs, joined)
 
 
+def called_before():
+    model = keras.Sequential([layers.Dense(4)])
+    model(np.zeros((32, 1)))
+    return model
+
+
 SEQUENCE = spaces.Box(-1, 1, (4, 3))
 ENCODERS = {
     "dropout and batch norm": (
@@ -68,6 +74,11 @@ ENCODERS = {
             layers.MaxPool2D(),
         ],
     ),
+    "normalization": (
+        UNIT,
+        lambda: [layers.Normalization(mean=[1], variance=[4]), layers.Dense(4)],
+    ),
+    "called before": (UNIT, called_before),
     "spectral norm": (UNIT, lambda: [layers.SpectralNormalization(layers.Dense(4))]),
 }
 
@@ -116,12 +127,42 @@ def test_regularisers_join_the_loss(kind):
     assert logs["loss"][0] - logs["policy_loss"][0] - 0.5 * logs["value_loss"][0] > 1
 
 
-def test_a_frozen_encoder_stays_as_it_is():
+def test_an_encoder_can_be_frozen_and_thawed(tmp_path):
     encoder = keras.Sequential([keras.Input((4,)), layers.Dense(4), layers.BatchNormalization()])
-    encoder.trainable = False
-    before = encoder.get_weights()
-    small_agent(ENV, encoder=encoder).fit(ENV, 1, verbose=0)
-    assert same_weights(before, encoder.get_weights())
+    agent, before = small_agent(ENV, encoder=encoder), encoder.get_weights()
+    for trainable in (False, True):
+        encoder.trainable = trainable
+        agent.compile(jit_compile=False)
+        agent.fit(ENV, 1, verbose=0)
+        agent.save(tmp_path / "agent.keras")
+        loaded = keras.saving.load_model(tmp_path / "agent.keras")
+        assert same_weights(before, encoder.get_weights()) != trainable
+        assert same_weights(all_weights(agent), all_weights(loaded))
+
+
+def test_a_custom_layer_is_told_when_it_is_training():
+    modes = set()
+
+    class Spy(keras.Layer):
+        def call(self, inputs, training=False):
+            modes.add(training)
+            return inputs
+
+    small_agent(ENV, encoder=Spy()).fit(ENV, 1, verbose=0)
+    assert modes == {False, True}
+
+
+def test_mixed_precision_trains_and_is_kept_in_the_file(tmp_path):
+    keras.config.set_dtype_policy("mixed_float16")
+    try:
+        agent = small_agent("Pendulum-v1", recurrent="gru")
+    finally:
+        keras.config.set_dtype_policy("float32")
+    assert np.isfinite(agent.fit("Pendulum-v1", 1, verbose=0).history["loss"]).all()
+    agent.save(tmp_path / "agent.keras")
+    loaded = keras.saving.load_model(tmp_path / "agent.keras")
+    assert loaded.policy.actor.compute_dtype == "float16"
+    assert same_weights(all_weights(agent), all_weights(loaded))
 
 
 def actor_critic(inputs=4, actions=2):
@@ -163,6 +204,11 @@ def test_a_network_after_a_memory_reads_its_output():
             r"must accept float32\['batch', 4\]",
         ),
         (lambda: {"encoder": actor_critic()}, ValueError, "`encoder` must return one tensor"),
+        (
+            lambda: dict.fromkeys(["encoder", "network"], layers.Dense(4)),
+            ValueError,
+            "share a layer",
+        ),
         (lambda: {"encoder": abs}, TypeError, "`encoder` must be a Keras model or layer"),
     ],
 )

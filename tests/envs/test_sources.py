@@ -2,12 +2,11 @@ import sys
 
 import gymnasium
 import pytest
-from gymnasium import spaces
 
 import agents_tk as atk
 from agents_tk.envs.source import EnvSource
 from tests.helpers import small_agent
-from tests.toy_envs import TWO, Bandit, Counter, Sabotaged, TensorCounter
+from tests.toy_envs import Counter, Sabotaged, TensorCounter
 
 
 @pytest.mark.parametrize(
@@ -84,13 +83,6 @@ def test_only_the_envs_made_here_are_closed():
     assert not own.closed
 
 
-def test_a_flat_mask_for_unsorted_action_keys_is_refused():
-    env = Bandit(action_space=spaces.Dict(turn=TWO, move=TWO))
-    env.action_masks = lambda: [True] * 4
-    with pytest.raises(ValueError, match="order of a flat `action_mask` is unclear"):
-        atk.PPO(env)
-
-
 def test_wrappers_that_the_export_lacks_are_found():
     def normalized():
         return gymnasium.wrappers.NormalizeObservation(Counter())
@@ -98,6 +90,9 @@ def test_wrappers_that_the_export_lacks_are_found():
     assert EnvSource(gymnasium.vector.SyncVectorEnv([normalized])).changing_wrappers() == [
         "NormalizeObservation"
     ]
+    workers = gymnasium.vector.AsyncVectorEnv([normalized])
+    assert EnvSource(workers).changing_wrappers() == ["NormalizeObservation"]
+    workers.close()
     assert EnvSource(atk.envs.FrameStack(TensorCounter(), 2)).changing_wrappers() == ["FrameStack"]
     assert EnvSource(gymnasium.make("CartPole-v1")).changing_wrappers() == []
     with pytest.warns(UserWarning, match="wrapped in NormalizeObservation.*not exported"):

@@ -50,6 +50,12 @@ def test_images_train_as_uint8_without_xla_and_export(shape, tmp_path, capsys, m
     assert [policy.act(x)[0] for x in observations] == [agent.act(x)[0] for x in observations]
 
 
+def test_an_image_with_wide_bounds_is_standardised():
+    observations = spaces.Tuple([spaces.Box(0, 1, (5, 5, 2)), spaces.Box(0, 1e5, (6, 6, 2))])
+    normalizer = small_agent(Bandit(observations)).policy.normalizer
+    assert [mean.shape for mean in normalizer.means] == [(6, 6, 2)]
+
+
 def test_a_small_grid_is_learned():
     class LitSide(Bandit):
         def reset(self, **options):

@@ -61,6 +61,13 @@ def test_model_checkpoint_keeps_the_best(tmp_path, name):
     assert same_weights(agent.get_weights(), script.weights[1])
 
 
+def test_model_checkpoint_saves_every_few_iterations(tmp_path):
+    pattern = str(tmp_path / "{batch}.weights.h5")
+    checkpoint = keras.callbacks.ModelCheckpoint(pattern, save_weights_only=True, save_freq=3)
+    small_agent(ENV).fit(ENV, 9 * ITERATION, epochs=1, callbacks=[checkpoint], verbose=0)
+    assert sorted(path.name[0] for path in tmp_path.iterdir()) == ["3", "6", "9"]
+
+
 def test_reduce_on_plateau_reaches_the_compiled_program():
     agent, script = small_agent(ENV, xla=True), Script(2, 1, 1)
     fit(agent, 3, script, keras.callbacks.ReduceLROnPlateau("score", 0.0, 1, mode="max"))

@@ -134,6 +134,6 @@ def test_divergence_is_not_blamed_on_the_env_or_exported(env, tmp_path):
     agent.policy.actor.weights[0].assign(np.full(agent.policy.actor.weights[0].shape, np.nan))
     with pytest.raises(FloatingPointError, match="Training has diverged"):
         agent.fit(env, 1000, verbose=0)
-    with pytest.raises(ValueError, match="holds NaN"):
+    with pytest.raises(ValueError, match="is not finite"):
         agent.export(tmp_path)
     assert not list(tmp_path.iterdir())

@@ -119,10 +119,19 @@ def test_envs_run_on_the_calling_thread_and_ctrl_c_passes_through():
     assert agent.env_steps.numpy() == 16
 
 
-def test_one_instance_can_also_validate():
+@pytest.mark.parametrize("by_callback", [False, True])
+def test_the_instance_being_trained_on_can_also_be_evaluated(by_callback):
     env = Counter(length=5)
-    history = small_agent(env).fit(env, 48, validation_env=env, verbose=0).history
-    assert history["episode_return"] == history["val_episode_return"] == [5, 5, 5]
+    agent, wrapped = small_agent(env), gymnasium.wrappers.TimeLimit(env, 9)
+    callback = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: agent.evaluate(wrapped))
+    options = {"callbacks": [callback]} if by_callback else {"validation_env": wrapped}
+    assert agent.fit(env, 48, verbose=0, **options).history["episode_return"] == [5, 5, 5]
+
+
+def test_returns_from_another_env_are_forgotten():
+    agent = small_agent(Counter)
+    agent.fit(Counter, 1, verbose=0)
+    assert agent.fit(lambda: Counter(8), 1, verbose=0).history["episode_return"] == [8]
 
 
 @pytest.mark.parametrize(
