@@ -4,19 +4,24 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from agents_tk.deferred import register_with_keras
+from agents_tk.settings import AGENT_SETTINGS
 
 if TYPE_CHECKING:
     from agents_tk import envs
+    from agents_tk.agents.dqn import DQN
     from agents_tk.agents.ppo import PPO
+    from agents_tk.agents.pqn import PQN
+    from agents_tk.agents.sac import SAC
+    from agents_tk.agents.td3 import TD3
     from agents_tk.envs.tensor_env import TensorEnv
     from agents_tk.specs import EnvSpec
     from agents_tk.training.evaluation import evaluate
 
 __version__ = "0.1.0"
-__all__ = ["PPO", "EnvSpec", "TensorEnv", "envs", "evaluate"]
+__all__ = ["DQN", "PPO", "PQN", "SAC", "TD3", "EnvSpec", "TensorEnv", "envs", "evaluate"]
 
 # Names load on first use, since importing TensorFlow takes seconds that `--help` does not have.
-_AGENT_MODULES = {"PPO": "agents_tk.agents.ppo"}
+_AGENT_MODULES = {name.upper(): f"agents_tk.agents.{name}" for name in AGENT_SETTINGS}
 _MODULES = _AGENT_MODULES | {
     "EnvSpec": "agents_tk.specs",
     "TensorEnv": "agents_tk.envs.tensor_env",

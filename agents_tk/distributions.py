@@ -5,7 +5,7 @@ from typing import Protocol
 
 import tensorflow as tf
 
-from agents_tk.tensors import derive, map_nest
+from agents_tk.tensors import derive, map_nest, select
 from agents_tk.types import Nest, Seed, Tensor
 
 # Finite, so that a row with no legal choice (a terminal one, say) gives no NaN.
@@ -74,6 +74,23 @@ class Normal:
 
     def entropy(self) -> Tensor:
         return tf.reduce_sum(tf.zeros_like(self.mean) + self.log_std + 0.5 + _HALF_LOG_TWO_PI, 1)
+
+
+def squashed_normal(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """Returns `tanh(mean + std · noise)` for standard normal `noise`, and its log-density."""
+    unsquashed = mean + tf.exp(log_std) * noise
+    # log(1 - tanh(x)²), in a form that stays finite.
+    log_slope = 2 * (math.log(2) - unsquashed - tf.nn.softplus(-2 * unsquashed))
+    surprise = 0.5 * tf.square(noise) + log_std + _HALF_LOG_TWO_PI + log_slope
+    return tf.tanh(unsquashed), -tf.reduce_sum(surprise, 1)
+
+
+def correlated_noise(last: Tensor, first: Tensor, correlation: float, seed: Seed) -> Tensor:
+    """Advances `[B, D]` standard normal Ornstein-Uhlenbeck noise, which restarts at `first`."""
+    fresh = tf.random.stateless_normal(tf.shape(last), seed)
+    if correlation == 0:
+        return fresh
+    return select(first, fresh, correlation * last + math.sqrt(1 - correlation**2) * fresh)
 
 
 class Joint:

@@ -28,6 +28,19 @@ def value_error(
     return tf.maximum(error, tf.square(clipped_value - target))
 
 
+def quantile_huber(quantiles: Tensor, targets: Tensor) -> Tensor:
+    """Quantile regression (Dabney et al. 2018) of `[B, N]` quantiles on `[B, M]` samples.
+
+    It is scaled so that one quantile gives the plain Huber loss, with a threshold of 1.
+    """
+    count = quantiles.shape[1]
+    levels = (tf.range(count, dtype=tf.float32)[:, None] + 0.5) / count
+    errors = targets[:, None, :] - quantiles[:, :, None]
+    clipped = tf.stop_gradient(tf.clip_by_value(errors, -1.0, 1.0))
+    huber = clipped * (errors - clipped / 2)
+    return 2 * tf.reduce_mean(tf.where(errors < 0, 1 - levels, levels) * huber, (1, 2))
+
+
 def approximate_kl(log_ratio: Tensor) -> Tensor:
     """An unbiased, never negative estimate of KL(old, new), from log(new / old) of old samples."""
     return tf.math.expm1(log_ratio) - log_ratio

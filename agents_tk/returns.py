@@ -1,5 +1,6 @@
 """Returns and advantages over `[T, B]` rollouts."""
 
+import numpy as np
 import tensorflow as tf
 
 from agents_tk.tensors import scan
@@ -28,6 +29,44 @@ def generalized_advantages(
         return advantage, advantage
 
     return scan(step, tf.zeros_like(errors[0]), (errors, decays), reverse=True)[1]
+
+
+def lambda_returns(
+    rewards: Tensor,
+    next_values: Tensor,
+    terminated: Tensor,
+    truncated: Tensor,
+    discount: float,
+    mixing: float,
+) -> Tensor:
+    """G_t = r_t + discount · ((1 - λ) · next_value_t + λ · G_{t+1}), where λ is `mixing`.
+
+    A time limit or the rollout's end leaves only the bootstrap. Termination drops that too.
+    """
+    # G_{t+1} - next_value_t is an advantage, if each value is the one that the step before saw.
+    values = tf.concat([tf.zeros_like(next_values[:1]), next_values[:-1]], axis=0)
+    return values + generalized_advantages(
+        rewards, values, next_values, terminated, truncated, discount, mixing
+    )
+
+
+def n_step_returns(
+    rewards: Tensor, terminated: Tensor, last_row: Tensor, discount: float, n_step: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Sums up to `n_step` rewards from each row of `[L + n_step - 1, B]` windows.
+
+    Each window's own rows go up to its `last_row`. Returns three `[L, B]` tensors: the discounted
+    sums, the weight of the value that follows each, and the row on which each ends.
+    """
+    rows = np.arange(rewards.shape[0], dtype=np.int32)[:, None]
+    length = len(rows) - n_step + 1
+    rewards = tf.where(rows <= last_row, rewards, 0.0)
+    sums = tf.add_n([discount**ahead * rewards[ahead:][:length] for ahead in range(n_step)])
+    ends = tf.minimum(rows[n_step - 1 :], last_row)
+    powers = np.float32(discount) ** np.arange(n_step + 1, dtype=np.float32)
+    weights = tf.gather(powers, tf.maximum(ends - rows[:length] + 1, 0))
+    is_over = (ends == last_row) & tf.reduce_any(terminated & (rows == last_row), axis=0)
+    return sums, tf.where(is_over, 0.0, weights), ends
 
 
 def accumulated_rewards(

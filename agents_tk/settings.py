@@ -5,122 +5,17 @@ import TensorFlow.
 """
 
 import dataclasses
-import difflib
-import math
-import numbers
-import operator
-from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from typing import Any, ClassVar
 
-_COMPARISONS = {
-    "above": operator.gt,
-    "at_least": operator.ge,
-    "at_most": operator.le,
-}
-
-
-@dataclasses.dataclass(frozen=True)
-class Rule:
-    """What a value may be. `kind` is int, float, bool, str (with `choices`) or tuple (of ints)."""
-
-    kind: type
-    above: float | None = None
-    at_least: float | None = None
-    at_most: float | None = None
-    choices: tuple[str, ...] = ()
-    optional: bool = False
-    schedule: bool = False
-
-    def check(self, name: str, value: Any) -> Any:
-        """Returns `value` as a plain Python value, or raises a ValueError that names it."""
-        if (value is None and self.optional) or (self.schedule and hasattr(value, "get_config")):
-            return value
-        if self.kind is tuple:
-            if isinstance(value, tuple | list) and all(self._fits(size) for size in value):
-                return tuple(int(size) for size in value)
-        elif self._fits(value):
-            return self.kind(value)
-        raise ValueError(f"`{name}` must be {self}. Received: {name}={value!r}")
-
-    def _fits(self, value: Any) -> bool:
-        if self.kind is str:
-            return isinstance(value, str) and value in self.choices
-        if self.kind is bool:
-            return value in (True, False)
-        if isinstance(value, bool) or not isinstance(value, numbers.Real):
-            return False
-        return (
-            math.isfinite(value)
-            and (self.kind is float or value == math.floor(value))
-            and all(_COMPARISONS[name](value, limit) for name, limit in self._limits())
-        )
-
-    def _limits(self) -> list[tuple[str, float]]:
-        limits = [(name, getattr(self, name)) for name in _COMPARISONS]
-        return [(name, limit) for name, limit in limits if limit is not None]
-
-    def __str__(self) -> str:
-        text = {
-            int: "a whole number",
-            float: "a number",
-            bool: "True or False",
-            str: "one of " + ", ".join(map(repr, self.choices)),
-            tuple: "a list of whole numbers",
-        }[self.kind]
-        limits = " and ".join(f"{name.replace('_', ' ')} {limit}" for name, limit in self._limits())
-        text += f", {limits}" if limits else ""
-        text += ", or a Keras schedule" if self.schedule else ""
-        return text + (", or None" if self.optional else "")
-
-
-COUNT = Rule(int, at_least=1)
-SEED = Rule(int, at_least=0, at_most=2**63 - 1)
-
-
-def setting(default: Any, meaning: str, kind: type, **rule: Any) -> Any:
-    """Declares a field of a settings class."""
-    rule.setdefault("optional", default is None)
-    metadata = {"meaning": meaning, "rule": Rule(kind, **rule)}
-    return dataclasses.field(default=default, metadata=metadata)
-
-
-def suggestion(word: str, known: Iterable[str]) -> str:
-    """Returns a sentence that offers the closest known word, or nothing."""
-    close = difflib.get_close_matches(word, list(known), n=1)
-    return f" Did you mean `{close[0]}`?" if close else ""
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class BaseSettings:
-    """Fields declared with `setting`, which are checked when the object is made."""
-
-    def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            value = field.metadata["rule"].check(field.name, getattr(self, field.name))
-            object.__setattr__(self, field.name, value)
-
-    @classmethod
-    def from_arguments(cls, arguments: Mapping[str, Any]) -> Self:
-        """Makes settings from keyword arguments, with a suggestion for a misspelt one."""
-        names = [field.name for field in dataclasses.fields(cls)]
-        for name in arguments:
-            if name not in names:
-                hint = suggestion(name, names)
-                raise TypeError(f"Unknown argument `{name}`.{hint} The settings are: {names}")
-        return cls(**arguments)
-
-    @classmethod
-    def describe(cls) -> str:
-        """Lists the settings for a docstring."""
-        return "".join(
-            f"        {field.name}={field.default!r}: {field.metadata['meaning']}\n"
-            for field in dataclasses.fields(cls)
-        )
+from agents_tk.rules import BaseSettings, same_as, setting
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings(BaseSettings):
     """The hyperparameters that every agent has."""
+
+    # Which actions the agent can serve: "any", "discrete" or "bounded".
+    actions: ClassVar[str] = "any"
 
     discount: float = setting(
         0.99, "Weight of a reward one step later.", float, at_least=0, at_most=1
@@ -130,12 +25,12 @@ class Settings(BaseSettings):
     )
     rollout_length: int | None = setting(
         None,
-        "Steps of each env in an iteration. None: 2048 over all envs, and at least 16 each.",
+        "Steps of each env in an iteration. None: the agent chooses, by the number of envs.",
         int,
         at_least=1,
     )
     hidden_units: tuple[int, ...] = setting(
-        (64, 64), "Layer sizes of the actor, and of the critic.", tuple, at_least=1
+        (64, 64), "Layer sizes of each of the agent's own networks.", tuple, at_least=1
     )
     activation: str = setting(
         "tanh", "Activation of those layers.", str, choices=("tanh", "relu", "elu", "gelu", "silu")
@@ -156,11 +51,14 @@ class Settings(BaseSettings):
     max_gradient_norm: float | None = setting(
         0.5, "Clips the global norm of each gradient.", float, above=0, optional=True
     )
+    reward_clip: float | None = setting(
+        None, "Learn from rewards clipped to this size. Logs stay raw.", float, above=0
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PPOSettings(Settings):
-    """PPO's hyperparameters."""
+class OnPolicySettings(Settings):
+    """The hyperparameters of agents that learn from each rollout and then drop it."""
 
     update_epochs: int = setting(10, "Passes over each rollout.", int, at_least=1)
     minibatches: int | None = setting(
@@ -169,6 +67,12 @@ class PPOSettings(Settings):
     sequence_length: int = setting(
         32, "Most steps that a recurrent policy's gradient reaches back.", int, at_least=1
     )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PPOSettings(OnPolicySettings):
+    """PPO's hyperparameters."""
+
     gae_lambda: float = setting(
         0.95, "Trades bias (0) against variance (1) in advantages.", float, at_least=0, at_most=1
     )
@@ -198,4 +102,150 @@ class PPOSettings(Settings):
     )
 
 
-AGENT_SETTINGS: dict[str, type[Settings]] = {"ppo": PPOSettings}
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ReplaySettings(Settings):
+    """The hyperparameters of agents that learn from a replay buffer."""
+
+    hidden_units: tuple[int, ...] = same_as(Settings, "hidden_units", (256, 256))
+    activation: str = same_as(Settings, "activation", "relu")
+    max_gradient_norm: float | None = same_as(Settings, "max_gradient_norm", None)
+    batch_size: int = setting(256, "Steps, or sequences, in an update.", int, at_least=1)
+    replay_capacity: int = setting(
+        1_000_000, "Steps that the replay buffer holds, over all envs.", int, at_least=1
+    )
+    warmup_steps: int = setting(
+        1000, "Steps of random actions, before the first update.", int, at_least=0
+    )
+    updates_per_step: float = setting(
+        1.0, "Updates for each env step, whatever the number of envs.", float, above=0
+    )
+    n_step: int = setting(
+        1, "Most rewards that a target sums before it bootstraps.", int, at_least=1, at_most=256
+    )
+    prioritized: bool = setting(False, "Replay steps with large errors more often.", bool)
+    priority_exponent: float = setting(
+        0.6, "How much priorities count, from not at all to fully.", float, at_least=0, at_most=1
+    )
+    importance_exponent: float = setting(
+        0.5, "How much of their bias is weighted away.", float, at_least=0, at_most=1
+    )
+    target_update_period: int = setting(
+        1, "Updates between two moves of the target networks.", int, at_least=1
+    )
+    target_update_rate: float = setting(
+        0.005, "How far each move goes. 1 is a hard copy.", float, above=0, at_most=1
+    )
+    sequence_length: int = same_as(OnPolicySettings, "sequence_length", 8)
+    burn_in: int = setting(
+        4, "Steps replayed before a sequence, to refresh its stored memory.", int, at_least=0
+    )
+    pixel_storage: str = setting(
+        "auto",
+        "Where replay keeps images. host: each frame once. auto: host from 4096 values an image.",
+        str,
+        choices=("auto", "host", "device"),
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.warmup_steps > self.replay_capacity:
+            raise ValueError(
+                f"`warmup_steps` is {self.warmup_steps}, but `replay_capacity` is only "
+                f"{self.replay_capacity}, so no update would ever run. Change either."
+            )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DQNSettings(ReplaySettings):
+    """DQN's hyperparameters."""
+
+    actions = "discrete"
+    hidden_units: tuple[int, ...] = same_as(Settings, "hidden_units", (128, 128))
+    max_gradient_norm: float | None = same_as(Settings, "max_gradient_norm", 10.0)
+    batch_size: int = same_as(ReplaySettings, "batch_size", 128)
+    replay_capacity: int = same_as(ReplaySettings, "replay_capacity", 100_000)
+    updates_per_step: float = same_as(ReplaySettings, "updates_per_step", 0.25)
+    n_step: int = same_as(ReplaySettings, "n_step", 3)
+    target_update_period: int = same_as(ReplaySettings, "target_update_period", 100)
+    target_update_rate: float = same_as(ReplaySettings, "target_update_rate", 1.0)
+    double: bool = setting(True, "Choose the next action with the online network.", bool)
+    dueling: bool = setting(False, "Learn a state's value apart from each action's edge.", bool)
+    quantiles: int = setting(
+        1, "Quantiles of the return to learn. 1: just its value.", int, at_least=1, at_most=1024
+    )
+    initial_epsilon: float = setting(
+        1.0, "Share of random actions at first.", float, at_least=0, at_most=1
+    )
+    final_epsilon: float = setting(
+        0.05, "Share of random actions in the end.", float, at_least=0, at_most=1
+    )
+    epsilon_decay_steps: int = setting(
+        20_000, "Env steps over which that share falls, linearly.", int, at_least=1
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PQNSettings(OnPolicySettings):
+    """PQN's hyperparameters."""
+
+    actions = "discrete"
+    hidden_units: tuple[int, ...] = same_as(Settings, "hidden_units", (128, 128))
+    activation: str = same_as(Settings, "activation", "relu")
+    max_gradient_norm: float | None = same_as(Settings, "max_gradient_norm", 10.0)
+    update_epochs: int = same_as(OnPolicySettings, "update_epochs", 4)
+    q_lambda: float = setting(
+        0.9, "Trades bias (0) against variance (1) in targets.", float, at_least=0, at_most=1
+    )
+    initial_epsilon: float = same_as(DQNSettings, "initial_epsilon")
+    final_epsilon: float = same_as(DQNSettings, "final_epsilon")
+    epsilon_decay_steps: int = same_as(DQNSettings, "epsilon_decay_steps", 100_000)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BoundedSettings(ReplaySettings):
+    """The hyperparameters of replay agents with an actor for bounded, continuous actions."""
+
+    actions = "bounded"
+    learning_rate: Any = same_as(Settings, "learning_rate", 5e-4)
+    noise_correlation: float = setting(
+        0.0,
+        "Correlation of the exploration noise from one step to the next.",
+        float,
+        at_least=0,
+        at_most=1,
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SACSettings(BoundedSettings):
+    """SAC's hyperparameters."""
+
+    temperature: float = setting(1.0, "Weight of the entropy, at least at first.", float, above=0)
+    learn_temperature: bool = setting(True, "Adjust it to keep the target entropy.", bool)
+    target_entropy: float | None = setting(
+        None, "That entropy. None: -1 for each element of the action.", float
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TD3Settings(BoundedSettings):
+    """TD3's hyperparameters."""
+
+    target_update_period: int = same_as(ReplaySettings, "target_update_period", 2)
+    policy_delay: int = setting(2, "Critic updates for each one of the actor.", int, at_least=1)
+    exploration_noise: float = setting(
+        0.1, "Spread of the noise on actions, in half ranges.", float, at_least=0
+    )
+    target_noise: float = setting(
+        0.2, "Spread of the noise on a target's action, likewise.", float, at_least=0
+    )
+    target_noise_clip: float = setting(0.5, "Largest size of that noise.", float, at_least=0)
+
+
+AGENT_SETTINGS: dict[str, type[Settings]] = {
+    "ppo": PPOSettings,
+    "dqn": DQNSettings,
+    "pqn": PQNSettings,
+    "sac": SACSettings,
+    "td3": TD3Settings,
+}

@@ -16,21 +16,31 @@ EPISODES = 50
 
 
 class Row(NamedTuple):
+    agent: str
     env: str
     target: float
     seeds: int = 5
     flags: tuple[str, ...] = ()
 
 
+UNTUNED = ("--no-preset", "--steps", "200000")
 ROWS = {
-    "cartpole": Row("CartPole-v1", 490),
-    "cartpole-untuned": Row("CartPole-v1", 475, flags=("--no-preset", "--steps", "200000")),
-    "acrobot": Row("Acrobot-v1", -85),
-    "pendulum": Row("Pendulum-v1", -200),
-    "lunar-lander": Row("LunarLander-v3", 220),
-    "taxi": Row("Taxi-v4", 5),
-    "cartpole-no-velocity": Row("CartPoleNoVelocity-v1", 450),
-    "hopper": Row("Hopper-v5", 2200, seeds=3),
+    "ppo-cartpole": Row("ppo", "CartPole-v1", 490),
+    "ppo-cartpole-untuned": Row("ppo", "CartPole-v1", 475, flags=UNTUNED),
+    "ppo-acrobot": Row("ppo", "Acrobot-v1", -85),
+    "ppo-pendulum": Row("ppo", "Pendulum-v1", -200),
+    "ppo-lunar-lander": Row("ppo", "LunarLander-v3", 220),
+    "ppo-taxi": Row("ppo", "Taxi-v4", 5),
+    "ppo-cartpole-no-velocity": Row("ppo", "CartPoleNoVelocity-v1", 450),
+    "ppo-hopper": Row("ppo", "Hopper-v5", 2200, seeds=3),
+    "dqn-cartpole": Row("dqn", "CartPole-v1", 475),
+    "dqn-acrobot": Row("dqn", "Acrobot-v1", -90),
+    "dqn-mountain-car": Row("dqn", "MountainCar-v0", -120),
+    "dqn-lunar-lander": Row("dqn", "LunarLander-v3", 150),
+    "pqn-cartpole": Row("pqn", "CartPole-v1", 475),
+    "sac-pendulum": Row("sac", "Pendulum-v1", -180),
+    "sac-mountain-car": Row("sac", "MountainCarContinuous-v0", 88),
+    "td3-pendulum": Row("td3", "Pendulum-v1", -180),
 }
 
 
@@ -41,17 +51,20 @@ def agents_tk(*arguments):
 
 def score(row, seed):
     with tempfile.TemporaryDirectory() as folder:
-        policy = agents_tk("train", row.env, "--seed", seed, "--out", folder, "--quiet", *row.flags)
+        flags = "--agent", row.agent, "--seed", seed, "--out", folder, "--quiet", *row.flags
+        policy = agents_tk("train", row.env, *flags)
         result = agents_tk("evaluate", policy.strip(), "--episodes", EPISODES, "--json")
     return json.loads(result)["episode_return"]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", help=f"any of {', '.join(ROWS)}; the default is all")
+    parser.add_argument("rows", nargs="*", help=f"how any of these begin: {', '.join(ROWS)}")
     parser.add_argument("--jobs", type=int, default=2, help="runs at a time")
     options = parser.parse_args()
-    rows = {name: ROWS[name] for name in options.rows or ROWS}
+    rows = {name: row for name, row in ROWS.items() if name.startswith(tuple(options.rows or ROWS))}
+    if not rows:
+        parser.error(f"no row begins with any of {options.rows}")
     missed = False
     print("| Row | Median | Target | Seeds 0, 1, ... |\n|---|---|---|---|")
     with concurrent.futures.ThreadPoolExecutor(options.jobs) as pool:

@@ -1,7 +1,6 @@
-"""PPO's env steps a second on CartPole, beside Stable-Baselines3, at equal settings.
+"""Env steps a second beside Stable-Baselines3, at equal settings.
 
-Usage: python benchmarks/speed.py [--repeats 5]. Run it on an otherwise idle machine.
-The first run installs Stable-Baselines3 into .peers/, in a venv of its own.
+Usage: python benchmarks/speed.py [WORK ...] [--repeats 5]. Run it on an otherwise idle machine.
 """
 
 import argparse
@@ -12,56 +11,95 @@ import statistics
 import subprocess
 import sys
 import time
-import venv
-from pathlib import Path
+from typing import NamedTuple
 
 import gymnasium
+from peers import peer_python
 
-NUM_ENVS, ROLLOUT_LENGTH, UPDATE_EPOCHS, MINIBATCHES, HIDDEN_UNITS = 16, 128, 4, 4, (64, 64)
-ITERATION = NUM_ENVS * ROLLOUT_LENGTH
-PEER = Path(__file__).resolve().parents[1] / ".peers" / "stable-baselines3"
-PEER_PACKAGES = ["torch==2.13.0", "stable-baselines3==2.9.2", f"gymnasium=={gymnasium.__version__}"]
-
-
-def make_env():
-    return gymnasium.make("CartPole-v1")
+PEER, PYTHON_ENV, COMPILED_ENV = "Stable-Baselines3", "the same Python env", "compiled env"
+CONTENDERS = (PEER, PYTHON_ENV, COMPILED_ENV)
 
 
-def ours(env):
+class Work(NamedTuple):
+    agent: str
+    env: str
+    num_envs: int
+    ours: dict
+    theirs: dict
+    first_steps: int
+    timed_steps: tuple[int, int, int]  # Several seconds' worth for each contender.
+
+
+def replay_work(agent, env, units, batch, rollout, updates, timed_steps, ours, theirs):
+    """One env. Each toolkit collects `rollout` steps, and then makes `updates` updates."""
+    shared = {"batch_size": batch, "learning_rate": 3e-4}
+    ours |= {
+        "hidden_units": units,
+        "rollout_length": rollout,
+        "updates_per_step": updates / rollout,
+    }
+    ours |= {"replay_capacity": 100_000, "warmup_steps": 256}
+    theirs |= {"policy_kwargs": {"net_arch": units}, "train_freq": rollout}
+    theirs |= {"gradient_steps": updates, "buffer_size": 100_000, "learning_starts": 256}
+    return Work(agent, env, 1, shared | ours, shared | theirs, 384, timed_steps)
+
+
+WORKS = {
+    "ppo": Work(
+        "PPO",
+        "CartPole-v1",
+        16,
+        {"rollout_length": 128, "update_epochs": 4, "minibatches": 4, "learning_rate": 3e-4},
+        {"n_steps": 128, "n_epochs": 4, "batch_size": 512, "learning_rate": 3e-4},
+        4096,
+        (102_400, 204_800, 819_200),
+    ),
+    "dqn": replay_work(
+        "DQN",
+        "CartPole-v1",
+        units=[64, 64],
+        batch=64,
+        rollout=64,
+        updates=16,
+        timed_steps=(12_800, 38_400, 192_000),
+        ours={"double": False, "n_step": 1, "initial_epsilon": 0.05},
+        theirs={"target_update_interval": 400, "exploration_initial_eps": 0.05},
+    ),
+    "sac": replay_work(
+        "SAC",
+        "Pendulum-v1",
+        units=[256, 256],
+        batch=256,
+        rollout=64,
+        updates=64,
+        timed_steps=(768, 1920, 1920),
+        ours={},
+        theirs={},
+    ),
+}
+
+
+def ours(work, env):
     import agents_tk as atk
 
-    agent = atk.PPO(
-        env,
-        seed=0,
-        rollout_length=ROLLOUT_LENGTH,
-        update_epochs=UPDATE_EPOCHS,
-        minibatches=MINIBATCHES,
-        hidden_units=HIDDEN_UNITS,
-        learning_rate=3e-4,
-    )
+    agent = getattr(atk, work.agent)(env, seed=0, **work.ours)
 
     def train(steps):
-        agent.fit(env, steps, epochs=1, num_envs=NUM_ENVS, verbose=0)
+        agent.fit(env, steps, epochs=1, num_envs=work.num_envs, verbose=0)
         return agent.train_function.experimental_get_tracing_count()
 
     return train
 
 
-def stable_baselines3():
-    from stable_baselines3 import PPO
+def theirs(work, make_env):
+    import stable_baselines3
     from stable_baselines3.common.vec_env import DummyVecEnv
 
-    model = PPO(
-        "MlpPolicy",
-        DummyVecEnv([make_env] * NUM_ENVS),
-        seed=0,
-        n_steps=ROLLOUT_LENGTH,
-        n_epochs=UPDATE_EPOCHS,
-        batch_size=ITERATION // MINIBATCHES,
-        policy_kwargs={"net_arch": list(HIDDEN_UNITS)},
-        learning_rate=3e-4,
-        device="cpu",
+    envs, algorithm = (
+        DummyVecEnv([make_env] * work.num_envs),
+        getattr(stable_baselines3, work.agent),
     )
+    model = algorithm("MlpPolicy", envs, seed=0, device="cpu", **work.theirs)
 
     def train(steps):
         model.learn(steps, reset_num_timesteps=False)
@@ -69,63 +107,53 @@ def stable_baselines3():
     return train
 
 
-# Each one's trainer, and enough iterations for several seconds.
-CONTENDERS = {
-    "Stable-Baselines3": (stable_baselines3, 50),
-    "agents-tk, the same Python envs": (functools.partial(ours, make_env), 100),
-    "agents-tk, compiled env": (functools.partial(ours, "CartPole-v1"), 400),
-}
-
-
-def measure(name):
+def measure(work, contender):
     """Times a second call of the public training method, after a short first one."""
-    build, iterations = CONTENDERS[name]
-    train = build()
+    env = work.env if contender == COMPILED_ENV else functools.partial(gymnasium.make, work.env)
+    train = (theirs if contender == PEER else ours)(work, env)
+    steps = work.timed_steps[CONTENDERS.index(contender)]
     started = time.perf_counter()
-    train(2 * ITERATION)
+    train(work.first_steps)
     warmed = time.perf_counter()
-    traces = train(iterations * ITERATION)
-    speed = iterations * ITERATION / (time.perf_counter() - warmed)
+    traces = train(steps)
+    speed = steps / (time.perf_counter() - warmed)
     return {"speed": speed, "first_call": warmed - started, "traces": traces}
 
 
-def peer_python():
-    python = PEER / "bin" / "python"
-    if not (PEER / "installed").exists():
-        venv.create(PEER, with_pip=True)
-        subprocess.run([python, "-m", "pip", "install", "-q", *PEER_PACKAGES], check=True)
-        (PEER / "installed").touch()
-    return python
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--only", choices=CONTENDERS, help="measure one, once, in this process")
-    options = parser.parse_args()
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    if options.only:
-        print(json.dumps(measure(options.only)))
-        return
-
-    pythons = dict.fromkeys(CONTENDERS, sys.executable) | {"Stable-Baselines3": peer_python()}
-    results = {name: [] for name in CONTENDERS}
+def compare(name, repeats):
+    pythons = dict.fromkeys(CONTENDERS, sys.executable) | {PEER: peer_python("stable-baselines3")}
+    results = {contender: [] for contender in CONTENDERS}
     # In turn, so that a slow spell of the machine falls on all alike.
-    for _ in range(options.repeats):
-        for name, python in pythons.items():
-            output = subprocess.check_output([python, __file__, "--only", name])
-            results[name].append(json.loads(output))
-
-    baseline = statistics.median(run["speed"] for run in results["Stable-Baselines3"])
-    print("| | Steps/s | Range | Ratio | First 2 iterations | Traces |\n|---|---|---|---|---|---|")
-    for name, runs in results.items():
+    for _ in range(repeats):
+        for contender, python in pythons.items():
+            output = subprocess.check_output([python, __file__, name, "--only", contender])
+            results[contender].append(json.loads(output))
+    baseline = statistics.median(run["speed"] for run in results[PEER])
+    for contender, runs in results.items():
         speeds = [run["speed"] for run in runs]
         speed = statistics.median(speeds)
         first_call = statistics.median(run["first_call"] for run in runs)
         print(
-            f"| {name} | {speed:,.0f} | {min(speeds):,.0f} to {max(speeds):,.0f} "
-            f"| {speed / baseline:.1f}x | {first_call:.1f} s | {runs[0]['traces'] or ''} |"
+            f"| {name} | {contender} | {speed:,.0f} | {min(speeds):,.0f} to {max(speeds):,.0f} "
+            f"| {speed / baseline:.1f}x | {first_call:.1f} s | {runs[0]['traces'] or ''} |",
+            flush=True,
         )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("works", nargs="*", help=f"any of {', '.join(WORKS)}; the default is all")
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--only", choices=CONTENDERS, help="measure one, once, in this process")
+    options = parser.parse_args()
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    if not options.only:
+        print("| Work | | Steps/s | Range | Ratio | First call | Traces |\n" + "|---" * 7 + "|")
+    for name in options.works or WORKS:
+        if options.only:
+            print(json.dumps(measure(WORKS[name], options.only)))
+        else:
+            compare(name, options.repeats)
 
 
 if __name__ == "__main__":

@@ -12,12 +12,32 @@ ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
 
 
-def small_agent(env, xla=False, **arguments):
+def small_agent(env, xla=False, kind="PPO", **arguments):
     """An agent with short rollouts. Leaving XLA out saves its compile time."""
-    defaults = {"seed": 0, "rollout_length": 16, "hidden_units": (16,), "update_epochs": 2}
-    agent = atk.PPO(env, **defaults | arguments)
+    defaults = {"seed": 0, "rollout_length": 16, "hidden_units": (16,)}
+    if kind in ("PPO", "PQN"):
+        defaults |= {"update_epochs": 2}
+    else:
+        defaults |= {"batch_size": 32, "warmup_steps": 8, "updates_per_step": 1 / 16}
+        defaults |= {"replay_capacity": 20_000}
+    agent = getattr(atk, kind)(env, **defaults | arguments)
     agent.compile(jit_compile=xla)
     return agent
+
+
+def features_of(agent, observation):
+    step = agent.policy.example_step(1)._replace(observation=tf.constant([observation], tf.float32))
+    return agent.policy.features(step, agent.policy.initial_state(1))[0]
+
+
+def value_of(agent, observation):
+    """What the agent expects from a state, by its critic or its best Q-value."""
+    policy, features = agent.policy, features_of(agent, observation)
+    if isinstance(agent, atk.PPO):
+        return float(policy.value(features)[0])
+    if isinstance(agent, atk.DQN | atk.PQN):
+        return float(np.mean(policy.quantiles(features), axis=2).max())
+    return float(np.min(agent.critics(features, policy.action(features, None))))
 
 
 def same_weights(left, right):
@@ -37,12 +57,6 @@ def assert_nests_close(actual, expected, tolerance=1e-5):
             np.shape(right),
         )
         np.testing.assert_allclose(left, right, atol=tolerance)
-
-
-def critic_value(agent, observation):
-    step = agent.policy.example_step(1)._replace(observation=tf.constant([observation], tf.float32))
-    features, _ = agent.policy.features(step, agent.policy.initial_state(1))
-    return float(agent.policy.value(features)[0])
 
 
 def python(*arguments, cwd=ROOT, check=True, **variables):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from agents_tk.distributions import Categorical, Joint, Normal
+from agents_tk.distributions import Categorical, Joint, Normal, correlated_noise, squashed_normal
 
 # The probabilities 1/6, 2/6 and 3/6.
 LOGITS = np.log(np.float32([[[1, 2, 3]]]))
@@ -72,3 +72,21 @@ def test_joint_parts_are_drawn_independently_and_their_log_probs_add(run):
     assert (draws["a"].mean(), draws["a"].std()) == pytest.approx((1, 2), abs=0.05)
     assert abs(np.corrcoef(draws["a"][:, 0], draws["b"][:, 0])[0, 1]) < 0.03
     assert log_prob[0] == pytest.approx(-0.5 - 0.6931472 - 1.8378771)
+
+
+def test_a_squashed_normal_corrects_for_the_slope_of_tanh(run):
+    action, log_prob = run(
+        squashed_normal, [[0.5], [30.0]], [[np.log(2).item()], [0.0]], [[0.25], [0.0]]
+    )
+    assert action.ravel() == pytest.approx([0.761594, 1])
+    # -1/32 - log 2 - log √(2π) - log(1 - tanh² 1), and -log √(2π) - log(4 / e^60).
+    assert log_prob == pytest.approx([-0.775774, 57.694767], abs=1e-5)
+
+
+def test_correlated_noise_keeps_its_spread_and_restarts_with_an_episode(run):
+    last = np.float32(np.random.default_rng(0).normal(size=(20_000, 1)))
+    first = np.arange(20_000) < 10_000
+    noise = run(lambda last, first: correlated_noise(last, first, 0.8, [0, 1]), last, first)
+    for rows, expected in [(first, 0), (~first, 0.8)]:
+        assert noise[rows].std() == pytest.approx(1, abs=0.03)
+        assert np.mean(noise[rows] * last[rows]) == pytest.approx(expected, abs=0.04)

@@ -6,12 +6,19 @@ import shlex
 
 import pytest
 
-from agents_tk.settings import PPOSettings
+from agents_tk.settings import AGENT_SETTINGS
 from tests.helpers import ROOT, python
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 # What each example's last line must report at least.
-LEAST_RETURNS = {"quickstart": 475, "compiled_env": 0.8, "own_network": -120, "memory": 300}
+LEAST_RETURNS = {
+    "quickstart": 475,
+    "compiled_env": 0.8,
+    "own_network": -120,
+    "memory": 300,
+    "pixels": 0.9,
+    "own_critics": -250,
+}
 
 
 def blocks(page, language):
@@ -44,10 +51,18 @@ def test_commands_run(page, tmp_path):
     assert "mean return" in "".join(outputs)
 
 
+def settings_rows():
+    rows = {}
+    for column, settings in enumerate(AGENT_SETTINGS.values(), 1):
+        for field in dataclasses.fields(settings):
+            blank = [f"`{field.name}`", *[""] * len(AGENT_SETTINGS), field.metadata["meaning"]]
+            rows.setdefault(field.name, blank)[column] = str(field.default)
+    return [f"| {' | '.join(row)} |" for row in rows.values()]
+
+
 def test_the_table_of_settings_is_current():
-    text = PAGES["ppo.md"].read_text()
-    for field in dataclasses.fields(PPOSettings):
-        assert f"| `{field.name}` | `{field.default!r}` | {field.metadata['meaning']} |" in text
+    lines = PAGES["settings.md"].read_text().splitlines()
+    assert [line for line in lines if line.startswith("| `")] == settings_rows()
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -26,3 +26,14 @@ def test_approximate_kl(run):
 
 def test_standardize_ignores_weightless_rows(run):
     assert run(losses.standardize, [1.0, 5.0, 9.0], [1.0, 1.0, 0.0]) == pytest.approx([-1, 1, 3])
+
+
+def test_one_quantile_gives_the_huber_loss(run):
+    result = run(losses.quantile_huber, [[1.0], [1.0]], [[1.5], [-2.0]])
+    assert result.tolist() == [0.125, 2.5]
+
+
+def test_quantiles_weigh_errors_by_their_side(run):
+    # The levels are 1/4 and 3/4, and the errors -0.5 and 3, then -2.5 and 1.
+    expected = 2 * (0.75 * 0.125 + 0.25 * 2.5 + 0.25 * 2 + 0.75 * 0.5) / 4
+    assert run(losses.quantile_huber, [[0.0, 2.0]], [[-0.5, 3.0]]).tolist() == [expected]

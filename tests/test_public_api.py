@@ -13,11 +13,21 @@ def arguments(function):
 
 
 def test_public_names():
-    assert atk.__all__ == ["PPO", "EnvSpec", "TensorEnv", "envs", "evaluate"]
+    assert atk.__all__ == [
+        "DQN",
+        "PPO",
+        "PQN",
+        "SAC",
+        "TD3",
+        "EnvSpec",
+        "TensorEnv",
+        "envs",
+        "evaluate",
+    ]
     assert exporters.__all__ == ["ArraySpec", "PolicySpec", "export_policy", "load_policy"]
     assert " ".join(atk.envs.__all__) == (
         "Acrobot CartPole ClipReward FrameStack GridWorld MountainCar MountainCarContinuous "
-        "Pendulum TimeLimit check_env make"
+        "Pendulum TimeLimit check_env make make_atari"
     )
     assert all(hasattr(module, name) for module in (atk, exporters) for name in module.__all__)
 
@@ -25,6 +35,10 @@ def test_public_names():
 def test_public_arguments():
     expected = {
         atk.PPO.__init__: "env seed encoder network settings",
+        atk.DQN.__init__: "env seed encoder network settings",
+        atk.PQN.__init__: "env seed encoder network settings",
+        atk.SAC.__init__: "env seed encoder actor critics settings",
+        atk.TD3.__init__: "env seed encoder actor critics settings",
         atk.PPO.compile: "optimizer run_eagerly jit_compile steps_per_execution",
         atk.PPO.fit: "env steps epochs num_envs validation_env validation_episodes callbacks "
         "verbose",
@@ -40,6 +54,7 @@ def test_public_arguments():
         atk.envs.TimeLimit: "env max_episode_steps",
         atk.envs.check_env: "env steps",
         atk.envs.make: "name",
+        atk.envs.make_atari: "name options",
         exporters.ArraySpec: "shape dtype minimum maximum categorical",
         exporters.PolicySpec: "observation action action_mask state",
         exporters.export_policy: "policy base",
@@ -49,13 +64,29 @@ def test_public_arguments():
 
 
 def test_public_settings_and_flags():
-    settings = [field.name for field in dataclasses.fields(atk.PPO.settings_class)]
-    assert " ".join(settings) == (
+    shared = (
         "discount learning_rate rollout_length hidden_units activation recurrent recurrent_units "
-        "normalize_observations image_layout max_gradient_norm update_epochs minibatches "
-        "sequence_length gae_lambda clip_range value_clip_range dual_clip target_kl "
-        "entropy_coefficient value_coefficient normalize_rewards initial_log_std"
+        "normalize_observations image_layout max_gradient_norm reward_clip"
     )
+    on_policy = f"{shared} update_epochs minibatches sequence_length"
+    replay = (
+        f"{shared} batch_size replay_capacity warmup_steps updates_per_step n_step prioritized "
+        "priority_exponent importance_exponent target_update_period target_update_rate "
+        "sequence_length burn_in pixel_storage"
+    )
+    epsilon = "initial_epsilon final_epsilon epsilon_decay_steps"
+    expected = {
+        atk.PPO: f"{on_policy} gae_lambda clip_range value_clip_range dual_clip target_kl "
+        "entropy_coefficient value_coefficient normalize_rewards initial_log_std",
+        atk.PQN: f"{on_policy} q_lambda {epsilon}",
+        atk.DQN: f"{replay} double dueling quantiles {epsilon}",
+        atk.SAC: f"{replay} noise_correlation temperature learn_temperature target_entropy",
+        atk.TD3: f"{replay} noise_correlation policy_delay exploration_noise target_noise "
+        "target_noise_clip",
+    }
+    for agent, names in expected.items():
+        assert " ".join(field.name for field in dataclasses.fields(agent.settings_class)) == names
+    settings = " ".join(expected.values()).split()
     flags = {
         name: " ".join(p.opts[0] for p in command.params if p.name not in settings)
         for name, command in commands.commands.items()

@@ -1,7 +1,12 @@
 import numpy as np
 import pytest
 
-from agents_tk.returns import accumulated_rewards, generalized_advantages
+from agents_tk.returns import (
+    accumulated_rewards,
+    generalized_advantages,
+    lambda_returns,
+    n_step_returns,
+)
 
 
 def column(*values):
@@ -39,3 +44,28 @@ def test_accumulated_rewards_restart_after_an_end(run):
     )
     assert sums[:, 0] == pytest.approx([3, 3.5, 3])
     assert carried == pytest.approx([3])
+
+
+def test_lambda_returns_mix_values_and_stop_at_each_kind_of_end(run):
+    rewards, next_values = (
+        np.float32([[1], [2], [3], [4], [5]]),
+        np.float32([[10], [20], [30], [40], [50]]),
+    )
+    terminated = np.array([[False], [True], [False], [False], [False]])
+    truncated = np.array([[False], [False], [True], [False], [False]])
+    result = run(
+        lambda *rows: lambda_returns(*rows, 0.5, 0.25), rewards, next_values, terminated, truncated
+    )
+    # 1 + 0.5 * (0.75 * 10 + 0.25 * 2), 2, 3 + 15, 4 + 0.5 * (0.75 * 40 + 0.25 * 30), 5 + 25
+    assert result.ravel().tolist() == [5, 2, 18, 22.75, 30]
+
+
+def test_n_step_returns_stop_at_the_last_row(run):
+    rewards = np.float32([[1, 1, 1], [2, 2, 2], [4, 4, 4], [8, 8, 8]])
+    terminated = np.arange(4)[:, None] == [9, 2, 3]
+    sums, weights, ends = run(
+        lambda *rows: n_step_returns(*rows, 0.5, 3), rewards, terminated, np.int32([3, 2, 1])
+    )
+    assert sums.tolist() == [[3, 3, 2], [6, 4, 2]]
+    assert weights.tolist() == [[0.125, 0, 0.25], [0.125, 0, 0.5]]
+    assert ends.tolist() == [[2, 2, 1], [3, 2, 1]]

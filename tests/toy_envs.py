@@ -43,9 +43,9 @@ class Counter(gymnasium.Env):
     """Shows the time, pays 1 a step, and ends after `length` steps in the ways asked for."""
 
     observation_space = spaces.Box(0, np.inf, (1,))
-    action_space = TWO
 
-    def __init__(self, length=3, terminate=True, truncate=False, show_time=True):
+    def __init__(self, length=3, terminate=True, truncate=False, show_time=True, action_space=TWO):
+        self.action_space = action_space
         self.length, self.terminate, self.truncate = length, terminate, truncate
         self.show_time = show_time
         self.total_steps = 0
@@ -114,6 +114,42 @@ class Masked(gymnasium.Env):
         return observation, {"action_mask": self.mask} if self.route == "info" else {}
 
 
+class Cue(gymnasium.Env):
+    """The first step shows a cue near 1000, and the third pays for answering it.
+
+    Discrete answers come with a mask, which hides one of two wrong ones.
+    """
+
+    observation_space = spaces.Dict(
+        pressure=spaces.Box(990, 1010, (1,), np.float64), clock=spaces.Discrete(4, start=1)
+    )
+
+    def __init__(self, discrete):
+        self.discrete = discrete
+        self.action_space = spaces.Discrete(4, start=10) if discrete else spaces.Box(2, 7, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time, self.cue = 0, int(self.np_random.integers(2))
+        return self._show()
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        assert not self.discrete or self.mask[action - 10], "illegal action"
+        self.time += 1
+        score = (
+            action - 10 == self.cue if self.discrete else 1 - abs(action[0] - 3 - 3 * self.cue) / 3
+        )
+        observation, info = self._show()
+        return observation, float(score) * (self.time == 3), self.time == 3, False, info
+
+    def _show(self):
+        self.mask = np.arange(4) != self.np_random.integers(2, 4)
+        pressure = np.array([1000.0 + (2 * self.cue - 1) * (self.time == 0)])
+        info = {"action_mask": self.mask} if self.discrete else {}
+        return {"pressure": pressure, "clock": self.time + 1}, info
+
+
 class Vault(gymnasium.Env):
     """Nesting, a mask, memory, a hybrid action and large observations, all at once.
 
@@ -158,9 +194,17 @@ class TensorCounter(atk.TensorEnv):
     """`Counter`, compiled. `sabotage` may change a step's results."""
 
     observation_space = Counter.observation_space
-    action_space = TWO
 
-    def __init__(self, length=3, terminate=True, truncate=False, show_time=True, sabotage=None):
+    def __init__(
+        self,
+        length=3,
+        terminate=True,
+        truncate=False,
+        show_time=True,
+        sabotage=None,
+        action_space=TWO,
+    ):
+        self.action_space = action_space
         self.length, self.terminate, self.truncate = length, terminate, truncate
         self.show_time = show_time
         self.sabotage = sabotage

@@ -3,7 +3,7 @@
 import abc
 import os
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal, NoReturn
 
 import keras
@@ -13,8 +13,11 @@ import tensorflow as tf
 from agents_tk.agents.storage import StoredModel
 from agents_tk.envs.source import EnvLike, EnvSource
 from agents_tk.networks.inspection import all_layers, has_convolutions
+from agents_tk.networks.user_layers import require_apart
+from agents_tk.policies.actions import require_servable
 from agents_tk.policies.base import Policy
-from agents_tk.settings import COUNT, SEED, Settings
+from agents_tk.rules import COUNT, SEED
+from agents_tk.settings import Settings
 from agents_tk.specs import EnvSpec
 from agents_tk.tensors import derive, make_seed
 from agents_tk.training import evaluation, loop
@@ -38,10 +41,16 @@ class Agent(StoredModel, abc.ABC):
     """
 
     settings_class: ClassVar[type[Settings]]
-    log_names: ClassVar[tuple[str, ...]]
+    update_log_names: ClassVar[tuple[str, ...]]
     policy: Policy
 
-    def __init__(self, env: EnvLike | EnvSpec, seed: int | None, arguments: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        env: EnvLike | EnvSpec,
+        seed: int | None,
+        arguments: dict[str, Any],
+        user_layers: Mapping[str, Any],
+    ) -> None:
         if keras.backend.backend() != "tensorflow":
             raise RuntimeError(
                 f"agents-tk needs Keras's TensorFlow back end, not {keras.backend.backend()!r}. "
@@ -49,28 +58,44 @@ class Agent(StoredModel, abc.ABC):
             )
         super().__init__(name=arguments.pop("name", type(self).__name__.lower()))
         self.settings = self.settings_class.from_arguments(arguments)
+        require_apart(user_layers)
         self.seed = secrets.randbelow(2**31) if seed is None else SEED.check("seed", seed)
         if isinstance(env, EnvSpec):
             self.spec = env
         else:
             with EnvSource(env) as source:
                 self.spec = source.spec
+        require_servable(self.spec, type(self).__name__, self.settings.actions)
         # int64, because TensorFlow keeps int32 variables on the host.
         self.iterations = self.add_weight((), "zeros", "int64", trainable=False, name="iterations")
         self.env_steps = self.add_weight((), "zeros", "int64", trainable=False, name="env_steps")
         self.continuity = Continuity()
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if cls.__doc__ and cls.__doc__.rstrip().endswith("Settings:"):
+            cls.__doc__ = cls.__doc__.rstrip(" ") + cls.settings_class.describe()
+
     def _finish(self) -> None:
+        self.log_names = (*self.update_log_names, *self.policy.follow_schedule(0))
         self.built = True
         self.compile()
 
     @abc.abstractmethod
     def learn(self, rollout: Rollout, seed: Seed) -> Logs:
-        """Updates the weights from one rollout, and returns a scalar for each of `log_names`."""
+        """Updates the weights from one rollout, and returns a mean for each `update_log_names`."""
 
     @abc.abstractmethod
-    def plan_rollout(self, num_envs: int) -> int:
-        """Returns the rollout length for this many envs, or raises if the settings cannot work."""
+    def prepare(self, num_envs: int) -> int:
+        """Gets ready for this many envs, or raises if it cannot. Returns the rollout length."""
+
+    def env_steps_per_execution(self) -> int:
+        """Returns enough work to hide the cost of a call, and little enough to feel live."""
+        return 16_384
+
+    def restart_notes(self) -> list[str]:
+        """Says what a run that continues has lost, apart from its envs."""
+        return []
 
     def compile(
         self,
@@ -193,12 +218,15 @@ class Agent(StoredModel, abc.ABC):
 
     __call__ = call = predict = predict_on_batch = train_on_batch = test_on_batch = _refuse
 
-    def _gradients(self, tape: tf.GradientTape, loss: Tensor) -> list[Tensor]:
-        """Returns the gradients for the optimizer, with their global norm clipped."""
+    def _gradients(
+        self, tape: tf.GradientTape, loss: Tensor, *layers: keras.Layer
+    ) -> list[tuple[Tensor, keras.Variable]]:
+        """Pairs each trainable variable of the layers with its gradient. Their norm is clipped."""
+        variables = [variable for layer in layers for variable in layer.trainable_variables]
         scale = self.optimizer.scale_loss(tf.constant(1.0))
         gradients = tape.gradient(
             loss,
-            self.trainable_variables,
+            variables,
             scale,
             unconnected_gradients=tf.UnconnectedGradients.ZERO,
         )
@@ -208,7 +236,23 @@ class Agent(StoredModel, abc.ABC):
             gradients, _ = tf.clip_by_global_norm(
                 gradients, scale * self.settings.max_gradient_norm
             )
-        return gradients
+        return list(zip(gradients, variables, strict=True))
+
+    def _apply(self, gradients: list[tuple[Tensor, keras.Variable]]) -> None:
+        """Takes one step of the optimizer, which leaves alone any variable without a gradient."""
+        # Keras refuses a mix of tensors from inside and outside a loop.
+        gradients = [(tf.identity(gradient), variable) for gradient, variable in gradients]
+        members = getattr(self.optimizer, "optimizers", ())
+        if not members or len(gradients) == len(self.trainable_variables):
+            if gradients:
+                self.optimizer.apply_gradients(gradients)
+            return
+        # A MultiOptimizer wants every gradient, and has no public way to say whose each is.
+        for member in members:
+            owned = set(map(id, member._trainable_variables))
+            if own := [pair for pair in gradients if id(pair[1]) in owned]:
+                member.apply_gradients(own)
+        self.optimizer.iterations.assign_add(1)
 
     def _forget_traces(self) -> None:
         self._actor = _make_actor(self.policy, self.seed)

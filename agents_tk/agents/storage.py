@@ -16,7 +16,7 @@ FORMAT_VERSION = 1
 class StoredModel(keras.Model):
     """The config, assets and atomic saving of `Agent`, whose attributes it reads."""
 
-    def user_layers(self) -> dict[str, keras.Layer | None]:
+    def user_layers(self) -> dict[str, Any]:
         """Returns the constructor's arguments that are Keras models."""
         raise NotImplementedError
 

@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from agents_tk.cli.options import Checked
-from agents_tk.cli.reporting import debug_option
-from agents_tk.settings import COUNT, SEED
+from agents_tk.cli.reporting import debug_option, import_actions
+from agents_tk.rules import COUNT, SEED
 
 
 @click.command()
@@ -25,9 +25,7 @@ def evaluate(path: Path, env: str | None, as_json: bool, **options: Any) -> None
 
     PATH is a run folder, an exported policy (a version, or its base folder) or a .keras file.
     """
-    from agents_tk.runs import actions
-
-    result = actions.score(path, env, **options) | {"episodes": options["episodes"]}
+    result = import_actions().score(path, env, **options) | {"episodes": options["episodes"]}
     template = (
         "{env}: mean return {episode_return:.2f}, mean length {episode_length:.1f}, "
         "over {episodes} episodes"

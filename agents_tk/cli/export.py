@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from agents_tk.cli.reporting import debug_option
+from agents_tk.cli.reporting import debug_option, import_actions
 
 
 @click.command()
@@ -20,6 +20,4 @@ def export(path: Path, out: Path | None) -> None:
 
     PATH is a run folder or a .keras file.
     """
-    from agents_tk.runs import actions
-
-    click.echo(f"Exported the policy to {actions.export(path, out)}")
+    click.echo(f"Exported the policy to {import_actions().export(path, out)}")

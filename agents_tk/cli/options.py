@@ -2,12 +2,14 @@
 
 import dataclasses
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import click
 
-from agents_tk.settings import BaseSettings, Rule
+from agents_tk.rules import BaseSettings, Rule
+
+Classes = Mapping[str, type[BaseSettings]]
 
 
 class Checked(click.ParamType):
@@ -37,22 +39,50 @@ class Checked(click.ParamType):
         return int(word) if word.isdecimal() else float(word)
 
 
-def settings_options(*classes: type[BaseSettings]) -> Callable[[Any], Any]:
-    """Adds a flag for each field of the classes."""
-    fields = {field.name: field for cls in classes for field in dataclasses.fields(cls)}
+def settings_options(classes: Classes) -> Callable[[Any], Any]:
+    """Adds a flag for each field of the classes, and says in its help which classes have it."""
 
     def decorate(command: Any) -> Any:
-        for field in reversed(fields.values()):
-            rule, flag = field.metadata["rule"], field.name.replace("_", "-")
-            default = re.sub(r"[() ]", "", str(field.default)).lower()
-            text = f"{field.metadata['meaning']}  [default: {default}]"
-            if rule.kind is bool:
-                command = click.option(f"--{flag}/--no-{flag}", default=None, help=text)(command)
+        for name, owners in reversed(_owners(classes).items()):
+            metadata, flag = next(iter(owners.values())).metadata, name.replace("_", "-")
+            text = f"{metadata['meaning']}  [{_defaults(owners, len(classes))}]"
+            if metadata["rule"].kind is bool:
+                option = click.option(f"--{flag}/--no-{flag}", default=None, help=text)
             else:
-                command = click.option(f"--{flag}", type=Checked(rule), help=text)(command)
+                option = click.option(f"--{flag}", type=Checked(metadata["rule"]), help=text)
+            command = option(command)
         return command
 
     return decorate
+
+
+def refuse_foreign_flags(names: Iterable[str], agent: str, classes: Classes) -> None:
+    """Raises if a flag would have no effect on this agent."""
+    for name in names:
+        owners = _owners(classes)[name]
+        if agent not in owners:
+            raise click.UsageError(
+                f"--{name.replace('_', '-')} is not a setting of {agent}. "
+                f"Leave it out, or set --agent to {' or '.join(owners)}."
+            )
+
+
+def _owners(classes: Classes) -> dict[str, dict[str, dataclasses.Field[Any]]]:
+    owners: dict[str, dict[str, dataclasses.Field[Any]]] = {}
+    for owner, cls in classes.items():
+        for field in dataclasses.fields(cls):
+            owners.setdefault(field.name, {})[owner] = field
+    return owners
+
+
+def _defaults(owners: Mapping[str, dataclasses.Field[Any]], class_count: int) -> str:
+    groups: dict[str, list[str]] = {}
+    for owner, field in owners.items():
+        groups.setdefault(re.sub(r"[() ]", "", str(field.default)).lower(), []).append(owner)
+    return "; ".join(
+        f"{', '.join(group) if len(group) < class_count else 'default'}: {default}"
+        for default, group in groups.items()
+    )
 
 
 def given(values: dict[str, Any]) -> dict[str, Any]:

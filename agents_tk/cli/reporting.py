@@ -1,8 +1,10 @@
 """Keeping the screen clean: one line for each error or warning, and no start-up noise."""
 
+import importlib
 import os
 import sys
 import sysconfig
+import tempfile
 import traceback
 import warnings
 from pathlib import Path
@@ -45,6 +47,20 @@ def run_reporting_errors(command: click.Command) -> None:
         if debug:
             raise
         _fail(f"error: {_describe(error)}", 1)
+
+
+def import_actions() -> Any:
+    """Imports what the commands do, and so TensorFlow, some of whose lines no setting turns off."""
+    if "--debug" not in sys.argv[1:]:
+        screen = os.dup(2)
+        with tempfile.TemporaryFile() as sink:
+            os.dup2(sink.fileno(), 2)
+            try:
+                importlib.import_module("tensorflow")
+            finally:
+                os.dup2(screen, 2)
+                os.close(screen)
+    return importlib.import_module("agents_tk.runs.actions")
 
 
 def _fail(message: str, status: int) -> None:

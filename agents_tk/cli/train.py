@@ -7,14 +7,16 @@ from typing import Any
 
 import click
 
-from agents_tk.cli.options import given, settings_options
-from agents_tk.cli.reporting import debug_option
+from agents_tk.cli.options import given, refuse_foreign_flags, settings_options
+from agents_tk.cli.reporting import debug_option, import_actions
 from agents_tk.runs.folder import RunFolder
-from agents_tk.runs.presets import PRESETS, RunSettings
+from agents_tk.runs.presets import PRESETS, RunSettings, find_preset
 from agents_tk.settings import AGENT_SETTINGS
 
 
-@click.command(epilog=f"Presets: {', '.join(sorted(set().union(*PRESETS.values())))}.")
+@click.command(
+    epilog="\n\n".join(f"Presets for {name}: {', '.join(envs)}." for name, envs in PRESETS.items())
+)
 @click.argument("env")
 @click.option(
     "--agent",
@@ -33,7 +35,8 @@ from agents_tk.settings import AGENT_SETTINGS
     default=True,
     help="Start from the env's tuned settings, if it has any. Flags override them.",
 )
-@settings_options(RunSettings, *AGENT_SETTINGS.values())
+@settings_options({"run": RunSettings})
+@settings_options(AGENT_SETTINGS)
 @click.option("--quiet", is_flag=True, help="Print only the exported policy's path.")
 @debug_option
 def train(env: str, agent: str, out: Path | None, preset: bool, quiet: bool, **flags: Any) -> None:
@@ -41,19 +44,18 @@ def train(env: str, agent: str, out: Path | None, preset: bool, quiet: bool, **f
 
     ENV is a Gymnasium id, or module:factory for a function that makes your own env.
     """
-    tuned = PRESETS[agent].get(env, {}) if preset else {}
+    tuned = find_preset(agent, env) if preset else {}
     values = tuned | given(flags)
     run_names = [field.name for field in dataclasses.fields(RunSettings)]
     run = RunSettings(**{name: values.pop(name) for name in run_names if name in values})
+    refuse_foreign_flags(values, agent, AGENT_SETTINGS)
     settings = AGENT_SETTINGS[agent].from_arguments(values)
     folder = RunFolder(out) if out else RunFolder.unused(env, agent)
     folder.require_free()
     if not quiet:
         start = "its preset" if tuned else "the default settings"
         click.echo(f"Training {agent} on {env} from {start}, into {folder.root}")
-
-    from agents_tk.runs import actions
-
+    actions = import_actions()
     try:
         path = actions.train(folder, env, agent, settings, run, verbose=0 if quiet else "auto")
     except BaseException:

@@ -24,11 +24,12 @@ class ActingStep:
     def __init__(self, policy: Policy, num_envs: int, run_eagerly: bool, jit_compile: bool) -> None:
         self._action_spec = policy.spec.action
         self._action_count = len(tf.nest.flatten(self._action_spec))
-        self._state_count = len(tf.nest.flatten(policy.spec.state))
-        example = policy.example_step(num_envs), policy.initial_state(num_envs), tf.constant([0, 0])
+        state = policy.initial_exploring_state(num_envs)
+        self._state_count = len(tf.nest.flatten(state))
+        example = policy.example_step(num_envs), state, tf.constant([0, 0])
 
         def act(tensors: list[Tensor]) -> list[Tensor]:
-            chosen = policy.call(*tf.nest.pack_sequence_as(example, tensors))
+            chosen = policy.explore(*tf.nest.pack_sequence_as(example, tensors))
             self.recorded = chosen.action, chosen.extras
             return tf.nest.flatten((policy.to_env(chosen.action), chosen.state, self.recorded))
 

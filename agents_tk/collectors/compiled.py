@@ -20,11 +20,11 @@ class CompiledCollector:
         self.num_envs = env.num_envs
 
     def start(self, seed: Seed) -> Carry:
-        return Carry(*self._env.reset(seed), self._policy.initial_state(self.num_envs))
+        return Carry(*self._env.reset(seed), self._policy.initial_exploring_state(self.num_envs))
 
     def collect(self, carry: Carry, length: int, seed: Seed) -> tuple[Carry, Rollout]:
         def advance(carry: Carry, seed: Seed) -> tuple[Carry, Transition]:
-            chosen = self._policy.call(carry.step, carry.policy_state, derive(seed, 0))
+            chosen = self._policy.explore(carry.step, carry.policy_state, derive(seed, 0))
             action = self._policy.to_env(chosen.action)
             env_state, outcome = self._env.step(carry.env_state, action, derive(seed, 1))
             following = Carry(env_state, outcome.following_step, chosen.state)

@@ -7,7 +7,7 @@ from agents_tk.collectors.acting import ActingStep
 from agents_tk.collectors.base import Carry
 from agents_tk.envs.batch import EnvBatch
 from agents_tk.policies.base import Policy
-from agents_tk.tensors import map_nest
+from agents_tk.tensors import packer
 from agents_tk.types import Outcome, PolicyStep, Rollout, Seed, Transition
 
 
@@ -28,7 +28,7 @@ class PythonCollector:
     def start(self, seed: Seed) -> Carry:
         # Room is left for each env's index, which is added to the seed.
         step = self._envs.reset(int(seed[0]) % 2**30)
-        return Carry((), step, self._policy.initial_state(self.num_envs))
+        return Carry((), step, self._policy.initial_exploring_state(self.num_envs))
 
     def collect(self, carry: Carry, length: int, seed: Seed) -> tuple[Carry, Rollout]:
         self._act.refresh()
@@ -43,11 +43,11 @@ class PythonCollector:
             rows.append(tf.nest.flatten((step, outcome[:-1], tuple(recorded))))
             step = outcome.following_step
 
-        structure = (step, outcome[:-1], self._act.recorded)
-        columns = [np.array(column) for column in zip(*rows, strict=True)]
-        steps, outcomes, (actions, extras) = tf.nest.pack_sequence_as(structure, columns)
+        pack = packer((step, outcome[:-1], self._act.recorded))
+        columns = (tf.constant(np.array(column)) for column in zip(*rows, strict=True))
+        steps, outcomes, (actions, extras) = pack(columns)
         transitions = Transition.of(
             steps, PolicyStep(actions, (), extras), Outcome._make((*outcomes, ()))
         )
-        rollout = map_nest(tf.constant, Rollout(transitions, carry.policy_state))
-        return Carry((), step, tf.nest.pack_sequence_as(carry.policy_state, state)), rollout
+        state_after = packer(carry.policy_state)(map(tf.constant, state))
+        return Carry((), step, state_after), Rollout(transitions, carry.policy_state)

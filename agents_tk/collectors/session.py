@@ -7,6 +7,8 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf.config_pb2 import CallableOptions, ConfigProto
 
+from exporters.direct_call import direct_call
+
 
 class SessionFunction:
     """A concrete function that reads its own copy of the variables, which `refresh` updates.
@@ -22,12 +24,14 @@ class SessionFunction:
         return only_variables and not tf.config.list_logical_devices("GPU")
 
     def __init__(self, function: Any) -> None:
-        self._variables = function.variables
+        variables = function.variables
+        read_all = tf.function(lambda: [v.value() for v in variables], autograph=False)
+        self._read = direct_call(read_all.get_concrete_function())
         constants = {id(x): x.numpy() for x in function.captured_inputs if x.dtype != tf.resource}
-        handles = [id(variable.handle) for variable in self._variables]
+        handles = [id(variable.handle) for variable in variables]
         graph = tf.Graph()
         with graph.as_default():
-            values = [tf.compat.v1.placeholder(v.dtype, v.shape) for v in self._variables]
+            values = [tf.compat.v1.placeholder(v.dtype, v.shape) for v in variables]
             copies = [tf.Variable(value) for value in values]
             captures = {key: tf.constant(value) for key, value in constants.items()}
             captures.update(zip(handles, (copy.handle for copy in copies), strict=True))
@@ -39,13 +43,15 @@ class SessionFunction:
             )
         config = ConfigProto(inter_op_parallelism_threads=-1)
         config.experimental.executor_type = "SINGLE_THREADED_EXECUTOR"
+        # Where oneDNN is on, its fused matrix product takes longer to set up than to run.
+        config.graph_options.rewrite_options.remapping = config.graph_options.rewrite_options.OFF
         self._session = tf.compat.v1.Session(graph=graph, config=config)
         self._assign = self._callable(values, target=[copy.initializer.name for copy in copies])
         self._run = self._callable(inputs, fetch=[tensor.name for tensor in outputs])
 
     def refresh(self) -> None:
         """Copies the variables' present values."""
-        self._assign(*(variable.numpy() for variable in self._variables))
+        self._assign(*(value.numpy() for value in self._read([])))
 
     def __call__(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Maps flat inputs, which must have the traced shapes and dtypes, to flat outputs."""

@@ -1,6 +1,7 @@
-"""Compiled envs, their wrappers and their checker."""
+"""Compiled envs, their wrappers and their checker; and Atari."""
 
 from agents_tk.envs.acrobot import Acrobot
+from agents_tk.envs.atari import make_atari
 from agents_tk.envs.cartpole import CartPole
 from agents_tk.envs.checker import check_env
 from agents_tk.envs.grid_world import GridWorld
@@ -21,4 +22,5 @@ __all__ = [
     "TimeLimit",
     "check_env",
     "make",
+    "make_atari",
 ]

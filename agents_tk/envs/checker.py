@@ -9,7 +9,7 @@ import tensorflow as tf
 from agents_tk.envs.auto_reset import AutoReset, read_spec
 from agents_tk.envs.tensor_batch import TensorBatch
 from agents_tk.envs.tensor_env import TensorEnv
-from agents_tk.settings import COUNT
+from agents_tk.rules import COUNT
 from agents_tk.specs import EnvSpec, choice_counts
 from agents_tk.tensors import make_seed, map_nest
 from agents_tk.types import Nest, TimeStep

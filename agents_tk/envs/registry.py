@@ -7,6 +7,7 @@ from typing import Any
 
 import gymnasium
 
+from agents_tk.envs import atari
 from agents_tk.envs.acrobot import Acrobot
 from agents_tk.envs.cartpole import CartPole
 from agents_tk.envs.grid_world import GridWorld
@@ -14,7 +15,7 @@ from agents_tk.envs.mountain_car import MountainCar, MountainCarContinuous
 from agents_tk.envs.pendulum import Pendulum
 from agents_tk.envs.tensor_env import TensorEnv
 from agents_tk.envs.wrappers import TimeLimit
-from agents_tk.settings import suggestion
+from agents_tk.rules import suggestion
 
 NO_VELOCITY = "CartPoleNoVelocity-v1"
 GRID_WORLD = "GridWorld-v0"
@@ -53,6 +54,8 @@ def find_factory(name: str, use_twin: bool = True) -> Callable[[], Any]:
         return functools.partial(make, name)
     if name == NO_VELOCITY:
         return _cartpole_without_velocities
+    if name.startswith(atari.NAMESPACE):
+        return functools.partial(atari.make_atari, name)
     module_name, colon, attribute = name.partition(":")
     if colon:
         module = _import(module_name, name)

@@ -5,7 +5,7 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
 from agents_tk.envs.tensor_env import TensorEnv
-from agents_tk.settings import COUNT
+from agents_tk.rules import COUNT
 from agents_tk.tensors import map_nest
 from agents_tk.types import Nest, Seed, Tensor
 from exporters.arrays import MASK_KEY, split_mask

@@ -38,6 +38,13 @@ class ImageLayout:
         """The number of channels, over all stacked frames."""
         return math.prod(self.shape) // math.prod(self.size)
 
+    @property
+    def frame_axis(self) -> int | None:
+        """The axis along which frames may be stacked. Three channels at the end are colours."""
+        if self.height_axis > 0:
+            return 0
+        return None if len(self.shape) == 2 or self.channels == 3 else 2
+
     def __str__(self) -> str:
         name = "channels_last" if self.height_axis + 2 < len(self.shape) else "channels_first"
         layout = f" ({name})" if len(self.shape) > 2 else ""
@@ -79,13 +86,13 @@ def convolutional_network(layout: ImageLayout, maker: LayerMaker) -> keras.Seque
     if side >= _MEDIUM_STACK_SIDE:
         stack = _LARGE_STACK if side >= _LARGE_STACK_SIDE else _MEDIUM_STACK
     convolutions = [
-        keras.layers.Conv2D(
-            filters,
-            kernel_size,
-            stride,
-            activation="relu",
+        maker.hidden(
+            keras.layers.Conv2D,
+            "relu",
+            filters=filters,
+            kernel_size=kernel_size,
+            strides=stride,
             data_format="channels_last",
-            kernel_initializer=maker.orthogonal(),
         )
         for filters, kernel_size, stride in stack
     ]

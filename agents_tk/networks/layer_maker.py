@@ -2,24 +2,43 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import keras
 import numpy as np
 
 
 class LayerMaker:
-    """Makes layers with orthogonal kernels, each from the next seed of one stream."""
+    """Makes layers with orthogonal kernels, each from the next seed of one stream.
 
-    def __init__(self, seed: int) -> None:
+    With `layer_normalization`, each hidden layer is normalised before its activation.
+    """
+
+    def __init__(self, seed: int, layer_normalization: bool = False) -> None:
+        self._layer_normalization = layer_normalization
         self._generator = np.random.default_rng(seed)
 
     def orthogonal(self, gain: float = math.sqrt(2)) -> keras.initializers.Initializer:
         """Returns a newly seeded initializer."""
-        return keras.initializers.Orthogonal(gain, seed=int(self._generator.integers(2**31 - 1)))
+        return keras.initializers.Orthogonal(gain, seed=self._next_seed())
 
-    def dense(self, units: int, activation: str) -> keras.layers.Dense:
-        """Returns a hidden layer."""
-        return keras.layers.Dense(units, activation, kernel_initializer=self.orthogonal())
+    def hidden(self, kind: type[keras.Layer], activation: str, **options: Any) -> keras.Layer:
+        """Returns a hidden layer of any class that has a kernel and an activation."""
+        options["kernel_initializer"] = self.orthogonal()
+        if not self._layer_normalization:
+            return kind(activation=activation, **options)
+        normalization = keras.layers.LayerNormalization(epsilon=1e-5)
+        return keras.Sequential(
+            [kind(**options), normalization, keras.layers.Activation(activation)]
+        )
+
+    def dense(self, units: int, activation: str) -> keras.Layer:
+        """Returns a fully connected hidden layer."""
+        # With no bias, a ReLU is flat at an input of 0, which is where a constant one is scaled to.
+        bias = "zeros"
+        if activation == "relu":
+            bias = keras.initializers.RandomUniform(-0.1, 0.1, seed=self._next_seed())
+        return self.hidden(keras.layers.Dense, activation, units=units, bias_initializer=bias)
 
     def perceptron(
         self, hidden_units: Sequence[int], activation: str, outputs: int, gain: float, name: str
@@ -28,3 +47,6 @@ class LayerMaker:
         layers = [self.dense(units, activation) for units in hidden_units]
         output = keras.layers.Dense(outputs, kernel_initializer=self.orthogonal(gain))
         return keras.Sequential([*layers, output], name=name)
+
+    def _next_seed(self) -> int:
+        return int(self._generator.integers(2**31 - 1))

@@ -6,10 +6,11 @@ import numpy as np
 import tensorflow as tf
 
 from agents_tk.distributions import Categorical, Distribution, Joint, Normal
-from agents_tk.specs import EnvSpec, choice_counts
+from agents_tk.settings import AGENT_SETTINGS
+from agents_tk.specs import MAX_CATEGORIES, EnvSpec, choice_counts
 from agents_tk.tensors import map_nest
 from agents_tk.types import Nest, Tensor
-from exporters.specs import ArraySpec
+from exporters.specs import ArraySpec, named_leaves
 
 
 class ActionLayout:
@@ -54,6 +55,41 @@ class ActionLayout:
     def to_env(self, action: Nest) -> Nest:
         """Turns sampled actions into members of the env's action space."""
         return map_nest(_to_env, self._structure, action)
+
+    def split(self, elements: Tensor) -> Nest:
+        """Cuts `[B, N]`, all the elements of an action end to end, into its leaves."""
+        sizes = [math.prod(leaf.shape) for leaf in self._leaves]
+        parts = tf.split(elements, sizes, axis=1) if len(sizes) > 1 else [elements]
+        return tf.nest.pack_sequence_as(self._structure, parts)
+
+
+def require_servable(spec: EnvSpec, name: str, kind: str) -> None:
+    """Raises unless an agent that serves this `kind` of action can act in the env."""
+    obstacles = _obstacles(spec)
+    if obstacles[kind]:
+        able = [key.upper() for key, cls in AGENT_SETTINGS.items() if not obstacles[cls.actions]]
+        raise ValueError(
+            f"{name} needs {kind} actions{' in a Box' if kind == 'bounded' else ''}, and "
+            f"{obstacles[kind][0]}. For this env, use {' or '.join(able)}."
+        )
+
+
+def _obstacles(spec: EnvSpec) -> dict[str, list[str]]:
+    """Lists, for each kind of action, why the env's is not of that kind."""
+    obstacles: dict[str, list[str]] = {"any": [], "discrete": [], "bounded": []}
+    combinations = 1
+    for name, leaf in named_leaves(spec.action, "action"):
+        counts = choice_counts(leaf).tolist()
+        combinations *= math.prod(counts)
+        if counts:
+            obstacles["bounded"].append(f"`{name}` is discrete ({leaf})")
+            continue
+        obstacles["discrete"].append(f"`{name}` is continuous ({leaf})")
+        if not (_is_real_bound(leaf.minimum) & _is_real_bound(leaf.maximum)).all():
+            obstacles["bounded"].append(f"`{name}` lacks a bound ({leaf})")
+    if combinations > MAX_CATEGORIES:
+        obstacles["discrete"].append(f"the action has over {MAX_CATEGORIES} combinations to value")
+    return obstacles
 
 
 def _categorical(logits: Tensor, legal: Tensor | None, counts: np.ndarray) -> Categorical:

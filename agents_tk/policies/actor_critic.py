@@ -4,9 +4,9 @@ import keras
 import tensorflow as tf
 
 from agents_tk.distributions import Joint
-from agents_tk.networks.inspection import all_layers
 from agents_tk.networks.layer_maker import LayerMaker
-from agents_tk.policies.base import Policy, call_layer, require_layer
+from agents_tk.networks.user_layers import call_layer, require_layer, require_outputs
+from agents_tk.policies.base import Policy
 from agents_tk.settings import Settings
 from agents_tk.specs import EnvSpec
 from agents_tk.types import Nest, Seed, Tensor
@@ -27,15 +27,6 @@ class ActorCritic(Policy):
         maker = LayerMaker(seed)
         super().__init__(env_spec, settings, maker, encoder, own_network=network is not None)
         self.network = require_layer("network", network)
-        if (
-            network is not None
-            and encoder is not None
-            and set(all_layers(network)) & set(all_layers(encoder))
-        ):
-            raise ValueError(
-                "`encoder` and `network` share a layer, which a saved agent could not restore. "
-                "Make them one `network`."
-            )
         if network is None:
             hidden = settings.hidden_units, settings.activation
             # A small last layer makes the first policy nearly uniform.
@@ -79,15 +70,10 @@ class ActorCritic(Policy):
             tf.cast(outputs, tf.float32), self.log_std, action_mask
         )
 
-    def _both(self, features: Nest, training: bool) -> tuple[Tensor, Tensor]:
+    def _both(self, features: Nest, training: bool) -> list[Tensor]:
         result = call_layer("network", self.network, features, training)
-        size = self.action_layout.size
-        shapes = [tuple(x.shape[1:]) for x in tf.nest.flatten(result)]
-        if isinstance(result, dict) or shapes not in ([(size,), (1,)], [(size,), ()]):
-            raise ValueError(
-                f"`network` must return the pair `(action_outputs, value)`, of shapes "
-                f"(batch, {size}) and (batch, 1): a logit for each discrete choice and a mean for "
-                f"each continuous element. Received: a {type(result).__name__} with shapes "
-                f"{shapes} after the batch"
-            )
-        return result[0], tf.reshape(tf.cast(result[1], tf.float32), (-1,))
+        meaning = (
+            "the pair `(action_outputs, value)`, with a logit for each discrete choice and a mean "
+            "for each continuous element"
+        )
+        return require_outputs("network", result, meaning, (self.action_layout.size,), ())

@@ -9,15 +9,15 @@ import tensorflow as tf
 
 from agents_tk.networks.encoder import DefaultEncoder, wants_statistics
 from agents_tk.networks.images import find_layout
-from agents_tk.networks.inspection import avoid_cudnn, build_declared
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.memory import Memory
 from agents_tk.networks.normalization import ObservationNormalizer
+from agents_tk.networks.user_layers import call_layer, require_layer
 from agents_tk.policies.actions import ActionLayout
 from agents_tk.settings import Settings
 from agents_tk.specs import EnvSpec
-from agents_tk.tensors import flatten_rows, map_nest, merge_axes, scan, split_axes
-from agents_tk.types import Nest, PolicyStep, Seed, Tensor, TimeStep
+from agents_tk.tensors import flatten_rows, map_nest, merge_axes, scan, select, split_axes
+from agents_tk.types import Logs, Nest, PolicyStep, Seed, Tensor, TimeStep
 from exporters.specs import ArraySpec, PolicySpec, named_leaves
 
 
@@ -78,6 +78,18 @@ class Policy(keras.Model, abc.ABC):
         """Returns the state at the start of an episode."""
         return zeros(self.spec.state, batch_size)
 
+    def explore(self, step: TimeStep, state: Nest, seed: Seed) -> PolicyStep:
+        """Takes one acting step in training, which may differ from what is exported."""
+        return self.call(step, state, seed)
+
+    def initial_exploring_state(self, batch_size: int) -> Nest:
+        """Returns the first state for `explore`."""
+        return self.initial_state(batch_size)
+
+    def follow_schedule(self, env_steps: Tensor) -> Logs:
+        """Sets how to explore after this many env steps. Returns anything worth logging."""
+        return {}
+
     def to_env(self, action: Nest) -> Nest:
         """Turns sampled actions into members of the env's action space."""
         return self.action_layout.to_env(action)
@@ -95,18 +107,24 @@ class Policy(keras.Model, abc.ABC):
         encoded = self._encode(step.observation, training=False)
         return (encoded, state) if self.memory is None else self.memory(encoded, state, step.first)
 
-    def unroll(self, steps: TimeStep, state: Nest, training: bool = False) -> tuple[Nest, Nest]:
-        """Replays `[T, B]` steps. Returns features and the state after each, as `[T * B]` rows."""
+    def unroll(
+        self, steps: TimeStep, state: Nest, training: bool = False, real: Tensor | None = None
+    ) -> tuple[Nest, Nest]:
+        """Replays `[T, B]` steps. Returns features and the state after each, as `[T * B]` rows.
+
+        A step that is not `real` is padding, and leaves the state as it was.
+        """
         encoded = self._encode(merge_axes(steps.observation), training)
         memory = self.memory
         if memory is None:
             return encoded, ()
 
-        def remember(state: Nest, row: tuple[Tensor, Tensor]) -> tuple[Nest, Nest]:
-            output, state = memory(row[0], state, row[1])
+        def remember(state: Nest, row: tuple[Tensor, ...]) -> tuple[Nest, Nest]:
+            output, after = memory(row[0], state, row[1])
+            state = after if real is None else select(row[2], after, state)
             return state, (output, state)
 
-        rows = split_axes(encoded, steps.first.shape[0]), steps.first
+        rows = split_axes(encoded, steps.first.shape[0]), steps.first, () if real is None else real
         return merge_axes(scan(remember, state, rows)[1])
 
     def example_step(self, batch_size: int) -> TimeStep:
@@ -121,6 +139,10 @@ class Policy(keras.Model, abc.ABC):
         )
         mask = map_nest(tf.logical_not, zeros(self.spec.action_mask, batch_size))
         return TimeStep(observation, mask, tf.ones((batch_size,), tf.bool))
+
+    def feature_layers(self) -> list[keras.Layer]:
+        """Returns the layers with weights to learn on the way to the features."""
+        return [x for x in (self.encoder, self.projection, self.memory) if x is not None]
 
     def user_encoder(self) -> keras.Layer | None:
         """Returns the encoder if it is the user's."""
@@ -166,24 +188,3 @@ class Policy(keras.Model, abc.ABC):
 def zeros(spec: Nest, batch_size: int) -> Nest:
     """Returns a batch of zeros for a nest of specs."""
     return map_nest(lambda leaf: tf.zeros((batch_size, *leaf.shape), leaf.dtype), spec)
-
-
-def require_layer(name: str, layer: Any) -> Any:
-    """Accepts a user's Keras model or layer, or None."""
-    if layer is None:
-        return None
-    if not isinstance(layer, keras.Layer):
-        raise TypeError(f"`{name}` must be a Keras model or layer. Received: {layer!r}")
-    avoid_cudnn(layer)
-    build_declared(layer)
-    return layer
-
-
-def call_layer(name: str, layer: keras.Layer, inputs: Nest, training: bool) -> Any:
-    """Calls a user's layer, and adds to any error what the layer was given."""
-    try:
-        return layer(inputs, training=training)
-    except (ValueError, TypeError, tf.errors.OpError) as error:
-        given = map_nest(lambda x: f"{x.dtype.name}{['batch', *x.shape[1:]]}", inputs)
-        error.add_note(f"`{name}` must accept {given}.")
-        raise

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from agents_tk.settings import BaseSettings, setting
+from agents_tk.rules import BaseSettings, setting
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -25,7 +25,17 @@ class RunSettings(BaseSettings):
 
 
 _ANNEALED = {"anneal_learning_rate": True}
-# By agent, then by env. `benchmarks/scores.py` measures them.
+_PENDULUM = {
+    "steps": 20_000,
+    "discount": 0.98,
+    "hidden_units": (128, 128),
+    "batch_size": 128,
+    "learning_rate": 1e-3,
+    **_ANNEALED,
+}
+# The convolutional encoder ends in a hidden layer already.
+_ATARI = {"steps": 10_000_000, "hidden_units": (), "reward_clip": 1.0}
+# By agent, then by env. `benchmarks/` measures all but Atari's.
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "ppo": {
         "CartPole-v1": {"steps": 100_000, **_ANNEALED},
@@ -60,5 +70,88 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "initial_log_std": -0.7,
             **_ANNEALED,
         },
-    }
+        "ALE/*": {
+            **_ATARI,
+            "num_envs": 8,
+            "rollout_length": 128,
+            "update_epochs": 4,
+            "learning_rate": 2.5e-4,
+            "clip_range": 0.1,
+            "entropy_coefficient": 0.01,
+            **_ANNEALED,
+        },
+    },
+    "dqn": {
+        "CartPole-v1": {
+            "steps": 50_000,
+            "n_step": 5,
+            "dueling": True,
+            "updates_per_step": 0.5,
+            "target_update_period": 200,
+            "final_epsilon": 0.02,
+            "epsilon_decay_steps": 8000,
+            **_ANNEALED,
+        },
+        "Acrobot-v1": {
+            "steps": 100_000,
+            "normalize_observations": False,
+            "replay_capacity": 50_000,
+            "updates_per_step": 0.5,
+            "target_update_period": 250,
+            "final_epsilon": 0.1,
+            "epsilon_decay_steps": 10_000,
+            **_ANNEALED,
+        },
+        "MountainCar-v0": {
+            "steps": 120_000,
+            "discount": 0.98,
+            "learning_rate": 3e-3,
+            "n_step": 5,
+            "replay_capacity": 20_000,
+            "target_update_period": 300,
+            "final_epsilon": 0.07,
+            **_ANNEALED,
+        },
+        "LunarLander-v3": {
+            "steps": 200_000,
+            "dueling": True,
+            "updates_per_step": 0.5,
+            "target_update_period": 250,
+            "epsilon_decay_steps": 30_000,
+            **_ANNEALED,
+        },
+        "ALE/*": {
+            **_ATARI,
+            "num_envs": 4,
+            "learning_rate": 1e-4,
+            "batch_size": 32,
+            "warmup_steps": 20_000,
+            "target_update_period": 250,
+            "final_epsilon": 0.01,
+            "epsilon_decay_steps": 250_000,
+        },
+    },
+    "pqn": {"CartPole-v1": {"steps": 500_000, **_ANNEALED}},
+    "sac": {
+        "Pendulum-v1": _PENDULUM,
+        "MountainCarContinuous-v0": {
+            "steps": 50_000,
+            "hidden_units": (64, 64),
+            "batch_size": 128,
+            "learning_rate": 1e-3,
+            "warmup_steps": 5000,
+            "updates_per_step": 0.5,
+            "temperature": 0.1,
+            "noise_correlation": 0.9,
+            **_ANNEALED,
+        },
+        "HalfCheetah-v5": {"steps": 100_000, "num_envs": 1, "warmup_steps": 10_000},
+    },
+    "td3": {"Pendulum-v1": _PENDULUM},
 }
+
+
+def find_preset(agent: str, env: str) -> dict[str, Any]:
+    """Returns the settings for this env, or for its whole namespace, or none."""
+    presets = PRESETS[agent]
+    return presets.get(env, presets.get(f"{env.rpartition('/')[0]}/*", {}))

@@ -49,10 +49,10 @@ class Continuity:
         self._env_fingerprint, self._position = fingerprint, []
         return None
 
-    def keep(self, position: Position) -> None:
+    def keep(self, position: Position | None) -> None:
         """Remembers where a compiled env stands. A Python env's state is out of reach."""
         if self._env_fingerprint:
-            self._position = tf.nest.flatten(position)
+            self._position = [] if position is None else tf.nest.flatten(position)
 
     def save(self, folder: Path) -> None:
         """Writes the position, if there is one."""

@@ -8,7 +8,7 @@ import numpy as np
 from agents_tk.envs.source import EnvLike, EnvSource
 from agents_tk.envs.tensor_env import TensorEnv
 from agents_tk.envs.unwrapping import time_limit
-from agents_tk.settings import COUNT, SEED
+from agents_tk.rules import COUNT, SEED
 from agents_tk.specs import require_match
 from agents_tk.training.progress import Verbosity, announce_twin, resolve_verbosity
 

@@ -12,7 +12,7 @@ import keras
 
 from agents_tk.collectors.base import DIVERGED
 from agents_tk.envs.source import EnvLike, EnvSource
-from agents_tk.settings import COUNT
+from agents_tk.rules import COUNT
 from agents_tk.specs import require_match
 from agents_tk.tensors import make_seed
 from agents_tk.training.evaluation import Evaluator
@@ -22,8 +22,10 @@ from agents_tk.types import Logs
 
 DEFAULT_EPOCHS = 10
 DEFAULT_NUM_ENVS = 16
-# With a compiled env, enough work to hide the cost of a call, and little enough to feel live.
-ENV_STEPS_PER_EXECUTION = 16_384
+PYTHON_STEPS_PER_EXECUTION = 2048
+EPISODES_RESTARTED = (
+    "The episodes in progress have restarted, because this env's state could not be kept."
+)
 
 
 def fit(
@@ -98,7 +100,7 @@ class _Run:
         self._agent = agent
         self._source = source
         self._verbosity = verbosity
-        self._length = agent.plan_rollout(num_envs)
+        self._length = agent.prepare(num_envs)
         self.steps_per_iteration = self._length * num_envs
         self._program = agent.continuity.program(agent, source, num_envs, self._length)
         agent.train_function = self._program.train_function
@@ -135,16 +137,15 @@ class _Run:
         fresh = self._program.start(self._source)
         kept = self._agent.continuity.resume(self._source, fresh)
         self._position = fresh if kept is None else kept
-        if kept is None and self._verbosity and self._agent.iterations.numpy():
-            print(
-                "Continuing from the agent's weights, optimizer and statistics. The episodes in "
-                "progress have restarted, because this env's state could not be kept."
-            )
+        notes = [EPISODES_RESTARTED] * (kept is None) + self._agent.restart_notes()
+        if notes and self._verbosity and self._agent.iterations.numpy():
+            print("Continuing from the agent's weights, optimizer and statistics.", *notes)
 
     def _iterations_per_execution(self, hooks: keras.callbacks.CallbackList) -> int:
         if self._agent.steps_per_execution != "auto":
             return self._agent.steps_per_execution
-        most = ENV_STEPS_PER_EXECUTION if self._program.traceable else 0
+        most = self._agent.env_steps_per_execution()
+        most = most if self._program.traceable else min(most, PYTHON_STEPS_PER_EXECUTION)
         # A callback that saves every few iterations must be called that often.
         periods = [getattr(callback, "save_freq", None) for callback in hooks.callbacks]
         limits = [period for period in periods if isinstance(period, int)]
@@ -160,6 +161,8 @@ class _Run:
                 self._position = self._program.start(self._source)
             started = time.perf_counter()
             count = min(per_execution, iterations - done)
+            # After a failure here, replay may hold steps from beyond the kept position.
+            agent.continuity.keep(None)
             self._position, report = self._program.execute(self._position, count)
             seconds = time.perf_counter() - started
             count -= report.remaining

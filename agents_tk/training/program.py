@@ -13,7 +13,7 @@ from agents_tk.envs.auto_reset import AutoReset
 from agents_tk.envs.source import EnvSource
 from agents_tk.envs.tensor_env import TensorEnv
 from agents_tk.networks.inspection import seed_states
-from agents_tk.tensors import derive, make_seed, map_nest, repeat_while, run_if
+from agents_tk.tensors import derive, make_seed, map_nest, packer, repeat_while, run_if
 from agents_tk.training.episodes import Totals, follow_episodes
 from agents_tk.training.faults import NO_FAULT, FaultFinder
 from agents_tk.types import Logs, Rollout, Seed, Tensor
@@ -88,7 +88,7 @@ class Program:
             if "XLA" in error.message:
                 error.add_note("To train without XLA, call `agent.compile(jit_compile=False)`.")
             raise
-        return position, map_nest(lambda tensor: tensor.numpy().tolist(), report)
+        return position, packer(report)(x.numpy().tolist() for x in tf.nest.flatten(report))
 
     def _compile(self, function: Callable[..., Any]) -> Any:
         if self._agent.run_eagerly:
@@ -130,9 +130,12 @@ class Program:
         def learn() -> tuple[Tensor, Report]:
             for index, state in enumerate(seed_states(agent)):
                 state.assign(tf.cast(derive(self._seed(_LAYERS), index), state.dtype))
-            logs = agent.learn(rollout, self._seed(_LEARN))
+            logs = agent.learn(
+                _clip_rewards(rollout, agent.settings.reward_clip), self._seed(_LEARN)
+            )
             agent.iterations.assign_add(1)
             agent.env_steps.assign_add(self._length * self._num_envs)
+            logs |= agent.policy.follow_schedule(agent.env_steps.value)
             still_unfinished, totals = follow_episodes(unfinished, rollout.transitions)
             return still_unfinished, report._replace(
                 remaining=report.remaining - 1,
@@ -147,6 +150,13 @@ class Program:
         return run_if(fault == NO_FAULT, learn, (unfinished, stopped))
 
 
+def _clip_rewards(rollout: Rollout, size: float | None) -> Rollout:
+    if size is None:
+        return rollout
+    reward = tf.clip_by_value(rollout.transitions.reward, -size, size)
+    return rollout._replace(transitions=rollout.transitions._replace(reward=reward))
+
+
 def _called_directly(function: Any) -> Callable[..., Any]:
     """Traces a `tf.function` on its first call. All later calls must have the same shapes."""
     if not hasattr(function, "get_concrete_function"):
@@ -156,7 +166,7 @@ def _called_directly(function: Any) -> Callable[..., Any]:
     def call(*arguments: Any) -> Any:
         if not traced:
             concrete = function.get_concrete_function(*arguments)
-            traced.extend([direct_call(concrete), concrete.structured_outputs])
-        return tf.nest.pack_sequence_as(traced[1], traced[0](tf.nest.flatten(arguments)))
+            traced.extend([direct_call(concrete), packer(concrete.structured_outputs)])
+        return traced[1](traced[0](tf.nest.flatten(arguments)))
 
     return call

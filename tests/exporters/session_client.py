@@ -14,7 +14,7 @@ with tf.compat.v1.Session(graph=tf.Graph()) as session:
         feeds = {tensor.name: values[key] for key, tensor in signatures[name].inputs.items()}
         return session.run({key: x.name for key, x in signatures[name].outputs.items()}, feeds)
 
-    length, batch_size, _ = steps["action_mask"].shape
+    length, batch_size = next(iter(steps.values())).shape[:2]
     state = {
         key: np.zeros((batch_size, tensor.tensor_shape.dim[1].size))
         for key, tensor in signatures["serving_default"].inputs.items()

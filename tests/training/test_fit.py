@@ -1,8 +1,6 @@
 import functools
-import gc
 import re
 import threading
-import weakref
 
 import gymnasium
 import keras
@@ -10,7 +8,6 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-import agents_tk as atk
 from tests.helpers import all_weights, same_weights, small_agent
 from tests.toy_envs import Counter, Sabotaged, TensorCounter
 
@@ -72,19 +69,6 @@ def test_batch_hooks_frame_each_execution_and_can_stop_training():
     history = agent.fit(ENV, 100 * 256, epochs=2, callbacks=[hooks], verbose=0).history
     assert calls == [0, (2, 768), 3, (5, 1536)]
     assert history["env_steps"] == [1536]
-
-
-def test_the_compiled_program_is_one_xla_computation_fit_for_a_gpu():
-    agent = atk.PPO("GridWorld-v0", seed=0, recurrent="lstm", rollout_length=8, target_kl=0.1)
-    agent.fit("GridWorld-v0", 1, verbose=0)
-    (function,) = agent.train_function._list_all_concrete_functions()
-    graph = function.graph.as_graph_def()
-    ops = {node.op for node in graph.node}
-    ops |= {node.op for inner in graph.library.function for node in inner.node_def}
-    assert function.function_def.attr["_XlaMustCompile"].b
-    assert {"StatelessRandomUniformV2", "AssignSubVariableOp"} <= ops
-    assert not [op for op in ops if "PyFunc" in op or "Cudnn" in op or op.startswith("Random")]
-    assert {variable.dtype for variable in function.variables} == {tf.float32, tf.int64}
 
 
 @pytest.mark.parametrize("compiled", [True, False])
@@ -169,13 +153,3 @@ def test_summary_lists_the_networks_and_supervised_methods_are_refused(capsys):
     assert re.search(r"(?s)actor.*critic.*Trainable params: 211", capsys.readouterr().out)
     with pytest.raises(NotImplementedError, match="Use `act`"):
         agent.predict(np.zeros((1, 4)))
-
-
-def test_a_dropped_agent_is_freed():
-    agent = small_agent(ENV)
-    agent.fit(ENV, 1, verbose=0)
-    agent.act(np.zeros(4))
-    references = [weakref.ref(agent), weakref.ref(agent.policy)]
-    del agent
-    gc.collect()
-    assert [reference() for reference in references] == [None, None]

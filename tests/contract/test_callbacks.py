@@ -9,10 +9,9 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from tests.helpers import all_weights, same_weights, small_agent
+from tests.helpers import all_weights, same_weights
 from tests.toy_envs import TensorCounter
 
-ENV = "CartPole-v1"
 ITERATION = 16 * 16
 
 
@@ -21,20 +20,22 @@ class Script(keras.callbacks.Callback):
 
     def __init__(self, *scores):
         super().__init__()
-        self.scores, self.weights = scores, []
+        self.scores, self.weights, self.trained = scores, [], []
 
     def on_epoch_end(self, epoch, logs):
         logs["score"] = self.scores[epoch]
         self.weights.append(self.model.get_weights())
+        self.trained.append([weight.numpy() for weight in self.model.trainable_weights])
 
 
-def fit(agent, epochs, *callbacks, env=ENV, **options):
+def fit(agent, epochs, *callbacks, env=None, **options):
+    env = env or ("CartPole-v1" if agent.spec.action.categorical else "Pendulum-v1")
     steps = epochs * ITERATION
     return agent.fit(env, steps, epochs=epochs, callbacks=callbacks, verbose=0, **options).history
 
 
-def test_early_stopping_stops_and_restores_the_best_weights():
-    agent, script = small_agent(ENV), Script(1, 3, 2, 2, 9, 9)
+def test_early_stopping_stops_and_restores_the_best_weights(kit):
+    agent, script = kit.agent(), Script(1, 3, 2, 2, 9, 9)
     stopping = keras.callbacks.EarlyStopping(
         "score", mode="max", patience=2, restore_best_weights=True
     )
@@ -42,16 +43,16 @@ def test_early_stopping_stops_and_restores_the_best_weights():
     assert same_weights(agent.get_weights(), script.weights[1])
 
 
-def test_early_stopping_watches_the_validation_return():
-    env = TensorCounter()
+def test_early_stopping_watches_the_validation_return(kit):
+    env = TensorCounter(action_space=kit.action_space)
     stopping = keras.callbacks.EarlyStopping("val_episode_return", mode="max", patience=1)
-    history = fit(small_agent(env), 5, stopping, env=env, validation_env=env)
+    history = fit(kit.agent(env), 5, stopping, env=env, validation_env=env)
     assert history["val_episode_return"] == [3, 3]
 
 
 @pytest.mark.parametrize("name", ["best.keras", "best.weights.h5"])
-def test_model_checkpoint_keeps_the_best(tmp_path, name):
-    agent, script, path = small_agent(ENV), Script(1, 3, 2), tmp_path / name
+def test_model_checkpoint_keeps_the_best(kit, tmp_path, name):
+    agent, script, path = kit.agent(), Script(1, 3, 2), tmp_path / name
     checkpoint = keras.callbacks.ModelCheckpoint(
         path, "score", mode="max", save_best_only=True, save_weights_only=name.endswith("h5")
     )
@@ -61,35 +62,33 @@ def test_model_checkpoint_keeps_the_best(tmp_path, name):
     assert same_weights(agent.get_weights(), script.weights[1])
 
 
-def test_model_checkpoint_saves_every_few_iterations(tmp_path):
+def test_model_checkpoint_saves_every_few_iterations(kit, tmp_path):
     pattern = str(tmp_path / "{batch}.weights.h5")
     checkpoint = keras.callbacks.ModelCheckpoint(pattern, save_weights_only=True, save_freq=3)
-    small_agent(ENV).fit(ENV, 9 * ITERATION, epochs=1, callbacks=[checkpoint], verbose=0)
+    kit.agent().fit(kit.env, 9 * ITERATION, epochs=1, callbacks=[checkpoint], verbose=0)
     assert sorted(path.name[0] for path in tmp_path.iterdir()) == ["3", "6", "9"]
 
 
-def test_reduce_on_plateau_reaches_the_compiled_program():
-    agent, script = small_agent(ENV, xla=True), Script(2, 1, 1)
+def test_reduce_on_plateau_reaches_the_compiled_program(kit):
+    agent, script = kit.agent(xla=True), Script(2, 1, 1)
     fit(agent, 3, script, keras.callbacks.ReduceLROnPlateau("score", 0.0, 1, mode="max"))
-    actor = [[w for w in weights if w.shape == (16, 2)] for weights in script.weights]
-    assert not same_weights(actor[0], actor[1])
-    assert same_weights(actor[1], actor[2])
+    assert not same_weights(script.trained[0], script.trained[1])
+    assert same_weights(script.trained[1], script.trained[2])
 
 
-def test_learning_rate_scheduler_reaches_the_compiled_program():
-    agent, script = small_agent(ENV, xla=True), Script(0, 0, 0)
+def test_learning_rate_scheduler_reaches_the_compiled_program(kit):
+    agent, script = kit.agent(xla=True), Script(0, 0, 0)
     rates = [0.5**10, 0.0, 0.5**9]
     history = fit(agent, 3, script, keras.callbacks.LearningRateScheduler(lambda e, _: rates[e]))
-    actor = [[w for w in weights if w.shape == (16, 2)] for weights in script.weights]
     assert history["learning_rate"] == rates
-    assert same_weights(actor[0], actor[1])
-    assert not same_weights(actor[1], actor[2])
+    assert same_weights(script.trained[0], script.trained[1])
+    assert not same_weights(script.trained[1], script.trained[2])
     assert agent.train_function.experimental_get_tracing_count() == 1
 
 
-def test_tensorboard_gets_scalars_and_histograms(tmp_path):
+def test_tensorboard_gets_scalars_and_histograms(kit, tmp_path):
     board = keras.callbacks.TensorBoard(str(tmp_path), histogram_freq=1, update_freq="batch")
-    history = fit(small_agent(ENV), 2, board, validation_env=ENV, validation_episodes=2)
+    history = fit(kit.agent(), 2, board, validation_env=kit.env, validation_episodes=2)
 
     def read(folder):
         return EventAccumulator(str(tmp_path / folder), {"tensors": 0}).Reload()
@@ -101,21 +100,22 @@ def test_tensorboard_gets_scalars_and_histograms(tmp_path):
     assert any("kernel" in tag for tag in read("train").Tags()["tensors"])
 
 
-def test_csv_logger_has_every_column_before_any_episode_ends(tmp_path):
-    env = TensorCounter(length=20)
-    fit(small_agent(env), 2, keras.callbacks.CSVLogger(tmp_path / "log.csv"), env=env)
+def test_csv_logger_has_every_column_before_any_episode_ends(kit, tmp_path):
+    env = TensorCounter(length=20, action_space=kit.action_space)
+    agent = kit.agent(env)
+    fit(agent, 2, keras.callbacks.CSVLogger(tmp_path / "log.csv"), env=env)
     rows = list(csv.DictReader((tmp_path / "log.csv").read_text().splitlines()))
     assert [float(row["episode_return"]) for row in rows] == [-math.inf, 20]
     assert [float(row["env_steps"]) for row in rows] == [256, 512]
-    assert {"loss", "episode_length", "steps_per_second", "approximate_kl"} <= rows[0].keys()
+    assert {"loss", "episode_length", "steps_per_second", *agent.log_names} <= rows[0].keys()
 
 
-def test_backup_and_restore_resumes_at_the_interrupted_epoch(tmp_path):
+def test_backup_and_restore_resumes_at_the_interrupted_epoch(kit, tmp_path):
     def interrupt(epoch, logs):
         if epoch == 2:
             raise KeyboardInterrupt
 
-    first, second, restored = small_agent(ENV), small_agent(ENV), []
+    first, second, restored = kit.agent(), kit.agent(), []
     backup = str(tmp_path / "backup")
     with pytest.raises(KeyboardInterrupt):
         fit(
@@ -132,12 +132,19 @@ def test_backup_and_restore_resumes_at_the_interrupted_epoch(tmp_path):
 
 
 @pytest.mark.parametrize("raise_error", [False, True])
-def test_terminate_on_nan_stops_in_the_iteration_that_diverged(raise_error):
-    agent = small_agent(ENV)
-    poison = keras.callbacks.LambdaCallback(
-        lambda epoch, _: epoch and agent.policy.critic.weights[-1].assign([np.nan])
-    )
+def test_terminate_on_nan_stops_in_the_iteration_that_diverged(kit, raise_error):
+    agent = kit.agent()
+    # The last bias belongs to a network of values, so the actions stay finite.
+    bias = [weight for weight in agent.trainable_weights if weight.name == "bias"][-1]
+    poison = keras.callbacks.LambdaCallback(lambda epoch, _: epoch and bias.assign(bias * np.nan))
     callbacks = [poison, keras.callbacks.TerminateOnNaN(raise_error=raise_error)]
     with pytest.raises(RuntimeError, match="NaN") if raise_error else contextlib.nullcontext():
-        agent.fit(ENV, 12 * ITERATION, epochs=3, validation_env=ENV, callbacks=callbacks, verbose=0)
+        agent.fit(
+            kit.env,
+            12 * ITERATION,
+            epochs=3,
+            validation_env=kit.env,
+            callbacks=callbacks,
+            verbose=0,
+        )
     assert agent.env_steps.numpy() == 5 * ITERATION

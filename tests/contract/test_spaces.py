@@ -1,4 +1,4 @@
-"""Every fixed-shape space trains, saves and exports, with actions that the space contains."""
+"""Each space trains, saves and exports with actions that it contains, or is refused by name."""
 
 import functools
 import tempfile
@@ -17,11 +17,12 @@ from tests.helpers import assert_nests_close, small_agent
 from tests.toy_envs import TWO, UNIT, Bandit
 
 
-def check_round_trip(observation_space, action_space, xla=False):
+def check_round_trip(observation_space, action_space, xla=False, kind="PPO"):
     """`Bandit` itself asserts that each action in training is legal."""
     make = functools.partial(Bandit, observation_space, action_space, length=3)
-    agent = small_agent(make, xla, rollout_length=4, initial_log_std=1.0)
-    assert np.isfinite(agent.fit(make, 16, num_envs=2, verbose=0).history["loss"]).all()
+    options = {"initial_log_std": 1.0} if kind == "PPO" else {}
+    agent = small_agent(make, xla, kind, rollout_length=4, **options)
+    assert np.isfinite(agent.fit(make, 32, num_envs=2, verbose=0).history["loss"]).all()
     with tempfile.TemporaryDirectory() as folder:
         agent.save(f"{folder}/agent.keras")
         loaded = keras.saving.load_model(f"{folder}/agent.keras")
@@ -43,26 +44,42 @@ def check_round_trip(observation_space, action_space, xla=False):
     return policy
 
 
+ANY, DISCRETE, BOUNDED = "PPO", "PPO or DQN or PQN", "PPO or SAC or TD3"
+NESTED = spaces.Dict(a=spaces.Box(-1, 1, ()), b=spaces.Tuple((TWO, spaces.Box(-1, 1, (2, 1)))))
+HYBRID = spaces.Tuple((spaces.Discrete(4), spaces.Discrete(4), spaces.Box(0, 50, (1,))))
+
+
 @pytest.mark.parametrize(
-    ("observation_space", "action_space"),
+    ("observation_space", "action_space", "able"),
     [
-        (spaces.Discrete(19, start=2), spaces.Discrete(2, start=10)),
-        (spaces.MultiBinary([5, 4, 5]), spaces.MultiBinary([3, 2])),
-        (UNIT, spaces.Tuple([spaces.Box(-np.inf, np.inf), spaces.Box(0, np.inf)])),
-        (spaces.Box(0, 9, (2,), np.uint16), spaces.Box(-0.1, 0.1, (2, 2), np.float64)),
-        (spaces.Box(0, 1, (3,), bool), spaces.Box(-(10**6), 10**6, (2,), np.int32)),
+        (spaces.Discrete(19, start=2), spaces.Discrete(2, start=10), DISCRETE),
+        (spaces.MultiBinary([5, 4, 5]), spaces.MultiBinary([3, 2]), DISCRETE),
+        (NESTED, spaces.Dict(x=spaces.MultiDiscrete([2, 3]), y=TWO), DISCRETE),
+        (UNIT, spaces.Tuple([spaces.Box(-np.inf, np.inf), spaces.Box(0, np.inf)]), ANY),
+        (UNIT, HYBRID, ANY),
+        (UNIT, spaces.MultiBinary(17), ANY),
+        (spaces.Box(0, 9, (2,), np.uint16), spaces.Box(-0.1, 0.1, (2, 2), np.float64), BOUNDED),
+        (spaces.Box(0, 1, (3,), bool), spaces.Box(-(10**6), 10**6, (2,), np.int32), BOUNDED),
+        (NESTED, spaces.Dict(x=spaces.Box(2, 7, ()), y=UNIT), BOUNDED),
     ],
 )
-def test_spaces_that_break_other_toolkits(observation_space, action_space):
-    policy = check_round_trip(observation_space, action_space, xla=True)
+def test_spaces_that_break_other_toolkits(kit, observation_space, action_space, able):
+    if kit.kind not in able:
+        with pytest.raises(ValueError, match=f"{kit.kind} needs .*action.* use {able}\\.$"):
+            kit.agent(atk.EnvSpec.from_spaces(observation_space, action_space))
+        return
+    policy = check_round_trip(observation_space, action_space, xla=True, kind=kit.kind)
     assert policy.spec.state == ()
+    if observation_space is NESTED:
+        names = [name for name, _ in exporters.signatures.input_specs(policy.spec)]
+        assert names == ["observation/a", "observation/b/0", "observation/b/1"]
 
 
-def test_nested_inputs_have_readable_names():
-    inner = spaces.Tuple((TWO, spaces.Box(-1, 1, (2, 1))))
-    policy = check_round_trip(spaces.Dict(a=spaces.Box(-1, 1, ()), b=inner), TWO)
-    names = [name for name, _ in exporters.signatures.input_specs(policy.spec)]
-    assert names == ["observation/a", "observation/b/0", "observation/b/1"]
+@pytest.mark.parametrize("shape", [(3, 84, 84), (84, 84, 3), (10, 10, 4)])
+def test_images(kit, shape):
+    space = spaces.Box(0, 255, shape, np.uint8)
+    policy = check_round_trip(space, kit.action_space, kind=kit.kind)
+    assert policy.spec.observation.dtype == np.uint8
 
 
 def test_keys_that_tensorflow_cannot_save_are_renamed_apart():

@@ -1,4 +1,4 @@
-"""Envs so small that the true values and the best policy are known."""
+"""PPO on envs so small that the best policy is known."""
 
 import functools
 
@@ -6,59 +6,11 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
-from gymnasium.vector import SyncVectorEnv
 
 import agents_tk as atk
 import exporters
-from tests.helpers import critic_value, small_agent
-from tests.toy_envs import Bandit, Counter, Masked, TensorCounter
-
-
-def trained_critic(env, **settings):
-    settings = {"normalize_rewards": False, "discount": 0.9, "learning_rate": 0.01} | settings
-    agent = small_agent(env, update_epochs=10, max_gradient_norm=None, **settings)
-    agent.fit(env, 50 * 16 * 4, num_envs=4, verbose=0)
-    return functools.partial(critic_value, agent)
-
-
-def in_every_form(**options):
-    make = functools.partial(Counter, **options)
-    # The vector env resets on the next step, so its rollouts hold filler rows.
-    return [TensorCounter(**options), make, lambda: SyncVectorEnv([make] * 4)]
-
-
-@pytest.mark.parametrize("env", in_every_form(length=3))
-def test_values_are_the_discounted_rewards_to_come(env):
-    value = trained_critic(env)
-    assert [value([0]), value([1]), value([2])] == pytest.approx([2.71, 1.9, 1], abs=0.05)
-
-
-@pytest.mark.parametrize(
-    "env", in_every_form(length=5, terminate=False, truncate=True, show_time=False)
-)
-def test_a_time_limit_keeps_the_bootstrap(env):
-    assert trained_critic(env)([0]) == pytest.approx(10, abs=0.2)
-
-
-def test_termination_wins_over_truncation():
-    env = TensorCounter(length=1, terminate=True, truncate=True, show_time=False)
-    assert trained_critic(env)([0]) == pytest.approx(1, abs=0.05)
-
-
-def test_the_bootstrap_is_from_the_final_observation_and_not_the_reset_one():
-    class Slide(Counter):
-        """Episodes are one step. State 0 pays 1 and leads to state 1, which stays and pays 0."""
-
-        def reset(self, **options):
-            super().reset(**options)
-            self.start = self.np_random.integers(2)
-            return np.float32([self.start]), {}
-
-        def step(self, action):
-            return np.float32([1]), 1.0 - self.start, False, True, {}
-
-    value = trained_critic(Slide, discount=0.5)
-    assert [value([0]), value([1])] == pytest.approx([1, 0], abs=0.05)
+from tests.helpers import small_agent, value_of
+from tests.toy_envs import Bandit, Masked
 
 
 def test_reward_scaling_brings_values_to_unit_size_and_leaves_logs_raw():
@@ -67,7 +19,7 @@ def test_reward_scaling_brings_values_to_unit_size_and_leaves_logs_raw():
 
     agent = small_agent(make, learning_rate=0.01, update_epochs=10)
     assert agent.fit(make, 4000, verbose=0).history["episode_return"][-1] == 500
-    assert critic_value(agent, [0]) == pytest.approx(1, abs=0.05)
+    assert value_of(agent, [0]) == pytest.approx(1, abs=0.05)
 
 
 @pytest.mark.parametrize("route", ["info", "observation", "method"])

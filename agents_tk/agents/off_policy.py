@@ -1,0 +1,143 @@
+"""What agents share that learn from a replay buffer, with target networks."""
+
+import abc
+import math
+
+import tensorflow as tf
+
+from agents_tk.agents.base import Agent
+from agents_tk.buffers.replay import ReplayBuffer, Sample
+from agents_tk.networks.images import find_layout
+from agents_tk.networks.target import TargetWeights
+from agents_tk.settings import ReplaySettings
+from agents_tk.tensors import derive, make_seed, map_nest, merge_axes, run_if
+from agents_tk.types import Logs, Nest, Rollout, Seed, Tensor, Transition
+
+STEPS_PER_ROLLOUT = 64
+UPDATES_PER_EXECUTION = 256
+SMALLEST_HOST_IMAGE = 4096
+
+
+class OffPolicyAgent(Agent):
+    """An algorithm is a subclass with a `target` and an `update`.
+
+    Attributes:
+        updates: A variable that counts the updates so far.
+    """
+
+    settings: ReplaySettings
+    target: TargetWeights
+    _replay: ReplayBuffer | None
+
+    @abc.abstractmethod
+    def update(self, sample: Sample, seed: Seed) -> tuple[Logs, Tensor]:
+        """Takes one step of the optimizer. Returns its logs, and the error of each row."""
+
+    def prepare(self, num_envs: int) -> int:
+        settings = self.settings
+        length = settings.rollout_length or max(1, STEPS_PER_ROLLOUT // num_envs)
+        if length * num_envs > settings.replay_capacity:
+            raise ValueError(
+                f"`replay_capacity` is {settings.replay_capacity}, but {num_envs} env(s) with a "
+                f"`rollout_length` of {length} give {length * num_envs} steps at once. Raise it."
+            )
+        if self.jit_compile and self._host_images():
+            raise ValueError(
+                "XLA cannot reach the images that replay keeps in host memory. Compile without "
+                '`jit_compile=True`, or make the agent with `pixel_storage="device"`.'
+            )
+        if self._replay is None or self._replay.num_envs != num_envs:
+            # The old buffer must be gone before the new one can have its room.
+            self._replay = None
+            self.continuity.forget_program()
+            self._replay = ReplayBuffer(self._example(), num_envs, settings, self._host_images())
+        return length
+
+    def env_steps_per_execution(self) -> int:
+        steps = math.ceil(UPDATES_PER_EXECUTION / self.settings.updates_per_step)
+        return min(steps, super().env_steps_per_execution())
+
+    def restart_notes(self) -> list[str]:
+        if self._replay is None or self._replay.size() > 0:
+            return []
+        return [f"Replay has restarted empty, and warms up for {self.settings.warmup_steps} steps."]
+
+    def learn(self, rollout: Rollout, seed: Seed) -> Logs:
+        data, settings, replay = rollout.transitions, self.settings, self._replay
+        assert replay is not None
+        replay.add(data)
+        self.policy.normalizer.update(
+            *merge_axes((data.step.observation, tf.cast(data.valid, tf.float32)))
+        )
+
+        def update(done: Tensor, sums: Logs) -> tuple[Tensor, Logs]:
+            sample = replay.sample(derive(seed, 2 * done))
+            self.updates.assign_add(1)
+            logs, errors = self.update(sample, derive(seed, 2 * done + 1))
+            replay.update_priorities(sample, errors)
+            run_if(
+                self._is_due(settings.target_update_period),
+                lambda: self.target.follow(settings.target_update_rate),
+            )
+            return done + 1, map_nest(tf.add, sums, logs)
+
+        # The buffer's size decides, and not the step count, so that an emptied one warms up again.
+        is_warm = replay.size() >= settings.warmup_steps
+        count = tf.where(is_warm, self._updates_owed(math.prod(data.valid.shape)), 0)
+        start = tf.constant(0), dict.fromkeys(self.update_log_names, tf.constant(0.0))
+        _, sums = tf.while_loop(lambda done, _: done < count, update, start)
+        return map_nest(lambda total: total / tf.cast(tf.maximum(count, 1), tf.float32), sums)
+
+    def _finish(self) -> None:
+        self.updates = self.add_weight((), "zeros", "int64", trainable=False, name="updates")
+        self._replay = None
+        super()._finish()
+
+    def _is_due(self, period: int) -> Tensor | bool:
+        """Whether the present update is the last of a period."""
+        return period == 1 or self.updates.value % period == 0
+
+    def _updates_owed(self, new_steps: int) -> Tensor:
+        """Counts from the start of training, so that fractions of an update add up."""
+        steps = tf.cast(self.env_steps.value + tf.constant([0, new_steps], tf.int64), tf.float64)
+        before, after = tf.unstack(tf.floor(steps * self.settings.updates_per_step))
+        return tf.cast(after - before, tf.int32)
+
+    def _features(self, sample: Sample, training: bool) -> Nest:
+        """Returns the features of the sample's `[L * B]` rows."""
+        features, _ = self.policy.unroll(sample.steps, self._burn_in(sample), training)
+        return map_nest(lambda x: x[: sample.weight.shape[0]], features)
+
+    def _next_features(self, sample: Sample) -> Nest:
+        """Returns the features of the steps that the targets bootstrap from."""
+        state = ()
+        if self.settings.recurrent:
+            _, states = self.policy.unroll(sample.steps, self._burn_in(sample))
+            state = map_nest(lambda x: tf.gather(x, sample.last_row), states)
+        return self.policy.features(sample.next_step, state)[0]
+
+    def _burn_in(self, sample: Sample) -> Nest:
+        """Brings the stored memory up to date with the weights (Kapturowski et al. 2019)."""
+        if not sample.burn_in:
+            return sample.state
+        _, states = self.policy.unroll(sample.burn_in, sample.state, real=sample.burn_in_real)
+        return map_nest(lambda x: tf.stop_gradient(x[-self.settings.batch_size :]), states)
+
+    def _example(self) -> Transition:
+        step, state = self.policy.example_step(1), self.policy.initial_exploring_state(1)
+        chosen, flag = self.policy.explore(step, state, make_seed(0)), step.first
+        row = Transition(step, chosen.action, tf.zeros(1), flag, flag, step, chosen.extras, flag)
+        return map_nest(lambda x: x[0], row)
+
+    def _host_images(self) -> dict[int, int | None]:
+        storage = self.settings.pixel_storage
+        smallest = {"auto": SMALLEST_HOST_IMAGE, "host": 0, "device": math.inf}[storage]
+        return {
+            place: layout.frame_axis
+            for place, leaf in enumerate(tf.nest.flatten(self.spec.observation))
+            if (layout := find_layout(leaf, self.settings.image_layout))
+            and math.prod(leaf.shape) >= smallest
+        }
+
+    def _suits_xla(self) -> bool:
+        return super()._suits_xla() and not self._host_images()

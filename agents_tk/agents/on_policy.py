@@ -1,0 +1,145 @@
+"""What agents share that learn from each rollout in minibatches, and then drop it."""
+
+import abc
+import math
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from agents_tk.agents.base import Agent
+from agents_tk.networks.user_layers import penalties
+from agents_tk.settings import OnPolicySettings
+from agents_tk.tensors import map_nest, merge_axes, permutations, run_if
+from agents_tk.types import Logs, Nest, Rollout, Seed, Tensor, TimeStep
+
+STEPS_PER_ROLLOUT = 2048
+SHORTEST_DEFAULT_ROLLOUT = 16
+STEPS_PER_MINIBATCH = 256
+MOST_DEFAULT_MINIBATCHES = 32
+
+
+class Batch(NamedTuple):
+    """Steps of a rollout, with what an algorithm's loss needs of each."""
+
+    step: TimeStep
+    state: Nest  # The policy's memory before the step.
+    action: Nest
+    targets: Nest
+    weight: Tensor
+
+
+class OnPolicyAgent(Agent):
+    """An algorithm is a subclass with `targets` and `loss_terms`."""
+
+    settings: OnPolicySettings
+
+    @abc.abstractmethod
+    def targets(
+        self, rollout: Rollout, features: Nest, next_features: Nest, primed: Tensor
+    ) -> Nest:
+        """Returns `[T, B]` values for the loss, from the `[T * B]` features of a rollout.
+
+        Unless `primed`, the observation statistics have changed since the policy acted.
+        """
+
+    @abc.abstractmethod
+    def loss_terms(self, sequences: Batch) -> Logs:
+        """Returns the `loss` of `[T, B]` steps, and anything else to log."""
+
+    def may_update(self, logs: Logs) -> Tensor | bool:
+        """Whether to apply this minibatch's update and go on to the next."""
+        return True
+
+    def prepare(self, num_envs: int) -> int:
+        default = max(SHORTEST_DEFAULT_ROLLOUT, STEPS_PER_ROLLOUT // num_envs)
+        length = self.settings.rollout_length or default
+        self._plan_minibatches(length, num_envs)
+        return length
+
+    def learn(self, rollout: Rollout, seed: Seed) -> Logs:
+        data, normalizer = rollout.transitions, self.policy.normalizer
+        observations = merge_axes(data.step.observation)
+        weights = merge_axes(tf.cast(data.valid, tf.float32))
+        # Statistics move only after the updates, so that the policy being updated starts out as
+        # the one that acted. The exception is the first rollout, before which there are none.
+        primed = normalizer.count > 0
+        run_if(~primed, lambda: normalizer.update(observations, weights))
+        length, num_envs = data.valid.shape
+        logs = self._optimize(self._estimate(rollout, primed), length, num_envs, seed)
+        normalizer.update(observations, weights * tf.cast(primed, tf.float32))
+        return logs
+
+    def _estimate(self, rollout: Rollout, primed: Tensor) -> Batch:
+        """Returns the rollout as `[T * B]` rows with their targets."""
+        data, num_envs = rollout.transitions, rollout.transitions.valid.shape[1]
+        features, states_after = self.policy.unroll(data.step, rollout.policy_state)
+        # The successor is judged with the memory of its own episode, even at a time limit.
+        next_features, _ = self.policy.features(merge_axes(data.next_step), states_after)
+        states_before = map_nest(
+            lambda first, after: tf.concat([first, after[:-num_envs]], axis=0),
+            rollout.policy_state,
+            states_after,
+        )
+        targets = self.targets(rollout, features, next_features, primed)
+        batch = Batch(data.step, (), data.action, targets, tf.cast(data.valid, tf.float32))
+        return merge_axes(batch)._replace(state=states_before)
+
+    def _features(self, sequences: Batch, training: bool) -> Nest:
+        """Replays sequences from the memory that they began with, giving `[T * B]` features."""
+        state = map_nest(lambda x: x[0], sequences.state)
+        return self.policy.unroll(sequences.step, state, training)[0]
+
+    def _plan_minibatches(self, length: int, num_envs: int) -> tuple[int, int, int]:
+        """Returns the length of a sequence, and the numbers of sequences and of minibatches.
+
+        Minibatches are made of sequences, which without memory are single steps.
+        """
+        settings = self.settings
+        pieces = math.ceil(length / settings.sequence_length) if settings.recurrent else length
+        sequences = pieces * num_envs
+        default = min(math.ceil(length * num_envs / STEPS_PER_MINIBATCH), MOST_DEFAULT_MINIBATCHES)
+        minibatches = settings.minibatches or min(default, sequences)
+        # Advantages are standardised in each minibatch, which takes at least two steps.
+        if minibatches > min(sequences, length * num_envs // 2):
+            unit = "sequence(s)" if settings.recurrent else "step(s), and each needs 2"
+            raise ValueError(
+                f"`minibatches` is {minibatches}, but {num_envs} env(s) with a `rollout_length` of "
+                f"{length} give only {sequences} {unit}. Lower `minibatches`, or collect more."
+            )
+        return math.ceil(length / pieces), sequences, minibatches
+
+    def _optimize(self, samples: Batch, length: int, num_envs: int, seed: Seed) -> Logs:
+        """Runs the epochs of minibatch updates, and returns their mean logs."""
+        epochs = self.settings.update_epochs
+        span, sequences, minibatches = self._plan_minibatches(length, num_envs)
+        size, updates = sequences // minibatches, epochs * minibatches
+        # Sequences left over by the division sit out one epoch, and a different few the next.
+        order = permutations(epochs, sequences, seed)
+        order = tf.reshape(order[:, : size * minibatches], (updates, size))
+        offsets = np.arange(span, dtype=np.int32)[:, None] * num_envs
+
+        def update(done: Tensor, _: Tensor, sums: Logs) -> tuple[Tensor, Tensor, Logs]:
+            piece, env = order[done] // num_envs, order[done] % num_envs
+            rows = piece * span * num_envs + env + offsets
+            # The last sequence of each env may be short, and is padded with weightless rows.
+            inside = rows < length * num_envs
+            batch = map_nest(lambda x: tf.gather(x, tf.where(inside, rows, 0)), samples)
+            batch = batch._replace(weight=tf.where(inside, batch.weight, 0.0))
+            with tf.GradientTape() as tape:
+                logs = self.loss_terms(batch)
+                logs["loss"] += penalties(self.policy)
+            gradients = self._gradients(tape, logs["loss"], self)
+            goes_on = self.may_update(logs)
+            run_if(goes_on, lambda: self._apply(gradients))
+            return done + 1, tf.convert_to_tensor(goes_on), map_nest(tf.add, sums, logs)
+
+        start = (
+            tf.constant(0),
+            tf.constant(True),
+            dict.fromkeys(self.update_log_names, tf.constant(0.0)),
+        )
+        done, _, sums = tf.while_loop(
+            lambda done, goes_on, _: goes_on & (done < updates), update, start
+        )
+        return map_nest(lambda total: total / tf.cast(done, tf.float32), sums)

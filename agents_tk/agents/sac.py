@@ -1,0 +1,79 @@
+"""Soft actor-critic (Haarnoja et al. 2018), with its learned temperature."""
+
+import math
+
+import keras
+import tensorflow as tf
+
+from agents_tk.agents.off_policy import Sample
+from agents_tk.agents.twin_critics import TwinCriticAgent
+from agents_tk.deferred import KERAS_PACKAGE
+from agents_tk.networks.target import TargetWeights
+from agents_tk.networks.user_layers import penalties
+from agents_tk.policies.bounded import SquashedGaussianPolicy
+from agents_tk.settings import SACSettings
+from agents_tk.tensors import derive, weighted_mean
+from agents_tk.types import Logs, Seed, Tensor
+
+
+class _Temperature(keras.layers.Layer):
+    """The weight of the entropy, kept as a logarithm so that it stays positive."""
+
+    def __init__(self, settings: SACSettings) -> None:
+        super().__init__(dtype="float32", name="temperature")
+        start = keras.initializers.Constant(math.log(settings.temperature))
+        self.log = self.add_weight((), start, trainable=settings.learn_temperature, name="log")
+        self.built = True
+
+
+@keras.saving.register_keras_serializable(KERAS_PACKAGE)
+class SAC(TwinCriticAgent):
+    """Soft actor-critic, for bounded, continuous actions.
+
+    Args:
+        env: Any env that `fit` takes, or an `EnvSpec`. Only its spec is kept.
+        seed: Fixes the weights and all of training. None picks one, and keeps it as `seed`.
+        encoder: A Keras model from the observation to features for the actor and the critics.
+        actor: A Keras model from the features to `(mean, log_std)` of a Gaussian, before the tanh.
+        critics: A list of Keras models, usually two, from `[features, action]` to a value.
+        **settings: Any of the settings below.
+
+    Settings:
+    """
+
+    settings_class = SACSettings
+    policy_class = SquashedGaussianPolicy
+    settings: SACSettings
+    policy: SquashedGaussianPolicy
+    update_log_names = ("loss", "critic_loss", "actor_loss", "q_value", "entropy", "temperature")
+
+    def _finish(self) -> None:
+        self.temperature = _Temperature(self.settings)
+        self.target = TargetWeights(self._critic_layers(), name="target")
+        super()._finish()
+
+    def update(self, sample: Sample, seed: Seed) -> tuple[Logs, Tensor]:
+        policy, temperature = self.policy, tf.exp(self.temperature.log)
+        next_features = self._next_features(sample)
+        next_noise = policy.noise(next_features, derive(seed, 0))
+        next_action, next_log_prob = policy.action_and_log_prob(next_features, next_noise)
+        with self.target.in_use():
+            next_q = tf.reduce_min(self.critics(self._next_features(sample), next_action), 0)
+        target = sample.reward + sample.discount * (next_q - temperature * next_log_prob)
+        critics = self._regress_critics(sample, target)
+
+        with tf.GradientTape() as tape:
+            noise = policy.noise(critics.features, derive(seed, 1))
+            action, log_prob = policy.action_and_log_prob(critics.features, noise, training=True)
+            q = tf.reduce_min(self.critics(critics.features, action), 0)
+            actor_loss = sample.mean(temperature * log_prob - q) + penalties(policy.actor)
+        gradients = critics.gradients + self._gradients(tape, actor_loss, policy.actor)
+
+        entropy, wanted = -weighted_mean(log_prob, sample.weight), self.settings.target_entropy
+        with tf.GradientTape() as tape:
+            excess = entropy - (-policy.size if wanted is None else wanted)
+            temperature_loss = self.temperature.log * excess
+        self._apply(gradients + self._gradients(tape, temperature_loss, self.temperature))
+        logs = {"actor_loss": actor_loss, "entropy": entropy, "temperature": temperature}
+        logs["loss"] = critics.logs["critic_loss"] + actor_loss
+        return logs | critics.logs, critics.errors

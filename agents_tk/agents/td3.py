@@ -1,0 +1,67 @@
+"""Twin delayed deep deterministic policy gradient (Fujimoto et al. 2018)."""
+
+import keras
+import tensorflow as tf
+
+from agents_tk.agents.off_policy import Sample
+from agents_tk.agents.twin_critics import TwinCriticAgent
+from agents_tk.deferred import KERAS_PACKAGE
+from agents_tk.networks.target import TargetWeights
+from agents_tk.networks.user_layers import penalties
+from agents_tk.policies.bounded import DeterministicPolicy
+from agents_tk.settings import TD3Settings
+from agents_tk.tensors import run_if
+from agents_tk.types import Logs, Seed, Tensor
+
+
+@keras.saving.register_keras_serializable(KERAS_PACKAGE)
+class TD3(TwinCriticAgent):
+    """Twin delayed DDPG, for bounded, continuous actions.
+
+    Args:
+        env: Any env that `fit` takes, or an `EnvSpec`. Only its spec is kept.
+        seed: Fixes the weights and all of training. None picks one, and keeps it as `seed`.
+        encoder: A Keras model from the observation to features for the actor and the critics.
+        actor: A Keras model from the features to the action, before the tanh.
+        critics: A list of Keras models, usually two, from `[features, action]` to a value.
+        **settings: Any of the settings below.
+
+    Settings:
+    """
+
+    settings_class = TD3Settings
+    policy_class = DeterministicPolicy
+    settings: TD3Settings
+    policy: DeterministicPolicy
+    update_log_names = ("loss", "critic_loss", "actor_loss", "q_value")
+
+    def _finish(self) -> None:
+        self.target = TargetWeights([*self._critic_layers(), self.policy.actor], name="target")
+        super()._finish()
+
+    def update(self, sample: Sample, seed: Seed) -> tuple[Logs, Tensor]:
+        policy, settings = self.policy, self.settings
+        with self.target.in_use():
+            next_features = self._next_features(sample)
+            noise = settings.target_noise * policy.noise(next_features, seed)
+            noise = tf.clip_by_value(noise, -settings.target_noise_clip, settings.target_noise_clip)
+            next_action = tf.clip_by_value(policy.action(next_features, None) + noise, -1.0, 1.0)
+            next_q = tf.reduce_min(self.critics(next_features, next_action), 0)
+        critics = self._regress_critics(sample, sample.reward + sample.discount * next_q)
+
+        def update_both() -> Tensor:
+            with tf.GradientTape() as tape:
+                action = policy.action(critics.features, None, training=True)
+                q = self.critics(critics.features, action)[0]
+                loss = penalties(policy.actor) - sample.mean(q)
+            self._apply(critics.gradients + self._gradients(tape, loss, policy.actor))
+            return loss
+
+        # Either way the optimizer steps once, so that its schedule counts updates.
+        actors_turn = self._is_due(settings.policy_delay)
+        # Scaled, since the log is a mean over all updates.
+        actor_loss = settings.policy_delay * run_if(actors_turn, update_both, tf.constant(0.0))
+        if settings.policy_delay > 1:
+            run_if(~actors_turn, lambda: self._apply(critics.gradients))
+        logs = {"actor_loss": actor_loss, "loss": critics.logs["critic_loss"] + actor_loss}
+        return logs | critics.logs, critics.errors

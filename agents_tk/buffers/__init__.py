@@ -1,0 +1,1 @@
+"""Replay: storing transitions, and drawing windows of them."""

@@ -1,0 +1,100 @@
+"""Storage for one array of each row: on the device, or as shared frames in host memory."""
+
+import math
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from agents_tk.types import Tensor
+
+# What Python itself spends on a frame, and on the two tuples of a row that point to frames.
+_BYTES_OF_BOOKKEEPING = 256
+
+
+class DeviceColumn:
+    """A variable, so that it can be written and read inside an XLA program."""
+
+    def __init__(self, slots: int, example: Tensor) -> None:
+        self._dtype = example.dtype
+        self._values = tf.Variable(tf.zeros((slots, *example.shape), _stored(self._dtype)), False)
+
+    @staticmethod
+    def bytes_per_row(example: Tensor) -> int:
+        """Returns what a column takes for each row like `example`."""
+        return math.prod(example.shape) * _stored(example.dtype).size
+
+    def write(self, slots: Tensor, values: Tensor) -> None:
+        """Stores `[N]` values."""
+        self._values.scatter_update(tf.IndexedSlices(tf.cast(values, self._values.dtype), slots))
+
+    def read(self, slots: Tensor) -> Tensor:
+        """Returns the values in `slots`, which may have any shape."""
+        return tf.cast(tf.gather(self._values, slots), self._dtype)
+
+
+def _stored(dtype: tf.DType) -> tf.DType:
+    """TensorFlow keeps int32 variables on the host."""
+    return tf.int64 if dtype == tf.int32 else dtype
+
+
+class Frames:
+    """Cuts images into frames, and finds each frame that the write before also held.
+
+    Frames are matched by content, so nothing is assumed of how an env stacks or pads them. One is
+    freed when the last row that points to it is overwritten.
+    """
+
+    def __init__(self, example: Tensor, axis: int | None) -> None:
+        self.shape, self.dtype, self._axis = tuple(example.shape), example.dtype, axis
+        self._count = 1 if axis is None else self.shape[axis]
+        self._recent: dict[bytes, bytes] = {}
+
+    def bytes_per_row(self) -> int:
+        """Estimates what a step adds: one frame of a stack, or all three planes of a colour."""
+        is_colour = len(self.shape) == 3 and self._count == 3
+        size = math.prod(self.shape) * self.dtype.size
+        return (size if is_colour else size // self._count) + _BYTES_OF_BOOKKEEPING
+
+    def cut(self, images: np.ndarray) -> list[tuple[bytes, ...]]:
+        """Returns the frames of each of a batch of images."""
+        stacks = images[:, None] if self._axis is None else np.moveaxis(images, self._axis + 1, 1)
+        earlier, self._recent = self._recent, {}
+
+        def shared(frame: bytes) -> bytes:
+            return self._recent.setdefault(known := earlier.get(frame, frame), known)
+
+        return [tuple(shared(frame.tobytes()) for frame in stack) for stack in stacks]
+
+    def join(self, rows: list[tuple[bytes, ...]]) -> np.ndarray:
+        """Undoes `cut`."""
+        flat = np.frombuffer(b"".join(f for row in rows for f in row), self.dtype.as_numpy_dtype)
+        if not self._axis:
+            return flat.reshape(-1, *self.shape)
+        stacks = flat.reshape(-1, self._count, *self.shape[:-1])
+        return np.stack([stacks[:, index] for index in range(self._count)], axis=-1)
+
+
+class HostColumn:
+    """Images whose frames are shared among the columns of one `Frames`. XLA cannot compile it."""
+
+    def __init__(self, slots: int, frames: Frames) -> None:
+        self._frames = frames
+        self._rows: list[tuple[bytes, ...]] = [()] * slots
+
+    def write(self, slots: Tensor, values: Tensor) -> None:
+        """Stores `[N]` images."""
+        tf.numpy_function(self._write, [slots, values], [])
+
+    def read(self, slots: Tensor) -> Tensor:
+        """Returns the images in `slots`, which may have any shape, and must have been written."""
+        images = tf.numpy_function(self._read, [slots], self._frames.dtype)
+        return tf.reshape(images, (*slots.shape, *self._frames.shape))
+
+    def _write(self, slots: np.ndarray, images: np.ndarray) -> list[Any]:
+        for slot, row in zip(slots.tolist(), self._frames.cut(images), strict=True):
+            self._rows[slot] = row
+        return []
+
+    def _read(self, slots: np.ndarray) -> np.ndarray:
+        return self._frames.join([self._rows[slot] for slot in slots.ravel().tolist()])

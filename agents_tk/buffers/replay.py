@@ -1,0 +1,166 @@
+"""A ring of transitions, from which windows are drawn."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from agents_tk.buffers.columns import DeviceColumn, Frames, HostColumn
+from agents_tk.buffers.room import making_room
+from agents_tk.buffers.samplers import PrioritizedSampler, UniformSampler
+from agents_tk.returns import n_step_returns
+from agents_tk.settings import ReplaySettings
+from agents_tk.tensors import map_nest, merge_axes
+from agents_tk.types import Nest, Seed, Tensor, TimeStep, Transition
+
+
+class Sample(NamedTuple):
+    """B sequences of L steps to learn from. Without memory L is 1, and there is no burn-in.
+
+    Where a window would leave its episode or the stored rows, it is padded with its nearest row.
+    """
+
+    slots: Tensor  # `[B]`: where each sequence starts.
+    state: Nest  # `[B]`: the policy's memory before the first real step of the burn-in.
+    burn_in: TimeStep  # `[burn_in, B]`: the steps that lead up to the sequence.
+    burn_in_real: Tensor  # `[burn_in, B]`: False for padding.
+    steps: TimeStep  # `[L, B]`, and with memory also the later steps that targets reach.
+    # All the rest are `[L * B]`.
+    action: Nest
+    reward: Tensor  # The discounted sum of up to `n_step` rewards.
+    discount: Tensor  # The weight of `next_step`'s value in the target.
+    next_step: TimeStep  # What follows the last of those rewards.
+    last_row: Tensor  # The row of the merged `steps` that led to `next_step`.
+    weight: Tensor  # The importance weight, over the number of real rows. 0 for padding.
+
+    def mean(self, values: Tensor) -> Tensor:
+        """Averages `[L * B]` values, as if real rows had been drawn uniformly."""
+        return tf.reduce_sum(self.weight * values)
+
+
+class ReplayBuffer:
+    """Holds the latest steps of each env. Row `r` of env `e` is in slot `r * num_envs + e`.
+
+    It is no Keras layer, so that it stays out of an agent's weights.
+
+    Args:
+        example: One transition, without a batch axis. Its `extras` are the memory before it.
+        num_envs: How many streams of steps there are.
+        settings: The capacity, and what to draw.
+        host_images: The leaves of the observation to keep in host memory: for the place of each
+            in flattening order, the axis that may stack frames, or None.
+    """
+
+    def __init__(
+        self,
+        example: Transition,
+        num_envs: int,
+        settings: ReplaySettings,
+        host_images: Mapping[int, int | None],
+    ) -> None:
+        self.num_envs = num_envs
+        self._settings = settings
+        self._rows = -(-settings.replay_capacity // num_envs)
+        self._slots = self._rows * num_envs
+        self._length = settings.sequence_length if settings.recurrent else 1
+        self._burn_in = settings.burn_in if settings.recurrent else 0
+
+        observation = example.step.observation
+        images = [
+            Frames(leaf, host_images[place]) if place in host_images else leaf
+            for place, leaf in enumerate(tf.nest.flatten(observation))
+        ]
+        # An observation and its successor share their frames.
+        step = example.step._replace(observation=tf.nest.pack_sequence_as(observation, images))
+        layout = example._replace(step=step, next_step=step)
+        tensors = filter(tf.is_tensor, tf.nest.flatten(layout))
+        device_bytes = sum(map(DeviceColumn.bytes_per_row, tensors)) + 5 * settings.prioritized
+        host_bytes = sum(x.bytes_per_row() for x in images if isinstance(x, Frames))
+        with making_room(settings.replay_capacity, device_bytes, host_bytes):
+            self._columns = map_nest(
+                lambda x: (HostColumn if isinstance(x, Frames) else DeviceColumn)(self._slots, x),
+                layout,
+            )
+            self._sampler = UniformSampler()
+            if settings.prioritized:
+                exponents = settings.priority_exponent, settings.importance_exponent
+                self._sampler = PrioritizedSampler(self._slots, *exponents)
+        self._written = tf.Variable(np.int64(0), False)
+
+    def size(self) -> Tensor:
+        """Returns the number of steps that it holds."""
+        return tf.cast(tf.minimum(self._written, self._slots), tf.int32)
+
+    def add(self, transitions: Transition) -> None:
+        """Stores `[T, num_envs]` transitions, which are no more than the capacity."""
+        rows = merge_axes(transitions)
+        count = rows.valid.shape[0]
+        slots = (self._position() + tf.range(count)) % self._slots
+        map_nest(lambda column, values: column.write(slots, values), self._columns, rows)
+        self._sampler.add(slots, rows.valid)
+        self._written.assign_add(count)
+
+    def sample(self, seed: Seed) -> Sample:
+        """Draws a batch. There must be something stored."""
+        settings, columns, length = self._settings, self._columns, self._length
+        starts, importance = self._sampler.draw(settings.batch_size, self.size(), seed)
+        # Each env's newest row has an age of 0.
+        age = (self._position() - 1 - starts) % self._slots // self.num_envs
+        older = self.size() // self.num_envs - 1 - age
+        reach = length + settings.n_step - 1
+        ahead = self._unbroken(starts, np.arange(1, reach), age)
+        behind = self._unbroken(starts, -np.arange(self._burn_in), older)
+
+        def read(part: Nest, offsets: Tensor) -> Nest:
+            slots = self._moved(starts, tf.minimum(tf.maximum(offsets, -behind), ahead))
+            return map_nest(lambda column: column.read(slots), part)
+
+        window = np.arange(reach, dtype=np.int32)[:, None]
+        lead = np.arange(-self._burn_in, 0, dtype=np.int32)[:, None]
+        rewards, terminated = read((columns.reward, columns.terminated), window)
+        reward, discount, ends = n_step_returns(
+            rewards, terminated, ahead, settings.discount, settings.n_step
+        )
+        real = tf.cast((window[:length] <= ahead) & columns.valid.read(starts), tf.float32)
+        weight = tf.math.divide_no_nan(importance * real, tf.reduce_sum(real))
+        rows = (
+            read(columns.action, window[:length]),
+            reward,
+            discount,
+            read(columns.next_step, ends),
+            ends * settings.batch_size + tf.range(settings.batch_size),
+            weight,
+        )
+        return Sample(
+            starts,
+            read(columns.extras, -behind),
+            read(columns.step if self._burn_in else (), lead),
+            lead >= -behind,
+            read(columns.step, window if settings.recurrent else window[:1]),
+            *merge_axes(rows),
+        )
+
+    def update_priorities(self, sample: Sample, errors: Tensor) -> None:
+        """Takes the `[L * B]` errors of a sample. A sequence counts with its largest."""
+        errors = tf.where(sample.weight > 0, tf.abs(errors), 0.0)
+        largest = tf.reduce_max(tf.reshape(errors, (self._length, -1)), axis=0)
+        self._sampler.update(sample.slots, largest, self._columns.valid.read(sample.slots))
+
+    def _position(self) -> Tensor:
+        return tf.cast(self._written % self._slots, tf.int32)
+
+    def _moved(self, slots: Tensor, rows: Tensor) -> Tensor:
+        return (slots + rows * self.num_envs) % self._slots
+
+    def _unbroken(self, starts: Tensor, offsets: np.ndarray, most: Tensor) -> Tensor:
+        """Counts the rows at `offsets` that follow on from the row before, until one does not.
+
+        An episode's end is always followed by a filler row or a first step. So is a restart.
+        """
+        if not len(offsets):
+            return tf.zeros_like(starts)
+        slots = self._moved(starts, offsets.astype(np.int32)[:, None])
+        follows = self._columns.valid.read(slots) & ~self._columns.step.first.read(slots)
+        counts = np.arange(len(offsets), dtype=np.int32)[:, None]
+        return tf.minimum(tf.reduce_min(tf.where(follows, len(offsets), counts), axis=0), most)

@@ -1,0 +1,55 @@
+"""Which slots to replay, and how much each should count."""
+
+import tensorflow as tf
+
+from agents_tk.buffers.sum_tree import SumTree
+from agents_tk.types import Seed, Tensor
+
+# Keeps a step with no error from never being replayed.
+LEAST_ERROR = 1e-6
+
+
+class UniformSampler:
+    """Every stored step alike."""
+
+    def add(self, slots: Tensor, valid: Tensor) -> None:
+        """Takes note of newly written slots."""
+
+    def draw(self, count: int, size: Tensor, seed: Seed) -> tuple[Tensor, Tensor]:
+        """Returns `count` of the first `size` slots, and their importance weights."""
+        # The remainder of a 64-bit number has no bias worth the name.
+        numbers = tf.random.stateless_uniform((count,), seed, None, None, tf.int64)
+        return tf.cast(numbers % tf.cast(size, tf.int64), tf.int32), tf.ones((count,))
+
+    def update(self, slots: Tensor, errors: Tensor, valid: Tensor) -> None:
+        """Takes note of the errors that drawn slots turned out to have."""
+
+
+class PrioritizedSampler(UniformSampler):
+    """Proportional prioritisation (Schaul et al. 2016). A new step gets the highest priority yet.
+
+    Importance weights are divided by the largest in their batch.
+    """
+
+    def __init__(self, slots: int, priority_exponent: float, importance_exponent: float) -> None:
+        self._tree = SumTree(slots)
+        self._highest = tf.Variable(1.0, False)
+        self._priority_exponent = priority_exponent
+        self._importance_exponent = importance_exponent
+
+    def add(self, slots: Tensor, valid: Tensor) -> None:
+        self._tree.set(slots, tf.where(valid, self._highest, 0.0))
+
+    def draw(self, count: int, size: Tensor, seed: Seed) -> tuple[Tensor, Tensor]:
+        # One draw from each of `count` equal shares of the total.
+        offsets = tf.random.stateless_uniform((count,), seed)
+        slots, priorities = self._tree.find((tf.range(count, dtype=tf.float32) + offsets) / count)
+        ratios = tf.math.divide_no_nan(tf.reduce_min(priorities), priorities)
+        return slots, ratios**self._importance_exponent
+
+    def update(self, slots: Tensor, errors: Tensor, valid: Tensor) -> None:
+        priorities = (errors + LEAST_ERROR) ** self._priority_exponent
+        # A diverged update must not spoil the buffer for the checkpoint that training goes back to.
+        priorities = tf.where(tf.math.is_finite(priorities), priorities, self._highest)
+        self._tree.set(slots, tf.where(valid, priorities, 0.0))
+        self._highest.assign(tf.maximum(self._highest, tf.reduce_max(priorities)))

@@ -1,0 +1,36 @@
+"""Atari games, with the usual preprocessing."""
+
+from typing import Any
+
+import gymnasium
+
+from agents_tk.rules import suggestion
+
+NAMESPACE = "ALE/"
+STACKED_FRAMES = 4
+
+
+def make_atari(name: str, **options: Any) -> gymnasium.Env:
+    """Returns a game, such as `"ALE/Pong-v5"`, whose observation is `uint8[4, 84, 84]`.
+
+    That is the last 4 screens in grey, each the brighter of the last two of the 4 frames that an
+    action lasts. An episode starts with up to 30 idle frames, and ends when the game does.
+
+    Args:
+        name: A Gymnasium id from `ale-py`.
+        **options: For `gymnasium.make`, such as `render_mode` or `repeat_action_probability`.
+    """
+    try:
+        import ale_py
+        import cv2  # noqa: F401  (Gymnasium resizes the screens with it.)
+    except ImportError as error:
+        raise ImportError(
+            f'{name} needs the `atari` extra: pip install "agents-tk[atari]"'
+        ) from error
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    games = [key for key, spec in gymnasium.registry.items() if "ale_py" in str(spec.entry_point)]
+    if name not in games:
+        raise ValueError(f"Unknown Atari game {name!r}.{suggestion(str(name), games)}")
+    env = gymnasium.make(name, frameskip=1, disable_env_checker=True, **options)
+    env = gymnasium.wrappers.AtariPreprocessing(env)
+    return gymnasium.wrappers.FrameStackObservation(env, STACKED_FRAMES)

@@ -1,0 +1,46 @@
+"""Networks that value a continuous action."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from agents_tk.networks.layer_maker import LayerMaker
+from agents_tk.networks.user_layers import call_layer, require_layer, require_outputs
+from agents_tk.settings import Settings
+from agents_tk.types import Tensor
+
+
+class Critics(keras.layers.Layer):
+    """Two perceptrons on the features and the action, or any number of the user's models."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        maker: LayerMaker,
+        models: Sequence[keras.Layer] | None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(autocast=False, **kwargs)
+        self.from_user = models is not None
+        if models is None:
+            hidden = settings.hidden_units, settings.activation
+            models = [maker.perceptron(*hidden, 1, 1.0, f"critic_{index}") for index in (1, 2)]
+        elif not isinstance(models, list | tuple) or not models or None in models:
+            raise TypeError(
+                "`critics` must be a list of Keras models, usually two that are built alike, as "
+                f"in `[make_critic(), make_critic()]`. Received: {models!r}"
+            )
+        self.members = [require_layer("critics", model) for model in models]
+
+    def build(self, features_shape: Any, action_shape: Any) -> None:
+        if not self.from_user:
+            for member in self.members:
+                member.build((None, features_shape[1] + action_shape[1]))
+
+    def call(self, features: Tensor, action: Tensor, training: bool = False) -> Tensor:
+        """Returns `[critics, B]` values."""
+        inputs = [features, action] if self.from_user else tf.concat([features, action], axis=1)
+        results = [call_layer("critics", member, inputs, training) for member in self.members]
+        return tf.stack([require_outputs("critics", x, "a value", ())[0] for x in results])

@@ -1,0 +1,114 @@
+"""Policies for bounded, continuous actions. As sampled, an action is `[B, D]` from -1 to 1."""
+
+import abc
+import math
+from typing import ClassVar
+
+import keras
+import tensorflow as tf
+
+from agents_tk.distributions import correlated_noise, squashed_normal
+from agents_tk.networks.layer_maker import LayerMaker
+from agents_tk.networks.user_layers import call_layer, require_layer, require_outputs
+from agents_tk.policies.base import Policy
+from agents_tk.settings import BoundedSettings, TD3Settings
+from agents_tk.specs import EnvSpec
+from agents_tk.types import Logs, Nest, PolicyStep, Seed, Tensor, TimeStep
+
+LOG_STD_RANGE = (-10.0, 2.0)
+
+
+class BoundedPolicy(Policy):
+    """An actor on the features, which explores with noise that may last from step to step."""
+
+    # What the actor returns for each element of the action.
+    output_names: ClassVar[tuple[str, ...]]
+
+    def __init__(
+        self,
+        env_spec: EnvSpec,
+        settings: BoundedSettings,
+        maker: LayerMaker,
+        encoder: keras.Layer | None,
+        actor: keras.Layer | None,
+    ) -> None:
+        super().__init__(env_spec, settings, maker, encoder, own_network=False)
+        self._settings = settings
+        self.size = self.action_layout.size
+        self.from_user = actor is not None
+        if actor is None:
+            hidden = settings.hidden_units, settings.activation
+            actor = maker.perceptron(*hidden, len(self.output_names) * self.size, 0.01, "actor")
+        self.actor = require_layer("actor", actor)
+        self.warming_up = self.add_weight((), "zeros", "float32", trainable=False, autocast=False)
+        self._build_layers(
+            [] if self.from_user else [actor], lambda features, _: self.action(features, None)
+        )
+
+    @abc.abstractmethod
+    def action(self, features: Tensor, noise: Tensor | None) -> Tensor:
+        """Returns the action that standard normal `noise` leads to, or else the greedy one."""
+
+    def choose(self, features: Nest, action_mask: Nest, seed: Seed | None) -> tuple[Nest, Nest]:
+        return self.action(features, None if seed is None else self.noise(features, seed)), ()
+
+    def noise(self, features: Tensor, seed: Seed) -> Tensor:
+        """Draws independent noise for a batch."""
+        return tf.random.stateless_normal((tf.shape(features)[0], self.size), seed)
+
+    def explore(self, step: TimeStep, state: Nest, seed: Seed) -> PolicyStep:
+        memory, noise = state
+        features, next_memory = self.features(step, memory)
+        noise = correlated_noise(noise, step.first, self._settings.noise_correlation, seed)
+        # This is uniform from -1 to 1, and keeps the noise's correlation.
+        at_random = tf.math.erf(noise / math.sqrt(2))
+        action = tf.where(self.warming_up > 0, at_random, self.action(features, noise))
+        return PolicyStep(action, (next_memory, noise), memory)
+
+    def initial_exploring_state(self, batch_size: int) -> Nest:
+        return self.initial_state(batch_size), tf.zeros((batch_size, self.size))
+
+    def follow_schedule(self, env_steps: Tensor) -> Logs:
+        self.warming_up.assign(tf.cast(env_steps < self._settings.warmup_steps, tf.float32))
+        return {}
+
+    def to_env(self, action: Nest) -> Nest:
+        return super().to_env(self.action_layout.split(action))
+
+    def _outputs(self, features: Tensor, training: bool) -> list[Tensor]:
+        result, names = call_layer("actor", self.actor, features, training), self.output_names
+        if not self.from_user:
+            result = tf.split(result, len(names), axis=1)
+        meaning = " and ".join(f"`{name}`" for name in names) + " for each element of the action"
+        return require_outputs("actor", result, meaning, *[(self.size,)] * len(names))
+
+
+class SquashedGaussianPolicy(BoundedPolicy):
+    """The tanh of a Gaussian whose spread depends on the features."""
+
+    output_names = ("mean", "log_std")
+
+    def action(self, features: Tensor, noise: Tensor | None) -> Tensor:
+        if noise is None:
+            return tf.tanh(self._outputs(features, False)[0])
+        return self.action_and_log_prob(features, noise)[0]
+
+    def action_and_log_prob(
+        self, features: Tensor, noise: Tensor, training: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """Returns the action that `noise` leads to, and its log-density."""
+        mean, log_std = self._outputs(features, training)
+        return squashed_normal(mean, tf.clip_by_value(log_std, *LOG_STD_RANGE), noise)
+
+
+class DeterministicPolicy(BoundedPolicy):
+    """The tanh of the actor's output, to which exploring adds noise."""
+
+    output_names = ("mean",)
+    _settings: TD3Settings
+
+    def action(self, features: Tensor, noise: Tensor | None, training: bool = False) -> Tensor:
+        action = tf.tanh(self._outputs(features, training)[0])
+        if noise is None:
+            return action
+        return tf.clip_by_value(action + self._settings.exploration_noise * noise, -1.0, 1.0)

@@ -1,0 +1,104 @@
+"""An epsilon-greedy policy over learned action values."""
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from agents_tk.distributions import MASKED_LOGIT
+from agents_tk.networks.layer_maker import LayerMaker
+from agents_tk.networks.user_layers import call_layer, require_layer, require_outputs
+from agents_tk.policies.base import Policy
+from agents_tk.settings import DQNSettings, PQNSettings
+from agents_tk.specs import EnvSpec, choice_counts, mask_groups
+from agents_tk.types import Logs, Nest, PolicyStep, Seed, Tensor, TimeStep
+
+
+class QPolicy(Policy):
+    """Values each combination of an action's discrete elements, the last changing fastest.
+
+    An action, as sampled, is the number of its combination.
+    """
+
+    def __init__(
+        self,
+        env_spec: EnvSpec,
+        settings: DQNSettings | PQNSettings,
+        maker: LayerMaker,
+        encoder: keras.Layer | None,
+        network: keras.Layer | None,
+        *,
+        dueling: bool = False,
+        quantiles: int = 1,
+        warmup_steps: int = 0,
+    ) -> None:
+        super().__init__(env_spec, settings, maker, encoder, own_network=network is not None)
+        self._settings, self._dueling, self._warmup_steps = settings, dueling, warmup_steps
+        counts = np.concatenate([choice_counts(leaf) for leaf in tf.nest.flatten(env_spec.action)])
+        numbers = np.arange(counts.prod())[:, None]
+        self._choices = (numbers // (counts.prod() // counts.cumprod()) % counts).astype(np.int32)
+        self._mask_columns = self._choices + mask_groups(env_spec)
+        self._shape = len(self._choices), quantiles
+        self.from_user = network is not None
+        if network is None:
+            outputs = (len(self._choices) + dueling) * quantiles
+            hidden = settings.hidden_units, settings.activation
+            network = maker.perceptron(*hidden, outputs, 0.1, "q_network")
+        self.network = require_layer("network", network)
+        self.epsilon = self.add_weight((), "zeros", "float32", trainable=False, autocast=False)
+        self._build_layers(
+            [] if self.from_user else [network], lambda features, _: self.quantiles(features)
+        )
+
+    def quantiles(self, features: Nest, training: bool = False) -> Tensor:
+        """Returns `[B, actions, quantiles]` of the return. Their mean is an action's value."""
+        result = call_layer("network", self.network, features, training)
+        if not self.from_user:
+            result = tf.reshape(result, (-1, self._shape[0] + self._dueling, self._shape[1]))
+            result = (result[:, :-1], result[:, -1]) if self._dueling else result
+        if not self._dueling:
+            return require_outputs("network", result, "each action's value", self._shape)[0]
+        advantages, value = require_outputs(
+            "network", result, "the pair `(advantages, value)`", self._shape, (1, self._shape[1])
+        )
+        return value + advantages - tf.reduce_mean(advantages, axis=1, keepdims=True)
+
+    def best(self, scores: Tensor, action_mask: Nest) -> Tensor:
+        """Returns the legal action with the highest mean of `[B, actions, N]` scores."""
+        scores = tf.reduce_mean(scores, axis=2)
+        if tf.is_tensor(action_mask):
+            legal = tf.reduce_all(tf.gather(action_mask, self._mask_columns, axis=1), axis=2)
+            # An episode that was cut off may end on an empty mask, and still has a value.
+            legal |= ~tf.reduce_any(legal, axis=1, keepdims=True)
+            scores = tf.where(legal, scores, MASKED_LOGIT)
+        return tf.argmax(scores, 1, tf.int32)
+
+    def choose(self, features: Nest, action_mask: Nest, seed: Seed | None) -> tuple[Nest, Nest]:
+        scores = self.quantiles(features)
+        if seed is not None:
+            # The best of random scores is any legal action, with equal chances.
+            draws = tf.random.stateless_uniform((tf.shape(scores)[0], self._shape[0] + 1, 1), seed)
+            scores = tf.where(draws[:, :1] < self.epsilon, draws[:, 1:], scores)
+        return self.best(scores, action_mask), ()
+
+    def explore(self, step: TimeStep, state: Nest, seed: Seed) -> PolicyStep:
+        return self.call(step, state, seed)._replace(extras=state)
+
+    def follow_schedule(self, env_steps: Tensor) -> Logs:
+        settings, env_steps = self._settings, tf.cast(env_steps, tf.float32)
+        share = tf.minimum(env_steps / settings.epsilon_decay_steps, 1.0)
+        epsilon = (1 - share) * settings.initial_epsilon + share * settings.final_epsilon
+        epsilon = tf.where(env_steps < self._warmup_steps, 1.0, epsilon)
+        self.epsilon.assign(epsilon)
+        return {"epsilon": epsilon}
+
+    def to_env(self, action: Nest) -> Nest:
+        return super().to_env(self.action_layout.split(tf.gather(self._choices, action)))
+
+    def user_network(self) -> keras.Layer | None:
+        """Returns the network if it is the user's."""
+        return self.network if self.from_user else None
+
+
+def of_action(quantiles: Tensor, action: Tensor) -> Tensor:
+    """Picks `[B, N]` from `[B, actions, N]`. Unlike a gather, it has a dense gradient."""
+    return tf.reduce_sum(tf.one_hot(action, quantiles.shape[1])[:, :, None] * quantiles, axis=1)

@@ -1,0 +1,121 @@
+"""Declaring and checking settings, without TensorFlow."""
+
+import dataclasses
+import difflib
+import math
+import numbers
+import operator
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+_COMPARISONS = {
+    "above": operator.gt,
+    "at_least": operator.ge,
+    "at_most": operator.le,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Rule:
+    """What a value may be. `kind` is int, float, bool, str (with `choices`) or tuple (of ints)."""
+
+    kind: type
+    above: float | None = None
+    at_least: float | None = None
+    at_most: float | None = None
+    choices: tuple[str, ...] = ()
+    optional: bool = False
+    schedule: bool = False
+
+    def check(self, name: str, value: Any) -> Any:
+        """Returns `value` as a plain Python value, or raises a ValueError that names it."""
+        if (value is None and self.optional) or (self.schedule and hasattr(value, "get_config")):
+            return value
+        if self.kind is tuple:
+            if isinstance(value, tuple | list) and all(self._fits(size) for size in value):
+                return tuple(int(size) for size in value)
+        elif self._fits(value):
+            return self.kind(value)
+        raise ValueError(f"`{name}` must be {self}. Received: {name}={value!r}")
+
+    def _fits(self, value: Any) -> bool:
+        if self.kind is str:
+            return isinstance(value, str) and value in self.choices
+        if self.kind is bool:
+            return value in (True, False)
+        if isinstance(value, bool) or not isinstance(value, numbers.Real):
+            return False
+        return (
+            math.isfinite(value)
+            and (self.kind is float or value == math.floor(value))
+            and all(_COMPARISONS[name](value, limit) for name, limit in self._limits())
+        )
+
+    def _limits(self) -> list[tuple[str, float]]:
+        limits = [(name, getattr(self, name)) for name in _COMPARISONS]
+        return [(name, limit) for name, limit in limits if limit is not None]
+
+    def __str__(self) -> str:
+        text = {
+            int: "a whole number",
+            float: "a number",
+            bool: "True or False",
+            str: "one of " + ", ".join(map(repr, self.choices)),
+            tuple: "a list of whole numbers",
+        }[self.kind]
+        limits = " and ".join(f"{name.replace('_', ' ')} {limit}" for name, limit in self._limits())
+        text += f", {limits}" if limits else ""
+        text += ", or a Keras schedule" if self.schedule else ""
+        return text + (", or None" if self.optional else "")
+
+
+COUNT = Rule(int, at_least=1)
+SEED = Rule(int, at_least=0, at_most=2**63 - 1)
+
+
+def setting(default: Any, meaning: str, kind: type, **rule: Any) -> Any:
+    """Declares a field of a settings class."""
+    rule.setdefault("optional", default is None)
+    metadata = {"meaning": meaning, "rule": Rule(kind, **rule)}
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def same_as(owner: type, name: str, default: Any = dataclasses.MISSING) -> Any:
+    """Declares a field that another settings class has, perhaps with another default."""
+    (field,) = (field for field in dataclasses.fields(owner) if field.name == name)
+    default = field.default if default is dataclasses.MISSING else default
+    return dataclasses.field(default=default, metadata=field.metadata)
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """Returns a sentence that offers the closest known word, or nothing."""
+    close = difflib.get_close_matches(word, list(known), n=1)
+    return f" Did you mean `{close[0]}`?" if close else ""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BaseSettings:
+    """Fields declared with `setting`, which are checked when the object is made."""
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = field.metadata["rule"].check(field.name, getattr(self, field.name))
+            object.__setattr__(self, field.name, value)
+
+    @classmethod
+    def from_arguments(cls, arguments: Mapping[str, Any]) -> Self:
+        """Makes settings from keyword arguments, with a suggestion for a misspelt one."""
+        names = [field.name for field in dataclasses.fields(cls)]
+        for name in arguments:
+            if name not in names:
+                hint = suggestion(name, names)
+                raise TypeError(f"Unknown argument `{name}`.{hint} The settings are: {names}")
+        return cls(**arguments)
+
+    @classmethod
+    def describe(cls) -> str:
+        """Lists the settings for a docstring."""
+        return "".join(
+            f"        {field.name}={field.default!r}: {field.metadata['meaning']}\n"
+            for field in dataclasses.fields(cls)
+        )

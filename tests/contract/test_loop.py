@@ -1,0 +1,88 @@
+"""What `fit` promises, whatever the algorithm."""
+
+import gc
+import math
+import weakref
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.helpers import all_weights, same_weights
+from tests.toy_envs import Counter, Sabotaged
+
+
+def test_the_compiled_program_is_one_xla_computation_fit_for_a_gpu(kit):
+    env = "GridWorld-v0" if kit.discrete else kit.env
+    options = {"prioritized": True, "n_step": 2} if kit.replays else {}
+    agent = kit.agent(env, xla="auto", recurrent="lstm", recurrent_units=4, **options)
+    agent.fit(env, 1, verbose=0)
+    (function,) = agent.train_function._list_all_concrete_functions()
+    graph = function.graph.as_graph_def()
+    ops = {node.op for node in graph.node}
+    ops |= {node.op for inner in graph.library.function for node in inner.node_def}
+    assert function.function_def.attr["_XlaMustCompile"].b
+    assert {"StatelessRandomUniformV2", "AssignSubVariableOp"} <= ops
+    assert not [op for op in ops if "PyFunc" in op or "Cudnn" in op or op.startswith("Random")]
+    # Only int32 variables are kept on the host, whatever the device.
+    assert tf.int32 not in {variable.dtype for variable in function.variables}
+
+
+def test_a_nan_reward_is_named_and_leaves_the_agent_able_to_go_on(kit):
+    def spoil(observation, _, *rest):
+        return observation, np.nan, *rest
+
+    env = Sabotaged(Counter(action_space=kit.action_space), 21, spoil)
+    agent, kept = kit.agent(env), []
+    keep = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: kept.append(all_weights(agent)))
+    with pytest.raises(ValueError, match="Env 0, step 21: `reward` must be finite"):
+        agent.fit(env, 48, epochs=3, callbacks=[keep], verbose=0)
+    assert same_weights(kept[-1], all_weights(agent))
+    assert np.isfinite(agent.fit(env, 160, verbose=0).history["loss"]).all()
+
+
+def test_an_env_that_never_ends_under_run_eagerly(kit):
+    env = Counter(length=math.inf, action_space=kit.action_space)
+    agent = kit.agent(env)
+    agent.compile(run_eagerly=True)
+    before = [weight.numpy() for weight in agent.trainable_weights]
+    assert agent.fit(env, 32, verbose=0).history["episode_return"] == [-math.inf] * 2
+    assert not same_weights(before, agent.trainable_weights)
+    with pytest.warns(UserWarning, match="had not ended after 7 steps"):
+        assert agent.evaluate(env, episodes=1, max_episode_steps=7)["episode_length"] == 7
+
+
+def test_mixed_precision_and_a_schedule_train(kit):
+    keras.config.set_dtype_policy("mixed_float16")
+    try:
+        agent = kit.agent(learning_rate=keras.optimizers.schedules.CosineDecay(1e-3, 100))
+    finally:
+        keras.config.set_dtype_policy("float32")
+    before = [weight.numpy() for weight in agent.trainable_weights]
+    assert np.isfinite(agent.fit(kit.env, 2048, verbose=0).history["loss"]).all()
+    assert not same_weights(before, agent.trainable_weights)
+
+
+def test_a_multi_optimizer_gives_each_network_its_own_rate(kit):
+    agent = kit.agent()
+    frozen = agent.trainable_weights[:2]
+    still, moving = keras.optimizers.SGD(0.0, name="still"), keras.optimizers.Adam(name="moving")
+    choose = lambda weight: still if any(weight is one for one in frozen) else moving  # noqa: E731
+    agent.compile(keras.optimizers.MultiOptimizer(choose), jit_compile=False)
+    before = [weight.numpy() for weight in agent.trainable_weights]
+    agent.fit(kit.env, 1, verbose=0)
+    moved = [
+        not np.array_equal(*pair) for pair in zip(before, agent.trainable_weights, strict=True)
+    ]
+    assert moved == [False] * 2 + [True] * (len(before) - 2)
+
+
+def test_a_dropped_agent_is_freed(kit):
+    agent = kit.agent()
+    agent.fit(kit.env, 1, verbose=0)
+    agent.act(np.zeros(agent.spec.observation.shape))
+    references = [weakref.ref(agent), weakref.ref(agent.policy)]
+    del agent
+    gc.collect()
+    assert [reference() for reference in references] == [None, None]

@@ -1,0 +1,73 @@
+"""Envs so small that the true values and the best policy are known."""
+
+import functools
+
+import numpy as np
+import pytest
+from gymnasium.vector import SyncVectorEnv
+
+from tests.helpers import value_of
+from tests.toy_envs import Bandit, Counter, TensorCounter
+
+
+def learned_values(kit, env, **settings):
+    agent = kit.learner(env, **{"discount": 0.9} | settings)
+    history = agent.fit(env, 3200, num_envs=4, verbose=0).history
+    return functools.partial(value_of, agent), history
+
+
+def counter(kit, form, **options):
+    make = functools.partial(Counter, action_space=kit.action_space, **options)
+    if form == "compiled":
+        return TensorCounter(action_space=kit.action_space, **options)
+    # The vector env resets on the next step, so its rollouts hold filler rows.
+    return make if form == "python" else lambda: SyncVectorEnv([make] * 4)
+
+
+@pytest.mark.parametrize("form", ["compiled", "vector"])
+def test_values_are_the_discounted_rewards_to_come(kit, form):
+    value, history = learned_values(kit, counter(kit, form, length=3))
+    assert [value([0]), value([1]), value([2])] == pytest.approx([2.71, 1.9, 1], abs=0.06)
+    assert set(history["episode_return"] + history["episode_length"]) == {3}
+
+
+@pytest.mark.parametrize("form", ["compiled", "vector"])
+def test_a_time_limit_keeps_the_bootstrap(kit, form):
+    env = counter(kit, form, length=5, terminate=False, truncate=True, show_time=False)
+    assert learned_values(kit, env)[0]([0]) == pytest.approx(10, abs=0.2)
+
+
+def test_termination_wins_over_truncation_and_clipping_leaves_logs_raw(kit):
+    env = counter(kit, "python", length=1, terminate=True, truncate=True, show_time=False)
+    value, history = learned_values(kit, env, reward_clip=0.5)
+    assert value([0]) == pytest.approx(0.5, abs=0.03)
+    assert history["episode_return"][-1] == 1
+
+
+def test_the_bootstrap_is_from_the_final_observation_and_not_the_reset_one(kit):
+    class Slide(Counter):
+        """Episodes are one step. State 0 pays 1 and leads to state 1, which stays and pays 0."""
+
+        def reset(self, **options):
+            super().reset(**options)
+            self.start = self.np_random.integers(2)
+            return np.float32([self.start]), {}
+
+        def step(self, action):
+            return np.float32([1]), 1.0 - self.start, False, True, {}
+
+    value, _ = learned_values(kit, lambda: Slide(action_space=kit.action_space), discount=0.5)
+    assert [value([0]), value([1])] == pytest.approx([1, 0], abs=0.05)
+
+
+def test_the_best_action_depends_on_the_observation(kit):
+    def reward(observation, action):
+        return action == (observation[0] > 0) if kit.discrete else -abs(action - observation / 2)[0]
+
+    def make():
+        return Bandit(action_space=kit.action_space, reward=reward)
+
+    agent = kit.learner(make, hidden_units=(32, 32))
+    agent.fit(make, 4000, num_envs=4, verbose=0)
+    actions = agent.act([[-0.8], [0.8]])[0].ravel()
+    assert actions == pytest.approx([0, 1] if kit.discrete else [-0.4, 0.4], abs=0.1)
