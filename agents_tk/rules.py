@@ -5,7 +5,7 @@ import difflib
 import math
 import numbers
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 _COMPARISONS = {
@@ -103,12 +103,13 @@ class BaseSettings:
             object.__setattr__(self, field.name, value)
 
     @classmethod
-    def from_arguments(cls, arguments: Mapping[str, Any]) -> Self:
+    def from_arguments(cls, arguments: Mapping[str, Any], networks: Sequence[str] = ()) -> Self:
         """Makes settings from keyword arguments, with a suggestion for a misspelt one."""
         names = [field.name for field in dataclasses.fields(cls)]
         for name in arguments:
             if name not in names:
-                hint = suggestion(name, names)
+                hint = suggestion(name, [*names, *networks])
+                hint += f" Your own models go in: {list(networks)}." if networks else ""
                 raise TypeError(f"Unknown argument `{name}`.{hint} The settings are: {names}")
         return cls(**arguments)
 

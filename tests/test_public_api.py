@@ -54,7 +54,7 @@ def test_public_arguments():
         atk.envs.TimeLimit: "env max_episode_steps",
         atk.envs.check_env: "env steps",
         atk.envs.make: "name",
-        atk.envs.make_atari: "name options",
+        atk.envs.make_atari: "name frameskip max_episode_steps options",
         exporters.ArraySpec: "shape dtype minimum maximum categorical",
         exporters.PolicySpec: "observation action action_mask state",
         exporters.export_policy: "policy base",

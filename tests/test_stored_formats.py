@@ -3,12 +3,11 @@
 import json
 
 import keras
-import numpy as np
 import pytest
 
 import exporters
 from agents_tk.runs.folder import RunFolder
-from tests.data.make_samples import QUESTIONS, answer
+from tests.data.make_samples import QUESTIONS, answer, total
 from tests.helpers import DATA
 
 SAMPLES = ["version-1"]
@@ -22,8 +21,8 @@ def test_agents_and_exports_give_their_recorded_answers(sample, name):
     for policy in (agent, exporters.load_policy(DATA / sample / name / "policy")):
         assert answer(policy, name) == pytest.approx(expected["answer"], abs=1e-5)
     assert agent.env_steps.numpy() == expected["env_steps"]
-    optimizer_sum = sum(float(np.abs(variable).sum()) for variable in agent.optimizer.variables)
-    assert optimizer_sum == pytest.approx(expected["optimizer_sum"])
+    assert total(agent.weights) == pytest.approx(expected["weight_sum"])
+    assert total(agent.optimizer.variables) == pytest.approx(expected["optimizer_sum"])
 
 
 @pytest.mark.parametrize("sample", SAMPLES)

@@ -41,7 +41,7 @@ class Agent(StoredModel, abc.ABC):
     """
 
     settings_class: ClassVar[type[Settings]]
-    update_log_names: ClassVar[tuple[str, ...]]
+    log_names: ClassVar[tuple[str, ...]]
     policy: Policy
 
     def __init__(
@@ -57,7 +57,9 @@ class Agent(StoredModel, abc.ABC):
                 "Set KERAS_BACKEND=tensorflow."
             )
         super().__init__(name=arguments.pop("name", type(self).__name__.lower()))
-        self.settings = self.settings_class.from_arguments(arguments)
+        self.settings = self.settings_class.from_arguments(
+            arguments, [n for n in user_layers if "[" not in n]
+        )
         require_apart(user_layers)
         self.seed = secrets.randbelow(2**31) if seed is None else SEED.check("seed", seed)
         if isinstance(env, EnvSpec):
@@ -77,13 +79,13 @@ class Agent(StoredModel, abc.ABC):
             cls.__doc__ = cls.__doc__.rstrip(" ") + cls.settings_class.describe()
 
     def _finish(self) -> None:
-        self.log_names = (*self.update_log_names, *self.policy.follow_schedule(0))
+        self.policy.follow_schedule(0)
         self.built = True
         self.compile()
 
     @abc.abstractmethod
-    def learn(self, rollout: Rollout, seed: Seed) -> Logs:
-        """Updates the weights from one rollout, and returns a mean for each `update_log_names`."""
+    def learn(self, rollout: Rollout, seed: Seed) -> tuple[Tensor, Logs]:
+        """Learns from a rollout. Returns the number of updates, and their summed logs."""
 
     @abc.abstractmethod
     def prepare(self, num_envs: int) -> int:
@@ -92,6 +94,9 @@ class Agent(StoredModel, abc.ABC):
     def env_steps_per_execution(self) -> int:
         """Returns enough work to hide the cost of a call, and little enough to feel live."""
         return 16_384
+
+    def confirm_room(self) -> None:
+        """Raises if the steps so far show that training will run out of memory."""
 
     def restart_notes(self) -> list[str]:
         """Says what a run that continues has lost, apart from its envs."""
@@ -173,6 +178,8 @@ class Agent(StoredModel, abc.ABC):
         Returns:
             A Keras `History`, with the logs of each epoch.
         """
+        if tuple(map(id, self.trainable_variables)) != self._trained:
+            self.compile(**self._compile_options())
         return loop.fit(
             self,
             env,
@@ -256,7 +263,7 @@ class Agent(StoredModel, abc.ABC):
 
     def _forget_traces(self) -> None:
         self._actor = _make_actor(self.policy, self.seed)
-        self.continuity.forget_program()
+        self.continuity.forget_program(self)
 
     def _default_optimizer(self) -> keras.optimizers.Optimizer:
         return keras.optimizers.Adam(self.settings.learning_rate, epsilon=1e-5)

@@ -38,7 +38,7 @@ class DQN(OffPolicyAgent):
     settings_class = DQNSettings
     settings: DQNSettings
     policy: QPolicy
-    update_log_names = ("loss", "q_value")
+    log_names = ("loss", "q_value")
 
     def __init__(
         self,

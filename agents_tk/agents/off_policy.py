@@ -1,6 +1,7 @@
 """What agents share that learn from a replay buffer, with target networks."""
 
 import abc
+import gc
 import math
 
 import tensorflow as tf
@@ -48,10 +49,19 @@ class OffPolicyAgent(Agent):
             )
         if self._replay is None or self._replay.num_envs != num_envs:
             # The old buffer must be gone before the new one can have its room.
-            self._replay = None
-            self.continuity.forget_program()
+            if self._replay is not None:
+                self._replay = None
+                self.continuity.forget_program(self)
+                gc.collect()
             self._replay = ReplayBuffer(self._example(), num_envs, settings, self._host_images())
+        if not self.updates.numpy():
+            # The user may have loaded weights into a network since the agent was made.
+            self.target.follow(1.0)
         return length
+
+    def confirm_room(self) -> None:
+        assert self._replay is not None
+        self._replay.confirm_room()
 
     def env_steps_per_execution(self) -> int:
         steps = math.ceil(UPDATES_PER_EXECUTION / self.settings.updates_per_step)
@@ -62,7 +72,7 @@ class OffPolicyAgent(Agent):
             return []
         return [f"Replay has restarted empty, and warms up for {self.settings.warmup_steps} steps."]
 
-    def learn(self, rollout: Rollout, seed: Seed) -> Logs:
+    def learn(self, rollout: Rollout, seed: Seed) -> tuple[Tensor, Logs]:
         data, settings, replay = rollout.transitions, self.settings, self._replay
         assert replay is not None
         replay.add(data)
@@ -84,9 +94,8 @@ class OffPolicyAgent(Agent):
         # The buffer's size decides, and not the step count, so that an emptied one warms up again.
         is_warm = replay.size() >= settings.warmup_steps
         count = tf.where(is_warm, self._updates_owed(math.prod(data.valid.shape)), 0)
-        start = tf.constant(0), dict.fromkeys(self.update_log_names, tf.constant(0.0))
-        _, sums = tf.while_loop(lambda done, _: done < count, update, start)
-        return map_nest(lambda total: total / tf.cast(tf.maximum(count, 1), tf.float32), sums)
+        start = tf.constant(0), dict.fromkeys(self.log_names, tf.constant(0.0))
+        return tf.while_loop(lambda done, _: done < count, update, start)
 
     def _finish(self) -> None:
         self.updates = self.add_weight((), "zeros", "int64", trainable=False, name="updates")

@@ -57,7 +57,7 @@ class OnPolicyAgent(Agent):
         self._plan_minibatches(length, num_envs)
         return length
 
-    def learn(self, rollout: Rollout, seed: Seed) -> Logs:
+    def learn(self, rollout: Rollout, seed: Seed) -> tuple[Tensor, Logs]:
         data, normalizer = rollout.transitions, self.policy.normalizer
         observations = merge_axes(data.step.observation)
         weights = merge_axes(tf.cast(data.valid, tf.float32))
@@ -66,9 +66,9 @@ class OnPolicyAgent(Agent):
         primed = normalizer.count > 0
         run_if(~primed, lambda: normalizer.update(observations, weights))
         length, num_envs = data.valid.shape
-        logs = self._optimize(self._estimate(rollout, primed), length, num_envs, seed)
+        result = self._optimize(self._estimate(rollout, primed), length, num_envs, seed)
         normalizer.update(observations, weights * tf.cast(primed, tf.float32))
-        return logs
+        return result
 
     def _estimate(self, rollout: Rollout, primed: Tensor) -> Batch:
         """Returns the rollout as `[T * B]` rows with their targets."""
@@ -109,8 +109,10 @@ class OnPolicyAgent(Agent):
             )
         return math.ceil(length / pieces), sequences, minibatches
 
-    def _optimize(self, samples: Batch, length: int, num_envs: int, seed: Seed) -> Logs:
-        """Runs the epochs of minibatch updates, and returns their mean logs."""
+    def _optimize(
+        self, samples: Batch, length: int, num_envs: int, seed: Seed
+    ) -> tuple[Tensor, Logs]:
+        """Runs the epochs of minibatch updates. Returns their number, and their summed logs."""
         epochs = self.settings.update_epochs
         span, sequences, minibatches = self._plan_minibatches(length, num_envs)
         size, updates = sequences // minibatches, epochs * minibatches
@@ -137,9 +139,9 @@ class OnPolicyAgent(Agent):
         start = (
             tf.constant(0),
             tf.constant(True),
-            dict.fromkeys(self.update_log_names, tf.constant(0.0)),
+            dict.fromkeys(self.log_names, tf.constant(0.0)),
         )
         done, _, sums = tf.while_loop(
             lambda done, goes_on, _: goes_on & (done < updates), update, start
         )
-        return map_nest(lambda total: total / tf.cast(done, tf.float32), sums)
+        return done, sums

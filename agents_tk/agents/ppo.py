@@ -49,7 +49,7 @@ class PPO(OnPolicyAgent):
     settings_class = PPOSettings
     settings: PPOSettings
     policy: ActorCritic
-    update_log_names = (
+    log_names = (
         "loss",
         "policy_loss",
         "value_loss",

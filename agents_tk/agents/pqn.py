@@ -35,7 +35,7 @@ class PQN(OnPolicyAgent):
     settings_class = PQNSettings
     settings: PQNSettings
     policy: QPolicy
-    update_log_names = ("loss", "q_value")
+    log_names = ("loss", "q_value")
 
     def __init__(
         self,

@@ -45,7 +45,7 @@ class SAC(TwinCriticAgent):
     policy_class = SquashedGaussianPolicy
     settings: SACSettings
     policy: SquashedGaussianPolicy
-    update_log_names = ("loss", "critic_loss", "actor_loss", "q_value", "entropy", "temperature")
+    log_names = ("loss", "critic_loss", "actor_loss", "q_value", "entropy", "temperature")
 
     def _finish(self) -> None:
         self.temperature = _Temperature(self.settings)

@@ -30,6 +30,7 @@ class StoredModel(keras.Model):
         return {
             "format_version": FORMAT_VERSION,
             "dtype_policy": self.dtype_policy.name,
+            "trainable_weights": [weight.trainable for weight in self.weights],
             "spec": spec_to_json(self.spec),
             "arguments": keras.saving.serialize_keras_object(arguments),
         }
@@ -46,13 +47,20 @@ class StoredModel(keras.Model):
         global_policy = keras.config.dtype_policy()
         keras.config.set_dtype_policy(config["dtype_policy"])
         try:
-            return cls(spec_from_json(config["spec"]), **arguments)
+            agent = cls(spec_from_json(config["spec"]), **arguments)
         finally:
             keras.config.set_dtype_policy(global_policy)
+        # The optimizer's state fits only the set of weights that it was training.
+        for weight, trainable in zip(agent.weights, config["trainable_weights"], strict=True):
+            weight.trainable = trainable
+        return agent
 
     def get_compile_config(self) -> dict[str, Any]:
+        optimizer = keras.saving.serialize_keras_object(self.optimizer)
+        return {"optimizer": optimizer, **self._compile_options()}
+
+    def _compile_options(self) -> dict[str, Any]:
         return {
-            "optimizer": keras.saving.serialize_keras_object(self.optimizer),
             "run_eagerly": self.run_eagerly,
             # "auto" stays so, to be decided again on the machine that loads it.
             "jit_compile": self._jit_compile_choice,

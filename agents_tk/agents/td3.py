@@ -33,11 +33,23 @@ class TD3(TwinCriticAgent):
     policy_class = DeterministicPolicy
     settings: TD3Settings
     policy: DeterministicPolicy
-    update_log_names = ("loss", "critic_loss", "actor_loss", "q_value")
+    log_names = ("loss", "critic_loss", "actor_loss", "q_value")
 
     def _finish(self) -> None:
         self.target = TargetWeights([*self._critic_layers(), self.policy.actor], name="target")
         super()._finish()
+
+    def prepare(self, num_envs: int) -> int:
+        optimizers = getattr(self.optimizer, "optimizers", ())
+        optimizers = optimizers or [getattr(self.optimizer, "inner_optimizer", self.optimizer)]
+        if self.settings.policy_delay > 1 and any(
+            x.gradient_accumulation_steps for x in optimizers
+        ):
+            raise ValueError(
+                "With `gradient_accumulation_steps`, the optimizer could skip every turn of the "
+                "delayed actor. Raise `batch_size` in its place, or set `policy_delay=1`."
+            )
+        return super().prepare(num_envs)
 
     def update(self, sample: Sample, seed: Seed) -> tuple[Logs, Tensor]:
         policy, settings = self.policy, self.settings

@@ -45,7 +45,8 @@ class TwinCriticAgent(OffPolicyAgent):
         **settings: Any,
     ) -> None:
         listed = enumerate(critics if isinstance(critics, list | tuple) else ())
-        layers = {"encoder": encoder, "actor": actor} | {f"critics[{i}]": x for i, x in listed}
+        layers = {"encoder": encoder, "actor": actor, "critics": None}
+        layers |= {f"critics[{index}]": critic for index, critic in listed}
         super().__init__(env, seed, settings, layers)
         maker = LayerMaker(self.seed)
         self.policy = policy = self.policy_class(self.spec, self.settings, maker, encoder, actor)
@@ -60,6 +61,13 @@ class TwinCriticAgent(OffPolicyAgent):
             "actor": self.policy.actor if self.policy.from_user else None,
             "critics": list(self.critics.members) if self.critics.from_user else None,
         }
+
+    def summary(self, *args: Any, **kwargs: Any) -> None:
+        """Prints the policy's layers, and each critic's. Takes Keras's arguments."""
+        super().summary(*args, **kwargs)
+        for critic in self.critics.members:
+            if isinstance(critic, keras.Model):
+                critic.summary(*args, **kwargs)
 
     def _critic_layers(self) -> list[keras.Layer]:
         return [*self.policy.feature_layers(), self.critics]

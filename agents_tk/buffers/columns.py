@@ -1,7 +1,6 @@
 """Storage for one array of each row: on the device, or as shared frames in host memory."""
 
 import math
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -24,9 +23,10 @@ class DeviceColumn:
         """Returns what a column takes for each row like `example`."""
         return math.prod(example.shape) * _stored(example.dtype).size
 
-    def write(self, slots: Tensor, values: Tensor) -> None:
-        """Stores `[N]` values."""
+    def write(self, slots: Tensor, values: Tensor) -> Tensor:
+        """Stores `[N]` values, and returns the slots."""
         self._values.scatter_update(tf.IndexedSlices(tf.cast(values, self._values.dtype), slots))
+        return slots
 
     def read(self, slots: Tensor) -> Tensor:
         """Returns the values in `slots`, which may have any shape."""
@@ -49,12 +49,12 @@ class Frames:
         self.shape, self.dtype, self._axis = tuple(example.shape), example.dtype, axis
         self._count = 1 if axis is None else self.shape[axis]
         self._recent: dict[bytes, bytes] = {}
+        self._bytes_taken = 0
 
-    def bytes_per_row(self) -> int:
-        """Estimates what a step adds: one frame of a stack, or all three planes of a colour."""
-        is_colour = len(self.shape) == 3 and self._count == 3
-        size = math.prod(self.shape) * self.dtype.size
-        return (size if is_colour else size // self._count) + _BYTES_OF_BOOKKEEPING
+    def bytes_per_row(self, rows: int = 0) -> int:
+        """Returns what a step adds: one frame, or more if the `rows` so far have taken more."""
+        frame = math.prod(self.shape) * self.dtype.size // self._count
+        return max(frame, self._bytes_taken // max(rows, 1)) + _BYTES_OF_BOOKKEEPING
 
     def cut(self, images: np.ndarray) -> list[tuple[bytes, ...]]:
         """Returns the frames of each of a batch of images."""
@@ -64,7 +64,9 @@ class Frames:
         def shared(frame: bytes) -> bytes:
             return self._recent.setdefault(known := earlier.get(frame, frame), known)
 
-        return [tuple(shared(frame.tobytes()) for frame in stack) for stack in stacks]
+        rows = [tuple(shared(frame.tobytes()) for frame in stack) for stack in stacks]
+        self._bytes_taken += sum(map(len, self._recent.keys() - earlier.keys()))
+        return rows
 
     def join(self, rows: list[tuple[bytes, ...]]) -> np.ndarray:
         """Undoes `cut`."""
@@ -82,19 +84,19 @@ class HostColumn:
         self._frames = frames
         self._rows: list[tuple[bytes, ...]] = [()] * slots
 
-    def write(self, slots: Tensor, values: Tensor) -> None:
-        """Stores `[N]` images."""
-        tf.numpy_function(self._write, [slots, values], [])
+    def write(self, slots: Tensor, values: Tensor) -> Tensor:
+        """Stores `[N]` images, and returns the slots once it has."""
+        return tf.numpy_function(self._write, [slots, values], slots.dtype)
 
     def read(self, slots: Tensor) -> Tensor:
         """Returns the images in `slots`, which may have any shape, and must have been written."""
         images = tf.numpy_function(self._read, [slots], self._frames.dtype)
         return tf.reshape(images, (*slots.shape, *self._frames.shape))
 
-    def _write(self, slots: np.ndarray, images: np.ndarray) -> list[Any]:
+    def _write(self, slots: np.ndarray, images: np.ndarray) -> np.ndarray:
         for slot, row in zip(slots.tolist(), self._frames.cut(images), strict=True):
             self._rows[slot] = row
-        return []
+        return slots
 
     def _read(self, slots: np.ndarray) -> np.ndarray:
         return self._frames.join([self._rows[slot] for slot in slots.ravel().tolist()])

@@ -7,12 +7,15 @@ import numpy as np
 import tensorflow as tf
 
 from agents_tk.buffers.columns import DeviceColumn, Frames, HostColumn
-from agents_tk.buffers.room import making_room
+from agents_tk.buffers.room import making_room, require_host_room
 from agents_tk.buffers.samplers import PrioritizedSampler, UniformSampler
 from agents_tk.returns import n_step_returns
 from agents_tk.settings import ReplaySettings
 from agents_tk.tensors import map_nest, merge_axes
 from agents_tk.types import Nest, Seed, Tensor, TimeStep, Transition
+
+# Enough that the whole stack with which each env starts counts for little.
+ROWS_TO_MEASURE = 64
 
 
 class Sample(NamedTuple):
@@ -32,7 +35,7 @@ class Sample(NamedTuple):
     discount: Tensor  # The weight of `next_step`'s value in the target.
     next_step: TimeStep  # What follows the last of those rewards.
     last_row: Tensor  # The row of the merged `steps` that led to `next_step`.
-    weight: Tensor  # The importance weight, over the number of real rows. 0 for padding.
+    weight: Tensor  # The row's share of the loss. 0 for padding.
 
     def mean(self, values: Tensor) -> Tensor:
         """Averages `[L * B]` values, as if real rows had been drawn uniformly."""
@@ -76,7 +79,8 @@ class ReplayBuffer:
         layout = example._replace(step=step, next_step=step)
         tensors = filter(tf.is_tensor, tf.nest.flatten(layout))
         device_bytes = sum(map(DeviceColumn.bytes_per_row, tensors)) + 5 * settings.prioritized
-        host_bytes = sum(x.bytes_per_row() for x in images if isinstance(x, Frames))
+        self._unmeasured = [image for image in images if isinstance(image, Frames)]
+        host_bytes = sum(frames.bytes_per_row() for frames in self._unmeasured)
         with making_room(settings.replay_capacity, device_bytes, host_bytes):
             self._columns = map_nest(
                 lambda x: (HostColumn if isinstance(x, Frames) else DeviceColumn)(self._slots, x),
@@ -88,6 +92,13 @@ class ReplayBuffer:
                 self._sampler = PrioritizedSampler(self._slots, *exponents)
         self._written = tf.Variable(np.int64(0), False)
 
+    def confirm_room(self) -> None:
+        """Checks the capacity once more, as soon as steps have shown how many frames each adds."""
+        if self._unmeasured and (rows := int(self._written)) >= ROWS_TO_MEASURE * self.num_envs:
+            row_bytes = sum(frames.bytes_per_row(rows) for frames in self._unmeasured)
+            require_host_room(self._settings.replay_capacity, row_bytes, rows * row_bytes)
+            self._unmeasured = []
+
     def size(self) -> Tensor:
         """Returns the number of steps that it holds."""
         return tf.cast(tf.minimum(self._written, self._slots), tf.int32)
@@ -97,9 +108,11 @@ class ReplayBuffer:
         rows = merge_axes(transitions)
         count = rows.valid.shape[0]
         slots = (self._position() + tf.range(count)) % self._slots
-        map_nest(lambda column, values: column.write(slots, values), self._columns, rows)
+        writes = map_nest(lambda column, values: column.write(slots, values), self._columns, rows)
         self._sampler.add(slots, rows.valid)
-        self._written.assign_add(count)
+        # TensorFlow orders the uses of a variable, but would let a read pass a write to the host.
+        with tf.control_dependencies(tf.nest.flatten(writes)):
+            self._written.assign_add(count)
 
     def sample(self, seed: Seed) -> Sample:
         """Draws a batch. There must be something stored."""
@@ -110,7 +123,8 @@ class ReplayBuffer:
         older = self.size() // self.num_envs - 1 - age
         reach = length + settings.n_step - 1
         ahead = self._unbroken(starts, np.arange(1, reach), age)
-        behind = self._unbroken(starts, -np.arange(self._burn_in), older)
+        earlier = self._unbroken(starts, -np.arange(max(self._burn_in, length - 1)), older)
+        behind = tf.minimum(earlier, self._burn_in)
 
         def read(part: Nest, offsets: Tensor) -> Nest:
             slots = self._moved(starts, tf.minimum(tf.maximum(offsets, -behind), ahead))
@@ -123,6 +137,8 @@ class ReplayBuffer:
             rewards, terminated, ahead, settings.discount, settings.n_step
         )
         real = tf.cast((window[:length] <= ahead) & columns.valid.read(starts), tf.float32)
+        # Fewer sequences cover the first steps of an episode, so each must count for more.
+        real /= tf.cast(tf.minimum(earlier + window[:length] + 1, length), tf.float32)
         weight = tf.math.divide_no_nan(importance * real, tf.reduce_sum(real))
         rows = (
             read(columns.action, window[:length]),

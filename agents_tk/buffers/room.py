@@ -21,18 +21,22 @@ def free_host_bytes() -> int:
     return max(free, 0)
 
 
-@contextlib.contextmanager
-def making_room(capacity: int, device_row_bytes: int, host_row_bytes: int) -> Iterator[None]:
-    """Wraps an allocation. The host's is checked first, since its failure would come as a kill."""
-    on_gpu = bool(tf.config.list_logical_devices("GPU"))
-    row_bytes = host_row_bytes + (0 if on_gpu else device_row_bytes)
-    free = free_host_bytes()
+def require_host_room(capacity: int, row_bytes: int, taken_bytes: int = 0) -> None:
+    """Raises unless the rest of a buffer fits. The host's own refusal would come as a kill."""
+    free = free_host_bytes() + taken_bytes
     if capacity * row_bytes > free or capacity > MOST_SLOTS:
         most = min(free // max(row_bytes, 1), MOST_SLOTS)
         raise ValueError(
             f"A `replay_capacity` of {capacity:,} needs {capacity * row_bytes / 1e9:,.1f} GB of "
             f"memory, and {free / 1e9:,.1f} GB is free. Lower it to well under {most:,}."
         )
+
+
+@contextlib.contextmanager
+def making_room(capacity: int, device_row_bytes: int, host_row_bytes: int) -> Iterator[None]:
+    """Wraps a buffer's allocation."""
+    on_gpu = bool(tf.config.list_logical_devices("GPU"))
+    require_host_room(capacity, host_row_bytes + (0 if on_gpu else device_row_bytes))
     try:
         yield
     except tf.errors.ResourceExhaustedError as error:

@@ -10,14 +10,18 @@ NAMESPACE = "ALE/"
 STACKED_FRAMES = 4
 
 
-def make_atari(name: str, **options: Any) -> gymnasium.Env:
+def make_atari(
+    name: str, frameskip: int = 4, max_episode_steps: int | None = None, **options: Any
+) -> gymnasium.Env:
     """Returns a game, such as `"ALE/Pong-v5"`, whose observation is `uint8[4, 84, 84]`.
 
-    That is the last 4 screens in grey, each the brighter of the last two of the 4 frames that an
-    action lasts. An episode starts with up to 30 idle frames, and ends when the game does.
+    That is the last 4 screens in grey, each the brighter of an action's last two frames.
+    An episode starts with up to 30 idle frames, and ends when the game does.
 
     Args:
         name: A Gymnasium id from `ale-py`.
+        frameskip: The frames that an action lasts.
+        max_episode_steps: A limit on an episode's actions, besides the game's own 108,000 frames.
         **options: For `gymnasium.make`, such as `render_mode` or `repeat_action_probability`.
     """
     try:
@@ -32,5 +36,7 @@ def make_atari(name: str, **options: Any) -> gymnasium.Env:
     if name not in games:
         raise ValueError(f"Unknown Atari game {name!r}.{suggestion(str(name), games)}")
     env = gymnasium.make(name, frameskip=1, disable_env_checker=True, **options)
-    env = gymnasium.wrappers.AtariPreprocessing(env)
+    env = gymnasium.wrappers.AtariPreprocessing(env, frame_skip=frameskip)
+    if max_episode_steps is not None:
+        env = gymnasium.wrappers.TimeLimit(env, max_episode_steps)
     return gymnasium.wrappers.FrameStackObservation(env, STACKED_FRAMES)

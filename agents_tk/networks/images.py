@@ -85,6 +85,12 @@ def convolutional_network(layout: ImageLayout, maker: LayerMaker) -> keras.Seque
     stack: tuple[tuple[int, int, int], ...] = _SMALL_STACK
     if side >= _MEDIUM_STACK_SIDE:
         stack = _LARGE_STACK if side >= _LARGE_STACK_SIDE else _MEDIUM_STACK
+    # Strides that do not divide the image would never reach its last rows and columns.
+    reach, total_stride = 1, 1
+    for _, kernel_size, stride in stack:
+        reach, total_stride = reach + (kernel_size - 1) * total_stride, total_stride * stride
+    margins = [(0, (reach - size) % total_stride) for size in layout.size]
+    padding = [keras.layers.ZeroPadding2D(margins, "channels_last")] if np.any(margins) else []
     convolutions = [
         maker.hidden(
             keras.layers.Conv2D,
@@ -97,4 +103,6 @@ def convolutional_network(layout: ImageLayout, maker: LayerMaker) -> keras.Seque
         for filters, kernel_size, stride in stack
     ]
     features = maker.dense(512 if stack is _LARGE_STACK else 128, "relu")
-    return keras.Sequential([*convolutions, keras.layers.Flatten("channels_last"), features])
+    return keras.Sequential(
+        [*padding, *convolutions, keras.layers.Flatten("channels_last"), features]
+    )

@@ -18,6 +18,11 @@ def require_layer(name: str, layer: Any) -> Any:
         return None
     if not isinstance(layer, keras.Layer):
         raise TypeError(f"`{name}` must be a Keras model or layer. Received: {layer!r}")
+    if any(getattr(inner, "stateful", False) for inner in all_layers(layer)):
+        raise ValueError(
+            f"`{name}` has a stateful layer, whose state no export could carry. "
+            'For a memory that lasts between steps, set `recurrent="gru"` or `"lstm"`.'
+        )
     avoid_cudnn(layer)
     build_declared(layer)
     return layer
@@ -29,7 +34,7 @@ def call_layer(name: str, layer: keras.Layer, inputs: Nest, training: bool) -> A
         return layer(inputs, training=training)
     except (ValueError, TypeError, tf.errors.OpError) as error:
         given = map_nest(lambda x: f"{x.dtype.name}{['batch', *x.shape[1:]]}", inputs)
-        error.add_note(f"`{name}` must accept {given}.")
+        error.add_note(f"`{name}` must accept {given}.".replace("'", "").replace('"', ""))
         raise
 
 

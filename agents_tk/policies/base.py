@@ -86,8 +86,11 @@ class Policy(keras.Model, abc.ABC):
         """Returns the first state for `explore`."""
         return self.initial_state(batch_size)
 
-    def follow_schedule(self, env_steps: Tensor) -> Logs:
-        """Sets how to explore after this many env steps. Returns anything worth logging."""
+    def follow_schedule(self, env_steps: Tensor) -> None:
+        """Sets how to explore after this many env steps."""
+
+    def schedule_logs(self) -> Logs:
+        """Returns whatever of that is worth logging."""
         return {}
 
     def to_env(self, action: Nest) -> Nest:

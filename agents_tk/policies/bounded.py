@@ -13,7 +13,7 @@ from agents_tk.networks.user_layers import call_layer, require_layer, require_ou
 from agents_tk.policies.base import Policy
 from agents_tk.settings import BoundedSettings, TD3Settings
 from agents_tk.specs import EnvSpec
-from agents_tk.types import Logs, Nest, PolicyStep, Seed, Tensor, TimeStep
+from agents_tk.types import Nest, PolicyStep, Seed, Tensor, TimeStep
 
 LOG_STD_RANGE = (-10.0, 2.0)
 
@@ -68,9 +68,8 @@ class BoundedPolicy(Policy):
     def initial_exploring_state(self, batch_size: int) -> Nest:
         return self.initial_state(batch_size), tf.zeros((batch_size, self.size))
 
-    def follow_schedule(self, env_steps: Tensor) -> Logs:
+    def follow_schedule(self, env_steps: Tensor) -> None:
         self.warming_up.assign(tf.cast(env_steps < self._settings.warmup_steps, tf.float32))
-        return {}
 
     def to_env(self, action: Nest) -> Nest:
         return super().to_env(self.action_layout.split(action))

@@ -83,13 +83,14 @@ class QPolicy(Policy):
     def explore(self, step: TimeStep, state: Nest, seed: Seed) -> PolicyStep:
         return self.call(step, state, seed)._replace(extras=state)
 
-    def follow_schedule(self, env_steps: Tensor) -> Logs:
+    def follow_schedule(self, env_steps: Tensor) -> None:
         settings, env_steps = self._settings, tf.cast(env_steps, tf.float32)
         share = tf.minimum(env_steps / settings.epsilon_decay_steps, 1.0)
         epsilon = (1 - share) * settings.initial_epsilon + share * settings.final_epsilon
-        epsilon = tf.where(env_steps < self._warmup_steps, 1.0, epsilon)
-        self.epsilon.assign(epsilon)
-        return {"epsilon": epsilon}
+        self.epsilon.assign(tf.where(env_steps < self._warmup_steps, 1.0, epsilon))
+
+    def schedule_logs(self) -> Logs:
+        return {"epsilon": float(self.epsilon.numpy())}
 
     def to_env(self, action: Nest) -> Nest:
         return super().to_env(self.action_layout.split(tf.gather(self._choices, action)))

@@ -24,9 +24,10 @@ class Continuity:
         self._env_fingerprint = ""
         self._position: list[Any] = []
 
-    def forget_program(self) -> None:
-        """Makes the next `fit` trace anew."""
+    def forget_program(self, agent: Any) -> None:
+        """Makes the next `fit` trace anew, and lets go of all that the old trace held."""
         self._program, self._program_key = None, ()
+        vars(agent)["train_function"] = None
 
     def program(self, agent: Any, source: EnvSource, num_envs: int, rollout_length: int) -> Program:
         """Returns the last program if it is sure to fit, since compiling takes seconds."""
@@ -37,6 +38,8 @@ class Continuity:
         if self._program is None or key != self._program_key:
             self._program = Program(agent, source, num_envs, rollout_length)
             self._program_key = key
+            # Some callbacks read it. Set in the usual way, TensorFlow would track it for good.
+            vars(agent)["train_function"] = self._program.train_function
         return self._program
 
     def resume(self, source: EnvSource, fresh: Position) -> Position | None:

@@ -42,15 +42,21 @@ def fit(
     """Does the work of `Agent.fit`, which documents the arguments."""
     steps = COUNT.check("steps", steps)
     num_envs = None if num_envs is None else COUNT.check("num_envs", num_envs)
+    epochs = None if epochs is None else COUNT.check("epochs", epochs)
     verbosity = resolve_verbosity(verbose)
     with contextlib.ExitStack() as resources:
         source = resources.enter_context(EnvSource(env))
         require_match(agent.spec, source.spec)
         _warn_of_wrappers(source)
-        run = _Run(agent, source, source.count(num_envs, DEFAULT_NUM_ENVS), verbosity)
-        plan = _plan_epochs(math.ceil(steps / run.steps_per_iteration), epochs)
+        evaluator = None
         if validation_env is not None:
-            run.validate_on(resources.enter_context(EnvSource(validation_env)), validation_episodes)
+            episodes = COUNT.check("validation_episodes", validation_episodes)
+            evaluator = Evaluator(
+                agent, resources.enter_context(EnvSource(validation_env)), episodes
+            )
+        # Only once all is known to be in order, since getting ready may empty a replay buffer.
+        run = _Run(agent, source, source.count(num_envs, DEFAULT_NUM_ENVS), evaluator, verbosity)
+        plan = _plan_epochs(math.ceil(steps / run.steps_per_iteration), epochs)
 
         listeners = keras.tree.flatten(callbacks or [])
         if verbosity:
@@ -73,7 +79,7 @@ def fit(
 
 def _plan_epochs(iterations: int, epochs: int | None) -> list[int]:
     """Shares the iterations among the epochs, as evenly as they go."""
-    count = DEFAULT_EPOCHS if epochs is None else COUNT.check("epochs", epochs)
+    count = DEFAULT_EPOCHS if epochs is None else epochs
     if epochs is not None and count > iterations:
         warnings.warn(
             f"`steps` makes only {iterations} iteration(s), so there will be that many epochs, "
@@ -96,22 +102,24 @@ def _warn_of_wrappers(source: EnvSource) -> None:
 class _Run:
     """One call of `fit`."""
 
-    def __init__(self, agent: Any, source: EnvSource, num_envs: int, verbosity: int) -> None:
+    def __init__(
+        self,
+        agent: Any,
+        source: EnvSource,
+        num_envs: int,
+        evaluator: Evaluator | None,
+        verbosity: int,
+    ) -> None:
         self._agent = agent
         self._source = source
         self._verbosity = verbosity
         self._length = agent.prepare(num_envs)
         self.steps_per_iteration = self._length * num_envs
         self._program = agent.continuity.program(agent, source, num_envs, self._length)
-        agent.train_function = self._program.train_function
-        self._evaluator: Evaluator | None = None
+        self._evaluator = evaluator
+        # Means over the updates of the epoch so far, or of the last epoch that had any.
+        self._update_logs = dict.fromkeys(agent.log_names, 0.0)
         self._steps_per_env = 0
-
-    def validate_on(self, source: EnvSource, episodes: int) -> None:
-        """Ends each epoch with an evaluation."""
-        self._evaluator = Evaluator(
-            self._agent, source, COUNT.check("validation_episodes", episodes)
-        )
 
     def train(self, plan: list[int], hooks: keras.callbacks.CallbackList) -> None:
         """Runs the epochs. `plan` has the number of iterations in each."""
@@ -154,7 +162,7 @@ class _Run:
     def _train_epoch(self, iterations: int, hooks: keras.callbacks.CallbackList) -> Logs:
         agent, episodes = self._agent, self._agent.continuity.episodes
         sums: collections.Counter[str] = collections.Counter()
-        done, per_execution = 0, self._iterations_per_execution(hooks)
+        done, updates, per_execution = 0, 0, self._iterations_per_execution(hooks)
         while True:
             hooks.on_train_batch_begin(done)
             if self._source.is_disturbed():  # Validation or a callback has played in this very env.
@@ -172,11 +180,15 @@ class _Run:
             agent.continuity.keep(self._position)
             episodes.add(report.totals)
             sums.update(report.logs)
-            done += count
+            done, updates = done + count, updates + report.updates
+            if updates:
+                self._update_logs = {name: sums[name] / updates for name in agent.log_names}
+            agent.confirm_room()
             logs = {
                 "env_steps": int(agent.env_steps.numpy()),
                 **episodes.logs(),
-                **{name: sums[name] / done for name in agent.log_names},
+                **self._update_logs,
+                **agent.policy.schedule_logs(),
                 "steps_per_second": count * self.steps_per_iteration / seconds,
             }
             hooks.on_train_batch_end(done - 1, logs)

@@ -36,7 +36,8 @@ class Report(NamedTuple):
     remaining: Tensor  # Iterations that were asked for and have not run.
     goes_on: Tensor
     seed: Seed  # For the next rollout.
-    totals: Totals  # Sums over the iterations so far, as are the logs.
+    totals: Totals  # Sums over the iterations so far, as are the next two.
+    updates: Tensor
     logs: Logs
     fault: Tensor
 
@@ -117,6 +118,7 @@ class Program:
             goes_on=tf.constant(True),
             seed=self._seed(_COLLECT),
             totals=Totals(zero, zero, zero),
+            updates=tf.constant(0),
             logs=dict.fromkeys(self._agent.log_names, zero),
             fault=tf.constant(NO_FAULT, tf.int64),
         )
@@ -130,18 +132,19 @@ class Program:
         def learn() -> tuple[Tensor, Report]:
             for index, state in enumerate(seed_states(agent)):
                 state.assign(tf.cast(derive(self._seed(_LAYERS), index), state.dtype))
-            logs = agent.learn(
+            updates, logs = agent.learn(
                 _clip_rewards(rollout, agent.settings.reward_clip), self._seed(_LEARN)
             )
             agent.iterations.assign_add(1)
             agent.env_steps.assign_add(self._length * self._num_envs)
-            logs |= agent.policy.follow_schedule(agent.env_steps.value)
+            agent.policy.follow_schedule(agent.env_steps.value)
             still_unfinished, totals = follow_episodes(unfinished, rollout.transitions)
             return still_unfinished, report._replace(
                 remaining=report.remaining - 1,
                 goes_on=(report.remaining > 1) & tf.math.is_finite(logs["loss"]),
                 seed=self._seed(_COLLECT),
                 totals=map_nest(tf.add, report.totals, totals),
+                updates=report.updates + updates,
                 logs=map_nest(tf.add, report.logs, logs),
             )
 

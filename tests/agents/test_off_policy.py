@@ -1,6 +1,8 @@
 """Counting updates, warming up, targets and storage, which all replay agents share."""
 
 import sys
+import time
+import weakref
 
 import keras
 import numpy as np
@@ -9,6 +11,8 @@ from gymnasium import spaces
 from keras import layers
 
 import agents_tk as atk
+from agents_tk.buffers import room
+from agents_tk.buffers.columns import Frames
 from tests.agents.test_user_networks import ENCODERS
 from tests.helpers import all_weights, same_weights, small_agent
 from tests.toy_envs import TWO, UNIT, Bandit, TensorCounter
@@ -72,7 +76,10 @@ def test_an_encoder_with_stock_layers_has_a_target_and_is_saved(name, tmp_path):
     assert same_weights(all_weights(agent), all_weights(loaded))
 
 
-def test_host_and_device_storage_train_alike():
+def test_host_and_device_storage_train_alike_even_if_the_host_is_slow(monkeypatch):
+    cut = Frames.cut
+    monkeypatch.setattr(Frames, "cut", lambda *arguments: time.sleep(0.03) or cut(*arguments))
+
     def train(storage):
         def make():
             return Bandit(spaces.Dict(screen=PIXELS, speed=UNIT), TWO, length=3)
@@ -103,6 +110,34 @@ def test_impossible_replay_is_refused_before_any_step(settings, message):
 
     with pytest.raises(ValueError, match=message):
         dqn(make, **settings).fit(make, 1)
+
+
+def test_images_that_are_no_stack_are_refused_once_they_show_it(monkeypatch):
+    monkeypatch.setattr(room, "free_host_bytes", lambda: 3 * 10**9)
+    env = Bandit(PIXELS, length=1000)
+    agent = dqn(env, replay_capacity=10**6, warmup_steps=1000)
+    with pytest.raises(ValueError, match=r"needs 5\.5 GB"):
+        agent.fit(env, 640, verbose=0)
+    assert agent.env_steps.numpy() == 64
+
+
+def test_a_refused_fit_keeps_the_buffer_and_a_new_buffer_frees_the_old():
+    agent = dqn()
+    agent.fit(ENV, 64, num_envs=2, verbose=0)
+    with pytest.raises(ValueError, match="does not match"):
+        agent.fit(ENV, 64, num_envs=3, validation_env="CartPole-v1")
+    assert agent._replay.size() == 64
+    storage = weakref.ref(agent._replay._columns.reward._values.handle)
+    agent.prepare(3)
+    assert storage() is None
+
+
+def test_weights_loaded_before_training_reach_the_target():
+    network = keras.Sequential([keras.Input((1,)), layers.Dense(2)])
+    agent, loaded = dqn(network=network), [np.float32([[5, 6]]), np.float32([7, 8])]
+    network.set_weights(loaded)
+    agent.fit(ENV, 16, num_envs=1, verbose=0)
+    assert same_weights(agent.target.get_weights(), loaded)
 
 
 def test_atari_trains_on_standard_frames():

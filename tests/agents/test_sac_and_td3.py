@@ -159,3 +159,19 @@ def test_a_users_actor_and_critics_learn_and_are_saved(kind, tmp_path):
 def test_an_unfit_network_is_refused_at_once(arguments, error, message):
     with pytest.raises(error, match=message):
         atk.SAC(COUNTER, **arguments())
+
+
+def test_td3_refuses_an_optimizer_that_could_skip_the_actor():
+    agent = small_agent(COUNTER, kind="TD3")
+    agent.compile(keras.optimizers.Adam(gradient_accumulation_steps=2))
+    with pytest.raises(ValueError, match="policy_delay=1"):
+        agent.fit(COUNTER, 1)
+
+
+def test_logs_are_means_over_updates_and_the_summary_has_the_critics(capsys):
+    options = {"temperature": 0.25, "learn_temperature": False, "updates_per_step": 1 / 48}
+    agent = small_agent(COUNTER, kind="SAC", **options)
+    history = agent.fit(COUNTER, 160, epochs=5, num_envs=1, verbose=0).history
+    assert history["temperature"] == pytest.approx([0, 0.25, 0.25, 0.25, 0.25])
+    agent.summary()
+    assert "critic_2" in capsys.readouterr().out

@@ -201,7 +201,7 @@ def test_a_network_after_a_memory_reads_its_output():
         (
             lambda: {"network": actor_critic(inputs=5)},
             ValueError,
-            r"must accept float32\['batch', 4\]",
+            r"must accept float32\[batch, 4\]",
         ),
         (lambda: {"encoder": actor_critic()}, ValueError, "`encoder` must return one tensor"),
         (
@@ -209,6 +209,8 @@ def test_a_network_after_a_memory_reads_its_output():
             ValueError,
             "share a layer",
         ),
+        (lambda: {"encoder": layers.GRU(2, stateful=True)}, ValueError, "has a stateful layer"),
+        (lambda: {"netwrok": actor_critic()}, TypeError, "Did you mean `network`"),
         (lambda: {"encoder": abs}, TypeError, "`encoder` must be a Keras model or layer"),
     ],
 )

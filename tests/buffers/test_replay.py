@@ -149,6 +149,15 @@ def test_windows_are_the_same_under_xla(prioritized):
     compare_with_lists(0, 2, 9, [4] * 6, DEVICE, wrap, prioritized=prioritized, **options)
 
 
+def test_each_step_of_an_episode_counts_alike_in_sequences():
+    streams = [[Row(1 + time, 0, time % 5 == 0, time % 5 == 4, False, True) for time in range(10)]]
+    options = {"recurrent": "gru", "sequence_length": 3, "burn_in": 1, "batch_size": 20_000}
+    buffer = make_buffer(streams, replay_capacity=10, **options)
+    buffer.add(transitions(streams, 0, 10, (2, 5, 5)))
+    sample = buffer.sample([0, 0])
+    assert np.bincount(sample.action, sample.weight)[1:] == pytest.approx([0.1] * 10, abs=0.008)
+
+
 def test_priorities_set_the_chances_and_importance_weights_undo_them():
     streams = [[Row(number, 0, False, False, False, True) for number in range(1, 5)]]
     exponents = {"priority_exponent": 0.5, "importance_exponent": 1.0}

@@ -69,8 +69,8 @@ def test_model_checkpoint_saves_every_few_iterations(kit, tmp_path):
     assert sorted(path.name[0] for path in tmp_path.iterdir()) == ["3", "6", "9"]
 
 
-def test_reduce_on_plateau_reaches_the_compiled_program(kit):
-    agent, script = kit.agent(xla=True), Script(2, 1, 1)
+def test_reduce_on_plateau_reaches_the_traced_program(kit):
+    agent, script = kit.agent(), Script(2, 1, 1)
     fit(agent, 3, script, keras.callbacks.ReduceLROnPlateau("score", 0.0, 1, mode="max"))
     assert not same_weights(script.trained[0], script.trained[1])
     assert same_weights(script.trained[1], script.trained[2])

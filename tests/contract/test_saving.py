@@ -47,3 +47,14 @@ def test_settings_and_compile_options_round_trip(kit, tmp_path):
     assert (loaded.name, loaded.seed, loaded.settings) == ("mine", agent.seed, agent.settings)
     assert (loaded.jit_compile, loaded.steps_per_execution) == (False, 3)
     assert isinstance(loaded.optimizer, keras.optimizers.SGD)
+
+
+def test_a_frozen_layer_stays_frozen_and_the_optimizer_is_kept(kit, tmp_path):
+    agent = kit.agent(recurrent="gru", recurrent_units=2)
+    agent.policy.memory.trainable, before = False, agent.policy.memory.get_weights()
+    agent.fit(kit.env, 1, verbose=0)
+    agent.save(tmp_path / "agent.keras")
+    loaded = keras.saving.load_model(tmp_path / "agent.keras")
+    assert same_weights(before, loaded.policy.memory.get_weights())
+    assert loaded.policy.memory.trainable_weights == []
+    assert same_weights(all_weights(agent), all_weights(loaded))

@@ -68,7 +68,9 @@ def test_spaces_that_break_other_toolkits(kit, observation_space, action_space, 
         with pytest.raises(ValueError, match=f"{kit.kind} needs .*action.* use {able}\\.$"):
             kit.agent(atk.EnvSpec.from_spaces(observation_space, action_space))
         return
-    policy = check_round_trip(observation_space, action_space, xla=True, kind=kit.kind)
+    # PQN and TD3 handle spaces with the code of DQN and SAC, so they can skip XLA's compile time.
+    xla = kit.kind not in ("PQN", "TD3")
+    policy = check_round_trip(observation_space, action_space, xla, kit.kind)
     assert policy.spec.state == ()
     if observation_space is NESTED:
         names = [name for name, _ in exporters.signatures.input_specs(policy.spec)]

@@ -13,18 +13,34 @@ import tensorflow as tf
 import agents_tk as atk
 from tests.toy_envs import Vault
 
+AGENTS = {
+    "vault": (atk.PPO, Vault, {"recurrent": "lstm", "recurrent_units": 2}),
+    "dqn": (atk.DQN, "GridWorld-v0", {"warmup_steps": 0, "dueling": True, "quantiles": 2}),
+    "pqn": (atk.PQN, "GridWorld-v0", {}),
+    "sac": (atk.SAC, "Pendulum-v1", {"warmup_steps": 0}),
+    "td3": (atk.TD3, "Pendulum-v1", {"warmup_steps": 0}),
+}
 QUESTIONS = {
     "run": {"observation": 2, "action_mask": [False, False, True, True]},
     "vault": {
         "observation": {"pressure": [1001.0, 999.5], "clock": [1, 0.0]},
         "action_mask": [True, True, False, True],
     },
+    **{
+        name: {"observation": 2, "action_mask": [True, False, True, True]}
+        for name in ("dqn", "pqn")
+    },
+    **{name: {"observation": [0.6, 0.8, -1.0]} for name in ("sac", "td3")},
 }
 
 
 def answer(policy, name):
     """Returns the action and the state as flat numbers."""
     return np.hstack(tf.nest.flatten(policy.act(**QUESTIONS[name]))).tolist()
+
+
+def total(variables):
+    return sum(float(np.abs(variable).sum()) for variable in variables)
 
 
 def main(folder):
@@ -34,10 +50,11 @@ def main(folder):
     subprocess.run([sys.executable, "-m", "agents_tk", *command, folder / "run"], check=True)
     shutil.rmtree(folder / "run" / "tensorboard")
 
-    agent = atk.PPO(Vault, seed=0, hidden_units=[3], recurrent="lstm", recurrent_units=2)
-    agent.fit(Vault, 1, verbose=0)
-    agent.save(folder / "vault" / "agent.keras")
-    agent.export(folder / "vault" / "policy")
+    for name, (kind, env, settings) in AGENTS.items():
+        agent = kind(env, seed=0, hidden_units=[3], **settings)
+        agent.fit(env, 1, verbose=0)
+        agent.save(folder / name / "agent.keras")
+        agent.export(folder / name / "policy")
 
     expected = {}
     for name in QUESTIONS:
@@ -45,7 +62,8 @@ def main(folder):
         expected[name] = {
             "answer": answer(agent, name),
             "env_steps": int(agent.env_steps.numpy()),
-            "optimizer_sum": sum(float(np.abs(v).sum()) for v in agent.optimizer.variables),
+            "weight_sum": total(agent.weights),
+            "optimizer_sum": total(agent.optimizer.variables),
         }
     (folder / "expected.json").write_text(json.dumps(expected, indent=2) + "\n")
 

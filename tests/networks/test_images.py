@@ -4,7 +4,8 @@ from gymnasium import spaces
 
 import agents_tk as atk
 import exporters
-from agents_tk.networks.images import find_layout
+from agents_tk.networks.images import ImageLayout, convolutional_network, find_layout
+from agents_tk.networks.layer_maker import LayerMaker
 from tests.helpers import small_agent
 from tests.toy_envs import Bandit
 
@@ -71,3 +72,12 @@ def test_a_small_grid_is_learned():
     agent = small_agent(make, update_epochs=4)
     agent.fit(make, 3000, verbose=0)
     assert agent.evaluate(make, episodes=50)["episode_return"] == 1
+
+
+@pytest.mark.parametrize("size", [(5, 6), (18, 21), (64, 45), (84, 84)])
+def test_the_network_sees_the_last_row_and_column(size):
+    network = convolutional_network(ImageLayout((*size, 1), 0), LayerMaker(0))
+    images = np.ones((2, *size, 1), np.float32)
+    images[1, -1, -1] = 100
+    plain, marked = network(images).numpy()
+    assert np.abs(plain - marked).max() > 1e-3
