@@ -50,7 +50,7 @@ def report_memory():
     record = keras.callbacks.LambdaCallback(
         on_epoch_end=lambda _, logs: sizes.update({int(logs["env_steps"]): resident_megabytes()})
     )
-    agent.fit(GAME, 2 * FRAMES, epochs=4, callbacks=[record], verbose=0)
+    agent.fit(GAME, 4 * FRAMES, epochs=4, callbacks=[record], verbose=0)
     print(f"| Steps | {' | '.join(f'{steps:,}' for steps in sizes)} |\n" + "|---" * 6 + "|")
     print(f"| Resident MB | {' | '.join(f'{size:,.0f}' for size in sizes.values())} |")
 

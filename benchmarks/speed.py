@@ -77,6 +77,12 @@ WORKS = {
         theirs={},
     ),
 }
+# The same steps and updates in an iteration, from the 16 envs that `fit` runs by default.
+WORKS["dqn-16"] = WORKS["dqn"]._replace(
+    num_envs=16,
+    ours=WORKS["dqn"].ours | {"rollout_length": 4},
+    theirs=WORKS["dqn"].theirs | {"train_freq": 4},
+)
 
 
 def ours(work, env):

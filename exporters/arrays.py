@@ -10,6 +10,7 @@ from exporters.specs import ArraySpec, Nest
 
 # Sums of squares of larger numbers would overflow float32, and poison running statistics.
 LARGEST_FLOAT = 1e15
+_LARGEST_FLOAT32 = np.float32(LARGEST_FLOAT)
 MASK_KEY = "action_mask"
 
 
@@ -40,7 +41,7 @@ def cast_batch(spec: ArraySpec, batch: np.ndarray, name: str) -> np.ndarray:
     if batch.ndim == 0 or batch.shape[1:] != spec.shape:
         raise RowError(f"`{name}` must have shape {spec.shape}. Received: shape {batch.shape[1:]}")
     if spec.dtype.kind == "f":
-        good = np.abs(batch) < np.float32(LARGEST_FLOAT)
+        good = np.abs(batch) < _LARGEST_FLOAT32
     elif batch.dtype == spec.dtype and not spec.bounded:
         return batch.copy()
     else:

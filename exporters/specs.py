@@ -110,6 +110,8 @@ def named_leaves(nest: Nest, name: str) -> list[tuple[str, Any]]:
 def pack(structure: Nest, leaves: Any) -> Nest:
     """Arranges leaves, given in flattening order, like `structure`."""
     remaining = iter(leaves)
+    if isinstance(structure, ArraySpec):  # The usual case, and a check for a Mapping is slow.
+        return next(remaining)
     if isinstance(structure, Mapping):
         return {key: pack(structure[key], remaining) for key in sorted(structure)}
     if isinstance(structure, tuple):

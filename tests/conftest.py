@@ -1,9 +1,13 @@
+import gc
 import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 import pytest
 import tensorflow as tf
+
+# Tracing makes objects by the million, and frequent collections would walk them all each time.
+gc.set_threshold(100_000, 20, 20)
 
 
 @pytest.fixture(params=["eager", "graph", "xla"])

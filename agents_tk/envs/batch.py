@@ -10,11 +10,12 @@ import numpy as np
 
 from agents_tk.specs import EnvSpec, mask_groups
 from agents_tk.types import Nest, Outcome, TimeStep
-from exporters.arrays import RowError, as_numbers, cast_batch
+from exporters.arrays import LARGEST_FLOAT, RowError, as_numbers, cast_batch
 from exporters.specs import ArraySpec, named_leaves, pack
 
 REWARD_SPEC = ArraySpec((), "float32")
 FLAG_SPEC = ArraySpec((), "bool")
+_NUMBERS, _FLAGS = {float, int, np.float32, np.float64}, {bool, np.bool_}
 NO_LEGAL_ACTION = (
     "`action_mask` allows no action, though the episode goes on. "
     "Leave one action legal in each choice, or end the episode."
@@ -103,6 +104,21 @@ def stack(spec: ArraySpec, rows: Any, name: str) -> np.ndarray:
                 cast_batch(spec, as_numbers(row, name)[None], name)
         raise RowError(str(error)) from None
     return cast_batch(spec, batch, name)
+
+
+def stack_results(rewards: Any, terminations: Any, truncations: Any) -> list[np.ndarray]:
+    """Checks and stacks those three. Plain values are checked in Python, which is far quicker."""
+    for reward, terminated, truncated in zip(rewards, terminations, truncations, strict=True):
+        is_plain = (
+            type(reward) in _NUMBERS and type(terminated) in _FLAGS and type(truncated) in _FLAGS
+        )
+        if not (is_plain and abs(reward) < LARGEST_FLOAT / 2):
+            return [
+                stack(REWARD_SPEC, rewards, "reward"),
+                stack(FLAG_SPEC, terminations, "terminated"),
+                stack(FLAG_SPEC, truncations, "truncated"),
+            ]
+    return [np.array(rewards, np.float32), np.array(terminations), np.array(truncations)]
 
 
 @contextlib.contextmanager

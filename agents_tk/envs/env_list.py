@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 
 from agents_tk.envs import gymnasium_batch
-from agents_tk.envs.batch import FLAG_SPEC, REWARD_SPEC, stack
+from agents_tk.envs.batch import stack_results
 from agents_tk.envs.gymnasium_batch import GymnasiumBatch
 from agents_tk.envs.masks import (
     MASK_METHOD,
@@ -60,18 +60,16 @@ class EnvList(GymnasiumBatch):
             error.add_note(f"Raised by env {len(results)} in step {self._steps}.")
             raise
         gymnasium_batch.require_five_values(results)
-        observations, rewards, terminations, truncations, infos = map(
-            list, zip(*results, strict=True)
-        )
-        terminated = stack(FLAG_SPEC, terminations, "terminated")
-        truncated = stack(FLAG_SPEC, truncations, "truncated")
-        reward = stack(REWARD_SPEC, rewards, "reward")
+        observations, rewards, terminations, truncations, infos = zip(*results, strict=True)
+        reward, terminated, truncated = stack_results(rewards, terminations, truncations)
         ended = terminated | truncated
         # Read before any reset, since an env may write each observation into the same array.
         next_step = following_step = self._read(observations, infos, self._none, ended)
         if np.count_nonzero(ended):
+            starts = list(zip(observations, infos, strict=True))
             for index in np.flatnonzero(ended).tolist():
-                observations[index], infos[index] = self._restart(index, None)
+                starts[index] = self._restart(index, None)
+            observations, infos = zip(*starts, strict=True)
             following_step = self._read(observations, infos, ended, self._none)
         return Outcome(reward, terminated, truncated, next_step, self._all, following_step)
 

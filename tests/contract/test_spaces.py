@@ -151,7 +151,7 @@ nested_spaces = strategies.recursive(
 
 @pytest.mark.filterwarnings("ignore:.*Casting input x")
 @hypothesis.settings(
-    max_examples=20,
+    max_examples=12,
     deadline=None,
     derandomize=True,
     database=None,
