@@ -1,25 +1,37 @@
 """Other toolkits, each installed on first use into a venv of its own under .peers/."""
 
+import shutil
 import subprocess
-import venv
+import sys
 from pathlib import Path
-
-import gymnasium
+from typing import NamedTuple
 
 FOLDER = Path(__file__).resolve().parents[1] / ".peers"
-PACKAGES = {
-    "stable-baselines3": [
-        "torch==2.13.0",
-        "stable-baselines3==2.9.2",
-        f"gymnasium[mujoco]=={gymnasium.__version__}",
-    ]
+_BASELINES = ("torch==2.13.0", "stable-baselines3==2.9.2", "gymnasium==1.4.0")
+
+
+class Peer(NamedTuple):
+    python: str
+    packages: tuple[str, ...]
+
+
+# TF-Agents needs Python 3.11 or older, and the newest JAX 3.12 or newer.
+PEERS = {
+    "stable-baselines3": Peer("3.11", (*_BASELINES, "gymnasium[mujoco,atari]", "opencv-python-headless")),
+    "sbx": Peer("3.11", (*_BASELINES, "sbx-rl==0.28.0", "jax==0.10.2")),
+    "rejax": Peer("3.12", ("rejax==0.1.3", "gymnax==0.0.9", "jax==0.12.1")),
+    "tf-agents": Peer("3.11", ("tf-agents==0.19.0", "tensorflow-cpu==2.15.1", "numpy<2")),
 }
 
 
 def peer_python(name):
+    peer = PEERS[name]
     python, record = FOLDER / name / "bin" / "python", FOLDER / name / "installed"
-    if not record.exists() or record.read_text() != str(PACKAGES[name]):
-        venv.create(FOLDER / name, with_pip=True)
-        subprocess.run([python, "-m", "pip", "install", "-q", *PACKAGES[name]], check=True)
-        record.write_text(str(PACKAGES[name]))
+    if not record.exists() or record.read_text() != str(peer):
+        base = shutil.which(f"python{peer.python}")
+        if base is None:
+            sys.exit(f"{name} is measured on Python {peer.python}. Put python{peer.python} on PATH.")
+        subprocess.run([base, "-m", "venv", FOLDER / name], check=True)
+        subprocess.run([python, "-m", "pip", "install", "-q", *peer.packages], check=True)
+        record.write_text(str(peer))
     return python
