@@ -1,12 +1,13 @@
 """Distributions over batches of actions. Log-probabilities and entropies have shape `[B]`."""
 
+import functools
 import math
 from typing import Protocol
 
 import tensorflow as tf
 
-from agents_tk.tensors import derive, map_nest, select
-from agents_tk.types import Nest, Seed, Tensor
+from agents_tk.tensors import map_nest, max_last, select, sum_last
+from agents_tk.types import Nest, Tensor
 
 # Finite, so that a row with no legal choice (a terminal one, say) gives no NaN.
 MASKED_LOGIT = -1e30
@@ -15,9 +16,6 @@ _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 class Distribution(Protocol):
     """A batch of distributions."""
-
-    def sample(self, seed: Seed) -> Nest:
-        """Draws an action for each row."""
 
     def mode(self) -> Nest:
         """Returns each row's most likely action."""
@@ -35,23 +33,25 @@ class Categorical:
     def __init__(self, logits: Tensor, legal: Tensor | None = None) -> None:
         self.logits = logits if legal is None else tf.where(legal, logits, MASKED_LOGIT)
 
-    def sample(self, seed: Seed) -> Tensor:
-        # The Gumbel-max trick. The lower limit keeps the noise finite.
-        uniform = tf.random.stateless_uniform(tf.shape(self.logits), seed, minval=1e-20, maxval=1)
-        return tf.argmax(self.logits - tf.math.log(-tf.math.log(uniform)), -1, tf.int32)
-
     def mode(self) -> Tensor:
         return tf.argmax(self.logits, -1, tf.int32)
 
     def log_prob(self, action: Tensor) -> Tensor:
         chosen = tf.one_hot(action, self.logits.shape[-1])
-        return tf.reduce_sum(chosen * tf.nn.log_softmax(self.logits), (1, 2))
+        shifted, log_total = self._normalized
+        return sum_last(sum_last(chosen * shifted) - log_total)
 
     def entropy(self) -> Tensor:
-        log_probabilities = tf.nn.log_softmax(self.logits)
-        probabilities = tf.exp(log_probabilities)
+        shifted, log_total = self._normalized
         # Without the floor, a masked logit times a gradient could overflow.
-        return -tf.reduce_sum(probabilities * tf.maximum(log_probabilities, -1e3), (1, 2))
+        weighted = sum_last(tf.exp(shifted) * tf.maximum(shifted, -1e3))
+        return sum_last(log_total - weighted * tf.exp(-log_total))
+
+    @functools.cached_property
+    def _normalized(self) -> tuple[Tensor, Tensor]:
+        """The logits less their largest, and the log of the sum of their exponentials."""
+        shifted = self.logits - tf.stop_gradient(max_last(self.logits))[..., None]
+        return shifted, tf.math.log(sum_last(tf.exp(shifted)))
 
 
 class Normal:
@@ -61,16 +61,12 @@ class Normal:
         self.mean = mean
         self.log_std = log_std
 
-    def sample(self, seed: Seed) -> Tensor:
-        noise = tf.random.stateless_normal(tf.shape(self.mean), seed)
-        return self.mean + tf.exp(self.log_std) * noise
-
     def mode(self) -> Tensor:
         return self.mean
 
     def log_prob(self, action: Tensor) -> Tensor:
         standardized = (action - self.mean) * tf.exp(-self.log_std)
-        return -tf.reduce_sum(0.5 * tf.square(standardized) + self.log_std + _HALF_LOG_TWO_PI, 1)
+        return -sum_last(0.5 * tf.square(standardized) + self.log_std + _HALF_LOG_TWO_PI)
 
     def entropy(self) -> Tensor:
         return tf.reduce_sum(tf.zeros_like(self.mean) + self.log_std + 0.5 + _HALF_LOG_TWO_PI, 1)
@@ -85,9 +81,8 @@ def squashed_normal(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tenso
     return tf.tanh(unsquashed), -tf.reduce_sum(surprise, 1)
 
 
-def correlated_noise(last: Tensor, first: Tensor, correlation: float, seed: Seed) -> Tensor:
+def correlated_noise(last: Tensor, first: Tensor, correlation: float, fresh: Tensor) -> Tensor:
     """Advances `[B, D]` standard normal Ornstein-Uhlenbeck noise, which restarts at `first`."""
-    fresh = tf.random.stateless_normal(tf.shape(last), seed)
     if correlation == 0:
         return fresh
     return select(first, fresh, correlation * last + math.sqrt(1 - correlation**2) * fresh)
@@ -98,11 +93,6 @@ class Joint:
 
     def __init__(self, parts: Nest) -> None:
         self.parts = parts
-
-    def sample(self, seed: Seed) -> Nest:
-        first, *others = tf.nest.flatten(self.parts)
-        samples = [first.sample(seed), *(p.sample(derive(seed, i)) for i, p in enumerate(others))]
-        return tf.nest.pack_sequence_as(self.parts, samples)
 
     def mode(self) -> Nest:
         return map_nest(lambda part: part.mode(), self.parts)

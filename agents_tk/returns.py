@@ -3,7 +3,6 @@
 import numpy as np
 import tensorflow as tf
 
-from agents_tk.tensors import scan
 from agents_tk.types import Tensor
 
 
@@ -23,12 +22,7 @@ def generalized_advantages(
     """
     errors = rewards + tf.where(terminated, 0.0, discount * next_values) - values
     decays = tf.where(terminated | truncated, 0.0, discount * gae_lambda)
-
-    def step(later: Tensor, row: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-        advantage = row[0] + row[1] * later
-        return advantage, advantage
-
-    return scan(step, tf.zeros_like(errors[0]), (errors, decays), reverse=True)[1]
+    return _recur(errors, decays, ahead=1)
 
 
 def lambda_returns(
@@ -76,9 +70,23 @@ def accumulated_rewards(
 
     Returns the `[B]` sums that carry on into the next rollout, and the `[T, B]` sums.
     """
+    decays = tf.where(ended, 0.0, discount)
+    first = rewards[:1] + discount * start
+    sums = _recur(tf.concat([first, rewards[1:]], 0), tf.roll(decays, 1, 0), ahead=-1)
+    return tf.where(ended[-1], 0.0, sums[-1]), sums
 
-    def step(earlier: Tensor, row: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-        total = discount * earlier + row[0]
-        return tf.where(row[1], 0.0, total), total
 
-    return scan(step, start, (rewards, ended))
+def _recur(terms: Tensor, factors: Tensor, ahead: int) -> Tensor:
+    """Solves x_t = terms_t + factors_t · x_{t + ahead}, where x is 0 outside the rows.
+
+    Each pass doubles the rows that are summed (Hillis and Steele 1986), so 128 rows take 7.
+    """
+    length = terms.shape[0]
+
+    def double(reach: Tensor, sums: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        wanted = tf.range(length) + ahead * reach
+        rows = tf.clip_by_value(wanted, 0, length - 1)
+        weights = tf.where((rows == wanted)[:, None], weights, 0.0)
+        return 2 * reach, sums + weights * tf.gather(sums, rows), weights * tf.gather(weights, rows)
+
+    return tf.while_loop(lambda reach, *_: reach < length, double, (1, terms, factors))[1]

@@ -1,30 +1,21 @@
-"""Loops, selection and seeds that work alike in eager, graph and XLA modes."""
+"""Loops, selection and reshaping that work alike in eager, graph and XLA modes."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+import functools
+from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
 
-from agents_tk.types import Nest, Seed, Tensor
+from agents_tk.types import Nest, Tensor
+
+FEW = 8
 
 map_nest = tf.nest.map_structure
 
 
-def packer(structure: Nest) -> Callable[[Iterable[Any]], Nest]:
-    """Returns `tf.nest.pack_sequence_as` for one structure, at a twentieth of its cost a call."""
-    if isinstance(structure, Mapping):
-        parts = {key: packer(structure[key]) for key in sorted(structure)}
-        return lambda leaves: dict(zip(parts, _pack_each(parts.values(), leaves), strict=True))
-    if isinstance(structure, tuple | list):
-        children, make = list(map(packer, structure)), getattr(structure, "_make", type(structure))
-        return lambda leaves: make(_pack_each(children, leaves))
-    return lambda leaves: next(iter(leaves))
-
-
-def _pack_each(packers: Iterable[Callable[[Any], Nest]], leaves: Iterable[Any]) -> list[Nest]:
-    remaining = iter(leaves)
-    return [pack(remaining) for pack in packers]
+def has_gpu() -> bool:
+    """Whether programs run on a GPU, where other ways to compute are the fast ones."""
+    return bool(tf.config.list_logical_devices("GPU"))
 
 
 def scan(
@@ -123,32 +114,20 @@ def flatten_rows(tensor: Tensor) -> Tensor:
     return tf.reshape(tensor, (-1, int(np.prod(tensor.shape[1:]))))
 
 
+def sum_last(values: Tensor) -> Tensor:
+    """Sums over the last axis. XLA is far quicker at adding a few columns than at reducing them."""
+    if values.shape[-1] > FEW:
+        return tf.reduce_sum(values, -1)
+    return tf.add_n(tf.unstack(values, axis=-1))
+
+
+def max_last(values: Tensor) -> Tensor:
+    """Finds the largest over the last axis, as `sum_last` sums."""
+    if values.shape[-1] > FEW:
+        return tf.reduce_max(values, -1)
+    return functools.reduce(tf.maximum, tf.unstack(values, axis=-1))
+
+
 def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
     """Averages `values`, and gives 0 if no weight is set."""
     return tf.math.divide_no_nan(tf.reduce_sum(values * weights), tf.reduce_sum(weights))
-
-
-def make_seed(*numbers: int) -> np.ndarray:
-    """Hashes Python integers into a seed."""
-    return np.random.SeedSequence(numbers).generate_state(2).view(np.int32)
-
-
-def derive(seed: Seed, index: Tensor) -> Seed:
-    """Returns a new seed for each `index`.
-
-    A few integer operations stand in for `tf.random.split`, which runs a whole generator and is
-    slow to compile. The random op that takes the seed scrambles it thoroughly anyway.
-    """
-    mixed = tf.bitcast(tf.convert_to_tensor(seed, tf.int32), tf.uint32)
-    mixed += (tf.cast(index, tf.uint32) + 1) * np.array([0x9E3779B9, 0x7F4A7C15], np.uint32)
-    for multiplier in (0x85EBCA6B, 0xC2B2AE35):
-        mixed = tf.bitwise.bitwise_xor(mixed, tf.bitwise.right_shift(mixed, np.uint32(15)))
-        mixed *= np.uint32(multiplier)
-    return tf.bitcast(mixed, tf.int32)
-
-
-def permutations(count: int, size: int, seed: Seed) -> Tensor:
-    """Returns `int32[count, size]`, with a random order of `range(size)` in each row."""
-    # Sorting keys that carry their index is twice as fast in XLA as `argsort`.
-    keys = tf.random.stateless_uniform((count, size), seed, 0, 2**31, tf.int64)
-    return tf.cast(tf.sort(keys * size + tf.range(size, dtype=tf.int64)) % size, tf.int32)

@@ -114,8 +114,10 @@ def pack(structure: Nest, leaves: Any) -> Nest:
         return next(remaining)
     if isinstance(structure, Mapping):
         return {key: pack(structure[key], remaining) for key in sorted(structure)}
+    if isinstance(structure, list):
+        return [pack(child, remaining) for child in structure]
     if isinstance(structure, tuple):
-        return tuple(pack(child, remaining) for child in structure)
+        return getattr(structure, "_make", tuple)([pack(child, remaining) for child in structure])
     return next(remaining)
 
 

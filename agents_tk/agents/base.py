@@ -3,7 +3,7 @@
 import abc
 import os
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Literal, NoReturn
 
 import keras
@@ -12,14 +12,19 @@ import tensorflow as tf
 
 from agents_tk.agents.storage import StoredModel
 from agents_tk.envs.source import EnvLike, EnvSource
-from agents_tk.networks.inspection import all_layers, has_convolutions
+from agents_tk.networks.inspection import (
+    has_convolutions,
+    has_only_plain_convolutions,
+    supports_xla,
+)
 from agents_tk.networks.user_layers import require_apart
 from agents_tk.policies.actions import require_servable
 from agents_tk.policies.base import Policy
+from agents_tk.randomness import derive, make_seed
 from agents_tk.rules import COUNT, SEED
 from agents_tk.settings import Settings
 from agents_tk.specs import EnvSpec
-from agents_tk.tensors import derive, make_seed
+from agents_tk.tensors import has_gpu
 from agents_tk.training import evaluation, loop
 from agents_tk.training.continuity import Continuity
 from agents_tk.training.progress import Verbosity
@@ -115,8 +120,8 @@ class Agent(StoredModel, abc.ABC):
         Args:
             optimizer: Any Keras optimizer. None keeps the present one, which at first is Adam.
             run_eagerly: Runs each op from Python, for debugging.
-            jit_compile: Whether to use XLA. "auto" does, unless a layer cannot, or convolutions
-                would run on a CPU, where XLA's are many times slower.
+            jit_compile: Whether to use XLA. "auto" does, unless a layer cannot. With convolutions
+                on a CPU, or images in host memory, it compiles each update but not the loops.
             steps_per_execution: Iterations between two calls of the batch hooks. It does not
                 change the result.
         """
@@ -261,6 +266,13 @@ class Agent(StoredModel, abc.ABC):
                 member.apply_gradients(own)
         self.optimizer.iterations.assign_add(1)
 
+    def _as_update(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Compiles one update by itself, if that pays and the loops around it are not compiled."""
+        chosen = self._jit_compile_choice == "auto" and not (self.jit_compile or self.run_eagerly)
+        if chosen and supports_xla(self) and (has_gpu() or has_only_plain_convolutions(self)):
+            return tf.function(function, jit_compile=True, autograph=False)
+        return function
+
     def _forget_traces(self) -> None:
         self._actor = _make_actor(self.policy, self.seed)
         self.continuity.forget_program(self)
@@ -269,9 +281,8 @@ class Agent(StoredModel, abc.ABC):
         return keras.optimizers.Adam(self.settings.learning_rate, epsilon=1e-5)
 
     def _suits_xla(self) -> bool:
-        if not all(layer.supports_jit for layer in all_layers(self)):
-            return False
-        return bool(tf.config.list_logical_devices("GPU")) or not has_convolutions(self)
+        # On a CPU, XLA's convolutions are many times slower inside a loop than outside one.
+        return supports_xla(self) and (has_gpu() or not has_convolutions(self))
 
 
 def _make_actor(policy: Policy, seed: int) -> Actor:

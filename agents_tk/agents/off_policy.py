@@ -10,8 +10,9 @@ from agents_tk.agents.base import Agent
 from agents_tk.buffers.replay import ReplayBuffer, Sample
 from agents_tk.networks.images import find_layout
 from agents_tk.networks.target import TargetWeights
+from agents_tk.randomness import derive, make_seed
 from agents_tk.settings import ReplaySettings
-from agents_tk.tensors import derive, make_seed, map_nest, merge_axes, run_if
+from agents_tk.tensors import map_nest, merge_axes, run_if
 from agents_tk.types import Logs, Nest, Rollout, Seed, Tensor, Transition
 
 STEPS_PER_ROLLOUT = 64
@@ -83,7 +84,7 @@ class OffPolicyAgent(Agent):
         def update(done: Tensor, sums: Logs) -> tuple[Tensor, Logs]:
             sample = replay.sample(derive(seed, 2 * done))
             self.updates.assign_add(1)
-            logs, errors = self.update(sample, derive(seed, 2 * done + 1))
+            logs, errors = self._as_update(self.update)(sample, derive(seed, 2 * done + 1))
             replay.update_priorities(sample, errors)
             run_if(
                 self._is_due(settings.target_update_period),
@@ -134,7 +135,8 @@ class OffPolicyAgent(Agent):
 
     def _example(self) -> Transition:
         step, state = self.policy.example_step(1), self.policy.initial_exploring_state(1)
-        chosen, flag = self.policy.explore(step, state, make_seed(0)), step.first
+        chosen = self.policy.explore(step, state, self.policy.noise(1, make_seed(0)))
+        flag = step.first
         row = Transition(step, chosen.action, tf.zeros(1), flag, flag, step, chosen.extras, flag)
         return map_nest(lambda x: x[0], row)
 

@@ -9,8 +9,9 @@ import tensorflow as tf
 
 from agents_tk.agents.base import Agent
 from agents_tk.networks.user_layers import penalties
+from agents_tk.randomness import permutations
 from agents_tk.settings import OnPolicySettings
-from agents_tk.tensors import map_nest, merge_axes, permutations, run_if
+from agents_tk.tensors import map_nest, merge_axes, run_if
 from agents_tk.types import Logs, Nest, Rollout, Seed, Tensor, TimeStep
 
 STEPS_PER_ROLLOUT = 2048
@@ -35,11 +36,10 @@ class OnPolicyAgent(Agent):
     settings: OnPolicySettings
 
     @abc.abstractmethod
-    def targets(
-        self, rollout: Rollout, features: Nest, next_features: Nest, primed: Tensor
-    ) -> Nest:
+    def targets(self, rollout: Rollout, features: Nest, states: Nest, primed: Tensor) -> Nest:
         """Returns `[T, B]` values for the loss, from the `[T * B]` features of a rollout.
 
+        `states` is the memory after each step. A successor is judged with it, even at a time limit.
         Unless `primed`, the observation statistics have changed since the policy acted.
         """
 
@@ -74,14 +74,12 @@ class OnPolicyAgent(Agent):
         """Returns the rollout as `[T * B]` rows with their targets."""
         data, num_envs = rollout.transitions, rollout.transitions.valid.shape[1]
         features, states_after = self.policy.unroll(data.step, rollout.policy_state)
-        # The successor is judged with the memory of its own episode, even at a time limit.
-        next_features, _ = self.policy.features(merge_axes(data.next_step), states_after)
         states_before = map_nest(
             lambda first, after: tf.concat([first, after[:-num_envs]], axis=0),
             rollout.policy_state,
             states_after,
         )
-        targets = self.targets(rollout, features, next_features, primed)
+        targets = self.targets(rollout, features, states_after, primed)
         batch = Batch(data.step, (), data.action, targets, tf.cast(data.valid, tf.float32))
         return merge_axes(batch)._replace(state=states_before)
 
@@ -128,13 +126,8 @@ class OnPolicyAgent(Agent):
             inside = rows < length * num_envs
             batch = map_nest(lambda x: tf.gather(x, tf.where(inside, rows, 0)), samples)
             batch = batch._replace(weight=tf.where(inside, batch.weight, 0.0))
-            with tf.GradientTape() as tape:
-                logs = self.loss_terms(batch)
-                logs["loss"] += penalties(self.policy)
-            gradients = self._gradients(tape, logs["loss"], self)
-            goes_on = self.may_update(logs)
-            run_if(goes_on, lambda: self._apply(gradients))
-            return done + 1, tf.convert_to_tensor(goes_on), map_nest(tf.add, sums, logs)
+            goes_on, logs = self._as_update(self._update)(batch)
+            return done + 1, goes_on, map_nest(tf.add, sums, logs)
 
         start = (
             tf.constant(0),
@@ -145,3 +138,12 @@ class OnPolicyAgent(Agent):
             lambda done, goes_on, _: goes_on & (done < updates), update, start
         )
         return done, sums
+
+    def _update(self, batch: Batch) -> tuple[Tensor, Logs]:
+        with tf.GradientTape() as tape:
+            logs = self.loss_terms(batch)
+            logs["loss"] += penalties(self.policy)
+        gradients = self._gradients(tape, logs["loss"], self)
+        goes_on = self.may_update(logs)
+        run_if(goes_on, lambda: self._apply(gradients))
+        return tf.convert_to_tensor(goes_on), logs

@@ -15,8 +15,8 @@ from agents_tk.policies.actor_critic import ActorCritic
 from agents_tk.returns import generalized_advantages
 from agents_tk.settings import PPOSettings
 from agents_tk.specs import EnvSpec
-from agents_tk.tensors import merge_axes, run_if, split_axes, weighted_mean
-from agents_tk.types import Logs, Nest, Rollout, Tensor
+from agents_tk.tensors import map_nest, merge_axes, run_if, split_axes, weighted_mean
+from agents_tk.types import Logs, Nest, Rollout, Tensor, Transition
 
 KL_TOLERANCE = 1.5
 # Far outside any clip range. It keeps an overflow from turning the gradient into NaN.
@@ -77,22 +77,18 @@ class PPO(OnPolicyAgent):
     def user_layers(self) -> dict[str, Any]:
         return {"encoder": self.policy.user_encoder(), "network": self.policy.network}
 
-    def targets(
-        self, rollout: Rollout, features: Nest, next_features: Nest, primed: Tensor
-    ) -> _Estimates:
+    def targets(self, rollout: Rollout, features: Nest, states: Nest, primed: Tensor) -> _Estimates:
         data, policy, settings = rollout.transitions, self.policy, self.settings
         length, rewards = data.valid.shape[0], data.reward
         if settings.normalize_rewards:
             weights = tf.cast(data.valid, tf.float32)
             self.reward_scaler.update(rewards, data.terminated | data.truncated, weights)
             rewards = self.reward_scaler(rewards)
-        values, next_values = split_axes(
-            (policy.value(features), policy.value(next_features)), length
-        )
+        values = split_axes(policy.value(features), length)
         advantages = generalized_advantages(
             rewards,
             values,
-            next_values,
+            self._next_values(data, values, states),
             data.terminated,
             data.truncated,
             settings.discount,
@@ -140,3 +136,21 @@ class PPO(OnPolicyAgent):
     def may_update(self, logs: Logs) -> Tensor | bool:
         target_kl = self.settings.target_kl
         return target_kl is None or logs["approximate_kl"] <= KL_TOLERANCE * target_kl
+
+    def _next_values(self, data: Transition, values: Tensor, states: Nest) -> Tensor:
+        """Most successors are the next row. Each pass values one of the others for every env."""
+        length, num_envs = values.shape
+        rows, successors = tf.range(length)[:, None], (merge_axes(data.next_step), states)
+
+        def judge(pending: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
+            row = tf.reduce_max(tf.where(pending, rows, -1), axis=0)
+            places = tf.maximum(row, 0) * num_envs + tf.range(num_envs)
+            features, _ = self.policy.features(
+                *map_nest(lambda x: tf.gather(x, places), successors)
+            )
+            return pending & (rows != row), tf.where(
+                rows == row, self.policy.value(features), known
+            )
+
+        start = data.truncated | (rows == length - 1), tf.roll(values, -1, 0)
+        return tf.while_loop(lambda pending, _: tf.reduce_any(pending), judge, start)[1]

@@ -54,10 +54,9 @@ class PQN(OnPolicyAgent):
     def user_layers(self) -> dict[str, Any]:
         return {"encoder": self.policy.user_encoder(), "network": self.policy.user_network()}
 
-    def targets(
-        self, rollout: Rollout, features: Nest, next_features: Nest, primed: Tensor
-    ) -> Tensor:
-        data, next_q = rollout.transitions, self.policy.quantiles(next_features)
+    def targets(self, rollout: Rollout, features: Nest, states: Nest, primed: Tensor) -> Tensor:
+        data = rollout.transitions
+        next_q = self.policy.quantiles(self.policy.features(merge_axes(data.next_step), states)[0])
         best = self.policy.best(next_q, merge_axes(data.next_step.action_mask))
         return lambda_returns(
             data.reward,

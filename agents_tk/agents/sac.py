@@ -11,8 +11,9 @@ from agents_tk.deferred import KERAS_PACKAGE
 from agents_tk.networks.target import TargetWeights
 from agents_tk.networks.user_layers import penalties
 from agents_tk.policies.bounded import SquashedGaussianPolicy
+from agents_tk.randomness import derive
 from agents_tk.settings import SACSettings
-from agents_tk.tensors import derive, weighted_mean
+from agents_tk.tensors import weighted_mean
 from agents_tk.types import Logs, Seed, Tensor
 
 
@@ -55,7 +56,7 @@ class SAC(TwinCriticAgent):
     def update(self, sample: Sample, seed: Seed) -> tuple[Logs, Tensor]:
         policy, temperature = self.policy, tf.exp(self.temperature.log)
         next_features = self._next_features(sample)
-        next_noise = policy.noise(next_features, derive(seed, 0))
+        next_noise = policy.noise(len(sample.weight), derive(seed, 0))
         next_action, next_log_prob = policy.action_and_log_prob(next_features, next_noise)
         with self.target.in_use():
             next_q = tf.reduce_min(self.critics(self._next_features(sample), next_action), 0)
@@ -63,7 +64,7 @@ class SAC(TwinCriticAgent):
         critics = self._regress_critics(sample, target)
 
         with tf.GradientTape() as tape:
-            noise = policy.noise(critics.features, derive(seed, 1))
+            noise = policy.noise(len(sample.weight), derive(seed, 1))
             action, log_prob = policy.action_and_log_prob(critics.features, noise, training=True)
             q = tf.reduce_min(self.critics(critics.features, action), 0)
             actor_loss = sample.mean(temperature * log_prob - q) + penalties(policy.actor)

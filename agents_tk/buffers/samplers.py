@@ -3,6 +3,7 @@
 import tensorflow as tf
 
 from agents_tk.buffers.sum_tree import SumTree
+from agents_tk.randomness import integers, uniform
 from agents_tk.types import Seed, Tensor
 
 # Keeps a step with no error from never being replayed.
@@ -17,9 +18,7 @@ class UniformSampler:
 
     def draw(self, count: int, size: Tensor, seed: Seed) -> tuple[Tensor, Tensor]:
         """Returns `count` of the first `size` slots, and their importance weights."""
-        # The remainder of a 64-bit number has no bias worth the name.
-        numbers = tf.random.stateless_uniform((count,), seed, None, None, tf.int64)
-        return tf.cast(numbers % tf.cast(size, tf.int64), tf.int32), tf.ones((count,))
+        return integers((count,), seed, size), tf.ones((count,))
 
     def update(self, slots: Tensor, errors: Tensor, valid: Tensor) -> None:
         """Takes note of the errors that drawn slots turned out to have."""
@@ -42,7 +41,7 @@ class PrioritizedSampler(UniformSampler):
 
     def draw(self, count: int, size: Tensor, seed: Seed) -> tuple[Tensor, Tensor]:
         # One draw from each of `count` equal shares of the total.
-        offsets = tf.random.stateless_uniform((count,), seed)
+        offsets = uniform((count,), seed)
         slots, priorities = self._tree.find((tf.range(count, dtype=tf.float32) + offsets) / count)
         ratios = tf.math.divide_no_nan(tf.reduce_min(priorities), priorities)
         return slots, ratios**self._importance_exponent

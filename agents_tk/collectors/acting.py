@@ -9,9 +9,12 @@ import tensorflow as tf
 from agents_tk.collectors.base import DIVERGED
 from agents_tk.collectors.session import SessionFunction
 from agents_tk.policies.base import Policy
-from agents_tk.types import Nest, Tensor, TimeStep
+from agents_tk.tensors import split_axes
+from agents_tk.types import Nest, Seed, Tensor, TimeStep
 from exporters.direct_call import direct_call
 from exporters.specs import pack
+
+_FlatFunction = Callable[[Any], list[Any]]
 
 
 class ActingStep:
@@ -21,40 +24,39 @@ class ActingStep:
         recorded: The structure of `(action, extras)`.
     """
 
-    def __init__(self, policy: Policy, num_envs: int, run_eagerly: bool, jit_compile: bool) -> None:
+    def __init__(
+        self, policy: Policy, num_envs: int, length: int, run_eagerly: bool, jit_compile: bool
+    ) -> None:
         self._action_spec = policy.spec.action
         self._action_count = len(tf.nest.flatten(self._action_spec))
-        state = policy.initial_exploring_state(num_envs)
+        self._run_eagerly, self._jit_compile = run_eagerly, jit_compile
+        self._sessions: list[SessionFunction] = []
+        state, seed = policy.initial_exploring_state(num_envs), tf.constant([0, 0])
         self._state_count = len(tf.nest.flatten(state))
-        example = policy.example_step(num_envs), state, tf.constant([0, 0])
+        example = policy.example_step(num_envs), state, policy.noise(num_envs, seed)
+
+        def draw(tensors: list[Tensor]) -> list[Tensor]:
+            return [split_axes(policy.noise(length * num_envs, tensors[0]), length)]
 
         def act(tensors: list[Tensor]) -> list[Tensor]:
             chosen = policy.explore(*tf.nest.pack_sequence_as(example, tensors))
             self.recorded = chosen.action, chosen.extras
             return tf.nest.flatten((policy.to_env(chosen.action), chosen.state, self.recorded))
 
-        def trace(jit_compile: bool) -> Any:
-            function = tf.function(act, jit_compile=jit_compile, autograph=False)
-            return function.get_concrete_function(tf.nest.flatten(example))
+        self._draw = self._on_arrays(draw, [seed])
+        self._act = self._on_arrays(act, tf.nest.flatten(example))
 
-        self._session: SessionFunction | None = None
-        if run_eagerly:
-            self._call = _on_arrays(act)
-        elif SessionFunction.can_run(traced := trace(jit_compile=False)):
-            self._call = self._session = SessionFunction(traced)
-        else:
-            self._call = _on_arrays(direct_call(trace(jit_compile=True) if jit_compile else traced))
-
-    def refresh(self) -> None:
-        """Takes up the policy's present weights."""
-        if self._session:
-            self._session.refresh()
+    def begin_rollout(self, seed: Seed) -> np.ndarray:
+        """Takes up the policy's present weights, and returns the noise for each step."""
+        for session in self._sessions:
+            session.refresh()
+        return self._draw([np.asarray(seed)])[0]
 
     def __call__(
-        self, step: TimeStep, state: list[np.ndarray], seed: np.ndarray
+        self, step: TimeStep, state: list[np.ndarray], noise: np.ndarray
     ) -> tuple[Nest, list[np.ndarray], list[np.ndarray]]:
         """Returns the env's action, the flat state, and the flat values to record."""
-        outputs = self._call([*tf.nest.flatten(step), *state, seed])
+        outputs = self._act([*tf.nest.flatten(step), *state, noise])
         actions, rest = outputs[: self._action_count], outputs[self._action_count :]
         if any(action.dtype.kind == "f" and not np.isfinite(action).all() for action in actions):
             raise FloatingPointError(DIVERGED)
@@ -64,8 +66,16 @@ class ActingStep:
             rest[self._state_count :],
         )
 
+    def _on_arrays(self, function: _FlatFunction, example: list[Tensor]) -> _FlatFunction:
+        def trace(jit_compile: bool) -> Any:
+            traced = tf.function(function, jit_compile=jit_compile, autograph=False)
+            return traced.get_concrete_function(example)
 
-def _on_arrays(
-    function: Callable[[list[Tensor]], list[Tensor]],
-) -> Callable[[list[Any]], list[Any]]:
-    return lambda arrays: [x.numpy() for x in function([tf.constant(array) for array in arrays])]
+        call = function
+        if not self._run_eagerly:
+            if SessionFunction.can_run(graph := trace(jit_compile=False)):
+                session = SessionFunction(graph)
+                self._sessions += [session] if graph.variables else []
+                return session
+            call = direct_call(trace(jit_compile=True) if self._jit_compile else graph)
+        return lambda arrays: [x.numpy() for x in call([tf.constant(array) for array in arrays])]

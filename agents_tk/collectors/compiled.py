@@ -5,8 +5,9 @@ import tensorflow as tf
 from agents_tk.collectors.base import Carry
 from agents_tk.envs.auto_reset import AutoReset
 from agents_tk.policies.base import Policy
-from agents_tk.tensors import derive, scan
-from agents_tk.types import Rollout, Seed, Transition
+from agents_tk.randomness import derive
+from agents_tk.tensors import scan, split_axes
+from agents_tk.types import Rollout, Seed, Tensor, Transition
 
 
 class CompiledCollector:
@@ -23,12 +24,15 @@ class CompiledCollector:
         return Carry(*self._env.reset(seed), self._policy.initial_exploring_state(self.num_envs))
 
     def collect(self, carry: Carry, length: int, seed: Seed) -> tuple[Carry, Rollout]:
-        def advance(carry: Carry, seed: Seed) -> tuple[Carry, Transition]:
-            chosen = self._policy.explore(carry.step, carry.policy_state, derive(seed, 0))
+        def advance(carry: Carry, row: tuple[Tensor, Seed]) -> tuple[Carry, Transition]:
+            noise, seed = row
+            chosen = self._policy.explore(carry.step, carry.policy_state, noise)
             action = self._policy.to_env(chosen.action)
-            env_state, outcome = self._env.step(carry.env_state, action, derive(seed, 1))
+            env_state, outcome = self._env.step(carry.env_state, action, seed)
             following = Carry(env_state, outcome.following_step, chosen.state)
             return following, Transition.of(carry.step, chosen, outcome)
 
-        last, transitions = scan(advance, carry, derive(seed, tf.range(length)[:, None]))
+        noise = split_axes(self._policy.noise(length * self.num_envs, derive(seed, 0)), length)
+        seeds = derive(derive(seed, 1), tf.range(length)[:, None])
+        last, transitions = scan(advance, carry, (noise, seeds))
         return last, Rollout(transitions, carry.policy_state)

@@ -1,5 +1,7 @@
 """Collecting from envs that run in Python."""
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 import tensorflow as tf
 
@@ -7,8 +9,8 @@ from agents_tk.collectors.acting import ActingStep
 from agents_tk.collectors.base import Carry
 from agents_tk.envs.batch import EnvBatch
 from agents_tk.policies.base import Policy
-from agents_tk.tensors import packer
-from agents_tk.types import Outcome, PolicyStep, Rollout, Seed, Transition
+from agents_tk.types import Nest, Outcome, PolicyStep, Rollout, Seed, Transition
+from exporters.specs import pack
 
 
 class PythonCollector:
@@ -31,23 +33,27 @@ class PythonCollector:
         return Carry((), step, self._policy.initial_exploring_state(self.num_envs))
 
     def collect(self, carry: Carry, length: int, seed: Seed) -> tuple[Carry, Rollout]:
-        self._act.refresh()
         step, state = carry.step, [np.asarray(x) for x in tf.nest.flatten(carry.policy_state)]
-        entropy = np.asarray(seed).view(np.uint32)
         rows = []
-        for step_seed in np.random.default_rng(entropy).integers(
-            2**31, size=(length, 2), dtype=np.int32
-        ):
-            action, state, recorded = self._act(step, state, step_seed)
+        for noise in self._act.begin_rollout(seed):
+            action, state, recorded = self._act(step, state, noise)
             outcome = self._envs.step(action)
-            rows.append(tf.nest.flatten((step, outcome[:-1], tuple(recorded))))
+            rows.append((step, outcome[:-1], tuple(recorded)))
             step = outcome.following_step
 
-        pack = packer((step, outcome[:-1], self._act.recorded))
-        columns = (tf.constant(np.array(column)) for column in zip(*rows, strict=True))
-        steps, outcomes, (actions, extras) = pack(columns)
+        layout = step, outcome[:-1], self._act.recorded
+        steps, outcomes, (actions, extras) = pack(layout, map(tf.constant, _columns(rows)))
         transitions = Transition.of(
             steps, PolicyStep(actions, (), extras), Outcome._make((*outcomes, ()))
         )
-        state_after = packer(carry.policy_state)(map(tf.constant, state))
+        state_after = pack(carry.policy_state, map(tf.constant, state))
         return Carry((), step, state_after), Rollout(transitions, carry.policy_state)
+
+
+def _columns(rows: Sequence[Nest]) -> Iterator[np.ndarray]:
+    """Stacks nests, and yields the leaves. Flattening each row would take far longer."""
+    if isinstance(rows[0], dict | tuple):
+        for key in sorted(rows[0]) if isinstance(rows[0], dict) else range(len(rows[0])):
+            yield from _columns([row[key] for row in rows])
+    else:
+        yield np.array(rows)

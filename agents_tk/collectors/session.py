@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf.config_pb2 import CallableOptions, ConfigProto
 
+from agents_tk.tensors import has_gpu
 from exporters.direct_call import direct_call
 
 
@@ -21,7 +22,7 @@ class SessionFunction:
         """The session is on the CPU, and cannot share any other resource, such as a table."""
         resources = [tensor for tensor in function.captured_inputs if tensor.dtype == tf.resource]
         only_variables = len(resources) == len(function.variables)
-        return only_variables and not tf.config.list_logical_devices("GPU")
+        return only_variables and not has_gpu()
 
     def __init__(self, function: Any) -> None:
         variables = function.variables
@@ -33,6 +34,7 @@ class SessionFunction:
         with graph.as_default():
             values = [tf.compat.v1.placeholder(v.dtype, v.shape) for v in variables]
             copies = [tf.Variable(value) for value in values]
+            assign = tf.group(*(copy.initializer for copy in copies))
             captures = {key: tf.constant(value) for key, value in constants.items()}
             captures.update(zip(handles, (copy.handle for copy in copies), strict=True))
             specs = tf.nest.flatten(function.structured_input_signature)
@@ -46,7 +48,7 @@ class SessionFunction:
         # Where oneDNN is on, its fused matrix product takes longer to set up than to run.
         config.graph_options.rewrite_options.remapping = config.graph_options.rewrite_options.OFF
         self._session = tf.compat.v1.Session(graph=graph, config=config)
-        self._assign = self._callable(values, target=[copy.initializer.name for copy in copies])
+        self._assign = self._callable(values, target=[assign.name])
         self._run = self._callable(inputs, fetch=[tensor.name for tensor in outputs])
 
     def refresh(self) -> None:

@@ -8,6 +8,7 @@ from gymnasium import spaces
 
 from agents_tk.envs.pendulum import wrap_angle
 from agents_tk.envs.tensor_env import TensorEnv
+from agents_tk.randomness import uniform
 from agents_tk.types import Seed, Tensor
 
 GRAVITY = 9.8
@@ -24,7 +25,7 @@ class Acrobot(TensorEnv):
         self.action_space = spaces.Discrete(3)
 
     def reset(self, batch_size: int, seed: Seed) -> tuple[Tensor, Tensor]:
-        state = tf.random.stateless_uniform((batch_size, 4), seed, -0.1, 0.1)
+        state = uniform((batch_size, 4), seed, -0.1, 0.1)
         return state, _observe(state)
 
     def step(

@@ -7,8 +7,9 @@ import tensorflow as tf
 
 from agents_tk.envs.masks import find_mask, spec_with_mask
 from agents_tk.envs.tensor_env import TensorEnv
+from agents_tk.randomness import derive, make_seed
 from agents_tk.specs import EnvSpec
-from agents_tk.tensors import derive, make_seed, map_nest, select
+from agents_tk.tensors import map_nest, select
 from agents_tk.types import Nest, Outcome, Seed, Tensor, TimeStep
 from exporters.arrays import mask_parts, split_mask
 from exporters.specs import ArraySpec, leaves_like, named_leaves, pack

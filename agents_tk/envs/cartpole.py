@@ -7,6 +7,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from agents_tk.envs.tensor_env import TensorEnv
+from agents_tk.randomness import uniform
 from agents_tk.types import Seed, Tensor
 
 GRAVITY = 9.8
@@ -35,7 +36,7 @@ class CartPole(TensorEnv):
         self.action_space = spaces.Discrete(2)
 
     def reset(self, batch_size: int, seed: Seed) -> tuple[Tensor, Tensor]:
-        state = tf.random.stateless_uniform((batch_size, 4), seed, -0.05, 0.05)
+        state = uniform((batch_size, 4), seed, -0.05, 0.05)
         return state, state[:, :: self._stride]
 
     def step(

@@ -9,9 +9,10 @@ import tensorflow as tf
 from agents_tk.envs.auto_reset import AutoReset, read_spec
 from agents_tk.envs.tensor_batch import TensorBatch
 from agents_tk.envs.tensor_env import TensorEnv
+from agents_tk.randomness import make_seed
 from agents_tk.rules import COUNT
 from agents_tk.specs import EnvSpec, choice_counts
-from agents_tk.tensors import make_seed, map_nest
+from agents_tk.tensors import map_nest
 from agents_tk.types import Nest, TimeStep
 from exporters.specs import named_leaves, pack
 

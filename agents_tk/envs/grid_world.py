@@ -7,6 +7,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from agents_tk.envs.tensor_env import TensorEnv
+from agents_tk.randomness import integers
 from agents_tk.types import Seed, Tensor
 
 DEFAULT_LAYOUT = (
@@ -52,8 +53,7 @@ class GridWorld(TensorEnv):
         self.action_space = spaces.Discrete(len(MOVES))
 
     def reset(self, batch_size: int, seed: Seed) -> tuple[Tensor, Tensor]:
-        draw = tf.random.stateless_uniform((batch_size,), seed, 0, len(self._starts), tf.int32)
-        cell = tf.gather(self._starts, draw)
+        cell = tf.gather(self._starts, integers((batch_size,), seed, len(self._starts)))
         return cell, cell
 
     def step(

@@ -5,6 +5,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from agents_tk.envs.tensor_env import TensorEnv
+from agents_tk.randomness import uniform
 from agents_tk.types import Seed, Tensor
 
 LEFT_WALL = -1.2
@@ -23,7 +24,7 @@ class _Valley(TensorEnv):
         self.action_space = action_space
 
     def reset(self, batch_size: int, seed: Seed) -> tuple[Tensor, Tensor]:
-        position = tf.random.stateless_uniform((batch_size,), seed, -0.6, -0.4)
+        position = uniform((batch_size,), seed, -0.6, -0.4)
         state = tf.stack([position, tf.zeros_like(position)], axis=1)
         return state, state
 

@@ -7,6 +7,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from agents_tk.envs.tensor_env import TensorEnv
+from agents_tk.randomness import uniform
 from agents_tk.types import Seed, Tensor
 
 GRAVITY = 10.0
@@ -29,7 +30,7 @@ class Pendulum(TensorEnv):
         self.action_space = spaces.Box(-MAX_TORQUE, MAX_TORQUE, (1,))
 
     def reset(self, batch_size: int, seed: Seed) -> tuple[Tensor, Tensor]:
-        state = tf.random.stateless_uniform((batch_size, 2), seed, -1, 1) * [math.pi, 1]
+        state = uniform((batch_size, 2), seed, -1, 1) * [math.pi, 1]
         return state, _observe(state)
 
     def step(

@@ -7,7 +7,8 @@ import tensorflow as tf
 
 from agents_tk.envs.auto_reset import AutoReset
 from agents_tk.envs.batch import REWARD_SPEC, EnvBatch, stack
-from agents_tk.tensors import derive, make_seed, map_nest
+from agents_tk.randomness import derive, make_seed
+from agents_tk.tensors import map_nest
 from agents_tk.types import Nest, Outcome, Seed, TimeStep
 
 

@@ -24,6 +24,17 @@ def has_convolutions(layer: keras.layers.Layer) -> bool:
     return any(isinstance(inner, _CONVOLUTIONS) for inner in all_layers(layer))
 
 
+def has_only_plain_convolutions(layer: keras.layers.Layer) -> bool:
+    """Whether each convolution, if there is any, is a `Conv2D` over all its channels."""
+    convolutions = [inner for inner in all_layers(layer) if isinstance(inner, _CONVOLUTIONS)]
+    return all(isinstance(one, keras.layers.Conv2D) and one.groups == 1 for one in convolutions)
+
+
+def supports_xla(layer: keras.layers.Layer) -> bool:
+    """Whether every layer says that it does."""
+    return all(inner.supports_jit for inner in all_layers(layer))
+
+
 def avoid_cudnn(layer: keras.layers.Layer) -> None:
     """Keeps `GRU` and `LSTM` layers on portable ops, which compute the same function."""
     for inner in all_layers(layer):

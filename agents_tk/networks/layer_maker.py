@@ -7,6 +7,8 @@ from typing import Any
 import keras
 import numpy as np
 
+from agents_tk.networks.dense import Dense, LayerNormalization
+
 
 class LayerMaker:
     """Makes layers with orthogonal kernels, each from the next seed of one stream.
@@ -27,7 +29,7 @@ class LayerMaker:
         options["kernel_initializer"] = self.orthogonal()
         if not self._layer_normalization:
             return kind(activation=activation, **options)
-        normalization = keras.layers.LayerNormalization(epsilon=1e-5)
+        normalization = LayerNormalization(epsilon=1e-5)
         return keras.Sequential(
             [kind(**options), normalization, keras.layers.Activation(activation)]
         )
@@ -38,14 +40,14 @@ class LayerMaker:
         bias = "zeros"
         if activation == "relu":
             bias = keras.initializers.RandomUniform(-0.1, 0.1, seed=self._next_seed())
-        return self.hidden(keras.layers.Dense, activation, units=units, bias_initializer=bias)
+        return self.hidden(Dense, activation, units=units, bias_initializer=bias)
 
     def perceptron(
         self, hidden_units: Sequence[int], activation: str, outputs: int, gain: float, name: str
     ) -> keras.Sequential:
         """Returns hidden layers, then a linear output whose kernel is scaled by `gain`."""
         layers = [self.dense(units, activation) for units in hidden_units]
-        output = keras.layers.Dense(outputs, kernel_initializer=self.orthogonal(gain))
+        output = Dense(outputs, kernel_initializer=self.orthogonal(gain))
         return keras.Sequential([*layers, output], name=name)
 
     def _next_seed(self) -> int:

@@ -6,10 +6,11 @@ import numpy as np
 import tensorflow as tf
 
 from agents_tk.distributions import Categorical, Distribution, Joint, Normal
+from agents_tk.randomness import derive, gumbel, normal
 from agents_tk.settings import AGENT_SETTINGS
 from agents_tk.specs import MAX_CATEGORIES, EnvSpec, choice_counts
 from agents_tk.tensors import map_nest
-from agents_tk.types import Nest, Tensor
+from agents_tk.types import Nest, Seed, Tensor
 from exporters.specs import ArraySpec, named_leaves
 
 
@@ -34,6 +35,22 @@ class ActionLayout:
         ]
         self.continuous_size = sum(self._means)
         self.size = sum(self._choices) + self.continuous_size
+
+    def noise(self, batch_size: Tensor, seed: Seed) -> Tensor:
+        """Draws `[B, size]` noise for `sample`: Gumbel for each logit, and normal for each mean."""
+        parts = [
+            (gumbel if choices else normal)((batch_size, choices + means), derive(seed, index))
+            for index, (choices, means) in enumerate(zip(self._choices, self._means, strict=True))
+        ]
+        return tf.concat(parts, axis=1)
+
+    def sample(self, outputs: Tensor, log_std: Tensor, mask: Nest, noise: Tensor) -> Nest:
+        """Draws from `distribution`. Once noise has moved the outputs, the mode is a draw."""
+        if self.continuous_size:
+            is_mean = np.repeat(np.array(self._means) > 0, np.add(self._choices, self._means))
+            spread = tf.gather(tf.exp(log_std), np.maximum(is_mean.cumsum() - 1, 0))
+            noise *= tf.where(is_mean, spread, 1.0)
+        return self.distribution(outputs + noise, log_std, mask).mode()
 
     def distribution(self, outputs: Tensor, log_std: Tensor, mask: Nest) -> Joint:
         """Reads `[B, size]` outputs. `mask` is `[B, choices]` or `()`."""

@@ -43,12 +43,16 @@ class ActorCritic(Policy):
             lambda features, step: self.distribution_and_value(features, step.action_mask),
         )
 
-    def choose(self, features: Nest, action_mask: Nest, seed: Seed | None) -> tuple[Nest, Nest]:
+    def noise(self, batch_size: Tensor, seed: Seed) -> Tensor:
+        return self.action_layout.noise(batch_size, seed)
+
+    def choose(self, features: Nest, action_mask: Nest, noise: Tensor | None) -> tuple[Nest, Nest]:
         outputs = self.actor(features) if self.network is None else self._both(features, False)[0]
+        outputs = tf.cast(outputs, tf.float32)
         distribution = self._distribution(outputs, action_mask)
-        if seed is None:
+        if noise is None:
             return distribution.mode(), ()
-        action = distribution.sample(seed)
+        action = self.action_layout.sample(outputs, self.log_std, action_mask, noise)
         return action, {"log_prob": distribution.log_prob(action)}
 
     def value(self, features: Nest, training: bool = False) -> Tensor:

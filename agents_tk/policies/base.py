@@ -65,22 +65,26 @@ class Policy(keras.Model, abc.ABC):
         self.spec = PolicySpec(env_spec.observation, env_spec.action, env_spec.action_mask, state)
 
     @abc.abstractmethod
-    def choose(self, features: Nest, action_mask: Nest, seed: Seed | None) -> tuple[Nest, Nest]:
-        """Returns `(action, extras)`. Without a seed, the action is the greedy one."""
+    def noise(self, batch_size: Tensor, seed: Seed) -> Tensor:
+        """Draws all the `[B, N]` random numbers that acting needs. A rollout draws them at once."""
 
-    def call(self, step: TimeStep, state: Nest = (), seed: Seed | None = None) -> PolicyStep:
+    @abc.abstractmethod
+    def choose(self, features: Nest, action_mask: Nest, noise: Tensor | None) -> tuple[Nest, Nest]:
+        """Returns `(action, extras)`. Without noise, the action is the greedy one."""
+
+    def call(self, step: TimeStep, state: Nest = (), noise: Tensor | None = None) -> PolicyStep:
         """Takes one acting step for a batch."""
         features, state = self.features(step, state)
-        action, extras = self.choose(features, step.action_mask, seed)
+        action, extras = self.choose(features, step.action_mask, noise)
         return PolicyStep(action, state, extras)
 
     def initial_state(self, batch_size: int) -> Nest:
         """Returns the state at the start of an episode."""
         return zeros(self.spec.state, batch_size)
 
-    def explore(self, step: TimeStep, state: Nest, seed: Seed) -> PolicyStep:
+    def explore(self, step: TimeStep, state: Nest, noise: Tensor) -> PolicyStep:
         """Takes one acting step in training, which may differ from what is exported."""
-        return self.call(step, state, seed)
+        return self.call(step, state, noise)
 
     def initial_exploring_state(self, batch_size: int) -> Nest:
         """Returns the first state for `explore`."""
@@ -101,8 +105,9 @@ class Policy(keras.Model, abc.ABC):
         self, observation: Nest, state: Nest, action_mask: Nest, seed: Seed | None
     ) -> tuple[Nest, Nest]:
         """Acts for `exporters`, whose clients clear the state themselves."""
-        first = tf.zeros(tf.shape(tf.nest.flatten(observation)[0])[:1], tf.bool)
-        chosen = self.call(TimeStep(observation, action_mask, first), state, seed)
+        batch_size = tf.shape(tf.nest.flatten(observation)[0])[0]
+        step = TimeStep(observation, action_mask, tf.zeros((batch_size,), tf.bool))
+        chosen = self.call(step, state, None if seed is None else self.noise(batch_size, seed))
         return self.to_env(chosen.action), chosen.state
 
     def features(self, step: TimeStep, state: Nest) -> tuple[Nest, Nest]:

@@ -11,6 +11,7 @@ from agents_tk.distributions import correlated_noise, squashed_normal
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.user_layers import call_layer, require_layer, require_outputs
 from agents_tk.policies.base import Policy
+from agents_tk.randomness import normal
 from agents_tk.settings import BoundedSettings, TD3Settings
 from agents_tk.specs import EnvSpec
 from agents_tk.types import Nest, PolicyStep, Seed, Tensor, TimeStep
@@ -49,17 +50,16 @@ class BoundedPolicy(Policy):
     def action(self, features: Tensor, noise: Tensor | None) -> Tensor:
         """Returns the action that standard normal `noise` leads to, or else the greedy one."""
 
-    def choose(self, features: Nest, action_mask: Nest, seed: Seed | None) -> tuple[Nest, Nest]:
-        return self.action(features, None if seed is None else self.noise(features, seed)), ()
+    def noise(self, batch_size: Tensor, seed: Seed) -> Tensor:
+        return normal((batch_size, self.size), seed)
 
-    def noise(self, features: Tensor, seed: Seed) -> Tensor:
-        """Draws independent noise for a batch."""
-        return tf.random.stateless_normal((tf.shape(features)[0], self.size), seed)
+    def choose(self, features: Nest, action_mask: Nest, noise: Tensor | None) -> tuple[Nest, Nest]:
+        return self.action(features, noise), ()
 
-    def explore(self, step: TimeStep, state: Nest, seed: Seed) -> PolicyStep:
-        memory, noise = state
+    def explore(self, step: TimeStep, state: Nest, noise: Tensor) -> PolicyStep:
+        memory, last_noise = state
         features, next_memory = self.features(step, memory)
-        noise = correlated_noise(noise, step.first, self._settings.noise_correlation, seed)
+        noise = correlated_noise(last_noise, step.first, self._settings.noise_correlation, noise)
         # This is uniform from -1 to 1, and keeps the noise's correlation.
         at_random = tf.math.erf(noise / math.sqrt(2))
         action = tf.where(self.warming_up > 0, at_random, self.action(features, noise))

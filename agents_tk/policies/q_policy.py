@@ -8,6 +8,7 @@ from agents_tk.distributions import MASKED_LOGIT
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.user_layers import call_layer, require_layer, require_outputs
 from agents_tk.policies.base import Policy
+from agents_tk.randomness import uniform
 from agents_tk.settings import DQNSettings, PQNSettings
 from agents_tk.specs import EnvSpec, choice_counts, mask_groups
 from agents_tk.types import Logs, Nest, PolicyStep, Seed, Tensor, TimeStep
@@ -72,16 +73,19 @@ class QPolicy(Policy):
             scores = tf.where(legal, scores, MASKED_LOGIT)
         return tf.argmax(scores, 1, tf.int32)
 
-    def choose(self, features: Nest, action_mask: Nest, seed: Seed | None) -> tuple[Nest, Nest]:
+    def noise(self, batch_size: Tensor, seed: Seed) -> Tensor:
+        return uniform((batch_size, 1 + self._shape[0]), seed)
+
+    def choose(self, features: Nest, action_mask: Nest, noise: Tensor | None) -> tuple[Nest, Nest]:
         scores = self.quantiles(features)
-        if seed is not None:
+        if noise is not None:
             # The best of random scores is any legal action, with equal chances.
-            draws = tf.random.stateless_uniform((tf.shape(scores)[0], self._shape[0] + 1, 1), seed)
-            scores = tf.where(draws[:, :1] < self.epsilon, draws[:, 1:], scores)
+            coin, at_random = tf.split(noise[:, :, None], [1, self._shape[0]], axis=1)
+            scores = tf.where(coin < self.epsilon, at_random, scores)
         return self.best(scores, action_mask), ()
 
-    def explore(self, step: TimeStep, state: Nest, seed: Seed) -> PolicyStep:
-        return self.call(step, state, seed)._replace(extras=state)
+    def explore(self, step: TimeStep, state: Nest, noise: Tensor) -> PolicyStep:
+        return self.call(step, state, noise)._replace(extras=state)
 
     def follow_schedule(self, env_steps: Tensor) -> None:
         settings, env_steps = self._settings, tf.cast(env_steps, tf.float32)

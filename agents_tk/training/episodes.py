@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from agents_tk.tensors import scan
 from agents_tk.types import Logs, Tensor, Transition
 
 RECENT_EPISODES = 100
@@ -22,17 +21,15 @@ class Totals(NamedTuple):
 
 def follow_episodes(unfinished: Tensor, transitions: Transition) -> tuple[Tensor, Totals]:
     """Adds a rollout to `unfinished`, the `[B, 2]` return and length of each env's episode."""
-
-    def step(sums: Tensor, row: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-        sums += row[0]
-        ended = row[1][:, None]
-        return tf.where(ended, 0.0, sums), tf.where(ended, sums, 0.0)
-
     valid = tf.cast(transitions.valid, tf.float32)
     ended = transitions.terminated | transitions.truncated
     gains = tf.stack([transitions.reward * valid, valid], axis=-1)
-    unfinished, finished = scan(step, unfinished, (gains, ended))
-    returns, lengths = tf.unstack(tf.reduce_sum(finished, (0, 1)))
+    # All that an env gained up to its last end belongs to finished episodes.
+    rows = tf.range(ended.shape[0])[:, None]
+    is_over = (rows <= tf.reduce_max(tf.where(ended, rows, -1), axis=0))[..., None]
+    gains = tf.concat([gains[:1] + unfinished, gains[1:]], axis=0)
+    unfinished = tf.reduce_sum(tf.where(is_over, 0.0, gains), 0)
+    returns, lengths = tf.unstack(tf.reduce_sum(tf.where(is_over, gains, 0.0), (0, 1)))
     return unfinished, Totals(tf.reduce_sum(tf.cast(ended, tf.float32)), returns, lengths)
 
 

@@ -12,9 +12,9 @@ import keras
 
 from agents_tk.collectors.base import DIVERGED
 from agents_tk.envs.source import EnvLike, EnvSource
+from agents_tk.randomness import make_seed
 from agents_tk.rules import COUNT
 from agents_tk.specs import require_match
-from agents_tk.tensors import make_seed
 from agents_tk.training.evaluation import Evaluator
 from agents_tk.training.faults import NO_FAULT
 from agents_tk.training.progress import ProgressBar, Verbosity, announce_twin, resolve_verbosity

@@ -13,11 +13,13 @@ from agents_tk.envs.auto_reset import AutoReset
 from agents_tk.envs.source import EnvSource
 from agents_tk.envs.tensor_env import TensorEnv
 from agents_tk.networks.inspection import seed_states
-from agents_tk.tensors import derive, make_seed, map_nest, packer, repeat_while, run_if
+from agents_tk.randomness import derive, make_seed
+from agents_tk.tensors import map_nest, repeat_while, run_if
 from agents_tk.training.episodes import Totals, follow_episodes
 from agents_tk.training.faults import NO_FAULT, FaultFinder
 from agents_tk.types import Logs, Rollout, Seed, Tensor
 from exporters.direct_call import direct_call
+from exporters.specs import pack
 
 # The streams of random numbers within an iteration.
 _START, _COLLECT, _LEARN, _LAYERS = range(4)
@@ -66,7 +68,7 @@ class Program:
             self._execute = _called_directly(self.train_function)
         else:
             self._acting_step = ActingStep(
-                agent.policy, num_envs, agent.run_eagerly, agent.jit_compile
+                agent.policy, num_envs, rollout_length, agent.run_eagerly, agent.jit_compile
             )
             self.train_function = self._compile(self._learn_if_sound)
             self._begin = _called_directly(self._compile(self._empty_report))
@@ -89,7 +91,7 @@ class Program:
             if "XLA" in error.message:
                 error.add_note("To train without XLA, call `agent.compile(jit_compile=False)`.")
             raise
-        return position, packer(report)(x.numpy().tolist() for x in tf.nest.flatten(report))
+        return position, pack(report, (x.numpy().tolist() for x in tf.nest.flatten(report)))
 
     def _compile(self, function: Callable[..., Any]) -> Any:
         if self._agent.run_eagerly:
@@ -169,7 +171,7 @@ def _called_directly(function: Any) -> Callable[..., Any]:
     def call(*arguments: Any) -> Any:
         if not traced:
             concrete = function.get_concrete_function(*arguments)
-            traced.extend([direct_call(concrete), packer(concrete.structured_outputs)])
-        return traced[1](traced[0](tf.nest.flatten(arguments)))
+            traced.extend([direct_call(concrete), concrete.structured_outputs])
+        return pack(traced[1], traced[0](tf.nest.flatten(arguments)))
 
     return call

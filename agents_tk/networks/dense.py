@@ -1,0 +1,71 @@
+"""Keras's Dense and LayerNormalization, in the forms that XLA runs fastest on a CPU.
+
+Both take `[B, N]` inputs. Anywhere else, and so in an export, they are just Keras's layers.
+"""
+
+from collections.abc import Callable
+
+import keras
+import tensorflow as tf
+
+from agents_tk.tensors import has_gpu
+from agents_tk.types import Tensor
+
+NARROW = 4
+
+
+class Dense(keras.layers.Dense):
+    """Multiplies column by column if a side is narrow, which the general routine is slow at."""
+
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        if not _compiles_for_cpu():
+            return super().call(inputs, training)
+        kernel = tf.convert_to_tensor(self.kernel)
+        if self.units <= NARROW:
+            product = tf.concat([inputs @ column for column in tf.split(kernel, self.units, 1)], 1)
+        elif inputs.shape[1] <= NARROW:
+            product = _sum_of_outer_products(inputs, kernel)
+        else:
+            product = inputs @ kernel
+        return self.activation(product + self.bias)
+
+
+class LayerNormalization(keras.layers.LayerNormalization):
+    """Sums with matrix products. XLA's own sums of a product take ten times as long."""
+
+    def call(self, inputs: Tensor) -> Tensor:
+        if not _compiles_for_cpu():
+            return super().call(inputs)
+        values = (tf.cast(x, tf.float32) for x in (inputs, self.gamma, self.beta, self.epsilon))
+        return tf.cast(_normalize(*values), self.compute_dtype)
+
+
+def _compiles_for_cpu() -> bool:
+    return tf.__internal__.get_enclosing_xla_context() is not None and not has_gpu()
+
+
+@tf.custom_gradient
+def _sum_of_outer_products(inputs: Tensor, kernel: Tensor) -> tuple[Tensor, Callable[..., Tensor]]:
+    def gradients(upstream: Tensor) -> tuple[Tensor, ...]:
+        return upstream @ tf.transpose(kernel), tf.transpose(inputs) @ upstream
+
+    pairs = zip(tf.unstack(inputs, axis=1), tf.unstack(kernel), strict=True)
+    return tf.add_n([column[:, None] * row for column, row in pairs]), gradients
+
+
+@tf.custom_gradient
+def _normalize(
+    inputs: Tensor, gain: Tensor, offset: Tensor, epsilon: Tensor
+) -> tuple[Tensor, Callable[..., Tensor]]:
+    evenly = tf.fill((inputs.shape[1], 1), 1 / inputs.shape[1])
+    centered = inputs - inputs @ evenly
+    scale = tf.math.rsqrt(tf.square(centered) @ evenly + epsilon)
+    standard = centered * scale
+
+    def gradients(upstream: Tensor) -> tuple[Tensor | None, ...]:
+        along, by_gain = upstream * standard, gain[:, None] * evenly
+        of_inputs = scale * (upstream * gain - upstream @ by_gain - standard * (along @ by_gain))
+        ones = tf.ones_like(tf.transpose(scale))
+        return of_inputs, (ones @ along)[0], (ones @ upstream)[0], None
+
+    return standard * gain + offset, gradients
