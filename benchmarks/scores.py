@@ -6,6 +6,7 @@ Usage: python benchmarks/scores.py [ROW ...] [--jobs 2]. Needs the box2d and muj
 import argparse
 import concurrent.futures
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -46,7 +47,9 @@ ROWS = {
 
 def agents_tk(*arguments):
     command = [sys.executable, "-m", "agents_tk", *map(str, arguments)]
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    # The runs share the cores, so more threads would only be in each other's way.
+    env = {**os.environ, "TF_NUM_INTRAOP_THREADS": "1"}
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, env=env).stdout
 
 
 def score(row, seed):

@@ -3,8 +3,11 @@ import math
 import numpy as np
 import pytest
 import tensorflow as tf
+from gymnasium import spaces
 
 from agents_tk.distributions import Categorical, Joint, Normal, correlated_noise, squashed_normal
+from agents_tk.policies.actions import ActionLayout
+from agents_tk.specs import EnvSpec
 
 # The probabilities 1/6, 2/6 and 3/6.
 LOGITS = np.log(np.float32([[[1, 2, 3]]]))
@@ -45,12 +48,32 @@ def test_masks_keep_values_and_gradients_finite(run, legal):
     assert all(np.isfinite(value).all() for value in run(compute, LOGITS))
 
 
-def test_categorical_draws_follow_the_masked_probabilities(run):
-    logits = np.repeat(LOGITS, 20_000, axis=0)
-    draws = run(lambda x, seed: Categorical(x, [True, False, True]).sample(seed), logits, SEED)
-    counts = np.bincount(draws.ravel(), minlength=3)
-    assert counts[1] == 0
-    assert counts[0] / 20_000 == pytest.approx(0.25, abs=0.01)
+def test_draws_follow_the_masked_probabilities_and_the_spreads_and_are_independent(run):
+    pair = spaces.Box(-np.inf, np.inf, (2,))
+    actions = spaces.Tuple([pair, spaces.Discrete(3), pair])
+    layout = ActionLayout(EnvSpec.from_spaces(pair, actions, masked=True))
+    outputs = np.tile(np.float32([1, 2, *LOGITS.ravel(), 3, 4]), (20_000, 1))
+
+    def draw(outputs, log_std, mask, seed):
+        return layout.sample(outputs, log_std, mask, layout.noise(20_000, seed))
+
+    spreads = np.float32([2, 1, 0.5, 1.5])
+    before, choice, after = run(draw, outputs, np.log(spreads), [[True, False, True]], SEED)
+    assert np.bincount(choice.ravel()) / 20_000 == pytest.approx([0.25, 0, 0.75], abs=0.01)
+    floats = np.hstack([before, after])
+    assert floats.mean(0) == pytest.approx([1, 2, 3, 4], abs=0.05)
+    assert floats.std(0) == pytest.approx(spreads, rel=0.02)
+    assert np.corrcoef(np.hstack([floats, choice]).T) == pytest.approx(np.eye(5), abs=0.03)
+
+
+def test_many_choices_give_what_few_do(run):
+    def compute(logits):
+        distribution = Categorical(logits)
+        return distribution.log_prob([[1]]), distribution.entropy()
+
+    log_prob, entropy = run(compute, np.tile(LOGITS, 4))
+    assert log_prob == pytest.approx([math.log(1 / 12)])
+    assert entropy == pytest.approx([1.0114043 + math.log(4)])
 
 
 def test_normal_matches_hand_computed_values(run):
@@ -63,15 +86,12 @@ def test_normal_matches_hand_computed_values(run):
     assert entropy == pytest.approx([0.6931472 + 2.8378771])
 
 
-def test_joint_parts_are_drawn_independently_and_their_log_probs_add(run):
-    def compute(mean, seed):
+def test_the_log_probs_of_joint_parts_add(run):
+    def compute(mean):
         joint = Joint({"a": Normal(mean, math.log(2)), "b": Normal(mean, 0.0)})
-        return joint.sample(seed), joint.log_prob({"a": mean, "b": mean + 1})
+        return joint.log_prob({"a": mean, "b": mean + 1})
 
-    draws, log_prob = run(compute, np.ones((20_000, 1), np.float32), SEED)
-    assert (draws["a"].mean(), draws["a"].std()) == pytest.approx((1, 2), abs=0.05)
-    assert abs(np.corrcoef(draws["a"][:, 0], draws["b"][:, 0])[0, 1]) < 0.03
-    assert log_prob[0] == pytest.approx(-0.5 - 0.6931472 - 1.8378771)
+    assert run(compute, [[1.0]]) == pytest.approx([-0.5 - 0.6931472 - 1.8378771])
 
 
 def test_a_squashed_normal_corrects_for_the_slope_of_tanh(run):
@@ -84,9 +104,9 @@ def test_a_squashed_normal_corrects_for_the_slope_of_tanh(run):
 
 
 def test_correlated_noise_keeps_its_spread_and_restarts_with_an_episode(run):
-    last = np.float32(np.random.default_rng(0).normal(size=(20_000, 1)))
+    last, fresh = np.float32(np.random.default_rng(0).normal(size=(2, 20_000, 1)))
     first = np.arange(20_000) < 10_000
-    noise = run(lambda last, first: correlated_noise(last, first, 0.8, [0, 1]), last, first)
+    noise = run(lambda last, first: correlated_noise(last, first, 0.8, fresh), last, first)
     for rows, expected in [(first, 0), (~first, 0.8)]:
         assert noise[rows].std() == pytest.approx(1, abs=0.03)
         assert np.mean(noise[rows] * last[rows]) == pytest.approx(expected, abs=0.04)

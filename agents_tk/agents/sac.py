@@ -56,7 +56,7 @@ class SAC(TwinCriticAgent):
     def update(self, sample: Sample, seed: Seed) -> tuple[Logs, Tensor]:
         policy, temperature = self.policy, tf.exp(self.temperature.log)
         next_features = self._next_features(sample)
-        next_noise = policy.noise(len(sample.weight), derive(seed, 0))
+        next_noise = policy.noise(sample.weight.shape[0], derive(seed, 0))
         next_action, next_log_prob = policy.action_and_log_prob(next_features, next_noise)
         with self.target.in_use():
             next_q = tf.reduce_min(self.critics(self._next_features(sample), next_action), 0)
@@ -64,7 +64,7 @@ class SAC(TwinCriticAgent):
         critics = self._regress_critics(sample, target)
 
         with tf.GradientTape() as tape:
-            noise = policy.noise(len(sample.weight), derive(seed, 1))
+            noise = policy.noise(sample.weight.shape[0], derive(seed, 1))
             action, log_prob = policy.action_and_log_prob(critics.features, noise, training=True)
             q = tf.reduce_min(self.critics(critics.features, action), 0)
             actor_loss = sample.mean(temperature * log_prob - q) + penalties(policy.actor)

@@ -55,7 +55,7 @@ class TD3(TwinCriticAgent):
         policy, settings = self.policy, self.settings
         with self.target.in_use():
             next_features = self._next_features(sample)
-            noise = settings.target_noise * policy.noise(len(sample.weight), seed)
+            noise = settings.target_noise * policy.noise(sample.weight.shape[0], seed)
             noise = tf.clip_by_value(noise, -settings.target_noise_clip, settings.target_noise_clip)
             next_action = tf.clip_by_value(policy.action(next_features, None) + noise, -1.0, 1.0)
             next_q = tf.reduce_min(self.critics(next_features, next_action), 0)

@@ -42,11 +42,13 @@ class PythonCollector:
             step = outcome.following_step
 
         layout = step, outcome[:-1], self._act.recorded
-        steps, outcomes, (actions, extras) = pack(layout, map(tf.constant, _columns(rows)))
+        # Most of the time that it takes to make a small tensor would go to choosing its device.
+        with tf.device("CPU:0"):
+            steps, outcomes, (actions, extras) = pack(layout, map(tf.constant, _columns(rows)))
+            state_after = pack(carry.policy_state, map(tf.constant, state))
         transitions = Transition.of(
             steps, PolicyStep(actions, (), extras), Outcome._make((*outcomes, ()))
         )
-        state_after = pack(carry.policy_state, map(tf.constant, state))
         return Carry((), step, state_after), Rollout(transitions, carry.policy_state)
 
 

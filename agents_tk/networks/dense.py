@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import keras
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.python.xla import optimization_barrier
 
 from agents_tk.tensors import has_gpu
 from agents_tk.types import Tensor
@@ -23,10 +24,8 @@ class Dense(keras.layers.Dense):
         kernel = tf.convert_to_tensor(self.kernel)
         if self.units <= NARROW:
             product = tf.concat([inputs @ column for column in tf.split(kernel, self.units, 1)], 1)
-        elif inputs.shape[1] <= NARROW:
-            product = _sum_of_outer_products(inputs, kernel)
         else:
-            product = inputs @ kernel
+            product = _product(inputs, kernel)
         return self.activation(product + self.bias)
 
 
@@ -45,10 +44,14 @@ def _compiles_for_cpu() -> bool:
 
 
 @tf.custom_gradient
-def _sum_of_outer_products(inputs: Tensor, kernel: Tensor) -> tuple[Tensor, Callable[..., Tensor]]:
+def _product(inputs: Tensor, kernel: Tensor) -> tuple[Tensor, Callable[..., Tensor]]:
     def gradients(upstream: Tensor) -> tuple[Tensor, ...]:
-        return upstream @ tf.transpose(kernel), tf.transpose(inputs) @ upstream
+        # Left to itself, XLA folds this transpose into the product, and then picks a slow routine.
+        (columns,) = optimization_barrier(tf.transpose(inputs))
+        return upstream @ tf.transpose(kernel), columns @ upstream
 
+    if inputs.shape[1] > NARROW:
+        return inputs @ kernel, gradients
     pairs = zip(tf.unstack(inputs, axis=1), tf.unstack(kernel), strict=True)
     return tf.add_n([column[:, None] * row for column, row in pairs]), gradients
 

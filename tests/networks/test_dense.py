@@ -1,0 +1,36 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from agents_tk.networks.dense import Dense, LayerNormalization
+
+
+@pytest.mark.parametrize(
+    ("kind", "arguments", "width"),
+    [
+        (Dense, (16, "tanh"), 3),
+        (Dense, (16, "relu"), 9),
+        (Dense, (2,), 9),
+        (LayerNormalization, (), 9),
+    ],
+)
+def test_values_and_gradients_in_xla_are_those_of_the_keras_layer(kind, arguments, width):
+    generator = np.random.default_rng(0)
+    inputs = tf.constant(generator.normal(size=(7, width)), tf.float32)
+    ours, theirs = kind(*arguments), getattr(keras.layers, kind.__name__)(*arguments)
+    ours.build(inputs.shape)
+    theirs.build(inputs.shape)
+    ours.set_weights([generator.normal(size=weight.shape) for weight in ours.weights])
+    theirs.set_weights(ours.get_weights())
+
+    def results(layer):
+        with tf.GradientTape() as tape:
+            tape.watch(inputs)
+            outputs = layer(inputs)
+            loss = tf.reduce_sum(tf.sin(outputs))
+        return outputs, *tape.gradient(loss, [inputs, *layer.weights])
+
+    compiled = tf.function(lambda: results(ours), jit_compile=True, autograph=False)
+    for found, expected in zip(compiled(), results(theirs), strict=True):
+        np.testing.assert_allclose(found, expected, atol=2e-5)
