@@ -11,17 +11,24 @@ from typing import NamedTuple
 
 from peers import peer_python
 
+ON_CPU = {"CUDA_VISIBLE_DEVICES": ""}
+# Contenders share the card, so none may take all its memory at the start.
+SHARING = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
+
 
 class Contender(NamedTuple):
     title: str
     module: str
     peer: str | None = None  # None runs it with this Python.
     options: dict | None = None
+    variables: dict = ON_CPU
 
 
 CONTENDERS = {
-    "compiled": Contender("agents-tk, compiled env", "ours", options={"compiled": True}),
-    "python": Contender("agents-tk, Python envs", "ours", options={"compiled": False}),
+    "compiled": Contender("agents-tk, compiled env", "ours"),
+    "no-xla": Contender("agents-tk, `jit_compile=False`", "ours", options={"jit_compile": False}),
+    "python": Contender("agents-tk, Python envs", "ours", options={"envs": "python"}),
+    "envpool": Contender("agents-tk, EnvPool", "ours", options={"envs": "envpool"}),
     "rejax": Contender("Rejax", "rejax_peer", "rejax"),
     "sbx": Contender("SBX", "baselines", "sbx", {"package": "sbx"}),
     "sb3": Contender(
@@ -29,6 +36,20 @@ CONTENDERS = {
     ),
     "tf-agents": Contender("TF-Agents", "tf_agents_peer", "tf-agents"),
 }
+GPU_CONTENDERS = {
+    "compiled": Contender("agents-tk, GPU", "ours", None, {"needs_gpu": True}, SHARING),
+    "rejax": Contender(
+        "Rejax, GPU", "rejax_peer", "rejax-gpu", None, SHARING | {"JAX_PLATFORMS": "cuda"}
+    ),
+}
+
+
+def replay_contenders(path):
+    """Both run with this Python, on whichever device its JAX prefers."""
+    return {
+        "compiled": Contender("agents-tk, XLA replay", "xla_replay", None, {"path": path}, SHARING),
+        "rejax": Contender("Rejax", "rejax_peer", variables=SHARING),
+    }
 
 
 class Worker:
@@ -46,7 +67,7 @@ class Worker:
             stdout=subprocess.PIPE,
             stderr=self._errors,
             text=True,
-            env={"TF_CPP_MIN_LOG_LEVEL": "3", **os.environ},
+            env={"TF_CPP_MIN_LOG_LEVEL": "3", **os.environ, **contender.variables},
         )
 
     def __enter__(self):

@@ -27,10 +27,12 @@ def race(contender, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=CONTENDERS)
+    parser.add_argument(
+        "--only", nargs="+", choices=CONTENDERS, default=set(CONTENDERS) - {"envpool"}
+    )
     parser.add_argument("--seeds", type=int, default=5)
     options = parser.parse_args()
-    runs = {key: [] for key in options.only}
+    runs = {key: [] for key in CONTENDERS if key in options.only}
     for seed in range(options.seeds):
         for key, results in runs.items():
             results.append(race(CONTENDERS[key], seed))

@@ -17,9 +17,12 @@ class Peer(NamedTuple):
 
 # TF-Agents needs Python 3.11 or older, and the newest JAX 3.12 or newer.
 PEERS = {
-    "stable-baselines3": Peer("3.11", (*_BASELINES, "gymnasium[mujoco,atari]", "opencv-python-headless")),
+    "stable-baselines3": Peer(
+        "3.11", (*_BASELINES, "gymnasium[mujoco,atari]", "opencv-python-headless")
+    ),
     "sbx": Peer("3.11", (*_BASELINES, "sbx-rl==0.28.0", "jax==0.10.2")),
     "rejax": Peer("3.12", ("rejax==0.1.3", "gymnax==0.0.9", "jax==0.12.1")),
+    "rejax-gpu": Peer("3.12", ("rejax==0.1.3", "gymnax==0.0.9", "jax[cuda12]==0.12.1")),
     "tf-agents": Peer("3.11", ("tf-agents==0.19.0", "tensorflow-cpu==2.15.1", "numpy<2")),
 }
 
@@ -30,7 +33,7 @@ def peer_python(name):
     if not record.exists() or record.read_text() != str(peer):
         base = shutil.which(f"python{peer.python}")
         if base is None:
-            sys.exit(f"{name} is measured on Python {peer.python}. Put python{peer.python} on PATH.")
+            sys.exit(f"{name} is measured on Python {peer.python}. Put that on PATH.")
         subprocess.run([base, "-m", "venv", FOLDER / name], check=True)
         subprocess.run([python, "-m", "pip", "install", "-q", *peer.packages], check=True)
         record.write_text(str(peer))

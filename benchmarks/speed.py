@@ -4,14 +4,16 @@ import argparse
 import contextlib
 import math
 import statistics
+import subprocess
+import sys
 import time
 
-from contest import CONTENDERS, Worker
-from works import WARMUP_STEPS, WORKS
+from contest import CONTENDERS, GPU_CONTENDERS, Worker, replay_contenders
+from works import GPU_WORKS, WARMUP_STEPS, WORKS
 
 OURS = ("compiled", "python")
 ROWS = {
-    "ppo": (*OURS, "rejax", "sbx", "sb3", "tf-agents"),
+    "ppo": (*OURS, "envpool", "rejax", "sbx", "sb3", "tf-agents"),
     "ppo-1024": ("compiled", "rejax"),
     "pqn": ("compiled", "rejax"),
     "dqn": (*OURS, "rejax", "sbx", "sb3"),
@@ -31,6 +33,7 @@ class Runner:
         first = worker.ask(steps)["seconds"]
         self.start_up = time.perf_counter() - worker.started - first
         taken = worker.ask(steps)["seconds"]
+        # Too low where the first call's warm-up saves much time, as it does with pixels.
         self.compiling = first - taken
         while taken < seconds / 4:
             steps *= 4
@@ -64,7 +67,7 @@ def compare(name, contenders, turns, seconds):
             contenders[key].title,
             f"{medians[key]:,.0f}",
             f"{min(runner.speeds):,.0f} to {max(runner.speeds):,.0f}",
-            "" if key in OURS else ", ".join(ratios),
+            "" if key in (*OURS, "envpool") else ", ".join(ratios),
             f"{runner.start_up:.1f} s",
             f"{max(runner.compiling, 0):.1f} s",
             f"{runner.peak_megabytes:,.0f}",
@@ -74,16 +77,26 @@ def compare(name, contenders, turns, seconds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("works", nargs="*", help=f"any of {', '.join(ROWS)}; the default is all")
+    parser.add_argument("works", nargs="*", help="the default is all")
     parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=CONTENDERS)
-    parser.add_argument("--turns", type=int, default=7)
-    parser.add_argument("--seconds", type=float, default=3, help="the length of a turn")
+    parser.add_argument("--turns", type=int, default=9)
+    parser.add_argument("--seconds", type=float, default=2, help="the length of a turn")
+    device = parser.add_mutually_exclusive_group()
+    device.add_argument("--gpu", action="store_true", help="use TensorFlow's GPU runtime")
+    device.add_argument("--replay", metavar="FOLDER", help="run what capture.py saved, on JAX")
     options = parser.parse_args()
-    if unknown := set(options.works) - set(ROWS):
-        parser.error(f"there is no work {', '.join(unknown)}. Choose from {', '.join(ROWS)}")
+    rows = {name: {key: CONTENDERS[key] for key in keys} for name, keys in ROWS.items()}
+    if options.gpu:
+        rows = dict.fromkeys(GPU_WORKS, GPU_CONTENDERS)
+    elif options.replay:
+        rows = {name: replay_contenders(f"{options.replay}/{name}.npz") for name in GPU_WORKS}
+        ask = "import jax; print('JAX', jax.__version__, 'on', jax.devices()[0].device_kind)"
+        subprocess.run([sys.executable, "-c", ask], check=True)
+    if unknown := set(options.works) - set(rows):
+        parser.error(f"there is no work {', '.join(unknown)}. Choose from {', '.join(rows)}")
     print(f"| {HEADER} |\n{'|---' * 8}|")
-    for name in options.works or ROWS:
-        contenders = {key: CONTENDERS[key] for key in ROWS[name] if key in options.only}
+    for name in options.works or rows:
+        contenders = {key: one for key, one in rows[name].items() if key in options.only}
         compare(name, contenders, options.turns, options.seconds)
 
 

@@ -50,6 +50,7 @@ WORKS = {
     # RL Baselines3 Zoo's settings for CartPole, without their schedules.
     "first-policy": Work("PPO", "CartPole-v1", 8, 32, 20, 256, (64, 64), 1e-3, 0.98, 0.8),
 }
+GPU_WORKS = ("ppo", "ppo-1024", "ppo-4096", "ppo-65536", "pqn", "dqn", "sac")
 
 
 def make_env(work):

@@ -40,7 +40,8 @@ def test_close_seeds_give_independent_draws(other):
 
 def test_each_kind_has_its_range_and_moments():
     plain, wide = uniform((2**24,), SEED).numpy(), uniform((100_000,), SEED, -3.0, 5.0).numpy()
-    assert 0 < plain.min() < 1e-6 and 1 - 1e-6 < plain.max() < 1
+    assert 0 < plain.min() < 1e-6
+    assert 1 - 1e-6 < plain.max() < 1
     assert (wide.min(), wide.mean(), wide.max()) == pytest.approx((-3, 1, 5), abs=0.03)
     for draw, mean, variance in [(normal, 0, 1), (gumbel, 0.5772, 1.6449)]:
         values = draw((2**24,), SEED).numpy()

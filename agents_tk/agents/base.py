@@ -62,9 +62,7 @@ class Agent(StoredModel, abc.ABC):
                 "Set KERAS_BACKEND=tensorflow."
             )
         super().__init__(name=arguments.pop("name", type(self).__name__.lower()))
-        self.settings = self.settings_class.from_arguments(
-            arguments, [n for n in user_layers if "[" not in n]
-        )
+        self.settings = self.settings_class.from_arguments(arguments, list(user_layers))
         require_apart(user_layers)
         self.seed = secrets.randbelow(2**31) if seed is None else SEED.check("seed", seed)
         if isinstance(env, EnvSpec):

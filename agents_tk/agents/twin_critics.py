@@ -44,9 +44,7 @@ class TwinCriticAgent(OffPolicyAgent):
         critics: Sequence[keras.Layer] | None = None,
         **settings: Any,
     ) -> None:
-        listed = enumerate(critics if isinstance(critics, list | tuple) else ())
-        layers = {"encoder": encoder, "actor": actor, "critics": None}
-        layers |= {f"critics[{index}]": critic for index, critic in listed}
+        layers = {"encoder": encoder, "actor": actor, "critics": critics}
         super().__init__(env, seed, settings, layers)
         maker = LayerMaker(self.seed)
         self.policy = policy = self.policy_class(self.spec, self.settings, maker, encoder, actor)

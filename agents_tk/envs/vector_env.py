@@ -29,6 +29,11 @@ from exporters.specs import leaves_like
 
 def read_spec(env: VectorEnv) -> EnvSpec:
     """Returns the spec of one env, resetting them all once to learn whether they have masks."""
+    if getattr(env.unwrapped, "is_async", False):
+        raise ValueError(
+            "This EnvPool answers for only some of its envs in each step. "
+            "Make it without `batch_size`."
+        )
     with _naming_workers(env, step=0):
         observation, info = gymnasium_batch.probe(env)
         mask = _masks(env, observation, info, _mask_method(env))[0]

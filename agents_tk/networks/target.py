@@ -13,9 +13,9 @@ class TargetWeights(keras.layers.Layer):
     No model is cloned, so any user's layer works, and an encoder is copied like the rest.
     """
 
-    def __init__(self, layers: Sequence[keras.Layer | None], **kwargs: Any) -> None:
+    def __init__(self, layers: Sequence[keras.Layer], **kwargs: Any) -> None:
         super().__init__(autocast=False, **kwargs)
-        weights = [weight for layer in layers if layer is not None for weight in layer.weights]
+        weights = [weight for layer in layers for weight in layer.weights]
         originals = [weight for weight in weights if tf.as_dtype(weight.dtype).is_floating]
         self.copies = [
             self.add_weight(weight.shape, "zeros", weight.dtype, trainable=False, name=weight.name)

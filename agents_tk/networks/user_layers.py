@@ -40,7 +40,11 @@ def call_layer(name: str, layer: keras.Layer, inputs: Nest, training: bool) -> A
 
 def require_apart(layers: Mapping[str, Any]) -> None:
     """Refuses models that share a layer, since each is saved on its own."""
-    parts = {name: set(all_layers(x)) for name, x in layers.items() if isinstance(x, keras.Layer)}
+    named = dict(layers)
+    for name, value in layers.items():
+        if isinstance(value, list | tuple):
+            named |= {f"{name}[{index}]": member for index, member in enumerate(value)}
+    parts = {name: set(all_layers(x)) for name, x in named.items() if isinstance(x, keras.Layer)}
     for one, other in itertools.combinations(parts, 2):
         if parts[one] & parts[other]:
             raise ValueError(
@@ -70,7 +74,7 @@ def require_outputs(name: str, result: Any, meaning: str, *sizes: tuple[int, ...
     return [tf.reshape(tf.cast(output, tf.float32), (-1, *size)) for output, size in pairs]
 
 
-def penalties(*layers: keras.Layer | None) -> Tensor:
+def penalties(*layers: keras.Layer) -> Tensor:
     """Sums the losses of regularisers, and those that the layers added in their last call."""
-    terms = [term for layer in layers if layer is not None for term in layer.losses]
+    terms = [term for layer in layers for term in layer.losses]
     return sum((tf.cast(tf.reduce_sum(term), tf.float32) for term in terms), tf.constant(0.0))

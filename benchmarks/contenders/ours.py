@@ -1,10 +1,12 @@
 """agents-tk, through `fit`, with its checks and its normalisation on."""
 
 import functools
+import sys
 
 import works
 
 import agents_tk as atk
+from agents_tk.tensors import has_gpu
 
 
 def make_agent(work, seed):
@@ -37,9 +39,17 @@ def make_agent(work, seed):
     return getattr(atk, work.agent)(env, seed=seed, **settings)
 
 
-def start(work, seed, compiled):
+def start(work, seed, envs="compiled", jit_compile="auto", needs_gpu=False):
     agent = make_agent(work, seed)
-    env = work.env if compiled else functools.partial(works.make_env, work)
+    if needs_gpu and not has_gpu():
+        sys.exit("TensorFlow sees no GPU. Install tensorflow[and-cuda], or use --replay.")
+    if jit_compile != "auto":
+        agent.compile(jit_compile=jit_compile)
+    env = work.env if envs == "compiled" else functools.partial(works.make_env, work)
+    if envs == "envpool":
+        import envpool
+
+        env = envpool.make_gymnasium(work.env, num_envs=work.num_envs, seed=seed)
 
     def train(steps):
         agent.fit(env, steps, epochs=1, num_envs=work.num_envs, verbose=0)

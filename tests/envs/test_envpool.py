@@ -1,0 +1,29 @@
+import pytest
+
+import agents_tk as atk
+from tests.helpers import small_agent
+
+envpool = pytest.importorskip("envpool")
+pytestmark = pytest.mark.filterwarnings("ignore:EnvPool seeds are fixed")
+
+
+def test_a_policy_learned_on_a_pool_plays_gymnasiums_env():
+    pool = envpool.make_gymnasium("CartPole-v1", num_envs=8, seed=0)
+    agent = atk.PPO(pool, seed=0, rollout_length=32, update_epochs=10, learning_rate=1e-3)
+    agent.compile(jit_compile=False)
+    agent.fit(pool, 10_000, verbose=0)
+    assert agent.evaluate("CartPole-v1", verbose=0)["episode_return"] > 150
+
+
+def test_a_pools_reset_steps_count_in_no_episode():
+    def make():
+        return envpool.make_gymnasium("Pendulum-v1", num_envs=2, max_episode_steps=3)
+
+    agent = small_agent(make)
+    assert set(agent.fit(make, 96, verbose=0).history["episode_length"]) == {3}
+    assert agent.evaluate(make, episodes=5)["episode_length"] == 3
+
+
+def test_an_asynchronous_pool_is_refused():
+    with pytest.raises(ValueError, match="without `batch_size`"):
+        atk.PPO(envpool.make_gymnasium("CartPole-v1", num_envs=4, batch_size=2))
