@@ -22,7 +22,7 @@ def scan(
     step: Callable[[Nest, Nest], tuple[Nest, Nest]],
     carry: Nest,
     inputs: Nest,
-    reverse: bool = False,
+    differentiable: bool = True,
 ) -> tuple[Nest, Nest]:
     """Runs `carry, output = step(carry, input)` along axis 0, and stacks the outputs."""
     length = tf.nest.flatten(inputs)[0].shape[0]
@@ -32,25 +32,24 @@ def scan(
 
     if tf.executing_eagerly():
         outputs = [None] * length
-        for index in reversed(range(length)) if reverse else range(length):
+        for index in range(length):
             carry, outputs[index] = step(carry, row(index))
         return carry, map_nest(lambda *rows: tf.stack(rows), *outputs)
 
-    # This trace only finds the outputs' shapes. Were the loop to call it, XLA could not compile
-    # the gradient, in which the function's constants would no longer be constant.
+    # This trace finds the outputs' shapes. If the loop calls it, that saves a second one, but XLA
+    # cannot compile the gradient, in which the function's constants would no longer be constant.
     traced = tf.function(step, autograph=False).get_concrete_function(carry, row(0))
 
-    def body(count: Tensor, carry: Nest, arrays: Nest) -> tuple[Tensor, Nest, Nest]:
-        index = length - 1 - count if reverse else count
-        carry, output = step(carry, row(index))
-        return count + 1, carry, map_nest(lambda array, x: array.write(index, x), arrays, output)
+    def body(index: Tensor, carry: Nest, arrays: Nest) -> tuple[Tensor, Nest, Nest]:
+        carry, output = (step if differentiable else traced)(carry, row(index))
+        return index + 1, carry, map_nest(lambda array, x: array.write(index, x), arrays, output)
 
     arrays = map_nest(
         lambda x: tf.TensorArray(x.dtype, length, element_shape=x.shape),
         traced.structured_outputs[1],
     )
     _, carry, arrays = tf.while_loop(
-        lambda count, *_: count < length,
+        lambda index, *_: index < length,
         body,
         (tf.constant(0), carry, arrays),
         maximum_iterations=length,

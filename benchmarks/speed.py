@@ -17,8 +17,10 @@ ROWS = {
     "ppo-1024": ("compiled", "rejax"),
     "pqn": ("compiled", "rejax"),
     "dqn": (*OURS, "rejax", "sbx", "sb3"),
+    "dqn-small": ("compiled", "rejax"),
     "dqn-1": ("python", "sbx", "sb3"),
     "sac": (*OURS, "rejax", "sbx", "sb3"),
+    "sac-small": ("compiled", "rejax"),
     "pixels": ("python", "sb3"),
 }
 HEADER = "Work | Toolkit | Steps/s | Range | Ours / theirs | Start-up | Compiling | Peak MB"

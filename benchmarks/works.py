@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-REPLAY_CAPACITY = 100_000
 WARMUP_STEPS = 256
 EPSILON = 0.05
 TARGET_PERIOD = 100  # DQN's updates between two copies of its network.
@@ -22,6 +21,7 @@ class Work(NamedTuple):
     learning_rate: float = 3e-4
     discount: float = 0.99
     gae_lambda: float = 0.95
+    capacity: int = 100_000
 
     @property
     def steps(self):
@@ -50,6 +50,8 @@ WORKS = {
     # RL Baselines3 Zoo's settings for CartPole, without their schedules.
     "first-policy": Work("PPO", "CartPole-v1", 8, 32, 20, 256, (64, 64), 1e-3, 0.98, 0.8),
 }
+# Rejax's draws slow down as its buffer grows, so it also gets a buffer that flatters it.
+WORKS |= {f"{name}-small": WORKS[name]._replace(capacity=1024) for name in ("dqn", "sac")}
 GPU_WORKS = ("ppo", "ppo-1024", "ppo-4096", "ppo-65536", "pqn", "dqn", "sac")
 
 

@@ -61,7 +61,7 @@ def assert_nests_close(actual, expected, tolerance=1e-5):
 
 def python(*arguments, cwd=ROOT, check=True, **variables):
     """Runs a new interpreter, whose TensorFlow logging is left as a user's would be."""
-    inherited = {key: value for key, value in os.environ.items() if not key.startswith("TF_")}
+    inherited = {key: value for key, value in os.environ.items() if not key.startswith("TF_CPP")}
     result = subprocess.run(
         [sys.executable, *map(str, arguments)],
         cwd=cwd,

@@ -69,3 +69,20 @@ def test_n_step_returns_stop_at_the_last_row(run):
     assert sums.tolist() == [[3, 3, 2], [6, 4, 2]]
     assert weights.tolist() == [[0.125, 0, 0.25], [0.125, 0, 0.5]]
     assert ends.tolist() == [[2, 2, 1], [3, 2, 1]]
+
+
+@pytest.mark.parametrize("length", [1, 37, 64])
+def test_long_sums_are_those_of_a_loop(length):
+    generator = np.random.default_rng(0)
+    rewards = np.float32(generator.normal(size=(length, 20)))
+    ended, zeros = generator.random((length, 20)) < 0.03, np.zeros_like(rewards)
+    forward, backward, earlier, later = zeros.copy(), zeros.copy(), 1, 0
+    for row in range(length):
+        forward[row] = 0.99 * earlier + rewards[row]
+        earlier = forward[row] * ~ended[row]
+        later = backward[~row] = rewards[~row] + 0.99 * later * ~ended[~row]
+    found = accumulated_rewards(zeros[0] + 1, rewards, ended, 0.99)
+    np.testing.assert_allclose(found[0], earlier, atol=1e-4)
+    np.testing.assert_allclose(found[1], forward, atol=1e-4)
+    found = generalized_advantages(rewards, zeros, zeros, ended, ended, 0.99, 1.0)
+    np.testing.assert_allclose(found, backward, atol=1e-4)

@@ -34,5 +34,5 @@ class CompiledCollector:
 
         noise = split_axes(self._policy.noise(length * self.num_envs, derive(seed, 0)), length)
         seeds = derive(derive(seed, 1), tf.range(length)[:, None])
-        last, transitions = scan(advance, carry, (noise, seeds))
+        last, transitions = scan(advance, carry, (noise, seeds), differentiable=False)
         return last, Rollout(transitions, carry.policy_state)

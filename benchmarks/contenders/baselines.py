@@ -21,7 +21,7 @@ def start(work, seed, package):
         settings |= {
             "train_freq": work.rollout,
             "gradient_steps": work.updates,
-            "buffer_size": works.REPLAY_CAPACITY,
+            "buffer_size": work.capacity,
             "learning_starts": works.WARMUP_STEPS,
         }
     if work.agent == "DQN":

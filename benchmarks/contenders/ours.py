@@ -22,7 +22,7 @@ def make_agent(work, seed):
         settings |= {
             "batch_size": work.batch,
             "updates_per_step": work.updates / work.steps,
-            "replay_capacity": works.REPLAY_CAPACITY,
+            "replay_capacity": work.capacity,
             "warmup_steps": works.WARMUP_STEPS,
         }
     settings |= {

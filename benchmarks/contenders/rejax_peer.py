@@ -18,7 +18,7 @@ def start(work, seed):
         settings |= {
             "num_epochs": work.updates // work.rollout,
             "batch_size": work.batch,
-            "buffer_size": works.REPLAY_CAPACITY,
+            "buffer_size": work.capacity,
             "fill_buffer": works.WARMUP_STEPS,
         }
     settings |= {

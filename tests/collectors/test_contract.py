@@ -54,7 +54,8 @@ def two_rollouts(env, policy, length):
     if isinstance(env, TensorCounter):
         collector = CompiledCollector(AutoReset(env, source.spec, 2), policy)
     else:
-        collector = PythonCollector(source.batch(2), policy, ActingStep(policy, 2, False, True))
+        act = ActingStep(policy, 2, length, run_eagerly=False, jit_compile=True)
+        collector = PythonCollector(source.batch(2), policy, act)
     carry, first = collector.collect(collector.start(SEED), length, SEED)
     return first, collector.collect(carry, length, SEED + 1)[1]
 

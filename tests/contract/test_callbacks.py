@@ -14,6 +14,9 @@ from tests.toy_envs import TensorCounter
 
 ITERATION = 16 * 16
 
+# To a callback, PQN is as PPO is, and TD3 as SAC.
+pytestmark = pytest.mark.parametrize("kit", ["PPO", "DQN", "SAC"], indirect=True)
+
 
 class Script(keras.callbacks.Callback):
     """Logs given scores, and keeps each epoch's weights."""

@@ -23,7 +23,7 @@ def test_the_compiled_program_is_one_xla_computation_fit_for_a_gpu(kit):
     ops = {node.op for node in graph.node}
     ops |= {node.op for inner in graph.library.function for node in inner.node_def}
     assert function.function_def.attr["_XlaMustCompile"].b
-    assert {"StatelessRandomUniformV2", "AssignSubVariableOp"} <= ops
+    assert {"ResourceGather" if kit.replays else "GatherV2", "AssignSubVariableOp"} <= ops
     assert not [op for op in ops if "PyFunc" in op or "Cudnn" in op or op.startswith("Random")]
     # Only int32 variables are kept on the host, whatever the device.
     assert tf.int32 not in {variable.dtype for variable in function.variables}

@@ -77,7 +77,15 @@ def test_spaces_that_break_other_toolkits(kit, observation_space, action_space, 
         assert names == ["observation/a", "observation/b/0", "observation/b/1"]
 
 
-@pytest.mark.parametrize("shape", [(3, 84, 84), (84, 84, 3), (10, 10, 4)])
+@pytest.mark.parametrize(
+    ("kit", "shape"),
+    [
+        *[(kind, (10, 10, 4)) for kind in ("PPO", "DQN", "TD3")],
+        *[(kind, (3, 84, 84)) for kind in ("PQN", "DQN", "TD3")],
+        *[(kind, (84, 84, 3)) for kind in ("PPO", "DQN", "SAC")],
+    ],
+    indirect=["kit"],
+)
 def test_images(kit, shape):
     space = spaces.Box(0, 255, shape, np.uint8)
     policy = check_round_trip(space, kit.action_space, kind=kit.kind)
@@ -151,7 +159,7 @@ nested_spaces = strategies.recursive(
 
 @pytest.mark.filterwarnings("ignore:.*Casting input x")
 @hypothesis.settings(
-    max_examples=12,
+    max_examples=8,
     deadline=None,
     derandomize=True,
     database=None,

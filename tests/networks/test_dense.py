@@ -34,3 +34,20 @@ def test_values_and_gradients_in_xla_are_those_of_the_keras_layer(kind, argument
     compiled = tf.function(lambda: results(ours), jit_compile=True, autograph=False)
     for found, expected in zip(compiled(), results(theirs), strict=True):
         np.testing.assert_allclose(found, expected, atol=2e-5)
+
+
+def test_mixed_precision_in_xla_keeps_the_dtypes_of_keras():
+    half = {"dtype": "mixed_bfloat16"}
+    stack = [Dense(8, **half), LayerNormalization(**half), Dense(8, **half), Dense(2, **half)]
+    model = keras.Sequential([keras.Input((3,)), *stack])
+    inputs = tf.constant(np.random.default_rng(0).normal(size=(7, 3)), tf.float32)
+
+    def results():
+        with tf.GradientTape() as tape:
+            outputs = model(inputs)
+        return outputs, tape.gradient(outputs, model.weights)
+
+    outputs, gradients = tf.function(results, jit_compile=True, autograph=False)()
+    assert outputs.dtype == tf.bfloat16
+    assert {gradient.dtype for gradient in gradients} == {tf.float32}
+    np.testing.assert_allclose(np.float32(outputs), np.float32(results()[0]), atol=0.15)

@@ -1,3 +1,4 @@
+import keras
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -35,8 +36,34 @@ def test_channels_move_without_mixing_pixels():
     np.testing.assert_array_equal(layout.to_channels_last(image), image.transpose(0, 2, 3, 1))
 
 
-@pytest.mark.parametrize("shape", [(3, 84, 84), (84, 84, 3)])
-def test_images_train_as_uint8_without_xla_and_export(shape, tmp_path, capsys, monkeypatch):
+@pytest.mark.parametrize(
+    ("kind", "convolution", "choice", "programs"),
+    [
+        ("TD3", "Conv2D", "auto", 1),
+        ("PPO", "Conv2D", "auto", 1),
+        ("PPO", "Conv2D", False, 0),
+        ("PPO", "DepthwiseConv2D", "auto", 0),
+    ],
+)
+def test_plain_convolutions_train_in_an_xla_program_of_their_own(
+    kind, convolution, choice, programs
+):
+    layers = keras.layers
+    first = layers.Conv2D(2, 3) if convolution == "Conv2D" else layers.DepthwiseConv2D(3)
+    encoder = keras.Sequential([first, layers.BatchNormalization(), layers.Dropout(0.1)])
+    env = Bandit(spaces.Box(0, 1, (6, 6, 2)), spaces.Box(-1, 1))
+    agent = small_agent(env, choice, kind, encoder=encoder)
+    before = encoder.get_weights()
+    agent.fit(env, 48, verbose=0)
+    assert all((old != new).any() for old, new in zip(before, encoder.get_weights(), strict=True))
+    (function,) = agent.train_function._list_all_concrete_functions()
+    inner = function.graph.as_graph_def().library.function
+    assert sum(one.attr["_XlaMustCompile"].b for one in inner) == programs
+    assert not agent.jit_compile
+
+
+def test_images_train_as_uint8_and_export(tmp_path, capsys, monkeypatch):
+    shape = (3, 84, 84)
     env = Bandit(spaces.Dict(camera=spaces.Box(0, 255, shape, np.uint8), speed=spaces.Box(0, 9)))
     agent = atk.PPO(env, seed=0, rollout_length=8, update_epochs=1)
     stored, learn = [], agent.learn
