@@ -27,7 +27,8 @@ _MODULES = _AGENT_MODULES | {
     "TensorEnv": "agents_tk.envs.tensor_env",
     "evaluate": "agents_tk.training.evaluation",
 }
-register_with_keras(_AGENT_MODULES)
+_LAYER_MODULES = dict.fromkeys(("Dense", "LayerNormalization"), "agents_tk.networks.dense")
+register_with_keras(_AGENT_MODULES | _LAYER_MODULES)
 
 
 def __getattr__(name: str) -> Any:

@@ -10,6 +10,8 @@ from contest import CONTENDERS, Worker
 TARGET = 475
 STEPS_BETWEEN_SCORES = 2048
 MOST_STEPS = 204_800
+# Not agents-tk on Python envs, whose episodes would restart after each score.
+RACERS = ("compiled", "no-xla", "rejax", "sbx", "sb3", "tf-agents")
 
 
 def race(contender, seed):
@@ -27,12 +29,10 @@ def race(contender, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--only", nargs="+", choices=CONTENDERS, default=set(CONTENDERS) - {"envpool"}
-    )
+    parser.add_argument("--only", nargs="+", choices=RACERS, default=RACERS)
     parser.add_argument("--seeds", type=int, default=5)
     options = parser.parse_args()
-    runs = {key: [] for key in CONTENDERS if key in options.only}
+    runs = {key: [] for key in options.only}
     for seed in range(options.seeds):
         for key, results in runs.items():
             results.append(race(CONTENDERS[key], seed))

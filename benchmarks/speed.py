@@ -35,7 +35,7 @@ class Runner:
         first = worker.ask(steps)["seconds"]
         self.start_up = time.perf_counter() - worker.started - first
         taken = worker.ask(steps)["seconds"]
-        # Too low where the first call's warm-up saves much time, as it does with pixels.
+        # A little low for replay agents, whose first call skips the updates of its warm-up.
         self.compiling = first - taken
         while taken < seconds / 4:
             steps *= 4
@@ -81,8 +81,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("works", nargs="*", help="the default is all")
     parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=CONTENDERS)
-    parser.add_argument("--turns", type=int, default=9)
-    parser.add_argument("--seconds", type=float, default=2, help="the length of a turn")
+    parser.add_argument("--turns", type=int, default=7)
+    parser.add_argument("--seconds", type=float, default=1.5, help="the length of a turn")
     device = parser.add_mutually_exclusive_group()
     device.add_argument("--gpu", action="store_true", help="use TensorFlow's GPU runtime")
     device.add_argument("--replay", metavar="FOLDER", help="run what capture.py saved, on JAX")

@@ -12,11 +12,7 @@ import tensorflow as tf
 
 from agents_tk.agents.storage import StoredModel
 from agents_tk.envs.source import EnvLike, EnvSource
-from agents_tk.networks.inspection import (
-    has_convolutions,
-    has_only_plain_convolutions,
-    supports_xla,
-)
+from agents_tk.networks.inspection import has_convolutions, suits_xla
 from agents_tk.networks.user_layers import require_apart
 from agents_tk.policies.actions import require_servable
 from agents_tk.policies.base import Policy
@@ -134,8 +130,14 @@ class Agent(StoredModel, abc.ABC):
             # Layers were frozen or thawed, and an optimizer serves one set of variables for good.
             optimizer = type(optimizer).from_config(optimizer.get_config())
         self._trained: tuple[int, ...] = trained
-        use_xla = (not run_eagerly and self._suits_xla()) if jit_compile == "auto" else jit_compile
+        use_xla = (not run_eagerly and suits_xla(self)) if jit_compile == "auto" else jit_compile
         super().compile(optimizer, run_eagerly=run_eagerly, jit_compile=use_xla)
+        # Keras has had its say by now: it refuses XLA on some devices, and with op determinism.
+        self._compiles_updates_alone = (
+            jit_compile == "auto" and self.jit_compile and not self._loops_suit_xla()
+        )
+        if self._compiles_updates_alone:
+            self.jit_compile: bool = False
         # Callbacks read and restore the optimizer's variables before the first update.
         if not self.optimizer.built:
             self.optimizer.build(self.trainable_variables)
@@ -266,8 +268,7 @@ class Agent(StoredModel, abc.ABC):
 
     def _as_update(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Compiles one update by itself, if that pays and the loops around it are not compiled."""
-        chosen = self._jit_compile_choice == "auto" and not (self.jit_compile or self.run_eagerly)
-        if chosen and supports_xla(self) and (has_gpu() or has_only_plain_convolutions(self)):
+        if self._compiles_updates_alone:
             return tf.function(function, jit_compile=True, autograph=False)
         return function
 
@@ -278,9 +279,9 @@ class Agent(StoredModel, abc.ABC):
     def _default_optimizer(self) -> keras.optimizers.Optimizer:
         return keras.optimizers.Adam(self.settings.learning_rate, epsilon=1e-5)
 
-    def _suits_xla(self) -> bool:
+    def _loops_suit_xla(self) -> bool:
         # On a CPU, XLA's convolutions are many times slower inside a loop than outside one.
-        return supports_xla(self) and (has_gpu() or not has_convolutions(self))
+        return has_gpu() or not has_convolutions(self)
 
 
 def _make_actor(policy: Policy, seed: int) -> Actor:

@@ -150,5 +150,5 @@ class OffPolicyAgent(Agent):
             and math.prod(leaf.shape) >= smallest
         }
 
-    def _suits_xla(self) -> bool:
-        return super()._suits_xla() and not self._host_images()
+    def _loops_suit_xla(self) -> bool:
+        return super()._loops_suit_xla() and not self._host_images()

@@ -1,6 +1,6 @@
 """Keras's Dense and LayerNormalization, in the forms that XLA runs fastest on a CPU.
 
-Both take `[B, N]` inputs. Anywhere else, and so in an export, they are just Keras's layers.
+That is for `[B, N]` inputs. Anywhere else, and so in an export, they are just Keras's layers.
 """
 
 from collections.abc import Callable
@@ -9,17 +9,19 @@ import keras
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python.xla import optimization_barrier
 
+from agents_tk.deferred import KERAS_PACKAGE
 from agents_tk.tensors import has_gpu
 from agents_tk.types import Tensor
 
 NARROW = 4
 
 
+@keras.saving.register_keras_serializable(KERAS_PACKAGE)
 class Dense(keras.layers.Dense):
     """Multiplies column by column if a side is narrow, which the general routine is slow at."""
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
-        if not _compiles_for_cpu():
+        if not _are_rows_for_xla_on_a_cpu(inputs):
             return super().call(inputs, training)
         kernel = tf.convert_to_tensor(self.kernel)
         if self.units <= NARROW:
@@ -29,18 +31,20 @@ class Dense(keras.layers.Dense):
         return self.activation(product + self.bias)
 
 
+@keras.saving.register_keras_serializable(KERAS_PACKAGE)
 class LayerNormalization(keras.layers.LayerNormalization):
     """Sums with matrix products. XLA's own sums of a product take ten times as long."""
 
     def call(self, inputs: Tensor) -> Tensor:
-        if not _compiles_for_cpu():
+        if not _are_rows_for_xla_on_a_cpu(inputs):
             return super().call(inputs)
         values = (tf.cast(x, tf.float32) for x in (inputs, self.gamma, self.beta, self.epsilon))
         return tf.cast(_normalize(*values), self.compute_dtype)
 
 
-def _compiles_for_cpu() -> bool:
-    return tf.__internal__.get_enclosing_xla_context() is not None and not has_gpu()
+def _are_rows_for_xla_on_a_cpu(inputs: Tensor) -> bool:
+    in_xla = tf.__internal__.get_enclosing_xla_context() is not None
+    return in_xla and len(inputs.shape) == 2 and not has_gpu()
 
 
 @tf.custom_gradient

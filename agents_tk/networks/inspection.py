@@ -6,6 +6,8 @@ from collections.abc import Iterator
 
 import keras
 
+from agents_tk.tensors import has_gpu
+
 _CONVOLUTIONS = tuple(
     getattr(keras.layers, name)
     for name in dir(keras.layers)
@@ -24,15 +26,12 @@ def has_convolutions(layer: keras.layers.Layer) -> bool:
     return any(isinstance(inner, _CONVOLUTIONS) for inner in all_layers(layer))
 
 
-def has_only_plain_convolutions(layer: keras.layers.Layer) -> bool:
-    """Whether each convolution, if there is any, is a `Conv2D` over all its channels."""
-    convolutions = [inner for inner in all_layers(layer) if isinstance(inner, _CONVOLUTIONS)]
-    return all(isinstance(one, keras.layers.Conv2D) and one.groups == 1 for one in convolutions)
-
-
-def supports_xla(layer: keras.layers.Layer) -> bool:
-    """Whether every layer says that it does."""
-    return all(inner.supports_jit for inner in all_layers(layer))
+def suits_xla(layer: keras.layers.Layer) -> bool:
+    """Whether every layer supports XLA. On a CPU, any convolution must be a plain Conv2D."""
+    layers = list(all_layers(layer))
+    convolutions = [inner for inner in layers if isinstance(inner, _CONVOLUTIONS)]
+    plain = all(isinstance(one, keras.layers.Conv2D) and one.groups == 1 for one in convolutions)
+    return all(inner.supports_jit for inner in layers) and (plain or has_gpu())
 
 
 def avoid_cudnn(layer: keras.layers.Layer) -> None:

@@ -62,6 +62,18 @@ def test_plain_convolutions_train_in_an_xla_program_of_their_own(
     assert not agent.jit_compile
 
 
+def test_pqn_normalises_its_convolutions_in_xla():
+    env = Bandit(spaces.Box(0, 255, (8, 8, 2), np.uint8))
+    assert np.isfinite(small_agent(env, "auto", "PQN").fit(env, 16, verbose=0).history["loss"])
+
+
+def test_no_update_is_compiled_where_keras_refuses_xla(monkeypatch):
+    monkeypatch.setattr("tensorflow.python.framework.config.is_op_determinism_enabled", lambda: 1)
+    with pytest.warns(UserWarning, match="Proceeding with `jit_compile=False`"):
+        agent = atk.PPO(Bandit(spaces.Box(0, 255, (8, 8, 2), np.uint8)))
+    assert agent._as_update(print) is print
+
+
 def test_images_train_as_uint8_and_export(tmp_path, capsys, monkeypatch):
     shape = (3, 84, 84)
     env = Bandit(spaces.Dict(camera=spaces.Box(0, 255, shape, np.uint8), speed=spaces.Box(0, 9)))
