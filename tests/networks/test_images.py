@@ -2,6 +2,7 @@ import keras
 import numpy as np
 import pytest
 from gymnasium import spaces
+from tensorflow.python.framework import config
 
 import agents_tk as atk
 import exporters
@@ -68,7 +69,7 @@ def test_pqn_normalises_its_convolutions_in_xla():
 
 
 def test_no_update_is_compiled_where_keras_refuses_xla(monkeypatch):
-    monkeypatch.setattr("tensorflow.python.framework.config.is_op_determinism_enabled", lambda: 1)
+    monkeypatch.setattr(config, "is_op_determinism_enabled", lambda: True)
     with pytest.warns(UserWarning, match="Proceeding with `jit_compile=False`"):
         agent = atk.PPO(Bandit(spaces.Box(0, 255, (8, 8, 2), np.uint8)))
     assert agent._as_update(print) is print
