@@ -40,7 +40,7 @@ def report_training(title, agent, env, minutes):
     """One call of `fit`, which a callback ends. The clock starts after compiling."""
     sizes, first_call = [], functools.cache(time.monotonic)
 
-    def watch(*_):
+    def watch(batch, logs):
         if time.monotonic() - first_call() >= 15 * minutes * (len(sizes) + 1):
             sizes.append(f"{resident_megabytes():.0f}")
             agent.stop_training = len(sizes) == 4
