@@ -69,7 +69,7 @@ class Normal:
         return -sum_last(0.5 * tf.square(standardized) + self.log_std + _HALF_LOG_TWO_PI)
 
     def entropy(self) -> Tensor:
-        return tf.reduce_sum(tf.zeros_like(self.mean) + self.log_std + 0.5 + _HALF_LOG_TWO_PI, 1)
+        return sum_last(tf.zeros_like(self.mean) + self.log_std + 0.5 + _HALF_LOG_TWO_PI)
 
 
 def squashed_normal(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
@@ -78,7 +78,7 @@ def squashed_normal(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tenso
     # log(1 - tanh(x)²), in a form that stays finite.
     log_slope = 2 * (math.log(2) - unsquashed - tf.nn.softplus(-2 * unsquashed))
     surprise = 0.5 * tf.square(noise) + log_std + _HALF_LOG_TWO_PI + log_slope
-    return tf.tanh(unsquashed), -tf.reduce_sum(surprise, 1)
+    return tf.tanh(unsquashed), -sum_last(surprise)
 
 
 def correlated_noise(last: Tensor, first: Tensor, correlation: float, fresh: Tensor) -> Tensor:

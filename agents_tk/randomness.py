@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from agents_tk.tensors import count_to
 from agents_tk.types import Seed, Tensor
 
 # Each leaves a number where it was with a chance of a half.
@@ -65,12 +66,12 @@ def permutations(count: int, size: int, seed: Seed) -> Tensor:
         coin = tf.bitcast(_hash(tf.bitcast(pair, tf.uint32), derive(seed, done)), tf.int32)
         return done + 1, tf.where(coin < 0, partner, order)
 
-    start = tf.constant(0), tf.broadcast_to(tf.range(size), (count, size))
+    start = tf.constant(0), tf.broadcast_to(count_to(size), (count, size))
     return tf.while_loop(lambda done, _: done < SHUFFLE_ROUNDS, swap, start)[1]
 
 
 def _places(shape: Any) -> Tensor:
-    return tf.reshape(tf.bitcast(tf.range(tf.reduce_prod(shape)), tf.uint32), shape)
+    return tf.reshape(tf.bitcast(count_to(math.prod(shape)), tf.uint32), shape)
 
 
 def _words(seed: Seed) -> Tensor:

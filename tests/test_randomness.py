@@ -60,3 +60,8 @@ def test_a_long_permutation_parts_neighbours():
     orders = permutations(50, 2047, SEED).numpy()
     assert (np.sort(orders, axis=1) == np.arange(2047)).all()
     assert chi_square(np.diff(orders, axis=1) % 2047 - 1, 2046) < 4
+
+
+def test_a_large_draw_puts_no_table_into_the_xla_program():
+    draw = tf.function(lambda seed: uniform((50_000, 2), seed), jit_compile=True)
+    assert len(draw.experimental_get_compiler_ir(tf.constant([1, 2]))(stage="stablehlo")) < 50_000

@@ -15,7 +15,7 @@ from agents_tk.policies.actor_critic import ActorCritic
 from agents_tk.returns import generalized_advantages
 from agents_tk.settings import PPOSettings
 from agents_tk.specs import EnvSpec
-from agents_tk.tensors import map_nest, merge_axes, run_if, split_axes, weighted_mean
+from agents_tk.tensors import count_to, map_nest, merge_axes, run_if, split_axes, weighted_mean
 from agents_tk.types import Logs, Nest, Rollout, Tensor, Transition
 
 KL_TOLERANCE = 1.5
@@ -144,7 +144,7 @@ class PPO(OnPolicyAgent):
 
         def judge(pending: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
             row = tf.reduce_max(tf.where(pending, rows, -1), axis=0)
-            places = tf.maximum(row, 0) * num_envs + tf.range(num_envs)
+            places = tf.maximum(row, 0) * num_envs + count_to(num_envs)
             features, _ = self.policy.features(
                 *map_nest(lambda x: tf.gather(x, places), successors)
             )

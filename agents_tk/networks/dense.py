@@ -10,7 +10,7 @@ import tensorflow as tf
 from tensorflow.compiler.tf2xla.python.xla import optimization_barrier
 
 from agents_tk.deferred import KERAS_PACKAGE
-from agents_tk.tensors import has_gpu
+from agents_tk.tensors import has_gpu, in_xla
 from agents_tk.types import Tensor
 
 NARROW = 4
@@ -43,8 +43,7 @@ class LayerNormalization(keras.layers.LayerNormalization):
 
 
 def _are_rows_for_xla_on_a_cpu(inputs: Tensor) -> bool:
-    in_xla = tf.__internal__.get_enclosing_xla_context() is not None
-    return in_xla and len(inputs.shape) == 2 and not has_gpu()
+    return in_xla() and len(inputs.shape) == 2 and not has_gpu()
 
 
 @tf.custom_gradient

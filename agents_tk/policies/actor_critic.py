@@ -49,7 +49,7 @@ class ActorCritic(Policy):
     def choose(self, features: Nest, action_mask: Nest, noise: Tensor | None) -> tuple[Nest, Nest]:
         outputs = self.actor(features) if self.network is None else self._both(features, False)[0]
         outputs = tf.cast(outputs, tf.float32)
-        distribution = self._distribution(outputs, action_mask)
+        distribution = self.action_layout.distribution(outputs, self.log_std, action_mask)
         if noise is None:
             return distribution.mode(), ()
         action = self.action_layout.sample(outputs, self.log_std, action_mask, noise)
@@ -67,12 +67,8 @@ class ActorCritic(Policy):
             outputs, value = self.actor(features), self.value(features)
         else:
             outputs, value = self._both(features, False)
-        return self._distribution(outputs, action_mask), value
-
-    def _distribution(self, outputs: Tensor, action_mask: Nest) -> Joint:
-        return self.action_layout.distribution(
-            tf.cast(outputs, tf.float32), self.log_std, action_mask
-        )
+        outputs = tf.cast(outputs, tf.float32)
+        return self.action_layout.distribution(outputs, self.log_std, action_mask), value
 
     def _both(self, features: Nest, training: bool) -> list[Tensor]:
         result = call_layer("network", self.network, features, training)

@@ -8,6 +8,7 @@ import tensorflow as tf
 from agents_tk.collectors.base import DIVERGED
 from agents_tk.envs.batch import NO_LEGAL_ACTION, REWARD_SPEC, fault_message
 from agents_tk.specs import EnvSpec, mask_groups
+from agents_tk.tensors import count_to
 from agents_tk.types import Tensor, Transition
 from exporters.arrays import LARGEST_FLOAT, requirement
 from exporters.specs import ArraySpec, named_leaves
@@ -40,7 +41,7 @@ class FaultFinder:
             _fits(REWARD_SPEC, transitions.reward),
         ]
         bad = tf.reshape(~tf.stack(checks, axis=1) & valid[:, None], (-1,))
-        codes = tf.range(bad.shape[0], dtype=tf.int64)
+        codes = tf.cast(count_to(bad.shape[0]), tf.int64)
         return tf.reduce_min(tf.where(bad, codes, tf.constant(NO_FAULT, tf.int64)))
 
     def error(self, code: int, earlier_steps: int) -> Exception:
