@@ -7,7 +7,7 @@ from agents_tk.deferred import register_with_keras
 from agents_tk.settings import AGENT_SETTINGS
 
 if TYPE_CHECKING:
-    from agents_tk import envs
+    from agents_tk import callbacks, envs
     from agents_tk.agents.dqn import DQN
     from agents_tk.agents.ppo import PPO
     from agents_tk.agents.pqn import PQN
@@ -18,7 +18,18 @@ if TYPE_CHECKING:
     from agents_tk.training.evaluation import evaluate
 
 __version__ = "0.1.0"
-__all__ = ["DQN", "PPO", "PQN", "SAC", "TD3", "EnvSpec", "TensorEnv", "envs", "evaluate"]
+__all__ = [
+    "DQN",
+    "PPO",
+    "PQN",
+    "SAC",
+    "TD3",
+    "EnvSpec",
+    "TensorEnv",
+    "callbacks",
+    "envs",
+    "evaluate",
+]
 
 # Names load on first use, since importing TensorFlow takes seconds that `--help` does not have.
 _AGENT_MODULES = {name.upper(): f"agents_tk.agents.{name}" for name in AGENT_SETTINGS}
@@ -32,8 +43,8 @@ register_with_keras(_AGENT_MODULES | _LAYER_MODULES)
 
 
 def __getattr__(name: str) -> Any:
-    if name == "envs":
-        return importlib.import_module("agents_tk.envs")
+    if name in ("callbacks", "envs"):
+        return importlib.import_module(f"agents_tk.{name}")
     if name in _MODULES:
         return getattr(importlib.import_module(_MODULES[name]), name)
     raise AttributeError(f"module 'agents_tk' has no attribute {name!r}. It offers {__all__}.")

@@ -84,12 +84,16 @@ def mask_groups(spec: EnvSpec) -> np.ndarray:
     return np.cumsum(counts) - counts
 
 
-def require_match(policy_spec: Any, env_spec: EnvSpec) -> None:
+def require_match(policy_spec: Any, env_spec: EnvSpec, exact: bool = True) -> None:
     """Raises unless a policy with `policy_spec` can act in an env with `env_spec`."""
     for part in ("observation", "action", "action_mask"):
         ours, theirs = (_essentials(spec, part) for spec in (policy_spec, env_spec))
         for name in sorted(ours.keys() | theirs.keys()):
-            if name not in ours or name not in theirs or not _agree(ours[name], theirs[name]):
+            if (
+                name not in ours
+                or name not in theirs
+                or not _agree(ours[name], theirs[name], exact)
+            ):
                 raise ValueError(
                     f"The env does not match the policy: `{name}` is {ours.get(name, 'absent')} "
                     f"in the policy, and {theirs.get(name, 'absent')} in the env. "
@@ -107,34 +111,14 @@ def _essentials(spec: Any, part: str) -> dict[str, ArraySpec]:
     }
 
 
-def _agree(left: ArraySpec, right: ArraySpec) -> bool:
-    # An export's spec file does not record which integers are categories.
-    return dataclasses.replace(left, categorical=right.categorical) == right
-
-
-def spec_to_json(spec: EnvSpec) -> dict[str, Any]:
-    """Returns `spec` as plain values."""
-
-    def encode(nest: Nest) -> dict[str, Any]:
-        if isinstance(nest, Mapping):
-            return {"keys": list(nest), "values": [encode(child) for child in nest.values()]}
-        if isinstance(nest, tuple):
-            return {"values": [encode(child) for child in nest]}
-        return nest.to_json()
-
-    return {field.name: encode(getattr(spec, field.name)) for field in dataclasses.fields(spec)}
-
-
-def spec_from_json(parts: Mapping[str, Any]) -> EnvSpec:
-    """Undoes `spec_to_json`."""
-
-    def decode(node: Mapping[str, Any]) -> Nest:
-        if "values" not in node:
-            return ArraySpec(**node)
-        children = tuple(decode(child) for child in node["values"])
-        return dict(zip(node["keys"], children, strict=True)) if "keys" in node else children
-
-    return EnvSpec(**{part: decode(node) for part, node in parts.items()})
+def _agree(ours: ArraySpec, theirs: ArraySpec, exact: bool) -> bool:
+    if exact:
+        return dataclasses.replace(ours, categorical=theirs.categorical) == theirs
+    if ours.shape != theirs.shape or (ours.dtype.kind == "f") != (theirs.dtype.kind == "f"):
+        return False
+    # A policy from TF-Agents may have other widths, and one behind a server states no bounds.
+    same_bounds = np.all(ours.minimum == theirs.minimum) and np.all(ours.maximum == theirs.maximum)
+    return bool(same_bounds or not ours.bounded)
 
 
 def _read_space(space: Any, name: str, dtypes: Mapping[str, str], depth: int = 0) -> Nest:

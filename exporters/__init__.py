@@ -1,7 +1,33 @@
-"""Save policies as SavedModels, and act from them. Needs only TensorFlow."""
+"""Save policies as SavedModels, convert them, and act from them, here or through a server."""
 
-from exporters.loader import load_policy
-from exporters.saver import export_policy
+from exporters.background import AsyncPolicySaver
+from exporters.conversion import convert_policy
+from exporters.loader import connect_policy, load_policy
+from exporters.saver import PolicySaver, export_policy
+from exporters.spec_file import POLICY_SPECS_PBTXT, read_policy_specs
 from exporters.specs import ArraySpec, PolicySpec
+from exporters.time_steps import (
+    InputFnAndSpecType,
+    InputFnType,
+    add_batch_dim,
+    rename_spec_with_nest_paths,
+    specs_from_collect_data_spec,
+)
 
-__all__ = ["ArraySpec", "PolicySpec", "export_policy", "load_policy"]
+__all__ = [
+    "POLICY_SPECS_PBTXT",
+    "ArraySpec",
+    "AsyncPolicySaver",
+    "InputFnAndSpecType",
+    "InputFnType",
+    "PolicySaver",
+    "PolicySpec",
+    "add_batch_dim",
+    "connect_policy",
+    "convert_policy",
+    "export_policy",
+    "load_policy",
+    "read_policy_specs",
+    "rename_spec_with_nest_paths",
+    "specs_from_collect_data_spec",
+]

@@ -1,15 +1,17 @@
-"""`act` on NumPy values, shared by live agents and loaded exports."""
+"""`act` on NumPy values, shared by live agents, loaded exports and clients of a server."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from exporters import arrays
-from exporters.direct_call import direct_call
+from exporters.graph_session import Arrays
 from exporters.signatures import input_specs, output_specs
 from exporters.specs import ArraySpec, Nest, PolicySpec, leaves_like, named_leaves, pack
+
+# From a signature's named inputs, and whether to be greedy, to its named outputs.
+Run = Callable[[Arrays, bool], Arrays]
 
 
 class Actor:
@@ -19,11 +21,9 @@ class Actor:
         spec: What the policy takes and returns.
     """
 
-    def __init__(self, spec: PolicySpec, get_signature: Callable[[bool], Any]) -> None:
-        """`get_signature(greedy)` gives a concrete function, and is asked once for each mode."""
+    def __init__(self, spec: PolicySpec, run: Run) -> None:
         self.spec = spec
-        self._get_signature = get_signature
-        self._calls: dict[bool, tuple[Any, list[str]]] = {}
+        self._run = run
         self._observation_leaves = named_leaves(spec.observation, "observation")
         self._input_specs = input_specs(spec)
         self._output_names = [name for name, _ in output_specs(spec)]
@@ -60,22 +60,12 @@ class Actor:
                 )
             inputs[name] = arrays.cast_batch(spec, value if batch_shape else value[None], name)
 
-        outputs = self._run(inputs, bool(greedy))
+        results = self._run(inputs, bool(greedy))
+        outputs = [results[name] for name in self._output_names]
         if not batch_shape:
             # An integer comes back as a scalar, since envs use discrete actions as dict keys.
             outputs = [x[0, ...] if x.dtype.kind == "f" else x[0] for x in outputs]
         return pack((self.spec.action, self.spec.state), outputs)
-
-    def _run(self, inputs: Mapping[str, np.ndarray], greedy: bool) -> list[np.ndarray]:
-        if greedy not in self._calls:
-            signature = self._get_signature(greedy)
-            order = [spec.name for spec in tf.nest.flatten(signature.structured_input_signature)]
-            self._calls[greedy] = direct_call(signature), order
-        call, order = self._calls[greedy]
-        tensors = call([tf.constant(inputs[name]) for name in order])
-        # A dict of outputs flattens in the order of its keys.
-        outputs = dict(zip(sorted(self._output_names), tensors, strict=True))
-        return [outputs[name].numpy() for name in self._output_names]
 
     def _batch_shape(self, first_leaf: np.ndarray) -> tuple[int, ...]:
         name, spec = self._observation_leaves[0]

@@ -1,61 +1,254 @@
-"""Writing a policy as a SavedModel."""
+"""Writing a policy as a SavedModel that serves TF Serving's clients and TF-Agents' alike."""
 
 import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from exporters import signatures, versions
+from exporters import op_scan, server_config, signatures, staging, verification, versions, warm_up
+from exporters.legacy_functions import LegacyFunctions
 from exporters.manifest import write_manifest
+from exporters.quiet import without_advice
 from exporters.signatures import ExportablePolicy
 from exporters.spec_file import write_specs
+from exporters.specs import Nest, PolicySpec
+from exporters.time_steps import InputFnAndSpecType, add_batch_dim
+
+FolderName = str | os.PathLike[str]
 
 
-def export_policy(policy: ExportablePolicy, base: str | os.PathLike[str]) -> str:
+def export_policy(policy: ExportablePolicy, base: FolderName) -> str:
     """Writes `policy` as the next numbered version under `base`, and returns that folder.
 
-    The version appears whole or not at all, so a server may poll `base` meanwhile.
+    This is short for `PolicySaver(policy).export(base)`.
+    """
+    return PolicySaver(policy).export(base)
+
+
+class PolicySaver:
+    """Traces a policy once, and saves it with its present weights as often as it is asked to.
+
+    Each save is loaded as TF Serving would load it, and compared with the live policy, before it
+    comes into view.
 
     Args:
-        policy: An object with a `spec` (a `PolicySpec`) and a method
+        policy: An agent's `policy`, or any object with a `spec` (a `PolicySpec`) and a method
             `serve(observation, state, action_mask, seed)` that returns `(action, state)`.
-        base: A local folder. It is made if need be.
+        batch_size: Fixes the first dimension of every input. None leaves it free.
+        use_nest_path_signatures: Whether the keys of the `action` signature are paths, such as
+            `0/observation/speed`, or the specs' own names, such as `speed`.
+        seed: Makes the `sample` signature draw the same sequence each time that it is loaded.
+        train_step: A variable to store. The default holds -1.
+        input_fn_and_spec: A function from a batch of some input to `(time_step, state)`, and that
+            input's nest of named `tf.TensorSpec`s. `action` and `distribution` then take it.
+        metadata: More variables to store, by name.
     """
-    if "://" in str(base):
-        raise ValueError(f"Export to a local folder, then upload it. Received: '{base}'")
-    functions = {
-        signatures.GREEDY_SIGNATURE: signatures.trace(policy),
-        signatures.SAMPLE_SIGNATURE: signatures.trace(policy, _fresh_seed),
-    }
-    root = tf.Module()
-    # A graph session finds a variable only if the root tracks the tf.Variable itself. Tracking
-    # the Keras model around it saves without complaint, and then fails in TF Serving.
-    variables = {id(v): v for function in functions.values() for v in function.variables}
-    root.model_variables = list(variables.values())
-    root.lookup_tables = _lookup_tables(policy)
-    _require_finite(root.model_variables)
 
-    def write(folder: Path) -> None:
-        with signatures.without_renaming_warnings():
-            tf.saved_model.save(root, str(folder), signatures=functions)
-        write_specs(policy.spec, folder)
-        write_manifest(folder)
+    def __init__(
+        self,
+        policy: ExportablePolicy,
+        batch_size: int | None = None,
+        use_nest_path_signatures: bool = True,
+        seed: int | None = None,
+        train_step: tf.Variable | None = None,
+        input_fn_and_spec: InputFnAndSpecType | None = None,
+        metadata: Mapping[str, tf.Variable] | None = None,
+    ) -> None:
+        _check_arguments(policy, batch_size, seed)
+        self._live, self._batch_size = policy, batch_size
+        self._takes_time_steps = input_fn_and_spec is None
+        if train_step is None:
+            train_step = tf.Variable(np.int64(-1), trainable=False)
+        self._train_step = _variable("train_step", train_step, ValueError)
+        self._metadata = _metadata_variables(metadata)
 
-    return str(versions.publish(Path(base).expanduser(), write))
+        greedy = signatures.trace(policy, None, batch_size)
+        self._signatures = {
+            signatures.GREEDY_SIGNATURE: greedy,
+            signatures.SAMPLE_SIGNATURE: signatures.trace(policy, lambda: _draw(seed), batch_size),
+            signatures.DESCRIBE_SIGNATURE: signatures.trace_description(policy.spec),
+        }
+        for function in self._signatures.values():
+            op_scan.require_servable_ops(graph := function.graph.as_graph_def())
+            op_scan.require_no_writes(graph)
+        self._legacy = LegacyFunctions(
+            policy, greedy, batch_size, use_nest_path_signatures, input_fn_and_spec
+        )
+        self._legacy.add_reader("get_train_step", self._train_step)
+        self._legacy.add_reader("get_metadata", self._metadata)
+        self._signatures |= self._legacy.signatures
+
+        # TF-Agents finds variables under `policy`, and a graph session finds them at the root.
+        self._root = tf.Module()
+        self._root.policy = tf.Module()
+        # A graph session finds a variable only if the root tracks the tf.Variable itself. Tracking
+        # the Keras model around it saves without complaint, and then fails in TF Serving.
+        used = {id(v): v for function in self._signatures.values() for v in function.variables}
+        counters = set(map(id, [self._train_step, *self._metadata.values()]))
+        self._track("model_variables", [used[key] for key in used if key not in counters])
+        self._track("train_step", self._train_step)
+        self._track("metadata", dict(self._metadata))
+        self._track("_all_assets", _resources(policy))
+        for name, function in self._legacy.functions.items():
+            setattr(self._root, name, function)
+
+    @property
+    def policy(self) -> tf.Module:
+        """The object that is saved."""
+        return self._root
+
+    @property
+    def signatures(self) -> dict[str, Any]:
+        """Its signatures, by name."""
+        return dict(self._signatures)
+
+    @property
+    def action_input_spec(self) -> Nest:
+        """The arguments of `action`, without their batch dimension, named as its signature's."""
+        return self._legacy.input_spec
+
+    @property
+    def policy_step_spec(self) -> Nest:
+        """The result of `action`, likewise."""
+        return self._legacy.step_spec
+
+    @property
+    def policy_state_spec(self) -> Nest:
+        """The result of `get_initial_state`, likewise."""
+        return self._legacy.state_spec
+
+    def get_train_step(self) -> Any:
+        """Returns the present value of `train_step`."""
+        return self._train_step.numpy()
+
+    def get_metadata(self) -> dict[str, Any]:
+        """Returns the present values of `metadata`."""
+        return {name: variable.numpy() for name, variable in self._metadata.items()}
+
+    def register_function(
+        self, name: str, fn: Any, input_spec: Nest, outer_dims: Sequence[int | None] = (None,)
+    ) -> None:
+        """Saves a function of one argument, a nest like `input_spec`, as the attribute `name`."""
+        self._require_free(name)
+        traced = tf.function(fn)
+        spec = tf.nest.map_structure(lambda leaf: add_batch_dim(leaf, outer_dims), input_spec)
+        traced.get_concrete_function(spec)
+        self.register_concrete_function(name, traced)
+
+    def register_concrete_function(self, name: str, fn: Any, assets: Any = None) -> None:
+        """Saves a traced `tf.function` as the attribute `name`, with the `assets` that it reads."""
+        self._require_free(name)
+        # There is no public list of a function's traces.
+        traces = [fn] if hasattr(fn, "graph") else fn._list_all_concrete_functions()
+        setattr(self._root, name, fn)
+        for index, trace in enumerate(traces):
+            self._track(f"{name}__variables_{index}", list(trace.variables))
+        if assets is not None:
+            self._track(f"{name}__assets", assets)
+
+    def save(self, export_dir: FolderName, options: Any = None) -> None:
+        """Writes the policy into this very folder. `options` are `tf.saved_model.SaveOptions`."""
+        staging.place(staging.local_folder(export_dir), self._writer(options, {}))
+
+    def export(self, base: FolderName, record: Mapping[str, Any] | None = None) -> str:
+        """Writes the policy as the next numbered version under `base`, and returns that folder.
+
+        The version appears whole or not at all, so a server may poll `base` meanwhile.
+
+        Args:
+            base: A local folder. It is made if need be.
+            record: Plain values to note in the version's `assets/export.json`.
+        """
+        folder = staging.local_folder(base)
+        version = versions.publish(folder, self._writer(None, record or {}))
+        server_config.write_missing(folder)
+        return str(version)
+
+    def save_checkpoint(self, export_dir: FolderName, options: Any = None) -> None:
+        """Writes only `variables/`. `options` are `tf.train.CheckpointOptions`."""
+        _require_finite(self._root.model_variables)
+        staging.place(
+            staging.local_folder(export_dir), lambda folder: self._write_variables(folder, options)
+        )
+
+    def _writer(
+        self, options: Any, record: Mapping[str, Any], snapshot: Path | None = None
+    ) -> staging.Write:
+        """With a `snapshot` folder to hold the weights of this moment, training may go on."""
+        _require_finite(self._root.model_variables)
+        exam = verification.set_exam(self._live, self._batch_size)
+        if snapshot:
+            self._write_variables(snapshot, None)
+
+        def write(folder: Path) -> None:
+            with without_advice():
+                tf.saved_model.save(self._root, str(folder), self._signatures, options)
+            if snapshot:
+                # The fingerprint, which is optional, is that of the weights that are replaced.
+                (folder / "fingerprint.pb").unlink()
+                for file in (snapshot / "variables").iterdir():
+                    tf.io.gfile.copy(file, folder / "variables" / file.name, overwrite=True)
+            write_specs(self._live.spec, folder)
+            write_manifest(folder, record)
+            warm_up.write(folder, exam.questions, self._batch_size)
+            verification.verify(folder, self._live.spec, exam, self._takes_time_steps)
+
+        return write
+
+    def _write_variables(self, folder: Path, options: Any) -> None:
+        tf.train.Checkpoint(self._root).write(str(folder / "variables" / "variables"), options)
+
+    def _track(self, name: str, value: Any) -> None:
+        setattr(self._root, name, value)
+        setattr(self._root.policy, name, getattr(self._root, name))
+
+    def _require_free(self, name: str) -> None:
+        # LiteRT's converter would take `serve` for the only signature.
+        if hasattr(self._root, name) or name in ("serve", "signatures"):
+            raise ValueError(f"The saved policy already has an attribute {name!r}. Choose another.")
 
 
-def _fresh_seed() -> tf.Tensor:
+def _check_arguments(policy: Any, batch_size: Any, seed: Any) -> None:
+    if not (isinstance(getattr(policy, "spec", None), PolicySpec) and hasattr(policy, "serve")):
+        raise TypeError(
+            "`policy` must be an agent's `policy`, or have a `spec` (a PolicySpec) and a `serve` "
+            f"method. Received: {type(policy).__name__}"
+        )
+    if batch_size is not None and (type(batch_size) is not int or batch_size < 1):
+        raise ValueError(f"`batch_size` must be None, or an int from 1. Received: {batch_size!r}")
+    if seed is not None and not (isinstance(seed, int | np.integer) and abs(int(seed)) < 2**63):
+        raise ValueError(f"`seed` must be None, or an int of 64 bits. Received: {seed!r}")
+
+
+def _variable(name: str, value: Any, error: type[Exception]) -> tf.Variable:
+    variable = value if isinstance(value, tf.Variable) else getattr(value, "value", None)
+    if not isinstance(variable, tf.Variable):
+        raise error(f"`{name}` must be a TensorFlow or Keras variable. Received: {value!r}")
+    return variable
+
+
+def _metadata_variables(metadata: Any) -> dict[str, tf.Variable]:
+    metadata = {} if metadata is None else metadata
+    if not isinstance(metadata, Mapping) or not all(isinstance(key, str) for key in metadata):
+        raise TypeError(f"`metadata` must be a dict with string keys. Received: {metadata!r}")
+    return {key: _variable(f"metadata[{key!r}]", metadata[key], TypeError) for key in metadata}
+
+
+def _draw(seed: int | None) -> tf.Tensor:
     # The raw op ignores any global seed, which would make every server replay the same draws.
-    return tf.raw_ops.RandomUniformInt(shape=[2], minval=0, maxval=2**31 - 1)
+    seeds = {} if seed is None else {"seed": int(seed), "seed2": 1}
+    return tf.raw_ops.RandomUniformInt(shape=[2], minval=0, maxval=2**31 - 1, **seeds)
 
 
-def _lookup_tables(policy: Any) -> list[Any]:
-    if not isinstance(policy, tf.__internal__.tracking.Trackable):
-        return []
-    parts = tf.train.TrackableView(policy).descendants()
-    return [p for p in parts if isinstance(p, tf.saved_model.experimental.TrackableResource)]
+def _resources(policy: Any) -> dict[str, Any]:
+    """Finds the lookup tables that the policy holds."""
+    is_trackable = isinstance(policy, tf.__internal__.tracking.Trackable)
+    parts = tf.train.TrackableView(policy).descendants() if is_trackable else []
+    tables = [p for p in parts if isinstance(p, tf.saved_model.experimental.TrackableResource)]
+    return {f"resource_{index}": table for index, table in enumerate(tables)}
 
 
 def _require_finite(variables: list[tf.Variable]) -> None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
@@ -21,6 +22,7 @@ class ArraySpec:
         minimum: The least value, for all elements or for each. Default: the dtype's least.
         maximum: The greatest value, likewise.
         categorical: Whether the integers name categories, and do not measure anything.
+        name: What TF-Agents' consumers call it. Default: its path. Equality ignores it.
     """
 
     shape: tuple[int, ...]
@@ -28,6 +30,7 @@ class ArraySpec:
     minimum: Any = None
     maximum: Any = None
     categorical: bool = False
+    name: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", tuple(int(size) for size in self.shape))
@@ -46,7 +49,10 @@ class ArraySpec:
         return self != ArraySpec(self.shape, self.dtype, categorical=self.categorical)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, ArraySpec) and self.to_json() == other.to_json()
+        unnamed = {"name": None}
+        return (
+            isinstance(other, ArraySpec) and self.to_json() | unnamed == other.to_json() | unnamed
+        )
 
     def __hash__(self) -> int:
         return hash((self.shape, self.dtype))
@@ -66,7 +72,7 @@ class ArraySpec:
             "minimum": self.minimum.tolist(),
             "maximum": self.maximum.tolist(),
             "categorical": self.categorical,
-        }
+        } | ({"name": self.name} if self.name else {})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,6 +90,31 @@ class PolicySpec:
     action: Nest
     action_mask: Nest = ()
     state: Nest = ()
+
+
+def spec_to_json(spec: Any) -> dict[str, Any]:
+    """Returns a dataclass of nests, such as a `PolicySpec`, as plain values."""
+
+    def encode(nest: Nest) -> dict[str, Any]:
+        if isinstance(nest, Mapping):
+            return {"keys": list(nest), "values": [encode(child) for child in nest.values()]}
+        if isinstance(nest, tuple):
+            return {"values": [encode(child) for child in nest]}
+        return nest.to_json()
+
+    return {field.name: encode(getattr(spec, field.name)) for field in dataclasses.fields(spec)}
+
+
+def nests_from_json(parts: Mapping[str, Any]) -> dict[str, Nest]:
+    """Undoes `spec_to_json`, and returns the dataclass's arguments."""
+
+    def decode(node: Mapping[str, Any]) -> Nest:
+        if "values" not in node:
+            return ArraySpec(**node)
+        children = tuple(decode(child) for child in node["values"])
+        return dict(zip(node["keys"], children, strict=True)) if "keys" in node else children
+
+    return {part: decode(node) for part, node in parts.items()}
 
 
 def _dtype_range(dtype: np.dtype) -> tuple[Any, Any]:
@@ -119,6 +150,20 @@ def pack(structure: Nest, leaves: Any) -> Nest:
     if isinstance(structure, tuple):
         return getattr(structure, "_make", tuple)([pack(child, remaining) for child in structure])
     return next(remaining)
+
+
+def as_plain_nest(nest: Any, structure: Any = None) -> Nest:
+    """Turns lists into tuples and named tuples into dicts, which keeps every path.
+
+    It goes only as deep as `structure`, if there is one, so that a list may stand for an array.
+    """
+    structure = nest if structure is None else structure
+    nest, structure = (x._asdict() if hasattr(x, "_asdict") else x for x in (nest, structure))
+    if isinstance(structure, Mapping) and isinstance(nest, Mapping):
+        return {key: as_plain_nest(child, structure.get(key)) for key, child in nest.items()}
+    if isinstance(structure, list | tuple) and isinstance(nest, list | tuple):
+        return tuple(map(as_plain_nest, nest, itertools.chain(structure, itertools.repeat(None))))
+    return nest
 
 
 def leaves_like(structure: Nest, value: Any, name: str) -> list[Any]:

@@ -13,18 +13,13 @@ def arguments(function):
 
 
 def test_public_names():
-    assert atk.__all__ == [
-        "DQN",
-        "PPO",
-        "PQN",
-        "SAC",
-        "TD3",
-        "EnvSpec",
-        "TensorEnv",
-        "envs",
-        "evaluate",
-    ]
-    assert exporters.__all__ == ["ArraySpec", "PolicySpec", "export_policy", "load_policy"]
+    assert " ".join(atk.__all__) == "DQN PPO PQN SAC TD3 EnvSpec TensorEnv callbacks envs evaluate"
+    assert " ".join(atk.callbacks.__all__) == "ExportPolicy"
+    assert " ".join(exporters.__all__) == (
+        "POLICY_SPECS_PBTXT ArraySpec AsyncPolicySaver InputFnAndSpecType InputFnType PolicySaver "
+        "PolicySpec add_batch_dim connect_policy convert_policy export_policy load_policy "
+        "read_policy_specs rename_spec_with_nest_paths specs_from_collect_data_spec"
+    )
     assert " ".join(atk.envs.__all__) == (
         "Acrobot CartPole ClipReward FrameStack GridWorld MountainCar MountainCarContinuous "
         "Pendulum TimeLimit check_env make make_atari"
@@ -47,6 +42,7 @@ def test_public_arguments():
         atk.evaluate: "policy env episodes greedy seed max_episode_steps verbose",
         atk.EnvSpec: "observation action action_mask",
         atk.EnvSpec.from_spaces: "observation_space action_space masked",
+        atk.callbacks.ExportPolicy: "base every_steps monitor mode keep",
         atk.envs.CartPole: "velocities",
         atk.envs.ClipReward: "env minimum maximum",
         atk.envs.FrameStack: "env frames",
@@ -55,10 +51,26 @@ def test_public_arguments():
         atk.envs.check_env: "env steps",
         atk.envs.make: "name",
         atk.envs.make_atari: "name frameskip max_episode_steps options",
-        exporters.ArraySpec: "shape dtype minimum maximum categorical",
+        exporters.ArraySpec: "shape dtype minimum maximum categorical name",
+        exporters.AsyncPolicySaver: "policy_saver",
+        exporters.AsyncPolicySaver.save: "export_dir blocking",
+        exporters.AsyncPolicySaver.save_checkpoint: "export_dir blocking",
+        exporters.PolicySaver: "policy batch_size use_nest_path_signatures seed train_step "
+        "input_fn_and_spec metadata",
+        exporters.PolicySaver.export: "base record",
+        exporters.PolicySaver.register_concrete_function: "name fn assets",
+        exporters.PolicySaver.register_function: "name fn input_spec outer_dims",
+        exporters.PolicySaver.save: "export_dir options",
+        exporters.PolicySaver.save_checkpoint: "export_dir options",
         exporters.PolicySpec: "observation action action_mask state",
+        exporters.add_batch_dim: "spec outer_dims",
+        exporters.connect_policy: "url timeout",
+        exporters.convert_policy: "path out format",
         exporters.export_policy: "policy base",
         exporters.load_policy: "path",
+        exporters.read_policy_specs: "export_dir",
+        exporters.rename_spec_with_nest_paths: "spec",
+        exporters.specs_from_collect_data_spec: "loaded_policy_specs",
     }
     assert {function: arguments(function) for function in expected} == expected
 
@@ -95,6 +107,9 @@ def test_public_settings_and_flags():
         "train": "env --agent --out --preset --steps --seed --num-envs --epochs "
         "--anneal-learning-rate --validation-episodes --quiet --debug",
         "evaluate": "path --env --episodes --seed --greedy --max-episode-steps --json --debug",
-        "export": "path --out --debug",
+        "export": "path --format --out --debug",
+        "inspect": "path --debug",
+        "serve": "base --name --rest-port --grpc-port --host --label --all-versions --embedded "
+        "--debug",
     }
     assert {parameter.name for parameter in commands.commands["train"].params} >= set(settings)

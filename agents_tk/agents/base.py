@@ -25,8 +25,9 @@ from agents_tk.training import evaluation, loop
 from agents_tk.training.continuity import Continuity
 from agents_tk.training.progress import Verbosity
 from agents_tk.types import Logs, Nest, Rollout, Seed, Tensor
-from exporters import export_policy, signatures
+from exporters import PolicySaver
 from exporters.acting import Actor
+from exporters.live_acting import live_actor
 
 
 class Agent(StoredModel, abc.ABC):
@@ -36,6 +37,7 @@ class Agent(StoredModel, abc.ABC):
 
     Attributes:
         spec: The `EnvSpec` that the agent was made for.
+        env_name: The id or class of the env that it last trained on, or was made for.
         seed: The seed of its weights and of all its training.
         settings: Its hyperparameters.
         env_steps: A variable that counts all the env steps it has trained on.
@@ -44,6 +46,7 @@ class Agent(StoredModel, abc.ABC):
     settings_class: ClassVar[type[Settings]]
     log_names: ClassVar[tuple[str, ...]]
     policy: Policy
+    env_name: str | None
 
     def __init__(
         self,
@@ -62,10 +65,10 @@ class Agent(StoredModel, abc.ABC):
         require_apart(user_layers)
         self.seed = secrets.randbelow(2**31) if seed is None else SEED.check("seed", seed)
         if isinstance(env, EnvSpec):
-            self.spec = env
+            self.spec, self.env_name = env, None
         else:
             with EnvSource(env) as source:
-                self.spec = source.spec
+                self.spec, self.env_name = source.spec, source.name
         require_servable(self.spec, type(self).__name__, self.settings.actions)
         # int64, because TensorFlow keeps int32 variables on the host.
         self.iterations = self.add_weight((), "zeros", "int64", trainable=False, name="iterations")
@@ -166,8 +169,8 @@ class Agent(StoredModel, abc.ABC):
         """Trains. A second call continues the first.
 
         Args:
-            env: A Gymnasium id, a `gymnasium.Env`, a `VectorEnv`, a `TensorEnv`, or a function
-                that makes one. An id with a compiled twin uses the twin.
+            env: A Gymnasium id, a `gymnasium.Env`, a `VectorEnv`, a `TensorEnv`, a TF-Agents
+                `PyEnvironment`, or a function that makes one. An id with a compiled twin uses that.
             steps: Env steps to take, over all envs, rounded up to whole iterations.
             epochs: How many periods to cut them into. Each ends with validation, logging and the
                 callbacks' epoch hooks. The default is 10, or one an iteration if that is fewer.
@@ -214,7 +217,7 @@ class Agent(StoredModel, abc.ABC):
 
     def export(self, base: str | os.PathLike[str]) -> str:
         """Writes the policy as the next numbered SavedModel under `base`, and returns its path."""
-        return export_policy(self.policy, base)
+        return self._export(base, {})
 
     def summary(self, *args: Any, **kwargs: Any) -> None:
         """Prints the policy's layers, and how it reads images. Takes Keras's arguments."""
@@ -229,6 +232,15 @@ class Agent(StoredModel, abc.ABC):
         )
 
     __call__ = call = predict = predict_on_batch = train_on_batch = test_on_batch = _refuse
+
+    def _make_saver(self) -> PolicySaver:
+        counters = {"env_steps": self.env_steps}
+        return PolicySaver(self.policy, train_step=self.optimizer.iterations, metadata=counters)
+
+    def _export(self, base: str | os.PathLike[str], notes: Logs) -> str:
+        record = {"agent": type(self).__name__, "env": self.env_name, "seed": self.seed}
+        record["env_steps"] = int(self.env_steps.numpy())
+        return self._make_saver().export(base, record | notes)
 
     def _gradients(
         self, tape: tf.GradientTape, loss: Tensor, *layers: keras.Layer
@@ -285,12 +297,10 @@ class Agent(StoredModel, abc.ABC):
 
 
 def _make_actor(policy: Policy, seed: int) -> Actor:
-    """Acts through the very functions that are exported, but draws from the agent's seed."""
+    """Unlike an export, it draws from the agent's seed."""
     draws = tf.Variable(np.int64(0), trainable=False)
 
     def next_seed() -> Seed:
         return derive(make_seed(seed, 2), draws.assign_add(1))
 
-    return Actor(
-        policy.spec, lambda greedy: signatures.trace(policy, None if greedy else next_seed)
-    )
+    return live_actor(policy, next_seed)

@@ -8,7 +8,8 @@ from typing import Any, Self
 import keras
 
 from agents_tk.files import replacing
-from agents_tk.specs import spec_from_json, spec_to_json
+from agents_tk.specs import EnvSpec
+from exporters.specs import nests_from_json, spec_to_json
 
 FORMAT_VERSION = 1
 
@@ -31,6 +32,7 @@ class StoredModel(keras.Model):
             "format_version": FORMAT_VERSION,
             "dtype_policy": self.dtype_policy.name,
             "trainable_weights": [weight.trainable for weight in self.weights],
+            "env_name": self.env_name,
             "spec": spec_to_json(self.spec),
             "arguments": keras.saving.serialize_keras_object(arguments),
         }
@@ -47,9 +49,10 @@ class StoredModel(keras.Model):
         global_policy = keras.config.dtype_policy()
         keras.config.set_dtype_policy(config["dtype_policy"])
         try:
-            agent = cls(spec_from_json(config["spec"]), **arguments)
+            agent = cls(EnvSpec(**nests_from_json(config["spec"])), **arguments)
         finally:
             keras.config.set_dtype_policy(global_policy)
+        agent.env_name = config["env_name"]
         # The optimizer's state fits only the set of weights that it was training.
         for weight, trainable in zip(agent.weights, config["trainable_weights"], strict=True):
             weight.trainable = trainable

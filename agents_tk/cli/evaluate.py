@@ -7,12 +7,18 @@ from typing import Any
 import click
 
 from agents_tk.cli.options import Checked
-from agents_tk.cli.reporting import debug_option, import_actions
+from agents_tk.cli.reporting import debug_option, import_quietly
 from agents_tk.rules import COUNT, SEED
 
 
+def _path_or_url(context: click.Context, parameter: click.Parameter, text: str) -> Any:
+    if "://" in text:
+        return text
+    return click.Path(exists=True, path_type=Path).convert(text, parameter, context)
+
+
 @click.command()
-@click.argument("path", type=click.Path(exists=True, path_type=Path))
+@click.argument("path", callback=_path_or_url)
 @click.option("--env", help="A Gymnasium id, or module:factory.  [default: the run's env]")
 @click.option("--episodes", type=Checked(COUNT), default=20, show_default=True, help="How many.")
 @click.option("--seed", type=Checked(SEED), default=0, show_default=True, help="Seeds them.")
@@ -20,12 +26,13 @@ from agents_tk.rules import COUNT, SEED
 @click.option("--max-episode-steps", type=Checked(COUNT), help="Cut off an episode this long.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 @debug_option
-def evaluate(path: Path, env: str | None, as_json: bool, **options: Any) -> None:
+def evaluate(path: Path | str, env: str | None, as_json: bool, **options: Any) -> None:
     """Score a policy on the real env.
 
-    PATH is a run folder, an exported policy (a version, or its base folder) or a .keras file.
+    PATH is a run folder, an exported policy (a version, or its base folder), a .keras file, or a
+    server's URL: http://HOST:8501/v1/models/NAME or grpc://HOST:8500/NAME.
     """
-    result = import_actions().score(path, env, **options) | {"episodes": options["episodes"]}
+    result = import_quietly().score(path, env, **options) | {"episodes": options["episodes"]}
     template = (
         "{env}: mean return {episode_return:.2f}, mean length {episode_length:.1f}, "
         "over {episodes} episodes"

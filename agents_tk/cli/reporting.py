@@ -1,5 +1,6 @@
 """Keeping the screen clean: one line for each error or warning, and no start-up noise."""
 
+import contextlib
 import importlib
 import os
 import sys
@@ -7,6 +8,7 @@ import sysconfig
 import tempfile
 import traceback
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -49,18 +51,25 @@ def run_reporting_errors(command: click.Command) -> None:
         _fail(f"error: {_describe(error)}", 1)
 
 
-def import_actions() -> Any:
-    """Imports what the commands do, and so TensorFlow, some of whose lines no setting turns off."""
-    if "--debug" not in sys.argv[1:]:
-        screen = os.dup(2)
-        with tempfile.TemporaryFile() as sink:
+def import_quietly(module: str = "agents_tk.runs.actions") -> Any:
+    """Imports what a command does, and so TensorFlow, some of whose lines no setting turns off."""
+    with without_noise():
+        importlib.import_module("tensorflow")
+    return importlib.import_module(module)
+
+
+@contextlib.contextmanager
+def without_noise() -> Iterator[None]:
+    """Drops all that is written to standard error, even by C++, unless the user is debugging."""
+    screen = os.dup(2)
+    with tempfile.TemporaryFile() as sink:
+        if "--debug" not in sys.argv[1:]:
             os.dup2(sink.fileno(), 2)
-            try:
-                importlib.import_module("tensorflow")
-            finally:
-                os.dup2(screen, 2)
-                os.close(screen)
-    return importlib.import_module("agents_tk.runs.actions")
+        try:
+            yield
+        finally:
+            os.dup2(screen, 2)
+            os.close(screen)
 
 
 def _fail(message: str, status: int) -> None:

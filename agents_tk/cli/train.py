@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from agents_tk.cli.options import given, refuse_foreign_flags, settings_options
-from agents_tk.cli.reporting import debug_option, import_actions
+from agents_tk.cli.reporting import debug_option, import_quietly
 from agents_tk.runs.folder import RunFolder
 from agents_tk.runs.presets import PRESETS, RunSettings, find_preset
 from agents_tk.settings import AGENT_SETTINGS
@@ -55,7 +55,7 @@ def train(env: str, agent: str, out: Path | None, preset: bool, quiet: bool, **f
     if not quiet:
         start = "its preset" if tuned else "the default settings"
         click.echo(f"Training {agent} on {env} from {start}, into {folder.root}")
-    actions = import_actions()
+    actions = import_quietly()
     try:
         path = actions.train(folder, env, agent, settings, run, verbose=0 if quiet else "auto")
     except BaseException:

@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 from gymnasium.vector import VectorEnv
 
-from agents_tk.envs import auto_reset, env_list, registry, unwrapping, vector_env
+from agents_tk.envs import auto_reset, env_list, py_environment, registry, unwrapping, vector_env
 from agents_tk.envs.auto_reset import AutoReset
 from agents_tk.envs.batch import EnvBatch
 from agents_tk.envs.tensor_batch import TensorBatch
@@ -30,6 +30,7 @@ class EnvSource:
 
     Attributes:
         env: The first env: a `gymnasium.Env`, a `VectorEnv` or a `TensorEnv`.
+        name: The name that it was given by, or else its Gymnasium id or its class.
         spec: The spec of one env.
         built_in: The name of a built-in compiled env, if the env was given as one, or None.
         twin_of: The Gymnasium id that a compiled env stands in for, or None.
@@ -41,6 +42,7 @@ class EnvSource:
         self.twin_of = self.built_in if registry.has_twin(self.built_in or "") else None
         if isinstance(env, str):
             env = registry.find_factory(env)
+        env = py_environment.adapt(env)
         is_instance = isinstance(env, gymnasium.Env | VectorEnv | TensorEnv)
         self._factory = env if callable(env) and not is_instance else None
         self._made = contextlib.ExitStack()
@@ -48,7 +50,10 @@ class EnvSource:
             self.env: Any = self._make() if self._factory else env
             self.spec = _read_spec(self.env)
             self._made = self._made.pop_all()
-        self._identity = id(list(unwrapping.unwrap(self.env))[-1])
+        innermost = list(unwrapping.unwrap(self.env))[-1]
+        known_id = getattr(getattr(innermost, "spec", None), "id", None)
+        self.name: str = self._name or str(known_id or type(innermost).__name__)
+        self._identity = id(innermost)
         self.claim()
 
     def __enter__(self) -> Self:
@@ -104,7 +109,7 @@ class EnvSource:
 
     def _make(self) -> Any:
         assert self._factory is not None
-        env = self._factory()
+        env = py_environment.adapt(self._factory())
         if isinstance(env, gymnasium.Env | VectorEnv):
             self._made.callback(env.close)
         return env
@@ -121,8 +126,8 @@ def _read_spec(env: Any) -> EnvSpec:
     if hasattr(env, "step"):
         hint = " Subclass `gymnasium.Env`, or wrap an old Gym env with the `shimmy` package."
     raise TypeError(
-        "An env must be a Gymnasium id, a `gymnasium.Env`, a `VectorEnv`, a `TensorEnv`, or a "
-        f"function that makes one. Received: {env!r}.{hint}"
+        "An env must be a Gymnasium id, a `gymnasium.Env`, a `VectorEnv`, a `TensorEnv`, a "
+        f"`PyEnvironment`, or a function that makes one. Received: {env!r}.{hint}"
     )
 
 

@@ -46,9 +46,12 @@ class ActorCritic(Policy):
     def noise(self, batch_size: Tensor, seed: Seed) -> Tensor:
         return self.action_layout.noise(batch_size, seed)
 
-    def choose(self, features: Nest, action_mask: Nest, noise: Tensor | None) -> tuple[Nest, Nest]:
+    def scores(self, features: Nest) -> Tensor:
         outputs = self.actor(features) if self.network is None else self._both(features, False)[0]
-        outputs = tf.cast(outputs, tf.float32)
+        return tf.cast(outputs, tf.float32)
+
+    def choose(self, features: Nest, action_mask: Nest, noise: Tensor | None) -> tuple[Nest, Nest]:
+        outputs = self.scores(features)
         distribution = self.action_layout.distribution(outputs, self.log_std, action_mask)
         if noise is None:
             return distribution.mode(), ()

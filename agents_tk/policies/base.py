@@ -7,6 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from agents_tk.distributions import MASKED_LOGIT
 from agents_tk.networks.encoder import DefaultEncoder, wants_statistics
 from agents_tk.networks.images import find_layout
 from agents_tk.networks.layer_maker import LayerMaker
@@ -105,10 +106,24 @@ class Policy(keras.Model, abc.ABC):
         self, observation: Nest, state: Nest, action_mask: Nest, seed: Seed | None
     ) -> tuple[Nest, Nest]:
         """Acts for `exporters`, whose clients clear the state themselves."""
-        batch_size = tf.shape(tf.nest.flatten(observation)[0])[0]
-        step = TimeStep(observation, action_mask, tf.zeros((batch_size,), tf.bool))
-        chosen = self.call(step, state, None if seed is None else self.noise(batch_size, seed))
+        step = _served_step(observation, action_mask)
+        noise = None if seed is None else self.noise(tf.size(step.first), seed)
+        chosen = self.call(step, state, noise)
         return self.to_env(chosen.action), chosen.state
+
+    def serve_logits(self, observation: Nest, state: Nest, action_mask: Nest) -> Tensor | None:
+        """Returns the `[B, N]` scores of an action that is one choice, and None for any other."""
+        action = self.spec.action
+        if not isinstance(action, ArraySpec) or action.shape or self.action_layout.continuous_size:
+            return None
+        scores = self.scores(self.features(_served_step(observation, action_mask), state)[0])
+        if scores is None or not tf.is_tensor(action_mask):
+            return scores
+        return tf.where(action_mask, scores, MASKED_LOGIT)
+
+    def scores(self, features: Nest) -> Tensor | None:
+        """Returns the logits or the values of the choices, if the policy has such a thing."""
+        return None
 
     def features(self, step: TimeStep, state: Nest) -> tuple[Nest, Nest]:
         """Returns the features of a `[B]` step, and the state after it."""
@@ -191,6 +206,11 @@ class Policy(keras.Model, abc.ABC):
                 raise ValueError(f"`encoder` must return one tensor. Received: {type(encoded)}")
             encoded = flatten_rows(tf.cast(encoded, tf.float32))
         return encoded if self.projection is None else self.projection(encoded)
+
+
+def _served_step(observation: Nest, action_mask: Nest) -> TimeStep:
+    batch_size = tf.shape(tf.nest.flatten(observation)[0])[0]
+    return TimeStep(observation, action_mask, tf.zeros((batch_size,), tf.bool))
 
 
 def zeros(spec: Nest, batch_size: int) -> Nest:

@@ -63,6 +63,9 @@ class QPolicy(Policy):
         )
         return value + advantages - tf.reduce_mean(advantages, axis=1, keepdims=True)
 
+    def scores(self, features: Nest) -> Tensor:
+        return tf.reduce_mean(self.quantiles(features), axis=2)
+
     def best(self, scores: Tensor, action_mask: Nest) -> Tensor:
         """Returns the legal action with the highest mean of `[B, actions, N]` scores."""
         scores = tf.reduce_mean(scores, axis=2)

@@ -1,6 +1,7 @@
 """Training, scoring and exporting a run."""
 
 import dataclasses
+import tempfile
 import warnings
 import zipfile
 from pathlib import Path
@@ -16,6 +17,7 @@ from agents_tk.runs.presets import RunSettings
 from agents_tk.settings import Settings
 from agents_tk.training.evaluation import DEFAULT_EPISODES, evaluate
 from agents_tk.training.progress import Verbosity
+from exporters.conversion import require_format
 
 
 def train(
@@ -64,21 +66,15 @@ class _Annealing(keras.callbacks.LearningRateScheduler):
         super().__init__(lambda epoch, _: start * (1 - epoch / self.params["epochs"]))
 
 
-def score(path: Path, env: str | None, **options: Any) -> dict[str, Any]:
-    """Evaluates a run, an export or a `.keras` file, on Gymnasium's env rather than its twin."""
-    run = RunFolder(path)
-    if env is None:
-        nearby = (RunFolder(folder) for folder in (path, *path.resolve().parents[:2]))
-        owner = next((folder for folder in nearby if folder.record.is_file()), None)
-        if owner is None:
-            raise ValueError(f"'{path}' is not part of a run folder, so name the env with --env.")
-        env = owner.env()
-    if run.policy.is_dir():
-        policy = exporters.load_policy(run.policy)
-    elif path.is_file() or run.record.exists():
-        policy = load_agent(path)
+def score(path: Path | str, env: str | None, **options: Any) -> dict[str, Any]:
+    """Evaluates a run, an export, a `.keras` file or a URL, on Gymnasium's env and not its twin."""
+    env = env or _env_of(path)
+    if isinstance(path, str):
+        policy = exporters.connect_policy(path)
+    elif RunFolder(path).policy.is_dir():
+        policy = exporters.load_policy(RunFolder(path).policy)
     else:
-        policy = exporters.load_policy(path)
+        policy = load_agent(path) if _holds_agent(path) else exporters.load_policy(path)
     return {"env": env, **evaluate(policy, find_factory(env, use_twin=False), verbose=0, **options)}
 
 
@@ -87,6 +83,28 @@ def export(path: Path, base: Path | None) -> str:
     if base is None and path.is_file():
         raise ValueError("Name the folder to export to with --out.")
     return load_agent(path).export(base or RunFolder(path).policy)
+
+
+def convert(path: Path, out: Path | None, format_name: str) -> str:
+    """Converts the policy of a run, a `.keras` file or an export, and returns the file's path."""
+    require_format(format_name)
+    if out is None and not RunFolder(path).record.exists():
+        raise ValueError("Name the file to write with --out.")
+    with tempfile.TemporaryDirectory() as scratch:
+        source = load_agent(path).export(scratch) if _holds_agent(path) else path
+        return exporters.convert_policy(source, out or path, format_name)
+
+
+def _holds_agent(path: Path) -> bool:
+    return path.is_file() or RunFolder(path).record.exists()
+
+
+def _env_of(path: Path | str) -> str:
+    nearby = [] if isinstance(path, str) else [path, *path.resolve().parents[:2]]
+    for run in map(RunFolder, nearby):
+        if run.record.is_file():
+            return run.env()
+    raise ValueError(f"'{path}' is not part of a run folder, so name the env with --env.")
 
 
 def load_agent(path: Path) -> Any:

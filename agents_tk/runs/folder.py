@@ -16,6 +16,12 @@ FORMAT_VERSION = 1
 DEFAULT_PARENT = Path("runs")
 
 
+def policy_folder(path: Path) -> Path:
+    """Returns the base folder of a run's exports, and any other path as it is."""
+    run = RunFolder(path)
+    return run.policy if run.record.is_file() else path
+
+
 @dataclasses.dataclass(frozen=True)
 class RunFolder:
     """Where each part of a run lives."""

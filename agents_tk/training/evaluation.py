@@ -31,7 +31,7 @@ def evaluate(
     """Plays episodes, and returns their mean `episode_return` and `episode_length`.
 
     Args:
-        policy: An agent, or a policy from `exporters.load_policy`. It is left unchanged.
+        policy: An agent, or a policy from `exporters`, local or remote. It is left unchanged.
         env: Any env that `fit` takes.
         episodes: How many to play.
         greedy: Whether to take the best actions, or to draw them.
@@ -56,7 +56,7 @@ class Evaluator:
     def __init__(
         self, policy: Any, source: EnvSource, episodes: int, max_episode_steps: int | None = None
     ) -> None:
-        require_match(policy.spec, source.spec)
+        require_match(policy.spec, source.spec, exact=False)
         self._policy = policy
         self._source = source
         self._episodes = COUNT.check("episodes", episodes)

@@ -56,6 +56,7 @@ def fit(
             )
         # Only once all is known to be in order, since getting ready may empty a replay buffer.
         run = _Run(agent, source, source.count(num_envs, DEFAULT_NUM_ENVS), evaluator, verbosity)
+        agent.env_name = source.name
         plan = _plan_epochs(math.ceil(steps / run.steps_per_iteration), epochs)
 
         listeners = keras.tree.flatten(callbacks or [])

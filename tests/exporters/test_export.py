@@ -13,19 +13,7 @@ import exporters
 from exporters import ArraySpec, PolicySpec, versions
 from tests.helpers import python, small_agent
 from tests.toy_envs import Masked, Vault
-
-
-class Multiplier:
-    """A policy written by hand, with no Keras in it."""
-
-    spec = PolicySpec(observation=ArraySpec((2,)), action=ArraySpec((2,)))
-
-    def __init__(self, factor):
-        self.factor = tf.Variable(factor)
-
-    def serve(self, observation, state, action_mask, seed):
-        noise = 0.0 if seed is None else tf.random.stateless_normal(tf.shape(observation), seed)
-        return self.factor * observation + noise, ()
+from tests.toy_policies import Multiplier
 
 
 def test_versions_count_up_and_the_newest_loads(tmp_path):
@@ -38,7 +26,7 @@ def test_versions_count_up_and_the_newest_loads(tmp_path):
 
 
 def test_a_version_appears_only_when_whole_and_a_failure_leaves_nothing(tmp_path, monkeypatch):
-    def fail(folder):
+    def fail(folder, record):
         assert (folder / "saved_model.pb").exists()
         assert not versions.numbered(tmp_path)
         raise OSError("No space left on device")
@@ -71,7 +59,12 @@ def test_bad_destinations_and_outputs_are_refused(tmp_path):
     policy.spec = PolicySpec(ArraySpec((2,)), ArraySpec((3,)))
     with pytest.raises(ValueError, match=r"must return `action` as a batch of float32\[3\]"):
         exporters.export_policy(policy, tmp_path)
-    assert list(tmp_path.iterdir()) == [version]
+    assert [path for path in tmp_path.iterdir() if path.is_dir()] == [version]
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    return exporters.export_policy(Multiplier(2.0), tmp_path_factory.mktemp("whole"))
 
 
 @pytest.mark.parametrize(
@@ -85,12 +78,15 @@ def test_bad_destinations_and_outputs_are_refused(tmp_path):
     ],
 )
 @pytest.mark.parametrize("damage", ["cut", "emptied", "removed"])
-def test_a_damaged_export_is_named(tmp_path, name, damage):
-    version = Path(exporters.export_policy(Multiplier(2.0), tmp_path))
+def test_a_damaged_export_is_named(whole, tmp_path, name, damage):
+    version = shutil.copytree(whole, tmp_path / "1")
     data = (version / name).read_bytes()
     (version / name).write_bytes(data[: len(data) // 2 if damage == "cut" else 0])
     if damage == "removed":
         (version / name).unlink()
+        if name == "assets/export.json":  # TF-Agents' exports have none either.
+            assert exporters.load_policy(tmp_path).act([1, 2])[0].tolist() == [2, 4]
+            return
     with pytest.raises((ValueError, FileNotFoundError), match=f"'{version}.*(damaged|not a whole)"):
         exporters.load_policy(tmp_path)
 

@@ -1,0 +1,55 @@
+"""`agents-tk serve`."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import click
+
+from agents_tk.cli.reporting import debug_option, import_quietly
+from agents_tk.runs.folder import policy_folder
+
+_PORT = click.IntRange(0, 65535)
+
+
+def _read_labels(context: Any, parameter: Any, texts: tuple[str, ...]) -> dict[str, int]:
+    labels = {}
+    for text in texts:
+        label, _, number = text.partition("=")
+        if not number.isdecimal() or label in labels:
+            raise click.BadParameter(f"give each label once, as in stable=3, not {text!r}.")
+        labels[label] = int(number)
+    return labels
+
+
+@click.command()
+@click.argument("base", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--name", help="The model's name in URLs.  [default: the base folder's]")
+@click.option("--rest-port", type=_PORT, default=8501, show_default=True, help="0 picks one.")
+@click.option("--grpc-port", type=_PORT, default=8500, show_default=True, help="0 picks one.")
+@click.option("--host", help="The address to listen on: 0.0.0.0 for all.  [default: 127.0.0.1]")
+@click.option(
+    "--label",
+    "labels",
+    metavar="LABEL=VERSION",
+    multiple=True,
+    callback=_read_labels,
+    help="Name a version. It may be repeated, and implies --all-versions.",
+)
+@click.option("--all-versions", is_flag=True, help="Serve older versions too.")
+@click.option(
+    "--embedded", is_flag=True, help="Use the embedded server even if TF Serving is here."
+)
+@debug_option
+def serve(base: Path, **options: Any) -> None:
+    """Serve a policy over REST and gRPC, and pick up its new versions.
+
+    BASE is a base folder of versions, one version, or a run folder. This starts
+    tensorflow_model_server if that is on PATH, and otherwise an embedded server with its protocols.
+    """
+    launch = import_quietly("exporters.serving.launch")
+    logger = logging.getLogger("exporters")
+    logger.addHandler(logging.StreamHandler())
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    launch.serve(launch.Plan(policy_folder(base), **options))

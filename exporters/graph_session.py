@@ -1,0 +1,93 @@
+"""A SavedModel in a graph session, which is how TF Serving runs it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import tensorflow as tf
+from google.protobuf.message import DecodeError
+from tensorflow.core.protobuf.config_pb2 import CallableOptions, ConfigProto
+from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef
+
+from exporters.quiet import without_advice
+
+SAVED_MODEL_FILE = "saved_model.pb"
+_INITIALIZER = "__saved_model_init_op"
+
+Arrays = Mapping[str, np.ndarray]
+
+
+class Model(Protocol):
+    """A SavedModel's signatures, here or on a server."""
+
+    signatures: Mapping[str, SignatureDef]
+
+    def call(self, signature: str, inputs: Arrays) -> Arrays:
+        """Runs a signature on arrays of its dtypes."""
+
+
+class GraphSession:
+    """A `Model` that needs none of the Python classes that were saved. Threads may share it.
+
+    Args:
+        folder: The SavedModel.
+        strict: Whether to run each op just as it was saved, and on the CPU.
+    """
+
+    def __init__(self, folder: Path, strict: bool = False) -> None:
+        # On the calling thread, since handing a small network to another takes longer than it does.
+        config = ConfigProto(inter_op_parallelism_threads=-1, allow_soft_placement=not strict)
+        config.gpu_options.allow_growth = True
+        if strict:
+            config.device_count["GPU"] = 0
+            config.graph_options.rewrite_options.disable_meta_optimizer = True
+        self._session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
+        for name in (SAVED_MODEL_FILE, "variables/variables.index"):
+            if not (folder / name).is_file():
+                raise FileNotFoundError(f"'{folder}' is not a whole exported policy: no {name}.")
+        try:
+            with self._session.graph.as_default(), without_advice():
+                saved = tf.compat.v1.saved_model.load(self._session, ["serve"], str(folder))
+        except (
+            tf.errors.OpError,
+            DecodeError,
+            OSError,
+            RuntimeError,
+            LookupError,
+            ValueError,
+        ) as error:
+            cause = str(getattr(error.__context__ or error, "message", error)).strip()
+            raise ValueError(
+                f"'{folder}' is damaged ({cause.splitlines()[-1]}). Export the policy again."
+            ) from error
+        self.graph = saved.graph_def
+        self.signatures: Mapping[str, SignatureDef] = {
+            name: saved.signature_def[name]
+            for name in sorted(saved.signature_def)
+            if name != _INITIALIZER
+        }
+        self._callables: dict[str, tuple[Any, list[str], list[str]]] = {}
+
+    def call(self, signature: str, inputs: Arrays) -> Arrays:
+        if signature not in self._callables:
+            feeds, fetches = self.signatures[signature].inputs, self.signatures[signature].outputs
+            order = list(feeds), list(fetches)
+            options = CallableOptions(
+                feed=[feeds[key].name for key in order[0]],
+                fetch=[fetches[key].name for key in order[1]],
+            )
+            # Unlike `run`, this checks no shape, just as TF Serving does not. It is also quicker.
+            self._callables[signature] = self._session._make_callable_from_options(options), *order
+        run, input_names, output_names = self._callables[signature]
+        return dict(zip(output_names, run(*(inputs[key] for key in input_names)), strict=True))
+
+
+def shape_of(tensor: Any) -> tuple[int | None, ...]:
+    """Returns the shape of a signature's tensor, with None for a free size."""
+    return tuple(None if dim.size < 0 else dim.size for dim in tensor.tensor_shape.dim)
+
+
+def dtype_of(tensor: Any) -> np.dtype:
+    """Returns the dtype of a signature's tensor. Strings are objects."""
+    return np.dtype(tf.as_dtype(tensor.dtype).as_numpy_dtype)

@@ -1,0 +1,1 @@
+"""TF Serving's REST and gRPC protocols: a small server, and clients."""

@@ -1,0 +1,79 @@
+"""TF Serving's REST routes."""
+
+import asyncio
+import json
+import re
+import urllib.parse
+from typing import Any
+
+import tensorflow as tf
+from aiohttp import web
+from google.protobuf import json_format
+from tensorflow_serving.apis.model_pb2 import ModelSpec
+
+from exporters.serving import json_tensors
+from exporters.serving.limits import LARGEST_REQUEST, invalid, message_of, not_found
+from exporters.serving.models import Models
+from exporters.serving.routes import MODEL_PATH, model_spec
+
+_ROUTE = re.compile(rf"/v1/models{MODEL_PATH}(?P<end>:predict|(?i:/metadata)|)")
+_STATUSES = {
+    tf.errors.INVALID_ARGUMENT: 400,
+    tf.errors.FAILED_PRECONDITION: 400,
+    tf.errors.OUT_OF_RANGE: 400,
+    tf.errors.NOT_FOUND: 404,
+    tf.errors.RESOURCE_EXHAUSTED: 429,
+    tf.errors.UNIMPLEMENTED: 501,
+}
+_TOO_LARGE = f"The body is too large. The limit is {LARGEST_REQUEST // 2**20} MiB."
+
+
+def application(models: Models) -> web.Application:
+    """Returns the routes for predictions, status and metadata."""
+
+    async def handle(request: web.Request) -> web.Response:
+        try:
+            if (request.content_length or 0) > LARGEST_REQUEST:
+                return web.json_response({"error": _TOO_LARGE}, status=413)
+            body, path = await request.read(), request.rel_url.raw_path
+            text = await asyncio.to_thread(_answer, models, request.method, path, body)
+            return web.json_response(text=text)
+        except web.HTTPRequestEntityTooLarge:
+            return web.json_response({"error": _TOO_LARGE}, status=413)
+        except (web.RequestPayloadError, ConnectionError) as error:
+            return web.json_response({"error": f"The body cannot be read: {error}"}, status=400)
+        except tf.errors.OpError as error:
+            status = _STATUSES.get(error.error_code, 500)
+            return web.json_response({"error": message_of(error)}, status=status)
+
+    app = web.Application(client_max_size=LARGEST_REQUEST + 1)
+    app.router.add_route("*", "/{path:.*}", handle)
+    return app
+
+
+def _answer(models: Models, method: str, path: str, body: bytes) -> str:
+    route = _ROUTE.fullmatch(re.sub("(?i)^/v1/models", "/v1/models", path))
+    if not route or method != ("POST" if route["end"] == ":predict" else "GET"):
+        raise (invalid if path.startswith("/v1/") else not_found)(
+            f"Malformed request: {method} {urllib.parse.unquote(path)}. The routes are "
+            "POST /v1/models/NAME:predict, GET /v1/models/NAME and GET /v1/models/NAME/metadata."
+        )
+    try:
+        spec: ModelSpec = model_spec(route)
+    except ValueError as error:
+        raise invalid(f"The version is out of range: {error}") from None
+    if route["end"] == ":predict":
+        request = json_tensors.parse(body)
+        spec.signature_name = request.get("signature_name", "")
+        return json.dumps(json_tensors.predict(request, models.find(spec)))
+    if not route["end"]:
+        return json.dumps(_plain(models.status(spec)))
+    metadata = _plain(models.metadata(spec))
+    del metadata["metadata"]["signature_def"]["@type"]
+    return json.dumps(metadata)
+
+
+def _plain(message: Any) -> dict[str, Any]:
+    return json_format.MessageToDict(
+        message, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
+    )
