@@ -6,7 +6,8 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/python examples/quickstart.py
 
-test: .venv/installed-test
+test: .venv/installed-test .peers/tf-agents-envs
+	if python3.11 --version; then $(BIN)/python benchmarks/peers.py tf-agents; fi
 	$(BIN)/python -m pytest -q -n 2 --dist loadfile
 
 lint: .venv/installed-lint
@@ -19,6 +20,11 @@ lint: .venv/installed-lint
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -q -e .
 	touch $@
+
+# TF-Agents' env classes run beside this project, but its pins would downgrade everything.
+.peers/tf-agents-envs: | .venv/installed
+	$(BIN)/python -m pip install -q --no-deps --target $@ tf-agents==0.19.0 gym==0.23.0 gym-notices \
+		tensorflow-probability==0.25.0 tf-keras gin-config dm-tree decorator attrs pillow
 
 .venv/installed-%: .venv/installed
 	$(BIN)/python -m pip install -q -e ".[$*]"

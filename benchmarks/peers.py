@@ -40,3 +40,7 @@ def peer_python(name):
         subprocess.run([python, "-m", "pip", "install", "-q", *peer.packages], check=True)
         record.write_text(str(peer))
     return python
+
+
+if __name__ == "__main__":
+    peer_python(sys.argv[1])

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 # Not public, but every generated op wrapper calls the same two modules.
@@ -25,3 +26,18 @@ def direct_call(function: Any) -> Callable[[Sequence[tf.Tensor]], list[tf.Tensor
         return execute.execute(name, output_count, [*tensors, *captures], options, runtime)
 
     return call
+
+
+def direct_reader(variables: Sequence[tf.Variable]) -> Callable[[], list[np.ndarray]]:
+    """Returns a function that gives views of CPU variables' values, which must not be written to.
+
+    It is one op. That runs on the calling thread, where a function waits for another to wake.
+    """
+    runtime, handles = context.context(), [variable.handle for variable in variables]
+    options = "N", len(handles), "dtypes", [v.dtype.as_datatype_enum for v in variables]
+
+    def read() -> list[np.ndarray]:
+        values = execute.execute("_ReadVariablesOp", len(handles), handles, options, runtime)
+        return [np.asarray(value._numpy()) for value in values]
+
+    return read if handles else list

@@ -3,24 +3,45 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from exporters import signatures
 from exporters.acting import Actor
 from exporters.direct_call import direct_call
 from exporters.graph_session import Arrays
+from exporters.session_function import SessionFunction
+
+Call = Callable[[list[np.ndarray]], list[np.ndarray]]
 
 
 def live_actor(policy: signatures.ExportablePolicy, make_seed: Callable[[], tf.Tensor]) -> Actor:
     """Returns an actor that traces each of its two modes on first use."""
-    calls: dict[bool, Any] = {}
+    calls: dict[bool, Call] = {}
     # A dict of outputs flattens in the order of its keys.
     names = sorted(name for name, _ in signatures.output_specs(policy.spec))
 
     def run(inputs: Arrays, greedy: bool) -> Arrays:
         if greedy not in calls:
-            calls[greedy] = direct_call(signatures.trace(policy, None if greedy else make_seed))
-        tensors = calls[greedy](list(map(tf.constant, inputs.values())))
-        return {name: tensor.numpy() for name, tensor in zip(names, tensors, strict=True)}
+            traced = signatures.trace(policy, None if greedy else make_seed)
+            # Drawing moves a seed on, which a session would do to its own copy.
+            is_quick = greedy and SessionFunction.can_run(traced)
+            calls[greedy] = _in_session(traced) if is_quick else _eagerly(traced)
+        return dict(zip(names, calls[greedy](list(inputs.values())), strict=True))
 
     return Actor(policy.spec, run)
+
+
+def _in_session(traced: Any) -> Call:
+    function = SessionFunction(traced)
+
+    def call(arrays: list[np.ndarray]) -> list[np.ndarray]:
+        function.refresh()
+        return function(arrays)
+
+    return call
+
+
+def _eagerly(traced: Any) -> Call:
+    call = direct_call(traced)
+    return lambda arrays: [tensor.numpy() for tensor in call(list(map(tf.constant, arrays)))]

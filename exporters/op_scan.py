@@ -33,10 +33,13 @@ def require_servable_ops(graph: tf.compat.v1.GraphDef) -> None:
             )
 
 
-def require_no_writes(graph: tf.compat.v1.GraphDef) -> None:
-    """Raises if acting changes a variable, which all of a server's clients would share."""
-    for node in _nodes(graph):
-        if _WRITES.fullmatch(node.op):
+def require_no_writes(function: Any) -> None:
+    """Raises if a traced function changes a variable, which all a server's clients would share."""
+    # Keras's recurrent layers draw dropout masks even when they use none. That does no harm.
+    seeds = {id(v.handle) for v in function.variables if "seed_generator_state" in v.name}
+    harmless = {inner.op.name for outer, inner in function.graph.captures if id(outer) in seeds}
+    for node in _nodes(function.graph.as_graph_def()):
+        if _WRITES.fullmatch(node.op) and node.input[0] not in harmless:
             raise ValueError(
                 f"The policy changes a variable as it acts, in the op {node.op} ('{node.name}'), "
                 "so a server's clients would disturb each other. Nothing was exported. Keep memory "

@@ -72,8 +72,8 @@ class PolicySaver:
             signatures.DESCRIBE_SIGNATURE: signatures.trace_description(policy.spec),
         }
         for function in self._signatures.values():
-            op_scan.require_servable_ops(graph := function.graph.as_graph_def())
-            op_scan.require_no_writes(graph)
+            op_scan.require_servable_ops(function.graph.as_graph_def())
+            op_scan.require_no_writes(function)
         self._legacy = LegacyFunctions(
             policy, greedy, batch_size, use_nest_path_signatures, input_fn_and_spec
         )

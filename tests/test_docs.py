@@ -1,5 +1,6 @@
 """The examples, and the code in the README and the manual, run as written."""
 
+import contextlib
 import dataclasses
 import re
 import shlex
@@ -8,6 +9,7 @@ import pytest
 
 from agents_tk.settings import AGENT_SETTINGS
 from tests.helpers import ROOT, python
+from tests.outsiders import serving
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 # What each example's last line must report at least.
@@ -27,7 +29,7 @@ def blocks(page, language):
 
 def commands(page):
     lines = "".join(blocks(page, "sh")).splitlines()
-    return [shlex.split(line)[1:] for line in lines if line.startswith("agents-tk ")]
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("agents-tk ")]
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("examples/*.py")))
@@ -47,8 +49,18 @@ def test_python_blocks_run_and_write_what_they_name(page, tmp_path):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
 def test_commands_run(page, tmp_path):
-    outputs = [python("-m", "agents_tk", *words, cwd=tmp_path).stdout for words in commands(page)]
-    assert "mean return" in "".join(outputs)
+    """A server gets free ports, and the lines after it get its address."""
+    output, addresses = "", {}
+    with contextlib.ExitStack() as servers:
+        for words in commands(page):
+            if words[0] == "serve":
+                server = servers.enter_context(serving(tmp_path / words[1], *words[2:-1]))
+                addresses = {"127.0.0.1:8501": server.rest.split("/")[2]}
+                continue
+            for usual, actual in addresses.items():
+                words = [word.replace(usual, actual) for word in words]
+            output += python("-m", "agents_tk", *words, cwd=tmp_path).stdout
+    assert "mean return" in output
 
 
 def settings_rows():

@@ -6,12 +6,14 @@ import subprocess
 import sys
 
 import gymnasium
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import agents_tk as atk
 from agents_tk.tensors import has_gpu
+from tests.toy_envs import Bandit
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not has_gpu(), reason="there is no GPU")]
 
@@ -43,15 +45,25 @@ def test_every_weight_trains_on_the_gpu(name, compiled):
     assert {tf.DeviceSpec.from_string(w.value.device).device_type for w in agent.weights} == {"GPU"}
 
 
-def test_a_policy_learned_on_the_gpu_acts_alike_on_a_cpu(tmp_path):
-    agent = atk.PPO("CartPole-v1", seed=0)
-    agent.fit("CartPole-v1", 200_000, verbose=0)
-    assert agent.evaluate("CartPole-v1", verbose=0)["episode_return"] > 400
-    observations = np.random.default_rng(0).normal(0, 0.1, (20, 4))
-    np.save(path := tmp_path / "observations.npy", observations)
+def assert_alike_on_a_cpu(agent, observations, folder):
+    np.save(path := folder / "observations.npy", observations)
     served = subprocess.check_output(
-        [sys.executable, "-c", SERVE, agent.export(tmp_path / "policy"), path],
+        [sys.executable, "-c", SERVE, agent.export(folder / "policy"), path],
         env={**os.environ, "CUDA_VISIBLE_DEVICES": ""},
         text=True,
     )
     assert served.strip() == str(agent.act(observations)[0].tolist())
+
+
+def test_an_export_from_a_gpu_runs_without_one(tmp_path):
+    env = Bandit(gymnasium.spaces.Box(-1, 1, (3, 2)))
+    encoder = keras.Sequential([keras.layers.LSTM(8, use_cudnn=False)])
+    agent = atk.PPO(env, seed=0, encoder=encoder, recurrent="lstm")
+    assert_alike_on_a_cpu(agent, np.random.default_rng(0).normal(size=(20, 3, 2)), tmp_path)
+
+
+def test_a_policy_learned_on_the_gpu_acts_alike_on_a_cpu(tmp_path):
+    agent = atk.PPO("CartPole-v1", seed=0)
+    agent.fit("CartPole-v1", 200_000, verbose=0)
+    assert agent.evaluate("CartPole-v1", verbose=0)["episode_return"] > 400
+    assert_alike_on_a_cpu(agent, np.random.default_rng(0).normal(0, 0.1, (20, 4)), tmp_path)

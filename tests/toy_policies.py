@@ -14,8 +14,9 @@ class Multiplier:
         self.factor, self.change = tf.Variable(factor), change
 
     def serve(self, observation, state, action_mask, seed):
-        noise = 0.0 if seed is None else tf.random.stateless_normal(tf.shape(observation), seed)
-        return self.factor * self.change(observation) + noise, ()
+        action = self.factor * self.change(observation)
+        noise = 0.0 if seed is None else tf.random.stateless_normal(tf.shape(action), seed)
+        return action + noise, ()
 
 
 class Adder:

@@ -18,7 +18,8 @@ _LAST = 2
 
 def adapt(env: Any) -> Any:
     """Returns a `PyEnvironment` as an `Env`, or a batched one as a `VectorEnv`. Others pass."""
-    if not all(hasattr(env, name) for name in ("observation_spec", "action_spec", "batched")):
+    members = "observation_spec", "action_spec", "batched"
+    if isinstance(env, type) or not all(hasattr(env, name) for name in members):
         return env
     # A TFPyEnvironment only turns another env's arrays into tensors.
     env = getattr(env, "pyenv", env)

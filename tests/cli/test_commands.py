@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -8,7 +9,10 @@ import sys
 
 import pytest
 
+from agents_tk.cli import commands
+from agents_tk.runs import actions
 from tests.helpers import ROOT, python
+from tests.outsiders import serving
 
 MY_ENVS = """
 import numpy as np
@@ -104,7 +108,26 @@ def test_a_users_env_trains_and_is_found_again(folder):
     assert "my_envs:make: mean return 3.00" in agents_tk("evaluate", "run", cwd=folder).stdout
 
 
-@pytest.mark.parametrize("command", [(), ("train",), ("evaluate",), ("export",)])
+def test_a_run_is_inspected_served_and_scored_through_the_server(trained, folder):
+    text = agents_tk("inspect", trained[0], cwd=folder).stdout
+    assert re.search(r"agent +PPO\n +env +CartPole-v1\n", text)
+    assert re.search(r"Signature serving_default\n +in  observation +float32\[None, 4\]", text)
+    local = actions.score(trained[0], None, episodes=2)["episode_return"]
+    with serving(trained[0], "--name", "pole") as server:
+        assert server.rest.endswith("/v1/models/pole")
+        flags = "--env", "CartPole-v1", "--episodes", 2, "--json"
+        result = agents_tk("evaluate", server.rest, *flags, cwd=folder)
+    assert json.loads(result.stdout)["episode_return"] == local
+
+
+@pytest.mark.parametrize(("name", "file"), [("litert", "policy.tflite"), ("onnx", "policy.onnx")])
+def test_a_run_is_converted_without_noise(trained, folder, name, file):
+    result = agents_tk("export", trained[0], "--format", name, "--out", "small", cwd=folder)
+    assert (result.stdout, result.stderr) == (f"Exported the policy to small/{file}\n", "")
+    assert (folder / "small" / file).stat().st_size > 4 * 32 * 32
+
+
+@pytest.mark.parametrize("command", [(), *zip(commands.commands)])
 def test_help_imports_no_heavy_library(command):
     result = python("-X", "importtime", "-m", "agents_tk", *command, "--help")
     assert "Usage: agents-tk" in result.stdout

@@ -8,6 +8,8 @@ from agents_tk.settings import AGENT_SETTINGS
 from tests.helpers import small_agent
 from tests.toy_envs import TWO, UNIT
 
+KINDS = [name.upper() for name in AGENT_SETTINGS]
+
 
 @dataclasses.dataclass
 class Kit:
@@ -40,6 +42,6 @@ class Kit:
         return self.agent(env, **{"learning_rate": 0.005} | eager | arguments)
 
 
-@pytest.fixture(params=[name.upper() for name in AGENT_SETTINGS])
+@pytest.fixture(params=KINDS)
 def kit(request):
     return Kit(request.param)

@@ -7,8 +7,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf.config_pb2 import CallableOptions, ConfigProto
 
-from agents_tk.tensors import has_gpu
-from exporters.direct_call import direct_call
+from exporters.direct_call import direct_reader
 
 
 class SessionFunction:
@@ -22,12 +21,11 @@ class SessionFunction:
         """The session is on the CPU, and cannot share any other resource, such as a table."""
         resources = [tensor for tensor in function.captured_inputs if tensor.dtype == tf.resource]
         only_variables = len(resources) == len(function.variables)
-        return only_variables and not has_gpu()
+        return only_variables and not tf.config.list_logical_devices("GPU")
 
     def __init__(self, function: Any) -> None:
         variables = function.variables
-        read_all = tf.function(lambda: [v.value() for v in variables], autograph=False)
-        self._read = direct_call(read_all.get_concrete_function())
+        self._read = direct_reader(variables)
         constants = {id(x): x.numpy() for x in function.captured_inputs if x.dtype != tf.resource}
         handles = [id(variable.handle) for variable in variables]
         graph = tf.Graph()
@@ -52,8 +50,8 @@ class SessionFunction:
         self._run = self._callable(inputs, fetch=[tensor.name for tensor in outputs])
 
     def refresh(self) -> None:
-        """Copies the variables' present values."""
-        self._assign(*(value.numpy() for value in self._read([])))
+        """Takes the variables' present values. Their memory is shared, so size costs nothing."""
+        self._assign(*self._read())
 
     def __call__(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Maps flat inputs, which must have the traced shapes and dtypes, to flat outputs."""

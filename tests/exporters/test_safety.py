@@ -1,0 +1,133 @@
+"""No bad export goes live."""
+
+import itertools
+import json
+import shutil
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from gymnasium import spaces
+
+import exporters
+from exporters import op_scan, versions
+from exporters.graph_session import GraphSession
+from tests.helpers import python, small_agent
+from tests.outsiders import PROGRAMS
+from tests.toy_envs import Bandit
+from tests.toy_policies import Adder, Multiplier
+
+
+def calls_python(x):
+    return tf.ensure_shape(tf.numpy_function(np.negative, [x], tf.float32), x.shape)
+
+
+def counts_calls():
+    calls = tf.Variable(0.0)
+    return lambda x: x + 0 * calls.assign_add(1)
+
+
+def drifts():
+    numbers = itertools.count()
+    return lambda x: x + next(numbers)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda: calls_python, "the op PyFunc .* It calls Python"),
+        (lambda: tf.function(tf.sin, jit_compile=True), "XLA"),
+        (counts_calls, "changes a variable as it acts, in the op AssignAddVariableOp"),
+        (drifts, "gives `action` as .* where the live policy gives"),
+        (lambda: lambda x: x + tf.random.normal(tf.shape(x)), "not on chance"),
+    ],
+)
+def test_a_policy_that_would_serve_wrongly_is_refused(change, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        exporters.export_policy(Multiplier(change=change()), tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("node", "message"),
+    [
+        ({"op": "CudnnRNNV3"}, "use_cudnn=False"),
+        ({"op": "Conv2D", "attr": {"data_format": {"s": b"NCHW"}}}, "channels_last"),
+        ({"op": "Relu", "device": "/device:GPU:0"}, "pinned to /device:GPU:0"),
+        ({"op": "XlaCallModule"}, "needs XLA"),
+        ({"op": "Addons>Gelu"}, "custom op"),
+    ],
+)
+def test_the_scan_reads_the_function_library(node, message):
+    graph = tf.compat.v1.GraphDef(library={"function": [{"node_def": [node]}]})
+    with pytest.raises(ValueError, match=f"the op {node['op']} .*{message}"):
+        op_scan.require_servable_ops(graph)
+
+
+def test_weights_that_a_session_cannot_find_are_caught(tmp_path):
+    agent = small_agent("CartPole-v1")
+    saver = exporters.PolicySaver(agent.policy)
+    # The usual mistake with Keras 3: tracking the model, and not its backing variables.
+    saver.policy.model_variables = saver.policy.policy.model_variables = []
+    saver.policy.model = agent.policy
+    with pytest.raises(ValueError, match=r"(?s)fails in a graph session.*Could not find variable"):
+        saver.export(tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_users_random_and_recurrent_layers_export_for_a_cpu(tmp_path):
+    layers = keras.layers
+    encoder = keras.Sequential([layers.GaussianNoise(1), layers.GRU(4), layers.Dropout(0.5)])
+    env = Bandit(spaces.Box(-1, 1, (3, 2)), spaces.Box(-1, 1, (1,)))
+    policy = exporters.load_policy(small_agent(env, encoder=encoder).export(tmp_path))
+    for greedy, distinct in [(True, 1), (False, 3)]:
+        actions = {policy.act(np.ones((3, 2)), greedy=greedy)[0].item() for _ in range(3)}
+        assert len(actions) == distinct
+
+
+@pytest.mark.parametrize(("kind", "env"), [("PPO", "Pendulum-v1"), ("DQN", "CartPole-v1")])
+def test_the_greedy_graph_draws_nothing(kind, env):
+    signatures = exporters.PolicySaver(small_agent(env, kind=kind).policy).signatures
+    for name, draws in [("serving_default", False), ("sample", True)]:
+        assert ("Random" in str(signatures[name].graph.as_graph_def())) == draws
+
+
+def test_the_graph_itself_rejects_wrong_shapes(tmp_path):
+    model = GraphSession(Path(exporters.export_policy(Adder(), tmp_path)))
+    good = {
+        "observation/step": np.ones(2, np.int32),
+        "observation/weight": np.ones(2, np.float32),
+        "action_mask": np.ones((2, 3), bool),
+        "state/sum": np.zeros((2, 1), np.float32),
+    }
+    assert model.call("serving_default", good)["action"].tolist() == [1, 1]
+    # Both of these would broadcast.
+    for shape, message in [((2, 1), "shape_of_action_mask"), ((1, 3), "one batch size")]:
+        with pytest.raises(tf.errors.InvalidArgumentError, match=message):
+            model.call("serving_default", good | {"action_mask": np.ones(shape, bool)})
+
+
+def test_a_process_killed_at_any_point_leaves_only_whole_versions(tmp_path):
+    result = json.loads(python(PROGRAMS / "killed_exports.py", tmp_path, 50).stdout)
+    # Some kills have come before the first file, some among the files, and some after the rename.
+    assert result["killed"] == 50
+    assert 0 < result["left_files"] < 50
+    found = versions.numbered(tmp_path)
+    assert 1 < len(found) < 50
+    for folder in found.values():
+        assert exporters.load_policy(folder).act([1, 2])[0].tolist() == [2, 4]
+    exporters.export_policy(Multiplier(), tmp_path)
+    assert not list(tmp_path.glob(".*"))
+
+
+def test_a_conversion_names_the_op_that_it_lacks(tmp_path):
+    version = exporters.export_policy(Multiplier(change=tf.math.digamma), tmp_path / "base")
+    for name in ("litert", "onnx"):
+        with pytest.raises(ValueError, match=f"cannot run in {name}: .*Digamma"):
+            exporters.convert_policy(version, tmp_path / "out", name)
+    with pytest.raises(ValueError, match=r"must end in \.onnx"):
+        exporters.convert_policy(version, tmp_path / "policy.tflite", "onnx")
+    shutil.rmtree(tmp_path / "base")
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,102 @@
+"""Other programs that meet an export: servers, TensorFlow's C++ loader, and TF-Agents."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import urllib3
+
+from exporters.graph_session import GraphSession
+from tests.helpers import ROOT, python
+
+PROGRAMS = ROOT / "tests" / "programs"
+PEERS = ROOT / ".peers"
+SERVERS = [
+    "embedded",
+    pytest.param(
+        "tf-serving",
+        marks=pytest.mark.skipif(
+            not shutil.which("tensorflow_model_server"), reason="TF Serving is not on PATH"
+        ),
+    ),
+]
+
+
+class Server(NamedTuple):
+    rest: str
+    grpc: str
+    is_embedded: bool
+
+    def states(self):
+        """Returns each version's state, and nothing while the server is starting."""
+        with contextlib.suppress(urllib3.exceptions.HTTPError):
+            reply = urllib3.request("GET", self.rest, retries=False).json()
+            return {int(x["version"]): x["state"] for x in reply.get("model_version_status", ())}
+        return {}
+
+    def wait_for(self, version, state="AVAILABLE"):
+        wait_until(lambda: self.states().get(version) == state)
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "It did not happen in time."
+        time.sleep(0.05)
+
+
+@contextlib.contextmanager
+def serving(base, *flags, kind="embedded"):
+    """Runs `agents-tk serve` on free ports, and checks that it stops cleanly."""
+    flags = (*flags, "--rest-port", 0, "--grpc-port", 0, *["--embedded"] * (kind == "embedded"))
+    command = [sys.executable, "-m", "agents_tk", "serve", *map(str, (base, *flags))]
+    with (
+        tempfile.TemporaryFile("w+") as log,
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True) as process,
+    ):
+        try:
+            urls = [process.stdout.readline().partition(": ")[2].strip() for _ in range(2)]
+            if all(urls):
+                yield Server(*urls, kind == "embedded")
+        finally:
+            process.terminate()
+            process.wait(60)
+            log.seek(0)
+            text = log.read()
+        assert (process.returncode, "Traceback" in text) == (0, False), text
+
+
+def cpp_call(folder, signature, inputs):
+    """Runs a signature in a process that has only TensorFlow's shared libraries."""
+    tensors = GraphSession(Path(folder)).signatures[signature]
+    names = list(tensors.outputs)
+    with tempfile.TemporaryDirectory() as scratch:
+        feeds = {tensors.inputs[key].name: value for key, value in inputs.items()}
+        np.savez(Path(scratch, "feeds.npz"), **feeds)
+        fetches = [tensors.outputs[name].name for name in names]
+        arguments = tf.sysconfig.get_lib(), folder, "feeds.npz", "answers.npz", *fetches
+        python("-I", PROGRAMS / "cpp_loader.py", *arguments, cwd=scratch)
+        return dict(zip(names, np.load(Path(scratch, "answers.npz")).values(), strict=True))
+
+
+def peer(name):
+    if not (PEERS / name).exists():
+        pytest.skip("`make test` installs TF-Agents, if python3.11 is on PATH")
+    return PEERS / name
+
+
+def tf_agents(program, *arguments):
+    """Runs a program under TF-Agents 0.19 and TensorFlow 2.15, with nothing of this project."""
+    command = [peer("tf-agents") / "bin" / "python", "-I", PROGRAMS / program, *arguments]
+    variables = os.environ | {"WRAPT_DISABLE_EXTENSIONS": "1"}
+    result = subprocess.run(command, capture_output=True, text=True, timeout=600, env=variables)
+    assert result.returncode == 0, result.stderr

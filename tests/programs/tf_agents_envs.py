@@ -1,0 +1,46 @@
+"""Trains on TF-Agents' own env classes, and prints each agent's score."""
+
+import numpy as np
+from tf_agents.environments import BatchedPyEnvironment, PyEnvironment, TimeLimit, suite_gym
+from tf_agents.specs import BoundedArraySpec
+from tf_agents.trajectories import time_step
+
+import agents_tk as atk
+from tests.helpers import small_agent, value_of
+
+
+class Guess(PyEnvironment):
+    """Pays for repeating the number shown, from 1 to 3. It ends only if `ends`."""
+
+    def __init__(self, seed=0, ends=True):
+        super().__init__(handle_auto_reset=True)
+        self.generator, self.ends = np.random.default_rng(seed), ends
+
+    def observation_spec(self):
+        return BoundedArraySpec((1,), np.float32, 1, 3)
+
+    def action_spec(self):
+        return BoundedArraySpec((), np.int32, 1, 3)
+
+    def _reset(self):
+        self.shown = np.float32([self.generator.integers(1, 4)])
+        return time_step.restart(self.shown)
+
+    def _step(self, action):
+        assert self.action_spec().check_array(action), action
+        ending = time_step.termination if self.ends else time_step.transition
+        return ending(self.shown, float(action == self.shown[0]))
+
+
+def trained(env, steps):
+    agent = small_agent(env, discount=0.5, learning_rate=0.01, normalize_rewards=False)
+    agent.fit(env, steps, verbose=0)
+    return agent
+
+
+for env in (Guess, BatchedPyEnvironment([Guess(seed) for seed in range(16)], False)):
+    print(atk.evaluate(trained(env, 8000), env)["episode_return"])
+# A time limit is no end, so the value is 1 + 0.5 + 0.25 + ...
+print(value_of(trained(lambda: TimeLimit(Guess(ends=False), 1), 12_000), [2]))
+cartpole = suite_gym.load("CartPole-v1")
+print(trained(cartpole, 64).evaluate(cartpole, episodes=2)["episode_return"])
