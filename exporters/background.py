@@ -1,22 +1,28 @@
 """Saving a policy on another thread, while training goes on."""
 
 import concurrent.futures
+import logging
 import tempfile
 from pathlib import Path
 from typing import Any, Self
 
-from exporters import staging
+from exporters import staging, versions
 from exporters.saver import FolderName, PolicySaver
 
 
 class AsyncPolicySaver:
     """Wraps a `PolicySaver`, whose other methods it offers too. `with` closes it.
 
-    What is saved is the weights as they were at the call. One save runs at a time, and none is
-    skipped. A save that failed raises from the next call.
+    What is saved is the weights as they were at the call. One save runs at a time, and the next
+    waits for it. A save that has failed is logged, and the next call raises its error in place of
+    doing its own work.
     """
 
     def __init__(self, policy_saver: PolicySaver) -> None:
+        if not isinstance(policy_saver, PolicySaver):
+            raise TypeError(
+                f"Wrap the policy in a `PolicySaver` first. Received: {type(policy_saver).__name__}"
+            )
         self._saver = policy_saver
         self._thread = concurrent.futures.ThreadPoolExecutor(1, "policy-saver")
         self._running: concurrent.futures.Future[None] | None = None
@@ -25,12 +31,16 @@ class AsyncPolicySaver:
     def save(self, export_dir: FolderName, blocking: bool = False) -> None:
         """Copies the weights, and returns before the policy is written unless `blocking`."""
         self._take_turn()
-        folder, snapshot = staging.local_folder(export_dir), tempfile.TemporaryDirectory()
+        folder, snapshot = versions.own_folder(export_dir).absolute(), tempfile.TemporaryDirectory()
         write = self._saver._writer(None, {}, Path(snapshot.name))
 
         def finish() -> None:
-            with snapshot:
-                staging.place(folder, write)
+            try:
+                with snapshot:
+                    staging.place(folder, write)
+            except Exception as error:
+                logging.getLogger(__name__).error(f"Saving to '{folder}' has failed: {error}")
+                raise
 
         self._running = self._thread.submit(finish)
         if blocking:

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from exporters import staging, verification
 from exporters.acting import Run
-from exporters.graph_session import Arrays, shape_of
+from exporters.graph_session import Arrays, plainly_named, shape_of
 from exporters.loader import open_export, policy_spec_of
 from exporters.quiet import without_advice
 from exporters.signatures import DESCRIBE_SIGNATURE, GREEDY_SIGNATURE
@@ -51,14 +51,15 @@ def convert_policy(path: str | os.PathLike[str], out: str | os.PathLike[str], fo
     questions = verification.make_questions(policy_spec_of(model, specs), rows)
     exam = verification.Exam(questions, model.call(GREEDY_SIGNATURE, questions))
     try:
-        with without_advice():
-            content = kind.convert(folder)
+        with without_advice(), plainly_named(folder) as source:
+            content = kind.convert(source)
         outputs = kind.load(content)(questions, True)
     except Exception as error:  # Neither the converters nor the runtimes have a base class.
         ops = sorted(set(re.findall(r"(?:'tf\.|Tensorflow op \[.*: )(\w+)", str(error))))
         cause = f"it has no builtin op for {', '.join(ops)}" if ops else str(error)[:500]
         raise ValueError(
-            f"The policy cannot run in {format}: {cause}. Build it from other layers, in float32."
+            f"The policy cannot run in {format}: {cause}. "
+            "Use other layers, and float32 in the layers and the spaces."
         ) from error
     verification.mark(exam, outputs, f"The {format} model")
     staging.place(parent, lambda scratch: (scratch / file.name).write_bytes(content))

@@ -1,6 +1,8 @@
 """A SavedModel in a graph session, which is how TF Serving runs it."""
 
-from collections.abc import Mapping
+import contextlib
+import tempfile
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -47,8 +49,8 @@ class GraphSession:
             if not (folder / name).is_file():
                 raise FileNotFoundError(f"'{folder}' is not a whole exported policy: no {name}.")
         try:
-            with self._session.graph.as_default(), without_advice():
-                saved = tf.compat.v1.saved_model.load(self._session, ["serve"], str(folder))
+            with self._session.graph.as_default(), without_advice(), plainly_named(folder) as path:
+                saved = tf.compat.v1.saved_model.load(self._session, ["serve"], str(path))
         except (
             tf.errors.OpError,
             DecodeError,
@@ -58,8 +60,9 @@ class GraphSession:
             ValueError,
         ) as error:
             cause = str(getattr(error.__context__ or error, "message", error)).strip()
+            lines = [line for line in cause.splitlines() if "[[" not in line] or [cause]
             raise ValueError(
-                f"'{folder}' is damaged ({cause.splitlines()[-1]}). Export the policy again."
+                f"'{folder}' is damaged ({lines[-1]}). Export the policy again."
             ) from error
         self.graph = saved.graph_def
         self.signatures: Mapping[str, SignatureDef] = {
@@ -81,6 +84,17 @@ class GraphSession:
             self._callables[signature] = self._session._make_callable_from_options(options), *order
         run, input_names, output_names = self._callables[signature]
         return dict(zip(output_names, run(*(inputs[key] for key in input_names)), strict=True))
+
+
+@contextlib.contextmanager
+def plainly_named(folder: Path) -> Iterator[Path]:
+    """Yields a path to the folder that TensorFlow's loader cannot mistake for a pattern."""
+    if not set("[\\") & set(folder.absolute().as_posix()):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        (link := Path(scratch, "policy")).symlink_to(folder.absolute(), target_is_directory=True)
+        yield link
 
 
 def shape_of(tensor: Any) -> tuple[int | None, ...]:

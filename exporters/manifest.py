@@ -29,7 +29,13 @@ def write_manifest(folder: Path, record: Mapping[str, Any]) -> None:
         "format_version": FORMAT_VERSION,
     }
     (folder / MANIFEST).parent.mkdir(exist_ok=True)
-    (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=2, default=_plain) + "\n")
+
+
+def _plain(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise TypeError(f"`record` must hold numbers, strings, lists or dicts. Received: {value!r}")
+    return value.tolist()
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from exporters import op_scan, server_config, signatures, staging, verification, versions, warm_up
+from exporters.graph_session import SAVED_MODEL_FILE
 from exporters.legacy_functions import LegacyFunctions
 from exporters.manifest import write_manifest
 from exporters.quiet import without_advice
@@ -151,7 +152,7 @@ class PolicySaver:
 
     def save(self, export_dir: FolderName, options: Any = None) -> None:
         """Writes the policy into this very folder. `options` are `tf.saved_model.SaveOptions`."""
-        staging.place(staging.local_folder(export_dir), self._writer(options, {}))
+        staging.place(versions.own_folder(export_dir), self._writer(options, {}))
 
     def export(self, base: FolderName, record: Mapping[str, Any] | None = None) -> str:
         """Writes the policy as the next numbered version under `base`, and returns that folder.
@@ -170,9 +171,12 @@ class PolicySaver:
     def save_checkpoint(self, export_dir: FolderName, options: Any = None) -> None:
         """Writes only `variables/`. `options` are `tf.train.CheckpointOptions`."""
         _require_finite(self._root.model_variables)
-        staging.place(
-            staging.local_folder(export_dir), lambda folder: self._write_variables(folder, options)
-        )
+        if ((target := staging.local_folder(export_dir)) / SAVED_MODEL_FILE).exists():
+            raise FileExistsError(
+                f"'{export_dir}' holds a whole policy, which a checkpoint would spoil. Name "
+                "another folder, or use `save`."
+            )
+        staging.place(target, lambda folder: self._write_variables(folder, options))
 
     def _writer(
         self, options: Any, record: Mapping[str, Any], snapshot: Path | None = None
@@ -247,6 +251,7 @@ def _resources(policy: Any) -> dict[str, Any]:
     """Finds the lookup tables that the policy holds."""
     is_trackable = isinstance(policy, tf.__internal__.tracking.Trackable)
     parts = tf.train.TrackableView(policy).descendants() if is_trackable else []
+    parts = parts or getattr(policy, "__dict__", {}).values()
     tables = [p for p in parts if isinstance(p, tf.saved_model.experimental.TrackableResource)]
     return {f"resource_{index}": table for index, table in enumerate(tables)}
 

@@ -24,8 +24,9 @@ def local_folder(path: str | os.PathLike[str]) -> Path:
     if "://" in str(path):
         raise ValueError(f"Export to a local folder, then upload it. Received: '{path}'")
     folder = Path(path).expanduser()
-    if folder.exists() and not folder.is_dir():
-        raise NotADirectoryError(f"Cannot export to '{folder}', which is a file. Name a folder.")
+    for part in (folder, *folder.parents):
+        if part.exists() and not part.is_dir():
+            raise NotADirectoryError(f"Cannot export to '{part}', which is a file. Name a folder.")
     return folder
 
 
@@ -74,7 +75,7 @@ def place(folder: Path, write: Write) -> None:
     is_new = not folder.exists()
     with staged(folder.parent if is_new else folder) as staging:
         fill(staging, write)
-        if is_new:
+        if is_new and not folder.exists():
             staging.rename(folder)
             return
         # Readers take these two as signs that all else is there.

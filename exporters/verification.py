@@ -7,11 +7,11 @@ import numpy as np
 import tensorflow as tf
 
 from exporters import signatures, warm_up
-from exporters.graph_session import Arrays, GraphSession
+from exporters.graph_session import Arrays, GraphSession, shape_of
 from exporters.legacy_acting import legacy_run
 from exporters.legacy_functions import ACTION_SIGNATURE
 from exporters.op_scan import require_servable_ops
-from exporters.signatures import GREEDY_SIGNATURE
+from exporters.signatures import GREEDY_SIGNATURE, SAMPLE_SIGNATURE
 from exporters.spec_file import read_policy_specs
 from exporters.specs import ArraySpec, PolicySpec
 
@@ -55,6 +55,7 @@ def verify(folder: Path, spec: PolicySpec, exam: Exam, takes_time_steps: bool) -
     try:
         warm_up.replay(folder, model)
         results = {GREEDY_SIGNATURE: model.call(GREEDY_SIGNATURE, exam.questions)}
+        drawn = model.call(SAMPLE_SIGNATURE, exam.questions)
         if takes_time_steps:
             run = legacy_run(model, spec, read_policy_specs(folder))
             results[ACTION_SIGNATURE] = run(exam.questions, True)
@@ -62,12 +63,25 @@ def verify(folder: Path, spec: PolicySpec, exam: Exam, takes_time_steps: bool) -
         raise ValueError(
             f"The saved policy fails in a graph session, so nothing was exported: {error.message}"
         ) from error
+    tolerance = HALF_TOLERANCE if is_half else TOLERANCE
     for name, outputs in results.items():
-        mark(exam, outputs, f"The signature `{name}`", HALF_TOLERANCE if is_half else TOLERANCE)
+        mark(exam, outputs, f"The signature `{name}`", tolerance)
+    for name, rows in (*exam.answers.items(), *drawn.items()):
+        # Some rows may be NaN with good reason, since no real env would show their observations.
+        if not np.isfinite(rows.reshape(len(rows), -1)).all(axis=1).any():
+            raise ValueError(f"The policy's `{name}` is never finite, so nothing was exported.")
+    if shape_of(next(iter(model.signatures[GREEDY_SIGNATURE].inputs.values())))[0] is None:
+        # A server merges the rows of its clients, in any order and any company.
+        parts = [
+            model.call(GREEDY_SIGNATURE, {name: x[rows] for name, x in exam.questions.items()})
+            for rows in (slice(1), slice(1, None))
+        ]
+        joined = {name: np.concatenate([part[name] for part in parts]) for name in exam.answers}
+        mark(exam, joined, "With its batch cut in two, the policy", tolerance)
 
 
 def mark(exam: Exam, outputs: Arrays, candidate: str, tolerance: float = TOLERANCE) -> None:
-    """Raises unless the outputs are the answers. Rounding may tip one row's tie the other way."""
+    """Raises unless the outputs are the answers. Rounding may tip a few ties the other way."""
     for name, expected in exam.answers.items():
         found, is_float = outputs[name], expected.dtype.kind == "f"
         if (found.shape, found.dtype) != (expected.shape, expected.dtype):
@@ -76,13 +90,14 @@ def mark(exam: Exam, outputs: Arrays, candidate: str, tolerance: float = TOLERAN
             slack = tolerance * is_float
             agrees = np.isclose(found, expected, slack, slack, equal_nan=True)
             wrong = np.flatnonzero(~agrees.reshape(len(found), -1).all(axis=1))
-            if len(wrong) <= (not is_float and len(found) >= ROWS):
+            ties = 0 if is_float else int(found.size * max(1 / ROWS, 2 * tolerance))
+            if np.count_nonzero(~agrees) <= ties:
                 continue
             problem = f"{found[wrong[0]]} where the live policy gives {expected[wrong[0]]}"
         raise ValueError(
             f"{candidate} gives `{name}` as {problem}, so nothing was exported. Greedy acting must "
-            "depend only on its inputs and on variables: not on chance, or on a Python value "
-            "that changes."
+            "depend only on a row's inputs and on variables: not on chance, on other rows, or on a "
+            "Python value that changes."
         )
 
 

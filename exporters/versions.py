@@ -1,10 +1,11 @@
 """Numbered version folders under a base folder, as TF Serving polls them."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
 from exporters.graph_session import SAVED_MODEL_FILE
-from exporters.staging import Write, fill, locked, staged
+from exporters.staging import Write, fill, local_folder, locked, staged
 
 
 def numbered(base: Path) -> dict[int, Path]:
@@ -33,6 +34,18 @@ def require_base(base: Path) -> None:
             f"'{base}' is itself a saved model. Export to a base folder, such as "
             f"'{base.parent}', and the next version number is added for you."
         )
+
+
+def own_folder(path: str | os.PathLike[str]) -> Path:
+    """Returns a folder that one policy may be saved into, with no harm to any version."""
+    folder = local_folder(path)
+    is_version = folder in numbered(folder.parent).values() and (folder / SAVED_MODEL_FILE).exists()
+    if is_version or any((x / SAVED_MODEL_FILE).exists() for x in numbered(folder).values()):
+        raise FileExistsError(
+            f"'{path}' {'is a version' if is_version else 'holds versions'}, which a server may be "
+            "reading. Use `export` to add a version, or name another folder."
+        )
+    return folder
 
 
 def publish(base: Path, write: Write) -> Path:

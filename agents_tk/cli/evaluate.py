@@ -1,6 +1,7 @@
 """`agents-tk evaluate`."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from agents_tk.rules import COUNT, SEED
 def _path_or_url(context: click.Context, parameter: click.Parameter, text: str) -> Any:
     if "://" in text:
         return text
+    if re.match(r"[\w.-]+:\d+/", text) and not Path(text).exists():
+        raise click.BadParameter(f"begin the server's URL {text!r} with http:// or grpc://.")
     return click.Path(exists=True, path_type=Path).convert(text, parameter, context)
 
 

@@ -6,6 +6,8 @@ import click
 
 from agents_tk.cli.reporting import debug_option, import_quietly, without_noise
 
+_SUFFIXES = {".tflite": "litert", ".onnx": "onnx"}
+
 
 @click.command()
 @click.argument("path", type=click.Path(exists=True, path_type=Path))
@@ -13,9 +15,8 @@ from agents_tk.cli.reporting import debug_option, import_quietly, without_noise
     "--format",
     "format_name",
     type=click.Choice(["savedmodel", "litert", "onnx"], case_sensitive=False),
-    default="savedmodel",
-    show_default=True,
-    help="The last two hold the greedy policy in one file, and need the extra of their name.",
+    help="The last two hold the greedy policy in one file, and need the extra of their name.  "
+    "[default: by the suffix of --out, or else savedmodel]",
 )
 @click.option(
     "--out",
@@ -23,12 +24,13 @@ from agents_tk.cli.reporting import debug_option, import_quietly, without_noise
     help="The base folder of the versions, or the file to write.  [default: in the run folder]",
 )
 @debug_option
-def export(path: Path, format_name: str, out: Path | None) -> None:
+def export(path: Path, format_name: str | None, out: Path | None) -> None:
     """Export a policy as a new version, or as a LiteRT or ONNX file.
 
     PATH is a run folder or a .keras file. For LiteRT and ONNX it may also be an export.
     """
     actions = import_quietly()
+    format_name = format_name or _SUFFIXES.get(out.suffix.lower() if out else "", "savedmodel")
     if format_name == "savedmodel":
         result = actions.export(path, out)
     else:

@@ -133,8 +133,10 @@ def _to_env(spec: ArraySpec, sample: Tensor) -> Tensor:
     both = has_low & has_high
     inner_low, inner_high = np.where(both, low, -1), np.where(both, high, 1)
     center = np.where(both, (inner_low + inner_high) / 2, np.clip(0, low, high))
-    # Only float32 and float16 bounds are exact in float32.
-    work = np.float32 if spec.dtype in (np.float16, np.float32) else np.float64
+    # LiteRT has no float64 arithmetic, so that is kept for integers and bounds that need it.
+    with np.errstate(over="ignore"):
+        is_exact = all((bound.astype(np.float32) == bound).all() for bound in (low, high))
+    work = np.float32 if is_exact and spec.dtype.kind == "f" else np.float64
     value = tf.cast(sample, work) * work((inner_high - inner_low) / 2) + work(center)
     if spec.dtype.kind != "f":
         value = tf.round(value)

@@ -1,5 +1,6 @@
 """The versions of one model that are being served, kept in step with its base folder."""
 
+import contextlib
 import gc
 import logging
 from collections.abc import Collection, Mapping
@@ -11,7 +12,7 @@ from tensorflow_serving.apis import get_model_metadata_pb2, get_model_status_pb2
 from tensorflow_serving.apis.model_pb2 import ModelSpec
 
 from exporters import warm_up
-from exporters.graph_session import Arrays, GraphSession, dtype_of, shape_of
+from exporters.graph_session import SAVED_MODEL_FILE, Arrays, GraphSession, dtype_of, shape_of
 from exporters.serving.limits import invalid, not_found
 from exporters.signatures import GREEDY_SIGNATURE
 from exporters.versions import numbered
@@ -64,12 +65,15 @@ class Models:
         self._live: dict[int, GraphSession] = {}
         self._states: dict[int, Any] = {}
         self._failed_files: dict[int, Any] = {}
+        self._loaded_files: dict[int, int] = {}
 
     def poll(self) -> None:
         """Serves the newest version that loads, or all that do. A new one warms up first."""
         live: dict[int, GraphSession] = {}
         folders = {n: path for n, path in numbered(self._base).items() if n <= _LARGEST_VERSION}
         for number, folder in reversed(folders.items()):
+            if number in self._live:
+                self._warn_if_replaced(number, folder)
             if model := self._live.get(number) or self._load(number, folder):
                 live[number] = model
                 if not self._all_versions:
@@ -137,6 +141,16 @@ class Models:
             raise invalid(f"The request names no model. This server has {self._name!r}.")
         if spec.name != self._name:
             raise not_found(f"There is no model {spec.name!r}. This server has {self._name!r}.")
+
+    def _warn_if_replaced(self, number: int, folder: Path) -> None:
+        with contextlib.suppress(OSError):
+            written = (folder / SAVED_MODEL_FILE).stat().st_mtime_ns
+            if self._loaded_files.setdefault(number, written) != written:
+                self._loaded_files[number] = written
+                _log.warning(
+                    f"Version {number} has changed on disk, but as in TF Serving the one that was "
+                    "loaded stays. Export a higher version, or restart the server."
+                )
 
     def _load(self, number: int, folder: Path) -> GraphSession | None:
         """A version that has failed is tried again only when its files change, as a copy's do."""

@@ -122,7 +122,8 @@ def test_a_run_is_inspected_served_and_scored_through_the_server(trained, folder
 
 @pytest.mark.parametrize(("name", "file"), [("litert", "policy.tflite"), ("onnx", "policy.onnx")])
 def test_a_run_is_converted_without_noise(trained, folder, name, file):
-    result = agents_tk("export", trained[0], "--format", name, "--out", "small", cwd=folder)
+    flags = ("--format", name, "--out", "small") if name == "litert" else ("--out", f"small/{file}")
+    result = agents_tk("export", trained[0], *flags, cwd=folder)
     assert (result.stdout, result.stderr) == (f"Exported the policy to small/{file}\n", "")
     assert (folder / "small" / file).stat().st_size > 4 * 32 * 32
 

@@ -14,7 +14,7 @@ from gymnasium import spaces
 import exporters
 from exporters import op_scan, versions
 from exporters.graph_session import GraphSession
-from tests.helpers import python, small_agent
+from tests.helpers import assert_nests_close, python, small_agent
 from tests.outsiders import PROGRAMS
 from tests.toy_envs import Bandit
 from tests.toy_policies import Adder, Multiplier
@@ -42,6 +42,8 @@ def drifts():
         (counts_calls, "changes a variable as it acts, in the op AssignAddVariableOp"),
         (drifts, "gives `action` as .* where the live policy gives"),
         (lambda: lambda x: x + tf.random.normal(tf.shape(x)), "not on chance"),
+        (lambda: lambda x: x - tf.reduce_mean(x, 0), "With its batch cut in two"),
+        (lambda: lambda x: x * np.nan, "`action` is never finite"),
     ],
 )
 def test_a_policy_that_would_serve_wrongly_is_refused(change, message, tmp_path):
@@ -120,6 +122,25 @@ def test_a_process_killed_at_any_point_leaves_only_whole_versions(tmp_path):
         assert exporters.load_policy(folder).act([1, 2])[0].tolist() == [2, 4]
     exporters.export_policy(Multiplier(), tmp_path)
     assert not list(tmp_path.glob(".*"))
+
+
+def test_no_save_can_spoil_a_version(tmp_path):
+    saver = exporters.PolicySaver(Multiplier())
+    version = saver.export(tmp_path)
+    for save, folder in [
+        (saver.save, version),
+        (saver.save, tmp_path),
+        (saver.save_checkpoint, version),
+    ]:
+        with pytest.raises(FileExistsError, match="another folder"):
+            save(folder)
+
+
+def test_a_path_like_a_pattern_and_a_float64_action_export_and_convert(tmp_path):
+    agent = small_agent(Bandit(action_space=spaces.Box(-2, 2, (2,), np.float64)), kind="SAC")
+    version = agent.export(tmp_path / "units=[64,64]")
+    assert Path(exporters.convert_policy(version, tmp_path, "litert")).exists()
+    assert_nests_close(exporters.load_policy(version).act([1]), agent.act([1]))
 
 
 def test_a_conversion_names_the_op_that_it_lacks(tmp_path):
