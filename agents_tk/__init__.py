@@ -7,7 +7,7 @@ from agents_tk.deferred import register_with_keras
 from agents_tk.settings import AGENT_SETTINGS
 
 if TYPE_CHECKING:
-    from agents_tk import callbacks, envs
+    from agents_tk import callbacks, envs, schedules
     from agents_tk.agents.dqn import DQN
     from agents_tk.agents.ppo import PPO
     from agents_tk.agents.pqn import PQN
@@ -29,6 +29,7 @@ __all__ = [
     "callbacks",
     "envs",
     "evaluate",
+    "schedules",
 ]
 
 # Names load on first use, since importing TensorFlow takes seconds that `--help` does not have.
@@ -39,11 +40,14 @@ _MODULES = _AGENT_MODULES | {
     "evaluate": "agents_tk.training.evaluation",
 }
 _LAYER_MODULES = dict.fromkeys(("Dense", "LayerNormalization"), "agents_tk.networks.dense")
-register_with_keras(_AGENT_MODULES | _LAYER_MODULES)
+_SCHEDULES = ("Cyclic", "Linear", "OneCycle", "Sequence", "WarmUp")
+register_with_keras(
+    _AGENT_MODULES | _LAYER_MODULES | dict.fromkeys(_SCHEDULES, "agents_tk.schedules")
+)
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("callbacks", "envs"):
+    if name in ("callbacks", "envs", "schedules"):
         return importlib.import_module(f"agents_tk.{name}")
     if name in _MODULES:
         return getattr(importlib.import_module(_MODULES[name]), name)

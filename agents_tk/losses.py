@@ -7,7 +7,7 @@ from agents_tk.types import Tensor
 
 
 def clipped_surrogate(
-    ratio: Tensor, advantage: Tensor, clip_range: float, dual_clip: float | None = None
+    ratio: Tensor, advantage: Tensor, clip_range: Tensor, dual_clip: Tensor | None = None
 ) -> Tensor:
     """PPO's objective, negated (Schulman et al. 2017), with the dual clip of Ye et al. 2020."""
     clipped_ratio = tf.clip_by_value(ratio, 1 - clip_range, 1 + clip_range)
@@ -18,7 +18,7 @@ def clipped_surrogate(
 
 
 def value_error(
-    value: Tensor, target: Tensor, old_value: Tensor, clip_range: float | None = None
+    value: Tensor, target: Tensor, old_value: Tensor, clip_range: Tensor | None = None
 ) -> Tensor:
     """The squared error, which gains nothing from moving past `clip_range` from `old_value`."""
     error = tf.square(value - target)

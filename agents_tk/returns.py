@@ -1,5 +1,8 @@
 """Returns and advantages over `[T, B]` rollouts."""
 
+import itertools
+import operator
+
 import numpy as np
 import tensorflow as tf
 
@@ -12,8 +15,8 @@ def generalized_advantages(
     next_values: Tensor,
     terminated: Tensor,
     truncated: Tensor,
-    discount: float,
-    gae_lambda: float,
+    discount: Tensor,
+    gae_lambda: Tensor,
 ) -> Tensor:
     """GAE (Schulman et al. 2016): A_t = δ_t + discount · λ · A_{t+1}, within an episode.
 
@@ -30,8 +33,8 @@ def lambda_returns(
     next_values: Tensor,
     terminated: Tensor,
     truncated: Tensor,
-    discount: float,
-    mixing: float,
+    discount: Tensor,
+    mixing: Tensor,
 ) -> Tensor:
     """G_t = r_t + discount · ((1 - λ) · next_value_t + λ · G_{t+1}), where λ is `mixing`.
 
@@ -45,7 +48,7 @@ def lambda_returns(
 
 
 def n_step_returns(
-    rewards: Tensor, terminated: Tensor, last_row: Tensor, discount: float, n_step: int
+    rewards: Tensor, terminated: Tensor, last_row: Tensor, discount: Tensor, n_step: int
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Sums up to `n_step` rewards from each row of `[L + n_step - 1, B]` windows.
 
@@ -55,16 +58,16 @@ def n_step_returns(
     rows = np.arange(rewards.shape[0], dtype=np.int32)[:, None]
     length = len(rows) - n_step + 1
     rewards = tf.where(rows <= last_row, rewards, 0.0)
-    sums = tf.add_n([discount**ahead * rewards[ahead:][:length] for ahead in range(n_step)])
+    powers = [1.0, *itertools.accumulate([discount] * n_step, operator.mul)]
+    sums = tf.add_n([powers[ahead] * rewards[ahead:][:length] for ahead in range(n_step)])
     ends = tf.minimum(rows[n_step - 1 :], last_row)
-    powers = np.float32(discount) ** np.arange(n_step + 1, dtype=np.float32)
-    weights = tf.gather(powers, tf.maximum(ends - rows[:length] + 1, 0))
+    weights = tf.gather(tf.stack(powers), tf.maximum(ends - rows[:length] + 1, 0))
     is_over = (ends == last_row) & tf.reduce_any(terminated & (rows == last_row), axis=0)
     return sums, tf.where(is_over, 0.0, weights), ends
 
 
 def accumulated_rewards(
-    start: Tensor, rewards: Tensor, ended: Tensor, discount: float
+    start: Tensor, rewards: Tensor, ended: Tensor, discount: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Forward sums G_t = discount · G_{t-1} + r_t, which begin anew after each episode's end.
 

@@ -5,10 +5,13 @@ import difflib
 import math
 import numbers
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
-_COMPARISONS = {
+# What it takes to change a setting of an agent that exists.
+HOT, RECOMPILE, REBUILD, IMMUTABLE = "hot", "recompile", "rebuild", "immutable"
+_LARGEST_NUMBER = 1e38  # About the largest float32.
+_COMPARISONS: dict[str, Any] = {
     "above": operator.gt,
     "at_least": operator.ge,
     "at_most": operator.le,
@@ -29,7 +32,7 @@ class Rule:
 
     def check(self, name: str, value: Any) -> Any:
         """Returns `value` as a plain Python value, or raises a ValueError that names it."""
-        if (value is None and self.optional) or (self.schedule and hasattr(value, "get_config")):
+        if (value is None and self.optional) or (self.schedule and _is_schedule(value)):
             return value
         if self.kind is tuple:
             if isinstance(value, tuple | list) and all(self._fits(size) for size in value):
@@ -42,11 +45,11 @@ class Rule:
         if self.kind is str:
             return isinstance(value, str) and value in self.choices
         if self.kind is bool:
-            return value in (True, False)
+            return isinstance(value, Hashable) and value in (True, False)
         if isinstance(value, bool) or not isinstance(value, numbers.Real):
             return False
         return (
-            math.isfinite(value)
+            _COMPARISONS["at_most"](abs(value), _LARGEST_NUMBER)
             and (self.kind is float or value == math.floor(value))
             and all(_COMPARISONS[name](value, limit) for name, limit in self._limits())
         )
@@ -65,19 +68,32 @@ class Rule:
         }[self.kind]
         limits = " and ".join(f"{name.replace('_', ' ')} {limit}" for name, limit in self._limits())
         text += f", {limits}" if limits else ""
-        text += ", or a Keras schedule" if self.schedule else ""
+        text += ", or a schedule" if self.schedule else ""
         return text + (", or None" if self.optional else "")
 
 
+def _is_schedule(value: Any) -> bool:
+    return hasattr(value, "get_config") and not isinstance(value, type)
+
+
 COUNT = Rule(int, at_least=1)
+OPTIONAL_COUNT = Rule(int, at_least=1, optional=True)
+MODE = Rule(str, choices=("max", "min"))
 SEED = Rule(int, at_least=0, at_most=2**63 - 1)
 
 
-def setting(default: Any, meaning: str, kind: type, **rule: Any) -> Any:
-    """Declares a field of a settings class."""
-    rule.setdefault("optional", default is None)
-    metadata = {"meaning": meaning, "rule": Rule(kind, **rule)}
-    return dataclasses.field(default=default, metadata=metadata)
+def setting(
+    default: Any,
+    meaning: str,
+    kind: type,
+    change: str = REBUILD,
+    has_fallback: bool = False,
+    **rule: Any,
+) -> Any:
+    """Declares a field of a settings class. With a fallback, None does not mean that it is off."""
+    rule = {"optional": default is None, "schedule": change == HOT} | rule
+    metadata = {"meaning": meaning, "change": change, "has_fallback": has_fallback}
+    return dataclasses.field(default=default, metadata=metadata | {"rule": Rule(kind, **rule)})
 
 
 def same_as(owner: type, name: str, default: Any = dataclasses.MISSING) -> Any:
@@ -103,9 +119,18 @@ class BaseSettings:
             object.__setattr__(self, field.name, value)
 
     @classmethod
+    def fields(cls) -> dict[str, dataclasses.Field[Any]]:
+        """Returns the fields by name."""
+        return {field.name: field for field in dataclasses.fields(cls)}
+
+    def change(self, values: Mapping[str, Any]) -> None:
+        """Checks values, and sets them in place, since all the parts of an agent share this."""
+        vars(self).update(vars(dataclasses.replace(self, **values)))
+
+    @classmethod
     def from_arguments(cls, arguments: Mapping[str, Any], networks: Sequence[str] = ()) -> Self:
         """Makes settings from keyword arguments, with a suggestion for a misspelt one."""
-        names = [field.name for field in dataclasses.fields(cls)]
+        names = list(cls.fields())
         for name in arguments:
             if name not in names:
                 hint = suggestion(name, [*names, *networks])

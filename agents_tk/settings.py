@@ -7,7 +7,10 @@ import TensorFlow.
 import dataclasses
 from typing import Any, ClassVar
 
-from agents_tk.rules import BaseSettings, same_as, setting
+from agents_tk.rules import HOT, IMMUTABLE, RECOMPILE, BaseSettings, same_as, setting
+
+# A number or a schedule, and for some None.
+Coefficient = Any
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -17,16 +20,17 @@ class Settings(BaseSettings):
     # Which actions the agent can serve: "any", "discrete" or "bounded".
     actions: ClassVar[str] = "any"
 
-    discount: float = setting(
-        0.99, "Weight of a reward one step later.", float, at_least=0, at_most=1
+    discount: Coefficient = setting(
+        0.99, "Weight of a reward one step later.", float, HOT, at_least=0, at_most=1
     )
-    learning_rate: Any = setting(
-        1e-3, "Step size of the default Adam optimizer.", float, at_least=0, schedule=True
+    learning_rate: Coefficient = setting(
+        1e-3, "Step size of the default Adam optimizer.", float, HOT, at_least=0
     )
     rollout_length: int | None = setting(
         None,
         "Steps of each env in an iteration. None: the agent chooses, by the number of envs.",
         int,
+        RECOMPILE,
         at_least=1,
     )
     hidden_units: tuple[int, ...] = setting(
@@ -48,11 +52,11 @@ class Settings(BaseSettings):
         str,
         choices=("auto", "channels_first", "channels_last"),
     )
-    max_gradient_norm: float | None = setting(
-        0.5, "Clips the global norm of each gradient.", float, above=0, optional=True
+    max_gradient_norm: Coefficient = setting(
+        0.5, "Clips the global norm of each gradient.", float, HOT, above=0, optional=True
     )
-    reward_clip: float | None = setting(
-        None, "Learn from rewards clipped to this size. Logs stay raw.", float, above=0
+    reward_clip: Coefficient = setting(
+        None, "Learn from rewards clipped to this size. Logs stay raw.", float, HOT, above=0
     )
 
 
@@ -60,12 +64,20 @@ class Settings(BaseSettings):
 class OnPolicySettings(Settings):
     """The hyperparameters of agents that learn from each rollout and then drop it."""
 
-    update_epochs: int = setting(10, "Passes over each rollout.", int, at_least=1)
+    update_epochs: int = setting(10, "Passes over each rollout.", int, RECOMPILE, at_least=1)
     minibatches: int | None = setting(
-        None, "Updates in each pass. None: one for every 256 steps, up to 32.", int, at_least=1
+        None,
+        "Updates in each pass. None: one for every 256 steps, up to 32.",
+        int,
+        RECOMPILE,
+        at_least=1,
     )
     sequence_length: int = setting(
-        32, "Most steps that a recurrent policy's gradient reaches back.", int, at_least=1
+        32,
+        "Most steps that a recurrent policy's gradient reaches back.",
+        int,
+        RECOMPILE,
+        at_least=1,
     )
 
 
@@ -73,30 +85,40 @@ class OnPolicySettings(Settings):
 class PPOSettings(OnPolicySettings):
     """PPO's hyperparameters."""
 
-    gae_lambda: float = setting(
-        0.95, "Trades bias (0) against variance (1) in advantages.", float, at_least=0, at_most=1
+    gae_lambda: Coefficient = setting(
+        0.95,
+        "Trades bias (0) against variance (1) in advantages.",
+        float,
+        HOT,
+        at_least=0,
+        at_most=1,
     )
-    clip_range: float = setting(
-        0.2, "How far the probability ratio may move from 1 with profit.", float, above=0
+    clip_range: Coefficient = setting(
+        0.2, "How far the probability ratio may move from 1 with profit.", float, HOT, above=0
     )
-    value_clip_range: float | None = setting(
-        None, "How far a value may move in an iteration with profit.", float, above=0
+    value_clip_range: Coefficient = setting(
+        None, "How far a value may move in an iteration with profit.", float, HOT, above=0
     )
-    dual_clip: float | None = setting(
-        None, "Caps the ratio where the advantage is negative.", float, above=1
+    dual_clip: Coefficient = setting(
+        None, "Caps the ratio where the advantage is negative.", float, HOT, above=1
     )
-    target_kl: float | None = setting(
-        None, "Ends an iteration's updates once the KL passes 1.5 times this.", float, above=0
+    target_kl: Coefficient = setting(
+        None, "Ends an iteration's updates once the KL passes 1.5 times this.", float, HOT, above=0
     )
-    entropy_coefficient: float = setting(0.0, "Weight of the entropy bonus.", float, at_least=0)
-    value_coefficient: float = setting(0.5, "Weight of the value loss.", float, at_least=0)
+    entropy_coefficient: Coefficient = setting(
+        0.0, "Weight of the entropy bonus.", float, HOT, at_least=0
+    )
+    value_coefficient: Coefficient = setting(
+        0.5, "Weight of the value loss.", float, HOT, at_least=0
+    )
     normalize_rewards: bool = setting(
-        True, "Divide rewards by the running size of the return. Logs stay raw.", bool
+        True, "Divide rewards by the running size of the return. Logs stay raw.", bool, RECOMPILE
     )
     initial_log_std: float = setting(
         0.0,
         "Log of the first spread of continuous actions, in half ranges.",
         float,
+        IMMUTABLE,
         at_least=-20,
         at_most=5,
     )
@@ -108,19 +130,24 @@ class ReplaySettings(Settings):
 
     hidden_units: tuple[int, ...] = same_as(Settings, "hidden_units", (256, 256))
     activation: str = same_as(Settings, "activation", "relu")
-    max_gradient_norm: float | None = same_as(Settings, "max_gradient_norm", None)
-    batch_size: int = setting(256, "Steps, or sequences, in an update.", int, at_least=1)
+    max_gradient_norm: Coefficient = same_as(Settings, "max_gradient_norm", None)
+    batch_size: int = setting(256, "Steps, or sequences, in an update.", int, RECOMPILE, at_least=1)
     replay_capacity: int = setting(
         1_000_000, "Steps that the replay buffer holds, over all envs.", int, at_least=1
     )
     warmup_steps: int = setting(
-        1000, "Steps of random actions, before the first update.", int, at_least=0
+        1000, "Steps of random actions, before the first update.", int, RECOMPILE, at_least=0
     )
     updates_per_step: float = setting(
-        1.0, "Updates for each env step, whatever the number of envs.", float, above=0
+        1.0, "Updates for each env step, whatever the number of envs.", float, RECOMPILE, above=0
     )
     n_step: int = setting(
-        1, "Most rewards that a target sums before it bootstraps.", int, at_least=1, at_most=256
+        1,
+        "Most rewards that a target sums before it bootstraps.",
+        int,
+        RECOMPILE,
+        at_least=1,
+        at_most=256,
     )
     prioritized: bool = setting(False, "Replay steps with large errors more often.", bool)
     priority_exponent: float = setting(
@@ -130,14 +157,18 @@ class ReplaySettings(Settings):
         0.5, "How much of their bias is weighted away.", float, at_least=0, at_most=1
     )
     target_update_period: int = setting(
-        1, "Updates between two moves of the target networks.", int, at_least=1
+        1, "Updates between two moves of the target networks.", int, RECOMPILE, at_least=1
     )
-    target_update_rate: float = setting(
-        0.005, "How far each move goes. 1 is a hard copy.", float, above=0, at_most=1
+    target_update_rate: Coefficient = setting(
+        0.005, "How far each move goes. 1 is a hard copy.", float, HOT, above=0, at_most=1
     )
     sequence_length: int = same_as(OnPolicySettings, "sequence_length", 8)
     burn_in: int = setting(
-        4, "Steps replayed before a sequence, to refresh its stored memory.", int, at_least=0
+        4,
+        "Steps replayed before a sequence, to refresh its stored memory.",
+        int,
+        RECOMPILE,
+        at_least=0,
     )
     pixel_storage: str = setting(
         "auto",
@@ -161,26 +192,35 @@ class DQNSettings(ReplaySettings):
 
     actions = "discrete"
     hidden_units: tuple[int, ...] = same_as(Settings, "hidden_units", (128, 128))
-    max_gradient_norm: float | None = same_as(Settings, "max_gradient_norm", 10.0)
+    max_gradient_norm: Coefficient = same_as(Settings, "max_gradient_norm", 10.0)
     batch_size: int = same_as(ReplaySettings, "batch_size", 128)
     replay_capacity: int = same_as(ReplaySettings, "replay_capacity", 100_000)
     updates_per_step: float = same_as(ReplaySettings, "updates_per_step", 0.25)
     n_step: int = same_as(ReplaySettings, "n_step", 3)
     target_update_period: int = same_as(ReplaySettings, "target_update_period", 100)
-    target_update_rate: float = same_as(ReplaySettings, "target_update_rate", 1.0)
-    double: bool = setting(True, "Choose the next action with the online network.", bool)
+    target_update_rate: Coefficient = same_as(ReplaySettings, "target_update_rate", 1.0)
+    double: bool = setting(True, "Choose the next action with the online network.", bool, RECOMPILE)
     dueling: bool = setting(False, "Learn a state's value apart from each action's edge.", bool)
     quantiles: int = setting(
         1, "Quantiles of the return to learn. 1: just its value.", int, at_least=1, at_most=1024
     )
+    epsilon: Coefficient = setting(
+        None,
+        "Share of random actions. None: it falls as the next three say.",
+        float,
+        HOT,
+        has_fallback=True,
+        at_least=0,
+        at_most=1,
+    )
     initial_epsilon: float = setting(
-        1.0, "Share of random actions at first.", float, at_least=0, at_most=1
+        1.0, "Share of random actions at first.", float, RECOMPILE, at_least=0, at_most=1
     )
     final_epsilon: float = setting(
-        0.05, "Share of random actions in the end.", float, at_least=0, at_most=1
+        0.05, "Share of random actions in the end.", float, RECOMPILE, at_least=0, at_most=1
     )
     epsilon_decay_steps: int = setting(
-        20_000, "Env steps over which that share falls, linearly.", int, at_least=1
+        20_000, "Env steps over which that share falls, linearly.", int, RECOMPILE, at_least=1
     )
 
 
@@ -191,11 +231,12 @@ class PQNSettings(OnPolicySettings):
     actions = "discrete"
     hidden_units: tuple[int, ...] = same_as(Settings, "hidden_units", (128, 128))
     activation: str = same_as(Settings, "activation", "relu")
-    max_gradient_norm: float | None = same_as(Settings, "max_gradient_norm", 10.0)
+    max_gradient_norm: Coefficient = same_as(Settings, "max_gradient_norm", 10.0)
     update_epochs: int = same_as(OnPolicySettings, "update_epochs", 4)
-    q_lambda: float = setting(
-        0.9, "Trades bias (0) against variance (1) in targets.", float, at_least=0, at_most=1
+    q_lambda: Coefficient = setting(
+        0.9, "Trades bias (0) against variance (1) in targets.", float, HOT, at_least=0, at_most=1
     )
+    epsilon: Coefficient = same_as(DQNSettings, "epsilon")
     initial_epsilon: float = same_as(DQNSettings, "initial_epsilon")
     final_epsilon: float = same_as(DQNSettings, "final_epsilon")
     epsilon_decay_steps: int = same_as(DQNSettings, "epsilon_decay_steps", 100_000)
@@ -206,11 +247,12 @@ class BoundedSettings(ReplaySettings):
     """The hyperparameters of replay agents with an actor for bounded, continuous actions."""
 
     actions = "bounded"
-    learning_rate: Any = same_as(Settings, "learning_rate", 5e-4)
+    learning_rate: Coefficient = same_as(Settings, "learning_rate", 5e-4)
     noise_correlation: float = setting(
         0.0,
         "Correlation of the exploration noise from one step to the next.",
         float,
+        RECOMPILE,
         at_least=0,
         at_most=1,
     )
@@ -220,10 +262,16 @@ class BoundedSettings(ReplaySettings):
 class SACSettings(BoundedSettings):
     """SAC's hyperparameters."""
 
-    temperature: float = setting(1.0, "Weight of the entropy, at least at first.", float, above=0)
+    temperature: float = setting(
+        1.0, "Weight of the entropy, at least at first.", float, HOT, above=0, schedule=False
+    )
     learn_temperature: bool = setting(True, "Adjust it to keep the target entropy.", bool)
-    target_entropy: float | None = setting(
-        None, "That entropy. None: -1 for each element of the action.", float
+    target_entropy: Coefficient = setting(
+        None,
+        "That entropy. None: -1 for each element of the action.",
+        float,
+        HOT,
+        has_fallback=True,
     )
 
 
@@ -232,14 +280,18 @@ class TD3Settings(BoundedSettings):
     """TD3's hyperparameters."""
 
     target_update_period: int = same_as(ReplaySettings, "target_update_period", 2)
-    policy_delay: int = setting(2, "Critic updates for each one of the actor.", int, at_least=1)
-    exploration_noise: float = setting(
-        0.1, "Spread of the noise on actions, in half ranges.", float, at_least=0
+    policy_delay: int = setting(
+        2, "Critic updates for each one of the actor.", int, RECOMPILE, at_least=1
     )
-    target_noise: float = setting(
-        0.2, "Spread of the noise on a target's action, likewise.", float, at_least=0
+    exploration_noise: Coefficient = setting(
+        0.1, "Spread of the noise on actions, in half ranges.", float, HOT, at_least=0
     )
-    target_noise_clip: float = setting(0.5, "Largest size of that noise.", float, at_least=0)
+    target_noise: Coefficient = setting(
+        0.2, "Spread of the noise on a target's action, likewise.", float, HOT, at_least=0
+    )
+    target_noise_clip: Coefficient = setting(
+        0.5, "Largest size of that noise.", float, HOT, at_least=0
+    )
 
 
 AGENT_SETTINGS: dict[str, type[Settings]] = {

@@ -67,7 +67,8 @@ def settings_rows():
     rows = {}
     for column, settings in enumerate(AGENT_SETTINGS.values(), 1):
         for field in dataclasses.fields(settings):
-            blank = [f"`{field.name}`", *[""] * len(AGENT_SETTINGS), field.metadata["meaning"]]
+            meaning = field.metadata["change"], field.metadata["meaning"]
+            blank = [f"`{field.name}`", *[""] * len(AGENT_SETTINGS), *meaning]
             rows.setdefault(field.name, blank)[column] = str(field.default)
     return [f"| {' | '.join(row)} |" for row in rows.values()]
 

@@ -13,7 +13,10 @@ def arguments(function):
 
 
 def test_public_names():
-    assert " ".join(atk.__all__) == "DQN PPO PQN SAC TD3 EnvSpec TensorEnv callbacks envs evaluate"
+    assert (
+        " ".join(atk.__all__)
+        == "DQN PPO PQN SAC TD3 EnvSpec TensorEnv callbacks envs evaluate schedules"
+    )
     assert " ".join(atk.callbacks.__all__) == "ExportPolicy"
     assert " ".join(exporters.__all__) == (
         "POLICY_SPECS_PBTXT ArraySpec AsyncPolicySaver InputFnAndSpecType InputFnType PolicySaver "
@@ -36,7 +39,8 @@ def test_public_arguments():
         atk.TD3.__init__: "env seed encoder actor critics settings",
         atk.PPO.compile: "optimizer run_eagerly jit_compile steps_per_execution",
         atk.PPO.fit: "env steps epochs num_envs validation_env validation_episodes callbacks "
-        "verbose",
+        "verbose initial_step aggregation",
+        atk.PPO.set_parameter: "name value",
         atk.PPO.act: "observation state action_mask greedy",
         atk.PPO.export: "base",
         atk.evaluate: "policy env episodes greedy seed max_episode_steps verbose",
@@ -86,7 +90,7 @@ def test_public_settings_and_flags():
         "priority_exponent importance_exponent target_update_period target_update_rate "
         "sequence_length burn_in pixel_storage"
     )
-    epsilon = "initial_epsilon final_epsilon epsilon_decay_steps"
+    epsilon = "epsilon initial_epsilon final_epsilon epsilon_decay_steps"
     expected = {
         atk.PPO: f"{on_policy} gae_lambda clip_range value_clip_range dual_clip target_kl "
         "entropy_coefficient value_coefficient normalize_rewards initial_log_std",

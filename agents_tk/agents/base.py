@@ -3,16 +3,19 @@
 import abc
 import os
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, ClassVar, Literal, NoReturn
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from agents_tk.agents import compiling, tuning
 from agents_tk.agents.storage import StoredModel
+from agents_tk.buffers.replay import ReplayBuffer
+from agents_tk.coefficients import Coefficients
 from agents_tk.envs.source import EnvLike, EnvSource
-from agents_tk.networks.inspection import has_convolutions, suits_xla
+from agents_tk.networks.inspection import has_convolutions
 from agents_tk.networks.user_layers import require_apart
 from agents_tk.policies.actions import require_servable
 from agents_tk.policies.base import Policy
@@ -73,6 +76,7 @@ class Agent(StoredModel, abc.ABC):
         # int64, because TensorFlow keeps int32 variables on the host.
         self.iterations = self.add_weight((), "zeros", "int64", trainable=False, name="iterations")
         self.env_steps = self.add_weight((), "zeros", "int64", trainable=False, name="env_steps")
+        self.coefficients = Coefficients(self.settings, self.env_steps.value)
         self.continuity = Continuity()
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -81,9 +85,9 @@ class Agent(StoredModel, abc.ABC):
             cls.__doc__ = cls.__doc__.rstrip(" ") + cls.settings_class.describe()
 
     def _finish(self) -> None:
-        self.policy.follow_schedule(0)
         self.built = True
         self.compile()
+        self.follow_settings()
 
     @abc.abstractmethod
     def learn(self, rollout: Rollout, seed: Seed) -> tuple[Tensor, Logs]:
@@ -97,8 +101,19 @@ class Agent(StoredModel, abc.ABC):
         """Returns enough work to hide the cost of a call, and little enough to feel live."""
         return 16_384
 
+    def replay_buffer(self, num_envs: int | None = None) -> ReplayBuffer | None:
+        """Returns the buffer, if there is one. Another number of envs gets a new, empty one."""
+        return None
+
     def confirm_room(self) -> None:
         """Raises if the steps so far show that training will run out of memory."""
+
+    def follow_settings(self, changed: Collection[str] = ()) -> None:
+        """Updates the weights that follow a schedule, or one of the `changed` settings."""
+        self.policy.follow_schedule(self.env_steps.value, self.coefficients)
+        if "learning_rate" in changed or callable(self.settings.learning_rate):
+            for optimizer in tuning.rate_owners(self.optimizer):
+                optimizer.learning_rate.assign(self.coefficients["learning_rate"])
 
     def restart_notes(self) -> list[str]:
         """Says what a run that continues has lost, apart from its envs."""
@@ -133,20 +148,42 @@ class Agent(StoredModel, abc.ABC):
             # Layers were frozen or thawed, and an optimizer serves one set of variables for good.
             optimizer = type(optimizer).from_config(optimizer.get_config())
         self._trained: tuple[int, ...] = trained
-        use_xla = (not run_eagerly and suits_xla(self)) if jit_compile == "auto" else jit_compile
-        super().compile(optimizer, run_eagerly=run_eagerly, jit_compile=use_xla)
-        # Keras has had its say by now: it refuses XLA on some devices, and with op determinism.
-        self._compiles_updates_alone = (
-            jit_compile == "auto" and self.jit_compile and not self._loops_suit_xla()
-        )
-        if self._compiles_updates_alone:
-            self.jit_compile: bool = False
+        if callable(self.settings.learning_rate) and tuning.has_own_schedule(
+            optimizer := keras.optimizers.get(optimizer)
+        ):
+            raise ValueError(
+                "The agent's `learning_rate` is a schedule, and so is the optimizer's. Drop one."
+            )
+        xla = compiling.choose(self, run_eagerly, jit_compile, self._obstacle_to_xla_loops())
+        super().compile(optimizer, run_eagerly=run_eagerly, jit_compile=xla.is_used)
+        if xla.is_used and not self.jit_compile:
+            xla = compiling.REFUSED_BY_KERAS
+        self._xla = xla
+        self.jit_compile: bool = xla.is_used and not xla.updates_alone
         # Callbacks read and restore the optimizer's variables before the first update.
         if not self.optimizer.built:
             self.optimizer.build(self.trainable_variables)
         self.steps_per_execution = steps_per_execution
         self._jit_compile_choice = jit_compile
+        if callable(self.settings.learning_rate):
+            self.follow_settings()
         self._forget_traces()
+
+    def list_parameters(self) -> dict[str, dict[str, Any]]:
+        """Returns each setting's `value`, `type`, `range`, `meaning` and `class`, by its name.
+
+        The class says what a change needs: "hot" nothing, "recompile" a new trace, and "rebuild" a
+        new agent. "immutable" ones cannot change.
+        """
+        return tuning.describe(self)
+
+    def set_parameter(self, name: str, value: Any) -> None:
+        """Changes a setting from the next iteration on. A number takes the place of a schedule.
+
+        Call it between calls of `fit`, or from a callback. Unless the setting is hot, training
+        compiles again. From another thread, use a `TrainingSession`.
+        """
+        tuning.change(self, {name: value})
 
     def load_weights(self, *args: Any, **kwargs: Any) -> None:
         """Loads a `.weights.h5` or `.keras` file, with the optimizer. Takes Keras's arguments."""
@@ -165,6 +202,8 @@ class Agent(StoredModel, abc.ABC):
         validation_episodes: int = evaluation.DEFAULT_EPISODES,
         callbacks: Sequence[keras.callbacks.Callback] | None = None,
         verbose: Verbosity = "auto",
+        initial_step: int = 0,
+        aggregation: Literal["mean", "last"] = "mean",
     ) -> keras.callbacks.History:
         """Trains. A second call continues the first.
 
@@ -182,23 +221,32 @@ class Agent(StoredModel, abc.ABC):
             callbacks: Keras callbacks.
             verbose: 0 is silent, 1 draws a bar, and 2 prints a line an epoch. "auto" is 1 in a
                 terminal or a notebook, and 2 elsewhere.
+            initial_step: How many of `steps` were taken before, by a call that was cut short.
+            aggregation: Whether the losses in the logs are means over the epoch so far, or over
+                its last iteration.
 
         Returns:
             A Keras `History`, with the logs of each epoch.
         """
         if tuple(map(id, self.trainable_variables)) != self._trained:
             self.compile(**self._compile_options())
-        return loop.fit(
-            self,
-            env,
-            steps,
-            epochs,
-            num_envs,
-            validation_env,
-            validation_episodes,
-            callbacks,
-            verbose,
+        validation = validation_env, validation_episodes
+        options = loop.Options(
+            epochs, num_envs, *validation, callbacks, verbose, initial_step, aggregation
         )
+        return loop.fit(self, env, steps, options)
+
+    def timings(self) -> dict[str, Any]:
+        """Returns the seconds that `fit` has spent on each kind of work, and a GPU's memory.
+
+        To split a fused program's time, the first call compiles its collecting alone.
+        """
+        self.continuity.measure_collecting()
+        return self.continuity.timings.report()
+
+    def compile_report(self) -> dict[str, Any]:
+        """Says what is compiled, why anything has fallen back, and how long starting up took."""
+        return compiling.report(self, self._xla)
 
     def evaluate(self, env: EnvLike, **options: Any) -> dict[str, float]:
         """Plays episodes, and returns their mean `episode_return` and `episode_length`.
@@ -256,10 +304,8 @@ class Agent(StoredModel, abc.ABC):
         )
         # An Embedding's gradient is sparse, and its repeated rows would distort the norm.
         gradients = [tf.convert_to_tensor(gradient) for gradient in gradients]
-        if self.settings.max_gradient_norm is not None:
-            gradients, _ = tf.clip_by_global_norm(
-                gradients, scale * self.settings.max_gradient_norm
-            )
+        if (largest := self.coefficients["max_gradient_norm"]) is not None:
+            gradients, _ = tf.clip_by_global_norm(gradients, scale * largest)
         return list(zip(gradients, variables, strict=True))
 
     def _apply(self, gradients: list[tuple[Tensor, keras.Variable]]) -> None:
@@ -280,7 +326,7 @@ class Agent(StoredModel, abc.ABC):
 
     def _as_update(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Compiles one update by itself, if that pays and the loops around it are not compiled."""
-        if self._compiles_updates_alone:
+        if self._xla.updates_alone:
             return tf.function(function, jit_compile=True, autograph=False)
         return function
 
@@ -289,11 +335,11 @@ class Agent(StoredModel, abc.ABC):
         self.continuity.forget_program(self)
 
     def _default_optimizer(self) -> keras.optimizers.Optimizer:
-        return keras.optimizers.Adam(self.settings.learning_rate, epsilon=1e-5)
+        return keras.optimizers.Adam(float(self.coefficients["learning_rate"]), epsilon=1e-5)
 
-    def _loops_suit_xla(self) -> bool:
-        # On a CPU, XLA's convolutions are many times slower inside a loop than outside one.
-        return has_gpu() or not has_convolutions(self)
+    def _obstacle_to_xla_loops(self) -> str | None:
+        is_slow = has_convolutions(self) and not has_gpu()
+        return "On a CPU, XLA's convolutions are slow inside a loop." if is_slow else None
 
 
 def _make_actor(policy: Policy, seed: int) -> Actor:

@@ -58,7 +58,6 @@ class DQN(OffPolicyAgent):
             network,
             dueling=self.settings.dueling,
             quantiles=self.settings.quantiles,
-            warmup_steps=self.settings.warmup_steps,
         )
         followed = [*self.policy.feature_layers(), self.policy.network]
         self.target = TargetWeights(followed, name="target")

@@ -48,17 +48,22 @@ class OffPolicyAgent(Agent):
                 "XLA cannot reach the images that replay keeps in host memory. Compile without "
                 '`jit_compile=True`, or make the agent with `pixel_storage="device"`.'
             )
-        if self._replay is None or self._replay.num_envs != num_envs:
+        self.replay_buffer(num_envs)
+        if not self.updates.numpy():
+            # The user may have loaded weights into a network since the agent was made.
+            self.target.follow(1.0)
+        return length
+
+    def replay_buffer(self, num_envs: int | None = None) -> ReplayBuffer | None:
+        if num_envs and (self._replay is None or self._replay.num_envs != num_envs):
             # The old buffer must be gone before the new one can have its room.
             if self._replay is not None:
                 self._replay = None
                 self.continuity.forget_program(self)
                 gc.collect()
-            self._replay = ReplayBuffer(self._example(), num_envs, settings, self._host_images())
-        if not self.updates.numpy():
-            # The user may have loaded weights into a network since the agent was made.
-            self.target.follow(1.0)
-        return length
+            images = self._host_images()
+            self._replay = ReplayBuffer(self._example(), num_envs, self.settings, images)
+        return self._replay
 
     def confirm_room(self) -> None:
         assert self._replay is not None
@@ -82,13 +87,13 @@ class OffPolicyAgent(Agent):
         )
 
         def update(done: Tensor, sums: Logs) -> tuple[Tensor, Logs]:
-            sample = replay.sample(derive(seed, 2 * done))
+            sample = replay.sample(derive(seed, 2 * done), self.coefficients["discount"])
             self.updates.assign_add(1)
             logs, errors = self._as_update(self.update)(sample, derive(seed, 2 * done + 1))
             replay.update_priorities(sample, errors)
             run_if(
                 self._is_due(settings.target_update_period),
-                lambda: self.target.follow(settings.target_update_rate),
+                lambda: self.target.follow(self.coefficients["target_update_rate"]),
             )
             return done + 1, map_nest(tf.add, sums, logs)
 
@@ -150,5 +155,7 @@ class OffPolicyAgent(Agent):
             and math.prod(leaf.shape) >= smallest
         }
 
-    def _loops_suit_xla(self) -> bool:
-        return super()._loops_suit_xla() and not self._host_images()
+    def _obstacle_to_xla_loops(self) -> str | None:
+        if self._host_images():
+            return "XLA cannot reach the images that replay keeps in host memory."
+        return super()._obstacle_to_xla_loops()

@@ -71,18 +71,18 @@ class PPO(OnPolicyAgent):
         self.policy = ActorCritic(
             self.spec, self.settings, self.seed, encoder, network, self.settings.initial_log_std
         )
-        self.reward_scaler = RewardScaler(self.settings.discount, name="reward_scaler")
+        self.reward_scaler = RewardScaler(name="reward_scaler")
         self._finish()
 
     def user_layers(self) -> dict[str, Any]:
         return {"encoder": self.policy.user_encoder(), "network": self.policy.network}
 
     def targets(self, rollout: Rollout, features: Nest, states: Nest, primed: Tensor) -> _Estimates:
-        data, policy, settings = rollout.transitions, self.policy, self.settings
+        data, policy, discount = rollout.transitions, self.policy, self.coefficients["discount"]
         length, rewards = data.valid.shape[0], data.reward
-        if settings.normalize_rewards:
+        if self.settings.normalize_rewards:
             weights = tf.cast(data.valid, tf.float32)
-            self.reward_scaler.update(rewards, data.terminated | data.truncated, weights)
+            self.reward_scaler.update(rewards, data.terminated | data.truncated, weights, discount)
             rewards = self.reward_scaler(rewards)
         values = split_axes(policy.value(features), length)
         advantages = generalized_advantages(
@@ -91,8 +91,8 @@ class PPO(OnPolicyAgent):
             self._next_values(data, values, states),
             data.terminated,
             data.truncated,
-            settings.discount,
-            settings.gae_lambda,
+            discount,
+            self.coefficients["gae_lambda"],
         )
 
         def log_probs_now() -> Tensor:
@@ -105,7 +105,7 @@ class PPO(OnPolicyAgent):
         return _Estimates(log_probs, values, advantages)
 
     def loss_terms(self, sequences: Batch) -> Logs:
-        policy, settings, batch = self.policy, self.settings, merge_axes(sequences)
+        policy, hot, batch = self.policy, self.coefficients, merge_axes(sequences)
         features, old = self._features(sequences, training=False), batch.targets
         distribution, value = policy.distribution_and_value(features, batch.step.action_mask)
         if has_training_mode(policy):
@@ -120,21 +120,20 @@ class PPO(OnPolicyAgent):
         target = old.value + old.advantage
         rows = {
             "policy_loss": losses.clipped_surrogate(
-                ratio, advantage, settings.clip_range, settings.dual_clip
+                ratio, advantage, hot["clip_range"], hot["dual_clip"]
             ),
-            "value_loss": losses.value_error(value, target, old.value, settings.value_clip_range),
+            "value_loss": losses.value_error(value, target, old.value, hot["value_clip_range"]),
             "entropy": distribution.entropy(),
             "approximate_kl": losses.approximate_kl(log_ratio),
-            "clip_fraction": tf.cast(tf.abs(ratio - 1) > settings.clip_range, tf.float32),
+            "clip_fraction": tf.cast(tf.abs(ratio - 1) > hot["clip_range"], tf.float32),
         }
         logs = {name: weighted_mean(values, batch.weight) for name, values in rows.items()}
-        logs["loss"] = logs["policy_loss"] + settings.value_coefficient * logs["value_loss"]
-        if settings.entropy_coefficient:
-            logs["loss"] -= settings.entropy_coefficient * logs["entropy"]
+        logs["loss"] = logs["policy_loss"] + hot["value_coefficient"] * logs["value_loss"]
+        logs["loss"] -= hot["entropy_coefficient"] * logs["entropy"]
         return logs
 
     def may_update(self, logs: Logs) -> Tensor | bool:
-        target_kl = self.settings.target_kl
+        target_kl = self.coefficients["target_kl"]
         return target_kl is None or logs["approximate_kl"] <= KL_TOLERANCE * target_kl
 
     def _next_values(self, data: Transition, values: Tensor, states: Nest) -> Tensor:

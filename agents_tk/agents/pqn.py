@@ -63,8 +63,8 @@ class PQN(OnPolicyAgent):
             tf.reshape(of_action(next_q, best), data.reward.shape),
             data.terminated,
             data.truncated,
-            self.settings.discount,
-            self.settings.q_lambda,
+            self.coefficients["discount"],
+            self.coefficients["q_lambda"],
         )
 
     def loss_terms(self, sequences: Batch) -> Logs:

@@ -1,6 +1,7 @@
 """Soft actor-critic (Haarnoja et al. 2018), with its learned temperature."""
 
 import math
+from collections.abc import Collection
 
 import keras
 import tensorflow as tf
@@ -53,6 +54,11 @@ class SAC(TwinCriticAgent):
         self.target = TargetWeights(self._critic_layers(), name="target")
         super()._finish()
 
+    def follow_settings(self, changed: Collection[str] = ()) -> None:
+        super().follow_settings(changed)
+        if "temperature" in changed:
+            self.temperature.log.assign(math.log(self.settings.temperature))
+
     def update(self, sample: Sample, seed: Seed) -> tuple[Logs, Tensor]:
         policy, temperature = self.policy, tf.exp(self.temperature.log)
         next_features = self._next_features(sample)
@@ -70,9 +76,9 @@ class SAC(TwinCriticAgent):
             actor_loss = sample.mean(temperature * log_prob - q) + penalties(policy.actor)
         gradients = critics.gradients + self._gradients(tape, actor_loss, policy.actor)
 
-        entropy, wanted = -weighted_mean(log_prob, sample.weight), self.settings.target_entropy
+        entropy = -weighted_mean(log_prob, sample.weight)
         with tf.GradientTape() as tape:
-            excess = entropy - (-policy.size if wanted is None else wanted)
+            excess = entropy - self.coefficients.otherwise("target_entropy", -float(policy.size))
             temperature_loss = self.temperature.log * excess
         self._apply(gradients + self._gradients(tape, temperature_loss, self.temperature))
         logs = {"actor_loss": actor_loss, "entropy": entropy, "temperature": temperature}

@@ -4,6 +4,7 @@ import keras
 import tensorflow as tf
 
 from agents_tk.agents.off_policy import Sample
+from agents_tk.agents.tuning import rate_owners
 from agents_tk.agents.twin_critics import TwinCriticAgent
 from agents_tk.deferred import KERAS_PACKAGE
 from agents_tk.networks.target import TargetWeights
@@ -40,8 +41,7 @@ class TD3(TwinCriticAgent):
         super()._finish()
 
     def prepare(self, num_envs: int) -> int:
-        optimizers = getattr(self.optimizer, "optimizers", ())
-        optimizers = optimizers or [getattr(self.optimizer, "inner_optimizer", self.optimizer)]
+        optimizers = rate_owners(self.optimizer)
         if self.settings.policy_delay > 1 and any(
             x.gradient_accumulation_steps for x in optimizers
         ):
@@ -55,8 +55,9 @@ class TD3(TwinCriticAgent):
         policy, settings = self.policy, self.settings
         with self.target.in_use():
             next_features = self._next_features(sample)
-            noise = settings.target_noise * policy.noise(sample.weight.shape[0], seed)
-            noise = tf.clip_by_value(noise, -settings.target_noise_clip, settings.target_noise_clip)
+            noise = self.coefficients["target_noise"] * policy.noise(sample.weight.shape[0], seed)
+            largest = self.coefficients["target_noise_clip"]
+            noise = tf.clip_by_value(noise, tf.negative(largest), largest)
             next_action = tf.clip_by_value(policy.action(next_features, None) + noise, -1.0, 1.0)
             next_q = tf.reduce_min(self.critics(next_features, next_action), 0)
         critics = self._regress_critics(sample, sample.reward + sample.discount * next_q)

@@ -66,8 +66,6 @@ class ReplayBuffer:
         self._settings = settings
         self._rows = -(-settings.replay_capacity // num_envs)
         self._slots = self._rows * num_envs
-        self._length = settings.sequence_length if settings.recurrent else 1
-        self._burn_in = settings.burn_in if settings.recurrent else 0
 
         observation = example.step.observation
         images = [
@@ -92,6 +90,14 @@ class ReplayBuffer:
                 self._sampler = PrioritizedSampler(self._slots, *exponents)
         self._written = tf.Variable(np.int64(0), False)
 
+    @property
+    def _length(self) -> int:
+        return self._settings.sequence_length if self._settings.recurrent else 1
+
+    @property
+    def _burn_in(self) -> int:
+        return self._settings.burn_in if self._settings.recurrent else 0
+
     def confirm_room(self) -> None:
         """Checks the capacity once more, as soon as steps have shown how many frames each adds."""
         if self._unmeasured and (rows := int(self._written)) >= ROWS_TO_MEASURE * self.num_envs:
@@ -114,7 +120,7 @@ class ReplayBuffer:
         with tf.control_dependencies(tf.nest.flatten(writes)):
             self._written.assign_add(count)
 
-    def sample(self, seed: Seed) -> Sample:
+    def sample(self, seed: Seed, discount: Tensor) -> Sample:
         """Draws a batch. There must be something stored."""
         settings, columns, length = self._settings, self._columns, self._length
         starts, importance = self._sampler.draw(settings.batch_size, self.size(), seed)
@@ -134,7 +140,7 @@ class ReplayBuffer:
         lead = np.arange(-self._burn_in, 0, dtype=np.int32)[:, None]
         rewards, terminated = read((columns.reward, columns.terminated), window)
         reward, discount, ends = n_step_returns(
-            rewards, terminated, ahead, settings.discount, settings.n_step
+            rewards, terminated, ahead, discount, settings.n_step
         )
         real = tf.cast((window[:length] <= ahead) & columns.valid.read(starts), tf.float32)
         # Fewer sequences cover the first steps of an episode, so each must count for more.

@@ -26,12 +26,16 @@ def has_convolutions(layer: keras.layers.Layer) -> bool:
     return any(isinstance(inner, _CONVOLUTIONS) for inner in all_layers(layer))
 
 
-def suits_xla(layer: keras.layers.Layer) -> bool:
-    """Whether every layer supports XLA. On a CPU, any convolution must be a plain Conv2D."""
-    layers = list(all_layers(layer))
-    convolutions = [inner for inner in layers if isinstance(inner, _CONVOLUTIONS)]
-    plain = all(isinstance(one, keras.layers.Conv2D) and one.groups == 1 for one in convolutions)
-    return all(inner.supports_jit for inner in layers) and (plain or has_gpu())
+def obstacle_to_xla(layer: keras.layers.Layer) -> str | None:
+    """Names a layer that XLA does not suit. On a CPU, any convolution must be a plain Conv2D."""
+    # From the innermost, since a model lacks support if any of its layers does.
+    for inner in reversed(list(all_layers(layer))):
+        is_plain = isinstance(inner, keras.layers.Conv2D) and inner.groups == 1
+        if not inner.supports_jit:
+            return f"The layer '{inner.name}' does not support XLA."
+        if isinstance(inner, _CONVOLUTIONS) and not (is_plain or has_gpu()):
+            return f"On a CPU, XLA is slow at the convolution '{inner.name}'."
+    return None
 
 
 def avoid_cudnn(layer: keras.layers.Layer) -> None:

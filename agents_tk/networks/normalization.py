@@ -66,9 +66,8 @@ class RewardScaler(keras.layers.Layer):
     The root mean square, unlike the standard deviation, is not 0 for a constant return.
     """
 
-    def __init__(self, discount: float, **kwargs: Any) -> None:
+    def __init__(self, **kwargs: Any) -> None:
         super().__init__(dtype="float32", **kwargs)
-        self.discount = discount
         self.count = self.add_weight((), "zeros", trainable=False, name="count")
         self.mean_square = self.add_weight((), "zeros", trainable=False, name="mean_square")
         # The envs' mean stands in for each env's own sum, so the weights suit any number of envs.
@@ -78,10 +77,10 @@ class RewardScaler(keras.layers.Layer):
     def call(self, rewards: Tensor) -> Tensor:
         return rewards * tf.math.rsqrt(self.mean_square + EPSILON**2)
 
-    def update(self, rewards: Tensor, ended: Tensor, weights: Tensor) -> None:
+    def update(self, rewards: Tensor, ended: Tensor, weights: Tensor, discount: Tensor) -> None:
         """Merges in the rows of a `[T, B]` rollout whose weight is 1."""
         start = tf.zeros_like(rewards[0]) + self.open_sum
-        open_sums, sums = accumulated_rewards(start, rewards, ended, self.discount)
+        open_sums, sums = accumulated_rewards(start, rewards, ended, discount)
         rows = tf.reduce_sum(weights)
         share = tf.math.divide_no_nan(rows, self.count + rows)
         batch_mean_square = weighted_mean(tf.square(sums), weights)

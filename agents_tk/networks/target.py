@@ -6,6 +6,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from agents_tk.types import Tensor
+
 
 class TargetWeights(keras.layers.Layer):
     """Copies of the weights of some layers, which the same layers can be run with.
@@ -30,7 +32,8 @@ class TargetWeights(keras.layers.Layer):
         """Returns a context in which the layers compute with the copies."""
         return keras.StatelessScope(list(zip(self._originals(), self.copies, strict=True)))
 
-    def follow(self, rate: float) -> None:
+    def follow(self, rate: Tensor) -> None:
         """Moves the copies this share of the way to the originals."""
         for original, copy in zip(self._originals(), self.copies, strict=True):
-            copy.assign(original if rate == 1 else copy + rate * (original - copy))
+            moved = copy + tf.cast(rate, copy.dtype) * (original - copy)
+            copy.assign(tf.where(tf.equal(rate, 1), original, moved))

@@ -7,6 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from agents_tk.coefficients import Coefficients
 from agents_tk.distributions import MASKED_LOGIT
 from agents_tk.networks.encoder import DefaultEncoder, wants_statistics
 from agents_tk.networks.images import find_layout
@@ -91,7 +92,7 @@ class Policy(keras.Model, abc.ABC):
         """Returns the first state for `explore`."""
         return self.initial_state(batch_size)
 
-    def follow_schedule(self, env_steps: Tensor) -> None:
+    def follow_schedule(self, env_steps: Tensor, coefficients: Coefficients) -> None:
         """Sets how to explore after this many env steps."""
 
     def schedule_logs(self) -> Logs:

@@ -2,17 +2,18 @@
 
 import abc
 import math
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import keras
 import tensorflow as tf
 
+from agents_tk.coefficients import Coefficients
 from agents_tk.distributions import correlated_noise, squashed_normal
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.user_layers import call_layer, require_layer, require_outputs
 from agents_tk.policies.base import Policy
 from agents_tk.randomness import normal
-from agents_tk.settings import BoundedSettings, TD3Settings
+from agents_tk.settings import BoundedSettings
 from agents_tk.specs import EnvSpec
 from agents_tk.types import Nest, PolicyStep, Seed, Tensor, TimeStep
 
@@ -68,7 +69,7 @@ class BoundedPolicy(Policy):
     def initial_exploring_state(self, batch_size: int) -> Nest:
         return self.initial_state(batch_size), tf.zeros((batch_size, self.size))
 
-    def follow_schedule(self, env_steps: Tensor) -> None:
+    def follow_schedule(self, env_steps: Tensor, coefficients: Coefficients) -> None:
         self.warming_up.assign(tf.cast(env_steps < self._settings.warmup_steps, tf.float32))
 
     def to_env(self, action: Nest) -> Nest:
@@ -104,10 +105,17 @@ class DeterministicPolicy(BoundedPolicy):
     """The tanh of the actor's output, to which exploring adds noise."""
 
     output_names = ("mean",)
-    _settings: TD3Settings
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.spread = self.add_weight((), "zeros", "float32", trainable=False, autocast=False)
+
+    def follow_schedule(self, env_steps: Tensor, coefficients: Coefficients) -> None:
+        super().follow_schedule(env_steps, coefficients)
+        self.spread.assign(coefficients["exploration_noise"])
 
     def action(self, features: Tensor, noise: Tensor | None, training: bool = False) -> Tensor:
         action = tf.tanh(self._outputs(features, training)[0])
         if noise is None:
             return action
-        return tf.clip_by_value(action + self._settings.exploration_noise * noise, -1.0, 1.0)
+        return tf.clip_by_value(action + self.spread * noise, -1.0, 1.0)

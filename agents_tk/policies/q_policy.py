@@ -4,6 +4,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from agents_tk.coefficients import Coefficients
 from agents_tk.distributions import MASKED_LOGIT
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.user_layers import call_layer, require_layer, require_outputs
@@ -30,10 +31,9 @@ class QPolicy(Policy):
         *,
         dueling: bool = False,
         quantiles: int = 1,
-        warmup_steps: int = 0,
     ) -> None:
         super().__init__(env_spec, settings, maker, encoder, own_network=network is not None)
-        self._settings, self._dueling, self._warmup_steps = settings, dueling, warmup_steps
+        self._settings, self._dueling = settings, dueling
         counts = np.concatenate([choice_counts(leaf) for leaf in tf.nest.flatten(env_spec.action)])
         numbers = np.arange(counts.prod())[:, None]
         self._choices = (numbers // (counts.prod() // counts.cumprod()) % counts).astype(np.int32)
@@ -90,11 +90,13 @@ class QPolicy(Policy):
     def explore(self, step: TimeStep, state: Nest, noise: Tensor) -> PolicyStep:
         return self.call(step, state, noise)._replace(extras=state)
 
-    def follow_schedule(self, env_steps: Tensor) -> None:
+    def follow_schedule(self, env_steps: Tensor, coefficients: Coefficients) -> None:
         settings, env_steps = self._settings, tf.cast(env_steps, tf.float32)
         share = tf.minimum(env_steps / settings.epsilon_decay_steps, 1.0)
         epsilon = (1 - share) * settings.initial_epsilon + share * settings.final_epsilon
-        self.epsilon.assign(tf.where(env_steps < self._warmup_steps, 1.0, epsilon))
+        epsilon = coefficients.otherwise("epsilon", epsilon)
+        warmup_steps = getattr(settings, "warmup_steps", 0)
+        self.epsilon.assign(tf.where(env_steps < warmup_steps, 1.0, epsilon))
 
     def schedule_logs(self) -> Logs:
         return {"epsilon": float(self.epsilon.numpy())}

@@ -1,5 +1,6 @@
 """What an agent keeps between calls of `fit`, so that each continues the one before."""
 
+import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -8,17 +9,32 @@ import tensorflow as tf
 
 from agents_tk.envs.source import EnvSource
 from agents_tk.envs.tensor_env import TensorEnv
-from agents_tk.training.episodes import RecentEpisodes
+from agents_tk.training.episodes import RecentEpisodes, Totals
+from agents_tk.training.plan import UpdateLogs
 from agents_tk.training.program import Position, Program
+from agents_tk.training.timings import Timings
 
 POSITION_FILE = "position.npz"
 
 
 class Continuity:
-    """A plain object, so that Keras counts none of this among the weights."""
+    """A plain object, so that Keras counts none of this among the weights.
+
+    Attributes:
+        done: The env steps of the present call of `fit`, with any that came before a restart.
+        restored: Env steps that a callback has restored, which the next calls of `fit` skip.
+        changed: The settings that have been changed since the agent was made.
+        checkpoint_folders: Those that the agent has been saved to or loaded from.
+        interrupted: The signal that training is to end on, or 0.
+    """
 
     def __init__(self) -> None:
         self.episodes = RecentEpisodes()
+        self.update_logs: UpdateLogs | None = None
+        self.timings = Timings()
+        self.done = self.restored = self.interrupted = 0
+        self.changed: set[str] = set()
+        self.checkpoint_folders: set[Path] = set()
         self._program: Program | None = None
         self._program_key: tuple[Any, ...] = ()
         self._env_fingerprint = ""
@@ -28,6 +44,20 @@ class Continuity:
         """Makes the next `fit` trace anew, and lets go of all that the old trace held."""
         self._program, self._program_key = None, ()
         vars(agent)["train_function"] = None
+
+    def is_current(self, program: Program) -> bool:
+        """Whether nothing has happened since that needs a new trace."""
+        return program is self._program
+
+    def start_up(self) -> dict[str, Any]:
+        """Returns whether the program is fused, and its times. Without one there is nothing."""
+        program = self._program
+        return {"is_fused": program.is_fused, **program.start_up} if program else {}
+
+    def measure_collecting(self) -> None:
+        """Finds how a fused program's time divides, once."""
+        if self._program:
+            self._program.measure_collecting()
 
     def program(self, agent: Any, source: EnvSource, num_envs: int, rollout_length: int) -> Program:
         """Returns the last program if it is sure to fit, since compiling takes seconds."""
@@ -48,7 +78,8 @@ class Continuity:
         same_env = fingerprint == self._env_fingerprint
         if same_env and _layout(self._position) == _layout(tf.nest.flatten(fresh)):
             return tf.nest.pack_sequence_as(fresh, list(map(tf.convert_to_tensor, self._position)))
-        self.episodes = RecentEpisodes()
+        if not self.done:  # A run that resumes is in the same env, and its logs go on.
+            self.episodes = RecentEpisodes()
         self._env_fingerprint, self._position = fingerprint, []
         return None
 
@@ -68,6 +99,19 @@ class Continuity:
             with np.load(folder / POSITION_FILE, allow_pickle=False) as file:
                 fingerprint, *self._position = (file[f"arr_{i}"] for i in range(len(file.files)))
             self._env_fingerprint = str(fingerprint)
+        else:
+            self._position = []
+
+    def log_state(self) -> dict[str, Any]:
+        """Returns what the next logs depend on, as plain values."""
+        updates = self.update_logs and dataclasses.asdict(self.update_logs)
+        return {"episodes": list(self.episodes.totals), "updates": updates}
+
+    def set_log_state(self, state: dict[str, Any]) -> None:
+        """Undoes `log_state`."""
+        self.episodes = RecentEpisodes()
+        self.episodes.totals.extend(map(Totals._make, state["episodes"]))
+        self.update_logs = state["updates"] and UpdateLogs(**state["updates"])
 
 
 def _layout(leaves: list[Any]) -> list[tuple[Any, ...]]:

@@ -37,19 +37,19 @@ class RecentEpisodes:
     """Averages the fewest latest executions that hold `RECENT_EPISODES` episodes."""
 
     def __init__(self) -> None:
-        self._totals: collections.deque[Totals] = collections.deque()
+        self.totals: collections.deque[Totals] = collections.deque()
 
     def add(self, totals: Totals) -> None:
         """Takes in the episodes of one execution."""
         if totals.episodes:
-            self._totals.append(totals)
-            count = sum(earlier.episodes for earlier in self._totals)
-            while count - self._totals[0].episodes >= RECENT_EPISODES:
-                count -= self._totals.popleft().episodes
+            self.totals.append(totals)
+            count = sum(earlier.episodes for earlier in self.totals)
+            while count - self.totals[0].episodes >= RECENT_EPISODES:
+                count -= self.totals.popleft().episodes
 
     def logs(self) -> Logs:
         """Before the first episode ends, the return is -inf: a NaN would break Keras's monitors."""
-        if not self._totals:
+        if not self.totals:
             return {"episode_return": -math.inf, "episode_length": 0.0}
-        episodes, returns, lengths = map(sum, zip(*self._totals, strict=True))
+        episodes, returns, lengths = map(sum, zip(*self.totals, strict=True))
         return {"episode_return": returns / episodes, "episode_length": lengths / episodes}

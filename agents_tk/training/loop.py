@@ -1,26 +1,28 @@
 """`fit`: epochs of executions, with Keras's callback contract kept around them."""
 
-import collections
+import bisect
 import contextlib
 import math
 import time
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 
 from agents_tk.collectors.base import DIVERGED
 from agents_tk.envs.source import EnvLike, EnvSource
 from agents_tk.randomness import make_seed
-from agents_tk.rules import COUNT
+from agents_tk.rules import COUNT, Rule
 from agents_tk.specs import require_match
 from agents_tk.training.evaluation import Evaluator
 from agents_tk.training.faults import NO_FAULT
+from agents_tk.training.hooks import FitCallback, steps_until_due
+from agents_tk.training.plan import UpdateLogs, plan_epochs
 from agents_tk.training.progress import ProgressBar, Verbosity, announce_twin, resolve_verbosity
+from agents_tk.training.timings import HOST
 from agents_tk.types import Logs
 
-DEFAULT_EPOCHS = 10
 DEFAULT_NUM_ENVS = 16
 PYTHON_STEPS_PER_EXECUTION = 2048
 EPISODES_RESTARTED = (
@@ -28,67 +30,68 @@ EPISODES_RESTARTED = (
 )
 
 
-def fit(
-    agent: Any,
-    env: EnvLike,
-    steps: int,
-    epochs: int | None,
-    num_envs: int | None,
-    validation_env: EnvLike | None,
-    validation_episodes: int,
-    callbacks: Sequence[keras.callbacks.Callback] | None,
-    verbose: Verbosity,
-) -> keras.callbacks.History:
-    """Does the work of `Agent.fit`, which documents the arguments."""
-    steps = COUNT.check("steps", steps)
-    num_envs = None if num_envs is None else COUNT.check("num_envs", num_envs)
-    epochs = None if epochs is None else COUNT.check("epochs", epochs)
-    verbosity = resolve_verbosity(verbose)
+class Options(NamedTuple):
+    """The keyword arguments of `Agent.fit`, which documents them."""
+
+    epochs: int | None
+    num_envs: int | None
+    validation_env: EnvLike | None
+    validation_episodes: int
+    callbacks: Sequence[keras.callbacks.Callback] | None
+    verbose: Verbosity
+    initial_step: int
+    aggregation: str
+
+
+def fit(agent: Any, env: EnvLike, steps: int, options: Options) -> keras.callbacks.History:
+    """Does the work of `Agent.fit`."""
+    listeners = keras.tree.flatten(options.callbacks or [])
     with contextlib.ExitStack() as resources:
+        resources.push(lambda _, error, __: _exit(listeners, error))
+        resources.enter_context(agent.continuity.timings.spent_on(HOST))
+        steps = COUNT.check("steps", steps)
+        num_envs = None if options.num_envs is None else COUNT.check("num_envs", options.num_envs)
+        epochs = None if options.epochs is None else COUNT.check("epochs", options.epochs)
+        initial_step = Rule(int, at_least=0).check("initial_step", options.initial_step)
+        Rule(str, choices=("mean", "last")).check("aggregation", options.aggregation)
+        verbosity = resolve_verbosity(options.verbose)
         source = resources.enter_context(EnvSource(env))
         require_match(agent.spec, source.spec)
         _warn_of_wrappers(source)
         evaluator = None
-        if validation_env is not None:
-            episodes = COUNT.check("validation_episodes", validation_episodes)
-            evaluator = Evaluator(
-                agent, resources.enter_context(EnvSource(validation_env)), episodes
-            )
+        if options.validation_env is not None:
+            episodes = COUNT.check("validation_episodes", options.validation_episodes)
+            validation_source = resources.enter_context(EnvSource(options.validation_env))
+            evaluator = Evaluator(agent, validation_source, episodes)
         # Only once all is known to be in order, since getting ready may empty a replay buffer.
-        run = _Run(agent, source, source.count(num_envs, DEFAULT_NUM_ENVS), evaluator, verbosity)
+        num_envs = source.count(num_envs, DEFAULT_NUM_ENVS)
+        run = _Run(agent, source, num_envs, evaluator, verbosity, options.aggregation)
         agent.env_name = source.name
-        plan = _plan_epochs(math.ceil(steps / run.steps_per_iteration), epochs)
+        ends = plan_epochs(steps, run.steps_per_iteration, epochs)
 
-        listeners = keras.tree.flatten(callbacks or [])
         if verbosity:
             announce_twin(source.twin_of)
             for note in agent.policy.image_notes():
                 print(note)
-            listeners.append(ProgressBar([count * run.steps_per_iteration for count in plan]))
-            resources.callback(listeners[-1].close)
+            listeners.append(ProgressBar(ends[-1]))
         hooks = keras.callbacks.CallbackList(
             listeners,
             add_history=True,
             model=agent,
             verbose=verbosity,
-            epochs=len(plan),
-            steps=plan[0],
+            epochs=len(ends),
+            steps=ends[0] // run.steps_per_iteration,
+            num_envs=num_envs,
         )
-        run.train(plan, hooks)
+        run.train(ends, initial_step, hooks)
     return agent.history
 
 
-def _plan_epochs(iterations: int, epochs: int | None) -> list[int]:
-    """Shares the iterations among the epochs, as evenly as they go."""
-    count = DEFAULT_EPOCHS if epochs is None else epochs
-    if epochs is not None and count > iterations:
-        warnings.warn(
-            f"`steps` makes only {iterations} iteration(s), so there will be that many epochs, "
-            f"not {epochs}. Raise `steps`, or lower `num_envs` or `rollout_length`.",
-            stacklevel=4,
-        )
-    count = min(count, iterations)
-    return [iterations // count + (epoch < iterations % count) for epoch in range(count)]
+def _exit(listeners: list[keras.callbacks.Callback], error: BaseException | None) -> None:
+    with contextlib.ExitStack() as exits:
+        for listener in listeners:
+            if isinstance(listener, FitCallback):
+                exits.callback(listener.on_fit_exit, error)
 
 
 def _warn_of_wrappers(source: EnvSource) -> None:
@@ -110,94 +113,134 @@ class _Run:
         num_envs: int,
         evaluator: Evaluator | None,
         verbosity: int,
+        aggregation: str,
     ) -> None:
-        self._agent = agent
-        self._source = source
-        self._verbosity = verbosity
-        self._length = agent.prepare(num_envs)
-        self.steps_per_iteration = self._length * num_envs
-        self._program = agent.continuity.program(agent, source, num_envs, self._length)
+        self._agent, self._kept = agent, agent.continuity
+        self._source, self._num_envs = source, num_envs
         self._evaluator = evaluator
-        # Means over the updates of the epoch so far, or of the last epoch that had any.
-        self._update_logs = dict.fromkeys(agent.log_names, 0.0)
+        self._verbosity, self._aggregation = verbosity, aggregation
+        self._scheduled = agent.coefficients.scheduled()
         self._steps_per_env = 0
+        self._prepare()
 
-    def train(self, plan: list[int], hooks: keras.callbacks.CallbackList) -> None:
-        """Runs the epochs. `plan` has the number of iterations in each."""
-        agent = self._agent
+    def train(
+        self, ends: list[int], initial_step: int, hooks: keras.callbacks.CallbackList
+    ) -> None:
+        """Runs the epochs. `ends` has the step of this call at which each is over."""
+        agent, kept = self._agent, self._kept
         agent.stop_training = False
         hooks.on_train_begin()
         # BackupAndRestore has just loaded weights and set this, and Keras never clears it.
         first_epoch, agent._initial_epoch = agent._initial_epoch or 0, None
-        self._start()
+        starts = [0, *ends]
+        kept.done = max(initial_step + kept.restored, starts[min(first_epoch, len(ends))])
+        # A checkpoint from a later call of `fit` also covers some of the calls after this one.
+        kept.restored = min(kept.restored, max(0, kept.done - ends[-1]))
+        if not kept.done or kept.update_logs is None:
+            zeros = dict.fromkeys(agent.log_names, 0.0)
+            kept.update_logs = UpdateLogs(zeros, zeros)
+        if kept.done < ends[-1]:
+            self._start()
         logs: Logs = {}
-        for epoch in range(first_epoch, len(plan)):
+        while kept.done < ends[-1]:
+            epoch = bisect.bisect_right(ends, kept.done)
             hooks.on_epoch_begin(epoch)
-            logs = self._train_epoch(plan[epoch], hooks)
-            if self._evaluator:
-                logs |= self._validate(self._evaluator, hooks, math.isfinite(logs["loss"]))
-            hooks.on_epoch_end(epoch, logs)
+            if epoch_logs := self._train_epoch(starts[epoch], ends[epoch], hooks):
+                logs = epoch_logs
+                if self._evaluator:
+                    logs |= self._validate(self._evaluator, hooks, math.isfinite(logs["loss"]))
+                kept.update_logs.begin_epoch()
+                hooks.on_epoch_end(epoch, logs)
             if agent.stop_training:
                 break
-        agent.optimizer.finalize_variable_values(agent.trainable_variables)
+        if logs:
+            agent.optimizer.finalize_variable_values(agent.trainable_variables)
         hooks.on_train_end(logs)
 
+    def _prepare(self) -> None:
+        self._length = self._agent.prepare(self._num_envs)
+        self.steps_per_iteration = self._length * self._num_envs
+        self._program = self._kept.program(self._agent, self._source, self._num_envs, self._length)
+
     def _start(self) -> None:
-        fresh = self._program.start(self._source)
-        kept = self._agent.continuity.resume(self._source, fresh)
-        self._position = fresh if kept is None else kept
-        notes = [EPISODES_RESTARTED] * (kept is None) + self._agent.restart_notes()
+        if not self._kept.is_current(self._program):
+            self._prepare()
+        notes = [EPISODES_RESTARTED] * (not self._resume()) + self._agent.restart_notes()
         if notes and self._verbosity and self._agent.iterations.numpy():
             print("Continuing from the agent's weights, optimizer and statistics.", *notes)
 
-    def _iterations_per_execution(self, hooks: keras.callbacks.CallbackList) -> int:
-        if self._agent.steps_per_execution != "auto":
-            return self._agent.steps_per_execution
-        most = self._agent.env_steps_per_execution()
-        most = most if self._program.traceable else min(most, PYTHON_STEPS_PER_EXECUTION)
-        # A callback that saves every few iterations must be called that often.
-        periods = [getattr(callback, "save_freq", None) for callback in hooks.callbacks]
-        limits = [period for period in periods if isinstance(period, int)]
-        return max(1, min([most // self.steps_per_iteration, *limits]))
+    def _resume(self) -> bool:
+        fresh = self._program.start(self._source)
+        kept = self._kept.resume(self._source, fresh)
+        self._position = fresh if kept is None else kept
+        return kept is not None
 
-    def _train_epoch(self, iterations: int, hooks: keras.callbacks.CallbackList) -> Logs:
-        agent, episodes = self._agent, self._agent.continuity.episodes
-        sums: collections.Counter[str] = collections.Counter()
-        done, updates, per_execution = 0, 0, self._iterations_per_execution(hooks)
+    def _follow_callbacks(self) -> None:
+        """They may have compiled the agent anew, loaded weights, or played in this very env."""
+        if not self._kept.is_current(old := self._program):
+            self._prepare()
+            if self._program.traceable:
+                self._resume()
+            else:
+                self._program.take_over(old)
+        if self._source.is_disturbed():
+            self._position = self._program.start(self._source)
+
+    def _iterations_now(self, steps_left: int, hooks: keras.callbacks.CallbackList) -> int:
+        agent, size = self._agent, self.steps_per_iteration
+        due = steps_until_due(hooks.callbacks, int(agent.env_steps.numpy()))
+        limits = [math.ceil(min(steps_left, due) / size)]
+        if agent.steps_per_execution != "auto":
+            limits.append(agent.steps_per_execution)
+        else:
+            most = agent.env_steps_per_execution()
+            most = most if self._program.traceable else min(most, PYTHON_STEPS_PER_EXECUTION)
+            # A callback that saves every few iterations must be called that often.
+            periods = [getattr(callback, "save_freq", None) for callback in hooks.callbacks]
+            limits += [most // size, *(period for period in periods if isinstance(period, int))]
+        return max(1, min(limits))
+
+    def _train_epoch(self, start: int, end: int, hooks: keras.callbacks.CallbackList) -> Logs:
+        """Returns no logs if it is stopped before it has trained."""
+        agent, kept = self._agent, self._kept
+        logs: Logs = {}
         while True:
-            hooks.on_train_batch_begin(done)
-            if self._source.is_disturbed():  # Validation or a callback has played in this very env.
-                self._position = self._program.start(self._source)
-            started = time.perf_counter()
-            count = min(per_execution, iterations - done)
-            # After a failure here, replay may hold steps from beyond the kept position.
-            agent.continuity.keep(None)
-            self._position, report = self._program.execute(self._position, count)
-            seconds = time.perf_counter() - started
-            count -= report.remaining
-            self._steps_per_env += count * self._length
-            if report.fault != NO_FAULT:
-                raise self._program.faults.error(report.fault, self._steps_per_env)
-            agent.continuity.keep(self._position)
-            episodes.add(report.totals)
-            sums.update(report.logs)
-            done, updates = done + count, updates + report.updates
-            if updates:
-                self._update_logs = {name: sums[name] / updates for name in agent.log_names}
-            agent.confirm_room()
-            logs = {
-                "env_steps": int(agent.env_steps.numpy()),
-                **episodes.logs(),
-                **self._update_logs,
-                **agent.policy.schedule_logs(),
-                "steps_per_second": count * self.steps_per_iteration / seconds,
-            }
-            hooks.on_train_batch_end(done - 1, logs)
+            hooks.on_train_batch_begin(batch := (kept.done - start) // self.steps_per_iteration)
+            if agent.stop_training:
+                return logs
+            self._follow_callbacks()
+            count, logs = self._execute(self._iterations_now(end - kept.done, hooks))
+            hooks.on_train_batch_end(batch + count - 1, logs)
             # A callback such as TerminateOnNaN has had its chance to stop gracefully.
             if not math.isfinite(logs["loss"]) and not agent.stop_training:
                 raise FloatingPointError(DIVERGED)
-            if done == iterations or agent.stop_training:
+            if kept.done >= end or agent.stop_training:
                 return logs
+
+    def _execute(self, count: int) -> tuple[int, Logs]:
+        """Returns the number of iterations that ran, and the logs after them."""
+        agent, kept, started = self._agent, self._kept, time.perf_counter()
+        # After a failure here, replay may hold steps from beyond the kept position.
+        kept.keep(None)
+        self._position, report = self._program.execute(self._position, count)
+        seconds = time.perf_counter() - started
+        count -= report.remaining
+        self._steps_per_env += count * self._length
+        if report.fault != NO_FAULT:
+            raise self._program.faults.error(report.fault, self._steps_per_env)
+        kept.keep(self._position)
+        kept.done += count * self.steps_per_iteration
+        kept.episodes.add(report.totals)
+        kept.update_logs.add(report.updates, report.logs, report.last_logs)
+        agent.confirm_room()
+        return count, {
+            "env_steps": int(agent.env_steps.numpy()),
+            **kept.episodes.logs(),
+            **getattr(kept.update_logs, self._aggregation),
+            **agent.coefficients.logs(self._scheduled),
+            **agent.policy.schedule_logs(),
+            "steps_per_second": count * self.steps_per_iteration / seconds,
+        }
 
     def _validate(
         self, evaluator: Evaluator, hooks: keras.callbacks.CallbackList, sound: bool

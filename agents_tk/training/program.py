@@ -1,6 +1,9 @@
 """Iterations of collecting and learning, compiled as far as the collector allows."""
 
-from collections.abc import Callable
+import collections
+import contextlib
+import time
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -10,6 +13,7 @@ from agents_tk.collectors.base import Carry, Collector
 from agents_tk.collectors.compiled import CompiledCollector
 from agents_tk.collectors.python import PythonCollector
 from agents_tk.envs.auto_reset import AutoReset
+from agents_tk.envs.batch import EnvBatch
 from agents_tk.envs.source import EnvSource
 from agents_tk.envs.tensor_env import TensorEnv
 from agents_tk.networks.inspection import seed_states
@@ -17,7 +21,8 @@ from agents_tk.randomness import derive, make_seed
 from agents_tk.tensors import map_nest, repeat_while, run_if
 from agents_tk.training.episodes import Totals, follow_episodes
 from agents_tk.training.faults import NO_FAULT, FaultFinder
-from agents_tk.types import Logs, Rollout, Seed, Tensor
+from agents_tk.training.timings import COLLECTING, COMPILING, FUSED, LEARNING
+from agents_tk.types import Logs, Nest, Rollout, Seed, Tensor
 from exporters.direct_call import direct_call
 from exporters.specs import pack
 
@@ -41,6 +46,7 @@ class Report(NamedTuple):
     totals: Totals  # Sums over the iterations so far, as are the next two.
     updates: Tensor
     logs: Logs
+    last_logs: Logs  # Means over the updates of the latest iteration that had any.
     fault: Tensor
 
 
@@ -49,14 +55,20 @@ class Program:
 
     With a compiled env, an execution is a single function. With any other, Python collects and
     only acting and learning are compiled. The steps are the same, and are written once.
+
+    Attributes:
+        start_up: The seconds of tracing, of compiling and of the first run, as they become known.
     """
 
     def __init__(self, agent: Any, source: EnvSource, num_envs: int, rollout_length: int) -> None:
-        self._agent = agent
+        self._agent, self._timings = agent, agent.continuity.timings
+        self.start_up: dict[str, float] = collections.defaultdict(float)
+        self._latest: tuple[Position, float] | None = None
         self._num_envs = num_envs
         self._length = rollout_length
         self.faults = FaultFinder(source.spec, num_envs)
         self.traceable = isinstance(source.env, TensorEnv)
+        self.is_fused = self.traceable and not agent.run_eagerly
         self._collector: Collector
         self._begin: Callable[..., Report]
         self._learn: Callable[..., tuple[Tensor, Report]]
@@ -65,33 +77,89 @@ class Program:
             self._collector = CompiledCollector(env, agent.policy)
             self._begin, self._learn = self._empty_report, self._learn_if_sound
             self.train_function = self._compile(self._iterate)
-            self._execute = _called_directly(self.train_function)
+            self._execute = self._directly(self.train_function, _with_no_iterations)
         else:
-            self._acting_step = ActingStep(
-                agent.policy, num_envs, rollout_length, agent.run_eagerly, agent.jit_compile
-            )
+            with self._starting_up("trace_seconds"):
+                self._acting_step = ActingStep(
+                    agent.policy, num_envs, rollout_length, agent.run_eagerly, agent.jit_compile
+                )
             self.train_function = self._compile(self._learn_if_sound)
-            self._begin = _called_directly(self._compile(self._empty_report))
-            self._learn, self._execute = _called_directly(self.train_function), self._iterate
+            self._begin = self._directly(self._compile(self._empty_report), lambda *same: same)
+            self._learn = self._directly(self.train_function, _with_a_stop)
+            self._execute = self._iterate
 
     def start(self, source: EnvSource) -> Position:
         """Starts an episode in every env."""
         if not self.traceable:
             source.claim()
-            envs = source.batch(self._num_envs)
-            self._collector = PythonCollector(envs, self._agent.policy, self._acting_step)
+            self._collect_from(source.batch(self._num_envs))
         carry = self._collector.start(self._seed(_START))
         return Position(carry, tf.zeros((self._num_envs, 2)))
 
+    def take_over(self, other: "Program") -> None:
+        """Goes on with the episodes of another program's Python envs."""
+        self._collect_from(other._envs)
+
     def execute(self, position: Position, iterations: int) -> tuple[Position, Report]:
         """Runs iterations until there have been enough, or one meets a fault or a NaN loss."""
+        started = time.perf_counter() - self._timings.seconds[COMPILING]
         try:
-            position, report = self._execute(position, tf.constant(iterations, tf.int64))
+            with self._timings.spent_on(FUSED if self.is_fused else LEARNING):
+                position, report = self._execute(position, tf.constant(iterations, tf.int64))
+                report = pack(report, (x.numpy().tolist() for x in tf.nest.flatten(report)))
         except tf.errors.OpError as error:
             if "XLA" in error.message:
                 error.add_note("To train without XLA, call `agent.compile(jit_compile=False)`.")
             raise
-        return position, pack(report, (x.numpy().tolist() for x in tf.nest.flatten(report)))
+        seconds = time.perf_counter() - self._timings.seconds[COMPILING] - started
+        self.start_up.setdefault("first_run_seconds", seconds)
+        self._latest = position, seconds / iterations
+        return position, report
+
+    def measure_collecting(self) -> None:
+        """No clock runs inside XLA, so collecting is compiled and timed by itself. It is pure."""
+        if self.is_fused and self._latest and self._timings.collecting_share is None:
+            (position, whole), seconds = self._latest, []
+            collect = self._compile(lambda *x: self._collector.collect(x[0], self._length, x[1]))
+            with self._timings.spent_on(COMPILING):
+                arguments = position.carry, self._seed(_COLLECT)
+                call = direct_call(collect.get_concrete_function(*arguments))
+                for _ in range(4):
+                    started = time.perf_counter()
+                    call(tf.nest.flatten(arguments))[-1].numpy()
+                    seconds.append(time.perf_counter() - started)
+            self._timings.collecting_share = min(*seconds, whole) / whole
+
+    def _collect_from(self, envs: EnvBatch) -> None:
+        self._envs: EnvBatch = envs
+        self._collector = PythonCollector(envs, self._agent.policy, self._acting_step)
+
+    @contextlib.contextmanager
+    def _starting_up(self, part: str) -> Iterator[None]:
+        started = time.perf_counter()
+        with self._timings.spent_on(COMPILING):
+            yield
+        self.start_up[part] += time.perf_counter() - started
+
+    def _directly(self, function: Any, idle: Callable[..., Nest]) -> Callable[..., Any]:
+        """Traces a `tf.function` on its first call. All later calls must have the same shapes.
+
+        `idle` changes the arguments so that nothing is done, which times the compiler alone.
+        """
+        if not hasattr(function, "get_concrete_function"):
+            return function
+        traced: list[Any] = []
+
+        def call(*arguments: Any) -> Any:
+            if not traced:
+                with self._starting_up("trace_seconds"):
+                    concrete = function.get_concrete_function(*arguments)
+                with self._starting_up("compile_seconds"):
+                    (direct := direct_call(concrete))(tf.nest.flatten(idle(*arguments)))
+                traced.extend([direct, concrete.structured_outputs])
+            return pack(traced[1], traced[0](tf.nest.flatten(arguments)))
+
+        return call
 
     def _compile(self, function: Callable[..., Any]) -> Any:
         if self._agent.run_eagerly:
@@ -105,7 +173,8 @@ class Program:
     def _iterate(self, position: Position, iterations: Tensor) -> tuple[Position, Report]:
         def iteration(progress: tuple[Position, Report]) -> tuple[Position, Report]:
             position, report = progress
-            carry, rollout = self._collector.collect(position.carry, self._length, report.seed)
+            with self._timings.spent_on(COMPILING if self.is_fused else COLLECTING):
+                carry, rollout = self._collector.collect(position.carry, self._length, report.seed)
             unfinished, report = self._learn(rollout, position.unfinished_episodes, report)
             return Position(carry, unfinished), report
 
@@ -117,11 +186,12 @@ class Program:
         zero = tf.constant(0.0)
         return Report(
             remaining=iterations,
-            goes_on=tf.constant(True),
+            goes_on=iterations > 0,
             seed=self._seed(_COLLECT),
             totals=Totals(zero, zero, zero),
             updates=tf.constant(0),
             logs=dict.fromkeys(self._agent.log_names, zero),
+            last_logs=dict.fromkeys(self._agent.log_names, zero),
             fault=tf.constant(NO_FAULT, tf.int64),
         )
 
@@ -135,11 +205,11 @@ class Program:
             for index, state in enumerate(seed_states(agent)):
                 state.assign(tf.cast(derive(self._seed(_LAYERS), index), state.dtype))
             updates, logs = agent.learn(
-                _clip_rewards(rollout, agent.settings.reward_clip), self._seed(_LEARN)
+                _clip_rewards(rollout, agent.coefficients["reward_clip"]), self._seed(_LEARN)
             )
             agent.iterations.assign_add(1)
             agent.env_steps.assign_add(self._length * self._num_envs)
-            agent.policy.follow_schedule(agent.env_steps.value)
+            agent.follow_settings()
             still_unfinished, totals = follow_episodes(unfinished, rollout.transitions)
             return still_unfinished, report._replace(
                 remaining=report.remaining - 1,
@@ -148,30 +218,28 @@ class Program:
                 totals=map_nest(tf.add, report.totals, totals),
                 updates=report.updates + updates,
                 logs=map_nest(tf.add, report.logs, logs),
+                last_logs=map_nest(
+                    lambda new, old: tf.where(updates > 0, new / tf.cast(updates, tf.float32), old),
+                    logs,
+                    report.last_logs,
+                ),
             )
 
         fault = self.faults.find(rollout.transitions)
         stopped = report._replace(goes_on=tf.constant(False), fault=fault)
-        return run_if(fault == NO_FAULT, learn, (unfinished, stopped))
+        return run_if(report.goes_on & (fault == NO_FAULT), learn, (unfinished, stopped))
 
 
-def _clip_rewards(rollout: Rollout, size: float | None) -> Rollout:
+def _clip_rewards(rollout: Rollout, size: Tensor | None) -> Rollout:
     if size is None:
         return rollout
     reward = tf.clip_by_value(rollout.transitions.reward, -size, size)
     return rollout._replace(transitions=rollout.transitions._replace(reward=reward))
 
 
-def _called_directly(function: Any) -> Callable[..., Any]:
-    """Traces a `tf.function` on its first call. All later calls must have the same shapes."""
-    if not hasattr(function, "get_concrete_function"):
-        return function
-    traced: list[Any] = []
+def _with_no_iterations(position: Position, iterations: Tensor) -> Nest:
+    return position, tf.zeros_like(iterations)
 
-    def call(*arguments: Any) -> Any:
-        if not traced:
-            concrete = function.get_concrete_function(*arguments)
-            traced.extend([direct_call(concrete), concrete.structured_outputs])
-        return pack(traced[1], traced[0](tf.nest.flatten(arguments)))
 
-    return call
+def _with_a_stop(rollout: Rollout, unfinished: Tensor, report: Report) -> Nest:
+    return rollout, unfinished, report._replace(goes_on=tf.constant(False))

@@ -101,7 +101,7 @@ def test_any_optimizer_trains_under_xla_and_round_trips(make, tmp_path):
 
 
 def test_a_schedule_runs_inside_the_program_and_round_trips(tmp_path):
-    schedule = keras.optimizers.schedules.PolynomialDecay(0.01, 4, end_learning_rate=0.0)
+    schedule = keras.optimizers.schedules.PolynomialDecay(0.01, 512, end_learning_rate=0.0)
     agent = small_agent(ENV, xla=True, learning_rate=schedule)
     snapshots = [trainable(agent)]
     for _ in range(3):
@@ -109,4 +109,4 @@ def test_a_schedule_runs_inside_the_program_and_round_trips(tmp_path):
         snapshots.append(trainable(agent))
     assert list(map(same_weights, snapshots, snapshots[1:])) == [False, False, True]
     agent.save(tmp_path / "agent.keras")
-    assert keras.saving.load_model(tmp_path / "agent.keras").optimizer.learning_rate == 0
+    assert keras.saving.load_model(tmp_path / "agent.keras").optimizer.learning_rate.numpy() == 0

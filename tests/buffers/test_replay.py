@@ -108,7 +108,7 @@ def compare_with_lists(seed, num_envs, rows, chunks, storage, wrap=lambda f: f, 
     streams = play(np.random.default_rng(seed), num_envs, sum(chunks))
     settings["batch_size"] = 128
     buffer = make_buffer(streams, shape, host_images, replay_capacity=rows * num_envs, **settings)
-    add, sample, written = wrap(buffer.add), wrap(buffer.sample), 0
+    add, sample, written = wrap(buffer.add), wrap(lambda seed: buffer.sample(seed, DISCOUNT)), 0
     for chunk in chunks:
         add(transitions(streams, written, written + chunk, shape))
         written += chunk
@@ -154,7 +154,7 @@ def test_each_step_of_an_episode_counts_alike_in_sequences():
     options = {"recurrent": "gru", "sequence_length": 3, "burn_in": 1, "batch_size": 20_000}
     buffer = make_buffer(streams, replay_capacity=10, **options)
     buffer.add(transitions(streams, 0, 10, (2, 5, 5)))
-    sample = buffer.sample([0, 0])
+    sample = buffer.sample([0, 0], DISCOUNT)
     assert np.bincount(sample.action, sample.weight)[1:] == pytest.approx([0.1] * 10, abs=0.008)
 
 
@@ -163,10 +163,10 @@ def test_priorities_set_the_chances_and_importance_weights_undo_them():
     exponents = {"priority_exponent": 0.5, "importance_exponent": 1.0}
     buffer = make_buffer(streams, prioritized=True, batch_size=1000, replay_capacity=8, **exponents)
     buffer.add(transitions(streams, 0, 3, (2, 5, 5)))
-    sample = buffer.sample([0, 0])
+    sample = buffer.sample([0, 0], DISCOUNT)
     buffer.update_priorities(sample, tf.gather([0.0, 1.0, -4.0, 9.0], sample.action))
     buffer.add(transitions(streams, 3, 4, (2, 5, 5)))
-    sample = buffer.sample([0, 1])
+    sample = buffer.sample([0, 1], DISCOUNT)
     # The priorities are 1, 2 and 3, and the newest step has the highest.
     assert np.bincount(sample.action)[1:] == pytest.approx([111, 222, 333, 333], abs=2)
     assert np.bincount(sample.action, sample.weight)[1:] == pytest.approx([1 / 9] * 4, abs=0.002)

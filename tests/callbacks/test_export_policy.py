@@ -33,7 +33,6 @@ def noted(base, key):
 
 def test_it_exports_by_steps_and_at_the_end_and_prunes_only_its_own(tmp_path):
     agent = small_agent(TensorCounter())
-    agent.compile(jit_compile=False, steps_per_execution=1)
     agent.export(tmp_path)
     callback = ExportPolicy(tmp_path, every_steps=32, keep=2)
     agent.fit(TensorCounter(), 80, epochs=1, num_envs=1, callbacks=[callback], verbose=0)
@@ -42,12 +41,16 @@ def test_it_exports_by_steps_and_at_the_end_and_prunes_only_its_own(tmp_path):
 
 
 def test_it_exports_each_new_best(agent, tmp_path):
-    scores = iter([5, 3, 4, 1])
+    scores = iter([5, 3, 4, 1, 2])
     scorer = keras.callbacks.LambdaCallback(on_epoch_end=lambda _, x: x.update(cost=next(scores)))
     fit(agent, 4, scorer, ExportPolicy(tmp_path, monitor="cost", mode="min"))
+    # A new callback, as after a restart, knows the best.
+    fit(agent, 1, scorer, ExportPolicy(tmp_path, monitor="cost", mode="min", keep=1))
     assert noted(tmp_path, "cost") == {1: 5, 2: 3, 3: 1}
     assert noted(tmp_path, "agent")[3] == "PPO"
     assert noted(tmp_path, "versions")[3]["keras"] == keras.__version__
+    fit(agent, 2, ExportPolicy(tmp_path, keep=1))
+    assert list(versions.numbered(tmp_path)) == [1, 2, 3, 5]
 
 
 def test_a_full_disk_costs_a_version_and_not_the_run(agent, tmp_path, monkeypatch):

@@ -29,8 +29,8 @@ def test_a_constant_feature_becomes_zero_and_an_outlier_is_clipped():
 
 
 def test_rewards_are_divided_by_the_size_of_their_discounted_sum():
-    scaler = RewardScaler(0.5)
+    scaler = RewardScaler()
     for _ in range(2):
-        scaler.update(tf.constant([[4.0]]), tf.constant([[False]]), tf.ones((1, 1)))
+        scaler.update(tf.constant([[4.0]]), tf.constant([[False]]), tf.ones((1, 1)), 0.5)
     # The sums were 4 and then 6.
     assert float(scaler(tf.constant(1.0))) == pytest.approx(26**-0.5)

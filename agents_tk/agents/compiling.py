@@ -1,0 +1,48 @@
+"""How much of training XLA compiles, and why."""
+
+import dataclasses
+from typing import Any
+
+from agents_tk.networks.inspection import obstacle_to_xla
+
+
+@dataclasses.dataclass(frozen=True)
+class XlaUse:
+    """With `updates_alone`, each update is an XLA program, and the loops around it are not."""
+
+    is_used: bool
+    updates_alone: bool = False
+    fallback: str | None = None
+
+
+REFUSED_BY_KERAS = XlaUse(
+    False, fallback="Keras refuses XLA with op determinism, run_eagerly, or some layers or devices."
+)
+
+
+def choose(agent: Any, run_eagerly: bool, jit_compile: Any, loop_obstacle: str | None) -> XlaUse:
+    """Reads the arguments of `compile`."""
+    if jit_compile != "auto":
+        return XlaUse(bool(jit_compile), False, None if jit_compile else "`jit_compile` is False.")
+    if obstacle := "`run_eagerly` is True." if run_eagerly else obstacle_to_xla(agent):
+        return XlaUse(False, False, obstacle)
+    return XlaUse(True, loop_obstacle is not None, loop_obstacle)
+
+
+def report(agent: Any, xla: XlaUse) -> dict[str, Any]:
+    """Does the work of `Agent.compile_report`. Before a `fit`, much of it is None."""
+    facts = agent.continuity.start_up()
+    compiler = "XLA for each update" if xla.updates_alone else "XLA" if xla.is_used else "graph"
+    fused, reasons = None, [xla.fallback]
+    if agent.run_eagerly:
+        compiler, fused = "eager", "nothing"
+    elif facts:
+        fused = "collecting and learning" if facts["is_fused"] else "learning"
+        reasons.append(None if facts["is_fused"] else "The env runs in Python.")
+    times = "trace_seconds", "compile_seconds", "first_run_seconds"
+    return {
+        "compiler": compiler,
+        "fused": fused,
+        "fallback": " ".join(filter(None, reasons)) or None,
+        **{name: facts.get(name) for name in times},
+    }

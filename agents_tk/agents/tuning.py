@@ -1,0 +1,76 @@
+"""Listing and changing the settings of an agent that exists."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+
+from agents_tk.rules import HOT, IMMUTABLE, RECOMPILE, suggestion
+
+_TYPES = {int: "integer", float: "number", bool: "boolean", str: "string", tuple: "list"}
+_SEED = {"type": "integer", "range": "", "class": IMMUTABLE, "meaning": "Fixes the whole run."}
+
+
+def rate_owners(optimizer: Any) -> list[Any]:
+    """Returns the optimizers that have a learning rate of their own."""
+    inner = getattr(optimizer, "inner_optimizer", optimizer)
+    return list(getattr(inner, "optimizers", [inner]))
+
+
+def has_own_schedule(optimizer: Any) -> bool:
+    """Whether a rate is computed from the count of updates, and so is no variable."""
+    return not all(isinstance(x.learning_rate, keras.Variable) for x in rate_owners(optimizer))
+
+
+def describe(agent: Any) -> dict[str, dict[str, Any]]:
+    """Does the work of `Agent.list_parameters`."""
+    rows = {"seed": {"value": agent.seed, **_SEED}}
+    for name, field in agent.settings.fields().items():
+        rule, value = field.metadata["rule"], getattr(agent.settings, name)
+        if name == "learning_rate":  # Callbacks and the user's optimizer set it too.
+            value = float(f"{float(rate_owners(agent.optimizer)[0].learning_rate):.7g}")
+        rows[name] = {
+            "value": agent.coefficients.logs([name])[name] if callable(value) else value,
+            "type": _TYPES[rule.kind],
+            "range": str(rule),
+            "class": _class_of(agent, name, 0.0),
+            "meaning": field.metadata["meaning"],
+        }
+    return rows
+
+
+def classify(agent: Any, name: str, value: Any) -> tuple[Any, str]:
+    """Returns the value as the setting would hold it, and what the change needs. Or it raises."""
+    fields = agent.settings.fields()
+    if name != "seed" and name not in fields:
+        raise ValueError(
+            f"{type(agent).__name__} has no parameter {name!r}.{suggestion(str(name), fields)}"
+        )
+    if name == "seed" or (needs := _class_of(agent, name, value)) == IMMUTABLE:
+        why = " It follows the optimizer's own schedule." * (name == "learning_rate")
+        raise ValueError(f"`{name}` is immutable, so it cannot be changed in this run.{why}")
+    return fields[name].metadata["rule"].check(name, value), needs
+
+
+def change(agent: Any, values: Mapping[str, Any]) -> None:
+    """Changes hot settings, and any that need a new trace. If one is refused, none changes."""
+    checked = {name: classify(agent, name, value) for name, value in values.items()}
+    for name, (_, needs) in checked.items():
+        if needs not in (HOT, RECOMPILE):
+            raise ValueError(f"`{name}` shapes the networks or replay, so it needs a new agent.")
+    agent.settings.change({name: value for name, (value, _) in checked.items()})
+    agent.continuity.changed.update(values)
+    agent.coefficients.refresh()
+    agent.follow_settings(values)
+    if any(needs == RECOMPILE for _, needs in checked.values()):
+        agent.continuity.forget_program(agent)
+
+
+def _class_of(agent: Any, name: str, new: Any) -> str:
+    field, old = agent.settings.fields()[name], getattr(agent.settings, name)
+    if name == "learning_rate" and has_own_schedule(agent.optimizer):
+        return IMMUTABLE
+    # A trace holds its schedules, and leaves out whatever was off.
+    was_off = old is None and not field.metadata["has_fallback"]
+    is_traced = was_off or new is None or callable(new)
+    return RECOMPILE if field.metadata["change"] == HOT and is_traced else field.metadata["change"]

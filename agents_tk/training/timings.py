@@ -1,0 +1,59 @@
+"""Where training's time goes."""
+
+import collections
+import contextlib
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from agents_tk.tensors import has_gpu
+
+COLLECTING, LEARNING, FUSED = "collecting", "learning", "fused"
+COMPILING, HOST, PAUSED = "compiling", "host", "paused"
+
+
+class Timings:
+    """A stopwatch whose every moment counts for one kind of work: the innermost.
+
+    Attributes:
+        collecting_share: How much of the fused time is collecting, once that has been measured.
+    """
+
+    def __init__(self) -> None:
+        self.seconds: collections.defaultdict[str, float] = collections.defaultdict(float)
+        self.collecting_share: float | None = None
+        self._kind: str | None = None
+        self._since = 0.0
+
+    @contextlib.contextmanager
+    def spent_on(self, kind: str) -> Iterator[None]:
+        """Counts the time inside the block."""
+        outer = self._switch(kind)
+        try:
+            yield
+        finally:
+            self._switch(outer)
+
+    def report(self) -> dict[str, Any]:
+        """Returns seconds by kind. Until a share is known, fused time leaves two of them None."""
+        self._switch(self._kind)
+        kinds = COLLECTING, LEARNING, FUSED, HOST, COMPILING, PAUSED
+        result: dict[str, Any] = {kind: self.seconds[kind] for kind in kinds}
+        if (share := self.collecting_share) is not None:
+            result[COLLECTING] += share * result[FUSED]
+            result[LEARNING] += (1 - share) * result[FUSED]
+        elif result[FUSED]:
+            result[COLLECTING] = result[LEARNING] = None
+        if has_gpu():
+            memory = tf.config.experimental.get_memory_info("GPU:0")
+            result |= {"device_bytes": memory["current"], "peak_device_bytes": memory["peak"]}
+        return result
+
+    def _switch(self, kind: str | None) -> str | None:
+        now, before = time.perf_counter(), self._kind
+        if before:
+            self.seconds[before] += now - self._since
+        self._kind, self._since = kind, now
+        return before
