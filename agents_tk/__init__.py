@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from agents_tk.agents.pqn import PQN
     from agents_tk.agents.sac import SAC
     from agents_tk.agents.td3 import TD3
+    from agents_tk.checkpoints.manager import CheckpointManager
+    from agents_tk.control.session import TrainingSession
     from agents_tk.envs.tensor_env import TensorEnv
     from agents_tk.specs import EnvSpec
     from agents_tk.training.evaluation import evaluate
@@ -24,8 +26,10 @@ __all__ = [
     "PQN",
     "SAC",
     "TD3",
+    "CheckpointManager",
     "EnvSpec",
     "TensorEnv",
+    "TrainingSession",
     "callbacks",
     "envs",
     "evaluate",
@@ -35,6 +39,8 @@ __all__ = [
 # Names load on first use, since importing TensorFlow takes seconds that `--help` does not have.
 _AGENT_MODULES = {name.upper(): f"agents_tk.agents.{name}" for name in AGENT_SETTINGS}
 _MODULES = _AGENT_MODULES | {
+    "CheckpointManager": "agents_tk.checkpoints.manager",
+    "TrainingSession": "agents_tk.control.session",
     "EnvSpec": "agents_tk.specs",
     "TensorEnv": "agents_tk.envs.tensor_env",
     "evaluate": "agents_tk.training.evaluation",

@@ -1,10 +1,13 @@
-"""Atomic file writes."""
+"""Atomic file writes, and folders that one process holds."""
 
 import contextlib
 import os
+import sys
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
+
+LOCK = ".lock"
 
 
 @contextlib.contextmanager
@@ -20,3 +23,45 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def remove_scratch(path: Path) -> None:
+    """Removes what `replacing` has left in a process that was killed."""
+    for scratch in path.parent.glob(f".{'[0-9a-f]' * 8}-{path.name}"):
+        scratch.unlink()
+
+
+def force_to_disk(folder: Path) -> None:
+    """Makes a folder's list of names outlast a power cut, where the system can."""
+    with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+        stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+        os.fsync(descriptor)
+
+
+@contextlib.contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Makes a folder, and holds it against other processes until the block or this one ends."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / LOCK).open("ab") as file:
+        # Unlike `flock`, this lock does not pass to an env's subprocess, which may outlive a kill.
+        if _is_refused(file.fileno(), "F_TLOCK"):
+            raise BlockingIOError(
+                f"Another process is training in '{folder}'. Stop it, or use another folder."
+            )
+        yield
+
+
+def is_held(folder: Path) -> bool:
+    """Whether another process holds the folder."""
+    with contextlib.suppress(OSError), (folder / LOCK).open("rb") as file:
+        return _is_refused(file.fileno(), "F_TEST")
+    return False
+
+
+def _is_refused(descriptor: int, action: str) -> bool:
+    try:
+        if sys.platform != "win32":
+            os.lockf(descriptor, getattr(os, action), 0)
+    except OSError as error:  # Some network disks have no locks, which is no refusal.
+        return isinstance(error, BlockingIOError | PermissionError)
+    return False

@@ -5,12 +5,14 @@ import difflib
 import math
 import numbers
 import operator
+import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 # What it takes to change a setting of an agent that exists.
 HOT, RECOMPILE, REBUILD, IMMUTABLE = "hot", "recompile", "rebuild", "immutable"
 _LARGEST_NUMBER = 1e38  # About the largest float32.
+_WORDS = {"none": None, "null": None, "true": True, "false": False}
 _COMPARISONS: dict[str, Any] = {
     "above": operator.gt,
     "at_least": operator.ge,
@@ -74,6 +76,23 @@ class Rule:
 
 def _is_schedule(value: Any) -> bool:
     return hasattr(value, "get_config") and not isinstance(value, type)
+
+
+def parse_text(value: Any, kind: type | None = None) -> Any:
+    """Reads a value as people type it: `1e6`, `100_000`, `64,64`, `true` or `none`.
+
+    What fits none of these stays text. For the `kind` tuple, one number is a list of one.
+    """
+    word = str(value).strip().lower()
+    if word in _WORDS:
+        return _WORDS[word]
+    is_list = kind is tuple or (kind is None and re.search(r"[,\[]", word))
+    try:
+        parts = [x for x in re.split(r"[\s,]+", word.strip("[]()")) if x] if is_list else [word]
+        values = [int(part) if part.isdecimal() else float(part) for part in parts]
+    except ValueError:
+        return word
+    return values if is_list else values[0]
 
 
 COUNT = Rule(int, at_least=1)

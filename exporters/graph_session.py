@@ -29,6 +29,15 @@ class Model(Protocol):
         """Runs a signature on arrays of its dtypes."""
 
 
+def acting_config() -> ConfigProto:
+    """Returns the options of every session that acts, so that all round alike."""
+    # On the calling thread, since handing a small network to another takes longer than it does.
+    config = ConfigProto(inter_op_parallelism_threads=-1)
+    # Where oneDNN is on, its fused matrix product takes longer to set up than to run.
+    config.graph_options.rewrite_options.remapping = config.graph_options.rewrite_options.OFF
+    return config
+
+
 class GraphSession:
     """A `Model` that needs none of the Python classes that were saved. Threads may share it.
 
@@ -38,8 +47,8 @@ class GraphSession:
     """
 
     def __init__(self, folder: Path, strict: bool = False) -> None:
-        # On the calling thread, since handing a small network to another takes longer than it does.
-        config = ConfigProto(inter_op_parallelism_threads=-1, allow_soft_placement=not strict)
+        config = acting_config()
+        config.allow_soft_placement = not strict
         config.gpu_options.allow_growth = True
         if strict:
             config.device_count["GPU"] = 0

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.core.protobuf.config_pb2 import CallableOptions, ConfigProto
+from tensorflow.core.protobuf.config_pb2 import CallableOptions
 
 from exporters.direct_call import direct_reader
+from exporters.graph_session import acting_config
 
 
 class SessionFunction:
@@ -41,10 +42,8 @@ class SessionFunction:
             outputs = function.inference_fn.call_flat(
                 *inputs, *(captures[id(tensor)] for tensor in function.captured_inputs)
             )
-        config = ConfigProto(inter_op_parallelism_threads=-1)
+        config = acting_config()
         config.experimental.executor_type = "SINGLE_THREADED_EXECUTOR"
-        # Where oneDNN is on, its fused matrix product takes longer to set up than to run.
-        config.graph_options.rewrite_options.remapping = config.graph_options.rewrite_options.OFF
         self._session = tf.compat.v1.Session(graph=graph, config=config)
         self._assign = self._callable(values, target=[assign.name])
         self._run = self._callable(inputs, fetch=[tensor.name for tensor in outputs])

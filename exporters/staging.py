@@ -22,11 +22,11 @@ Write = Callable[[Path], object]
 def local_folder(path: str | os.PathLike[str]) -> Path:
     """Returns the path of a folder that exists or can be made."""
     if "://" in str(path):
-        raise ValueError(f"Export to a local folder, then upload it. Received: '{path}'")
+        raise ValueError(f"Write to a local folder, then upload it. Received: '{path}'")
     folder = Path(path).expanduser()
     for part in (folder, *folder.parents):
         if part.exists() and not part.is_dir():
-            raise NotADirectoryError(f"Cannot export to '{part}', which is a file. Name a folder.")
+            raise NotADirectoryError(f"Cannot write to '{part}', which is a file. Name a folder.")
     return folder
 
 

@@ -8,7 +8,8 @@ import shlex
 import pytest
 
 from agents_tk.settings import AGENT_SETTINGS
-from tests.helpers import ROOT, python
+from tests.forking import forked
+from tests.helpers import ROOT
 from tests.outsiders import serving
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -34,14 +35,14 @@ def commands(page):
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("examples/*.py")))
 def test_example_learns(name, tmp_path):
-    output = python(ROOT / "examples" / f"{name}.py", cwd=tmp_path).stdout
+    output = forked(ROOT / "examples" / f"{name}.py", cwd=tmp_path).stdout
     assert float(re.search(r"mean return (\S+)", output)[1]) >= LEAST_RETURNS[name]
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
 def test_python_blocks_run_and_write_what_they_name(page, tmp_path):
     code = "\n".join(blocks(page, "python"))
-    python("-c", code, cwd=tmp_path)
+    forked("-c", code, cwd=tmp_path)
     named = re.findall(r'"(models/\w+|\w+\.keras)"', code)
     assert named
     assert all((tmp_path / path).exists() for path in named)
@@ -59,7 +60,7 @@ def test_commands_run(page, tmp_path):
                 continue
             for usual, actual in addresses.items():
                 words = [word.replace(usual, actual) for word in words]
-            output += python("-m", "agents_tk", *words, cwd=tmp_path).stdout
+            output += forked("-m", "agents_tk", *words, cwd=tmp_path).stdout
     assert "mean return" in output
 
 

@@ -13,11 +13,15 @@ def arguments(function):
 
 
 def test_public_names():
-    assert (
-        " ".join(atk.__all__)
-        == "DQN PPO PQN SAC TD3 EnvSpec TensorEnv callbacks envs evaluate schedules"
+    assert " ".join(atk.__all__) == (
+        "DQN PPO PQN SAC TD3 CheckpointManager EnvSpec TensorEnv TrainingSession callbacks envs "
+        "evaluate schedules"
     )
-    assert " ".join(atk.callbacks.__all__) == "ExportPolicy"
+    assert (
+        " ".join(atk.callbacks.__all__)
+        == "Checkpoint ExportPolicy Phase Phases TargetReturn TimeBudget"
+    )
+    assert " ".join(atk.schedules.__all__) == "Cyclic Linear OneCycle Sequence WarmUp"
     assert " ".join(exporters.__all__) == (
         "POLICY_SPECS_PBTXT ArraySpec AsyncPolicySaver InputFnAndSpecType InputFnType PolicySaver "
         "PolicySpec add_batch_dim connect_policy convert_policy export_policy load_policy "
@@ -46,6 +50,28 @@ def test_public_arguments():
         atk.evaluate: "policy env episodes greedy seed max_episode_steps verbose",
         atk.EnvSpec: "observation action action_mask",
         atk.EnvSpec.from_spaces: "observation_space action_space masked",
+        atk.PPO.compile_report: "",
+        atk.PPO.list_parameters: "",
+        atk.PPO.timings: "",
+        atk.CheckpointManager: "folder keep monitor mode",
+        atk.CheckpointManager.load_checkpoint: "agent best",
+        atk.CheckpointManager.save_checkpoint: "agent logs",
+        atk.TrainingSession: "agent export_base evaluation_env rebuild run_folder",
+        atk.TrainingSession.events: "cursor",
+        atk.TrainingSession.fit: "env steps options",
+        atk.TrainingSession.list_parameters: "",
+        atk.TrainingSession.snapshot: "",
+        atk.TrainingSession.submit: "command expected_revision arguments",
+        atk.schedules.Cyclic: "low high period decay",
+        atk.schedules.Linear: "start end steps",
+        atk.schedules.OneCycle: "peak steps rise start end",
+        atk.schedules.Sequence: "schedules milestones",
+        atk.schedules.WarmUp: "schedule steps start",
+        atk.callbacks.Checkpoint: "folder keep monitor mode every_steps every_seconds",
+        atk.callbacks.Phase: "name steps hook",
+        atk.callbacks.Phases: "phases",
+        atk.callbacks.TargetReturn: "target monitor",
+        atk.callbacks.TimeBudget: "seconds",
         atk.callbacks.ExportPolicy: "base every_steps monitor mode keep",
         atk.envs.CartPole: "velocities",
         atk.envs.ClipReward: "env minimum maximum",
@@ -108,9 +134,14 @@ def test_public_settings_and_flags():
         for name, command in commands.commands.items()
     }
     assert flags == {
-        "train": "env --agent --out --preset --steps --seed --num-envs --epochs "
-        "--anneal-learning-rate --validation-episodes --quiet --debug",
-        "evaluate": "path --env --episodes --seed --greedy --max-episode-steps --json --debug",
+        "train": "env --config --resume --agent --out --preset --steps --seed --num-envs --epochs "
+        "--anneal-learning-rate --validation-episodes --target-return --time-budget "
+        "--checkpoint-seconds --keep-checkpoints --quiet --debug",
+        "control": "run command words --episodes --expected-revision --timeout --json --debug",
+        "mcp": "run --enable --disable --debug",
+        "plot": "runs --metric --out --debug",
+        "evaluate": "path --env --episodes --seed --greedy --max-episode-steps --video "
+        "--json --debug",
         "export": "path --format --out --debug",
         "inspect": "path --debug",
         "serve": "base --name --rest-port --grpc-port --host --label --all-versions --embedded "

@@ -5,10 +5,13 @@ import json
 import keras
 import pytest
 
+import agents_tk as atk
 import exporters
+from agents_tk.runs import config_file
 from agents_tk.runs.folder import RunFolder
+from agents_tk.runs.recipe import KEYS, Recipe
 from tests.data.make_samples import QUESTIONS, answer, total
-from tests.helpers import DATA
+from tests.helpers import DATA, all_weights, same_weights
 
 SAMPLES = ["version-1"]
 
@@ -31,6 +34,21 @@ def test_a_run_continues_in_its_env_without_a_restart(sample, capsys):
     history = keras.saving.load_model(run.agent).fit(run.env(), 8, num_envs=2).history
     assert history["env_steps"] == [24]
     assert "restarted" not in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("sample", SAMPLES)
+def test_checkpoints_and_settings_open(sample):
+    run = RunFolder(DATA / sample / "run")
+    assert Recipe.resolve(config_file.read(run.settings, KEYS)) == run.recipe()
+    manager = atk.CheckpointManager(run.checkpoints)
+    assert same_weights(
+        *map(all_weights, [manager.load_checkpoint(), keras.saving.load_model(run.agent)])
+    )
+    assert [row["env_steps"] for row in manager.metadata["log"]] == [8, 16]
+    replay = atk.CheckpointManager(DATA / sample / "replay").load_checkpoint().replay_buffer()
+    sampled = replay.sample([0, 0], 0.5)
+    assert (int(replay.size()), set(sampled.reward.numpy())) == (4, {1})
+    assert len({image.tobytes() for image in sampled.steps.observation[0].numpy()}) == 4
 
 
 def test_a_newer_or_damaged_run_record_is_named(tmp_path):

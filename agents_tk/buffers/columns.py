@@ -1,6 +1,7 @@
 """Storage for one array of each row: on the device, or as shared frames in host memory."""
 
 import math
+from typing import BinaryIO
 
 import numpy as np
 import tensorflow as tf
@@ -9,6 +10,29 @@ from agents_tk.types import Tensor
 
 # What Python itself spends on a frame, and on the two tuples of a row that point to frames.
 _BYTES_OF_BOOKKEEPING = 256
+
+
+class FrameFile:
+    """Frames on disk. Those that rows share are written once, and are shared again when read."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._offsets: dict[int, int] = {}
+        self._frames: dict[int, bytes] = {}
+
+    def put(self, frame: bytes) -> int:
+        """Returns the frame's offset."""
+        if id(frame) not in self._offsets:
+            self._offsets[id(frame)] = self._file.tell()
+            self._file.write(frame)
+        return self._offsets[id(frame)]
+
+    def get(self, offset: int, size: int) -> bytes:
+        """Returns the frame at an offset."""
+        if offset not in self._frames:
+            self._file.seek(offset)
+            self._frames[offset] = self._file.read(size)
+        return self._frames[offset]
 
 
 class DeviceColumn:
@@ -32,6 +56,14 @@ class DeviceColumn:
         """Returns the values in `slots`, which may have any shape."""
         return tf.cast(tf.gather(self._values, slots), self._dtype)
 
+    def dump(self, count: int, frames: FrameFile) -> np.ndarray:
+        """Returns the first `count` rows, to be saved."""
+        return self.read(tf.range(count)).numpy()
+
+    def fill(self, rows: np.ndarray, frames: FrameFile) -> None:
+        """Undoes `dump`."""
+        self.write(tf.range(len(rows)), tf.constant(rows))
+
 
 def _stored(dtype: tf.DType) -> tf.DType:
     """TensorFlow keeps int32 variables on the host."""
@@ -48,13 +80,13 @@ class Frames:
     def __init__(self, example: Tensor, axis: int | None) -> None:
         self.shape, self.dtype, self._axis = tuple(example.shape), example.dtype, axis
         self._count = 1 if axis is None else self.shape[axis]
+        self.frame_bytes = math.prod(self.shape) * self.dtype.size // self._count
         self._recent: dict[bytes, bytes] = {}
         self._bytes_taken = 0
 
     def bytes_per_row(self, rows: int = 0) -> int:
         """Returns what a step adds: one frame, or more if the `rows` so far have taken more."""
-        frame = math.prod(self.shape) * self.dtype.size // self._count
-        return max(frame, self._bytes_taken // max(rows, 1)) + _BYTES_OF_BOOKKEEPING
+        return max(self.frame_bytes, self._bytes_taken // max(rows, 1)) + _BYTES_OF_BOOKKEEPING
 
     def cut(self, images: np.ndarray) -> list[tuple[bytes, ...]]:
         """Returns the frames of each of a batch of images."""
@@ -92,6 +124,15 @@ class HostColumn:
         """Returns the images in `slots`, which may have any shape, and must have been written."""
         images = tf.numpy_function(self._read, [slots], self._frames.dtype)
         return tf.reshape(images, (*slots.shape, *self._frames.shape))
+
+    def dump(self, count: int, frames: FrameFile) -> np.ndarray:
+        """Writes the frames of the first `count` rows, and returns where they are in the file."""
+        return np.array([list(map(frames.put, row)) for row in self._rows[:count]], np.int64)
+
+    def fill(self, rows: np.ndarray, frames: FrameFile) -> None:
+        """Undoes `dump`."""
+        size = self._frames.frame_bytes
+        self._rows[: len(rows)] = [tuple(frames.get(x, size) for x in row) for row in rows.tolist()]
 
     def _write(self, slots: np.ndarray, images: np.ndarray) -> np.ndarray:
         for slot, row in zip(slots.tolist(), self._frames.cut(images), strict=True):

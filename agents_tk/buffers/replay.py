@@ -1,12 +1,13 @@
 """A ring of transitions, from which windows are drawn."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from agents_tk.buffers.columns import DeviceColumn, Frames, HostColumn
+from agents_tk.buffers.columns import DeviceColumn, FrameFile, Frames, HostColumn
 from agents_tk.buffers.room import making_room, require_host_room
 from agents_tk.buffers.samplers import PrioritizedSampler, UniformSampler
 from agents_tk.returns import n_step_returns
@@ -168,6 +169,25 @@ class ReplayBuffer:
         errors = tf.where(sample.weight > 0, tf.abs(errors), 0.0)
         largest = tf.reduce_max(tf.reshape(errors, (self._length, -1)), axis=0)
         self._sampler.update(sample.slots, largest, self._columns.valid.read(sample.slots))
+
+    def save(self, folder: Path) -> None:
+        """Writes the rows that it holds, a column at a time, into a new folder."""
+        folder.mkdir()
+        with (folder / "frames.bin").open("wb") as file:
+            frames, count = FrameFile(file), int(self.size())
+            for index, column in enumerate(tf.nest.flatten(self._columns)):
+                np.save(folder / f"column-{index}.npy", column.dump(count, frames))
+        for index, variable in enumerate([self._written, *self._sampler.variables()]):
+            np.save(folder / f"variable-{index}.npy", variable.numpy())
+
+    def load(self, folder: Path) -> None:
+        """Reads what a buffer of the same layout has saved."""
+        with (folder / "frames.bin").open("rb") as file:
+            frames = FrameFile(file)
+            for index, column in enumerate(tf.nest.flatten(self._columns)):
+                column.fill(np.load(folder / f"column-{index}.npy"), frames)
+        for index, variable in enumerate([self._written, *self._sampler.variables()]):
+            variable.assign(np.load(folder / f"variable-{index}.npy"))
 
     def _position(self) -> Tensor:
         return tf.cast(self._written % self._slots, tf.int32)

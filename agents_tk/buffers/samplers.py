@@ -13,6 +13,10 @@ LEAST_ERROR = 1e-6
 class UniformSampler:
     """Every stored step alike."""
 
+    def variables(self) -> list[tf.Variable]:
+        """Returns all its state."""
+        return []
+
     def add(self, slots: Tensor, valid: Tensor) -> None:
         """Takes note of newly written slots."""
 
@@ -35,6 +39,9 @@ class PrioritizedSampler(UniformSampler):
         self._highest = tf.Variable(1.0, False)
         self._priority_exponent = priority_exponent
         self._importance_exponent = importance_exponent
+
+    def variables(self) -> list[tf.Variable]:
+        return [self._highest, *self._tree.variables()]
 
     def add(self, slots: Tensor, valid: Tensor) -> None:
         self._tree.set(slots, tf.where(valid, self._highest, 0.0))

@@ -17,6 +17,10 @@ class SumTree:
             slots = -(-slots // BRANCHES)
             self._levels.append(tf.Variable(tf.zeros((slots, BRANCHES)), False))
 
+    def variables(self) -> list[tf.Variable]:
+        """Returns all its state."""
+        return list(self._levels)
+
     def set(self, slots: Tensor, weights: Tensor) -> None:
         """Sets `[N]` weights. Sums are taken anew and not adjusted, so that they never drift."""
         for level in self._levels:

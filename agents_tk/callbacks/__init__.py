@@ -1,5 +1,8 @@
 """Keras callbacks for what only an agent can do."""
 
+from agents_tk.callbacks.checkpoint import Checkpoint
 from agents_tk.callbacks.export_policy import ExportPolicy
+from agents_tk.callbacks.phases import Phase, Phases
+from agents_tk.callbacks.stopping import TargetReturn, TimeBudget
 
-__all__ = ["ExportPolicy"]
+__all__ = ["Checkpoint", "ExportPolicy", "Phase", "Phases", "TargetReturn", "TimeBudget"]

@@ -27,13 +27,19 @@ def _path_or_url(context: click.Context, parameter: click.Parameter, text: str) 
 @click.option("--seed", type=Checked(SEED), default=0, show_default=True, help="Seeds them.")
 @click.option("--greedy/--sample", default=True, help="Take the best actions, or draw them.")
 @click.option("--max-episode-steps", type=Checked(COUNT), help="Cut off an episode this long.")
+@click.option(
+    "--video",
+    "film",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Also film the first episode, as this .gif or .mp4 file.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 @debug_option
 def evaluate(path: Path | str, env: str | None, as_json: bool, **options: Any) -> None:
     """Score a policy on the real env.
 
-    PATH is a run folder, an exported policy (a version, or its base folder), a .keras file, or a
-    server's URL: http://HOST:8501/v1/models/NAME or grpc://HOST:8500/NAME.
+    PATH is a run folder, an export (a version, or its base folder), a checkpoint, a .keras file, or
+    a server's URL: http://HOST:8501/v1/models/NAME or grpc://HOST:8500/NAME.
     """
     result = import_quietly().score(path, env, **options) | {"episodes": options["episodes"]}
     template = (

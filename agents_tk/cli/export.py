@@ -27,7 +27,7 @@ _SUFFIXES = {".tflite": "litert", ".onnx": "onnx"}
 def export(path: Path, format_name: str | None, out: Path | None) -> None:
     """Export a policy as a new version, or as a LiteRT or ONNX file.
 
-    PATH is a run folder or a .keras file. For LiteRT and ONNX it may also be an export.
+    PATH is a run folder, a checkpoint or a .keras file. For LiteRT and ONNX it may be an export.
     """
     actions = import_quietly()
     format_name = format_name or _SUFFIXES.get(out.suffix.lower() if out else "", "savedmodel")

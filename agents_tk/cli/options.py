@@ -2,12 +2,12 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import click
 
-from agents_tk.rules import BaseSettings, Rule
+from agents_tk.rules import BaseSettings, Rule, parse_text
 
 Classes = Mapping[str, type[BaseSettings]]
 
@@ -24,19 +24,9 @@ class Checked(click.ParamType):
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
-            return self.rule.check("value", self._parse(str(value)))
+            return self.rule.check("value", parse_text(value, self.rule.kind))
         except ValueError:
             self.fail(f"it must be {self.rule}, not {value!r}.", param, ctx)
-
-    def _parse(self, text: str) -> Any:
-        word = text.strip().lower()
-        if word == "none":
-            return None
-        if self.rule.kind is tuple:
-            return [float(part) for part in re.split(r"[\s,]+", word.strip("[]()")) if part]
-        if self.rule.kind is str:
-            return word
-        return int(word) if word.isdecimal() else float(word)
 
 
 def settings_options(classes: Classes) -> Callable[[Any], Any]:
@@ -54,17 +44,6 @@ def settings_options(classes: Classes) -> Callable[[Any], Any]:
         return command
 
     return decorate
-
-
-def refuse_foreign_flags(names: Iterable[str], agent: str, classes: Classes) -> None:
-    """Raises if a flag would have no effect on this agent."""
-    for name in names:
-        owners = _owners(classes)[name]
-        if agent not in owners:
-            raise click.UsageError(
-                f"--{name.replace('_', '-')} is not a setting of {agent}. "
-                f"Leave it out, or set --agent to {' or '.join(owners)}."
-            )
 
 
 def _owners(classes: Classes) -> dict[str, dict[str, dataclasses.Field[Any]]]:

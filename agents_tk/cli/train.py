@@ -1,23 +1,33 @@
 """`agents-tk train`."""
 
-import dataclasses
 import shlex
 from pathlib import Path
 from typing import Any
 
 import click
 
-from agents_tk.cli.options import given, refuse_foreign_flags, settings_options
+from agents_tk.cli.options import given, settings_options
 from agents_tk.cli.reporting import debug_option, import_quietly
+from agents_tk.rules import Rule
+from agents_tk.runs import config_file
 from agents_tk.runs.folder import RunFolder
 from agents_tk.runs.presets import PRESETS, RunSettings, find_preset
+from agents_tk.runs.recipe import KEYS, Recipe
 from agents_tk.settings import AGENT_SETTINGS
 
 
 @click.command(
     epilog="\n\n".join(f"Presets for {name}: {', '.join(envs)}." for name, envs in PRESETS.items())
 )
-@click.argument("env")
+@click.argument("env", required=False)
+@click.option(
+    "--config",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="A TOML file with a key for any flag, and for env. Flags override it.",
+)
+@click.option(
+    "--resume", is_flag=True, help="Go on from the run's newest checkpoint, if it has begun."
+)
 @click.option(
     "--agent",
     type=click.Choice(list(AGENT_SETTINGS), case_sensitive=False),
@@ -39,28 +49,45 @@ from agents_tk.settings import AGENT_SETTINGS
 @settings_options(AGENT_SETTINGS)
 @click.option("--quiet", is_flag=True, help="Print only the exported policy's path.")
 @debug_option
-def train(env: str, agent: str, out: Path | None, preset: bool, quiet: bool, **flags: Any) -> None:
+def train(config: Path | None, resume: bool, quiet: bool, **flags: Any) -> None:
     """Train an agent on ENV, and export its policy.
 
     ENV is a Gymnasium id, or module:factory for a function that makes your own env.
     """
-    tuned = find_preset(agent, env) if preset else {}
-    values = tuned | given(flags)
-    run_names = [field.name for field in dataclasses.fields(RunSettings)]
-    run = RunSettings(**{name: values.pop(name) for name in run_names if name in values})
-    refuse_foreign_flags(values, agent, AGENT_SETTINGS)
-    settings = AGENT_SETTINGS[agent].from_arguments(values)
-    folder = RunFolder(out) if out else RunFolder.unused(env, agent)
-    folder.require_free()
-    if not quiet:
-        start = "its preset" if tuned else "the default settings"
-        click.echo(f"Training {agent} on {env} from {start}, into {folder.root}")
-    actions = import_quietly()
-    try:
-        path = actions.train(folder, env, agent, settings, run, verbose=0 if quiet else "auto")
-    except BaseException:
-        if folder.agent.exists() and not quiet:
-            command = f"agents-tk export {shlex.quote(str(folder.root))}"
-            click.echo(f"The last whole epoch is in {folder.agent}. To export it: {command}")
-        raise
+    values = (config_file.read(config, KEYS) if config else {}) | given(flags)
+    values["preset"] = config_file.checked("preset", values.get("preset", True), Rule(bool))
+    if out := values.pop("out", None):
+        folder = RunFolder(Path(str(out)).expanduser())
+    else:
+        new = Recipe.resolve(values)
+        folder = RunFolder.numbered(new.env, new.agent, latest=resume)
+    with folder.claimed(resume):
+        recipe, start = _settle(folder, values, resume)
+        if not quiet:
+            click.echo(f"Training {recipe.agent} on {recipe.env} from {start}, into {folder.root}")
+        try:
+            training = import_quietly("agents_tk.runs.training")
+            path = training.train(folder, recipe, verbose=0 if quiet else "auto")
+        except BaseException:
+            if folder.has_checkpoint() and not quiet:
+                where = shlex.quote(str(folder.root))
+                click.echo(
+                    f"To go on from the newest checkpoint: agents-tk train --resume --out {where}"
+                )
+                click.echo(f"To export it: agents-tk export {where}")
+            raise
     click.echo(path if quiet else f"Exported the policy to {path}")
+
+
+def _settle(folder: RunFolder, values: dict[str, Any], resume: bool) -> tuple[Recipe, str]:
+    """Returns the recipe, which is then on disk, and where it has come from."""
+    if folder.record.exists():
+        recipe = (before := folder.recipe()).resumed(values | {"preset": False})
+        if recipe != before or not folder.settings.exists():
+            folder.save_recipe(recipe)
+        return recipe, "the run's settings"
+    if resume and "env" not in values:
+        raise FileNotFoundError(f"'{folder.root}' holds no run to resume. To start one, name ENV.")
+    folder.save_recipe(recipe := Recipe.resolve(values))
+    has_preset = values["preset"] and find_preset(recipe.agent, recipe.env)
+    return recipe, "its preset" if has_preset else "the default settings"

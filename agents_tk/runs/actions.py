@@ -1,88 +1,48 @@
-"""Training, scoring and exporting a run."""
+"""Scoring and exporting a run."""
 
-import dataclasses
 import tempfile
-import warnings
 import zipfile
 from pathlib import Path
 from typing import Any
 
 import keras
 
-import agents_tk
 import exporters
+from agents_tk.checkpoints import contents, folders
 from agents_tk.envs.registry import find_factory
+from agents_tk.runs import video
 from agents_tk.runs.folder import RunFolder
-from agents_tk.runs.presets import RunSettings
-from agents_tk.settings import Settings
-from agents_tk.training.evaluation import DEFAULT_EPISODES, evaluate
-from agents_tk.training.progress import Verbosity
+from agents_tk.training.evaluation import evaluate
 from exporters.conversion import require_format
 
 
-def train(
-    folder: RunFolder,
-    env: str,
-    agent_name: str,
-    settings: Settings,
-    run: RunSettings,
-    verbose: Verbosity,
-) -> str:
-    """Trains a new agent into `folder`, and returns the path of its exported policy."""
-    agent = getattr(agents_tk, agent_name.upper())(env, seed=run.seed, **vars(settings))
-    record = {
-        "agents_tk": agents_tk.__version__,
-        "env": env,
-        "agent": agent_name,
-        "settings": vars(settings),
-        "run": vars(dataclasses.replace(run, seed=agent.seed)),
-    }
-    callbacks = [_Annealing(settings.learning_rate)] if run.anneal_learning_rate else []
-    callbacks += [
-        keras.callbacks.CSVLogger(folder.log),
-        keras.callbacks.TensorBoard(str(folder.tensorboard), write_graph=False),
-        keras.callbacks.ModelCheckpoint(folder.agent),
-    ]
-    with folder.claimed(record), warnings.catch_warnings():
-        # Here `epochs` is only a most.
-        warnings.filterwarnings("ignore", message="`steps` makes only")
-        agent.fit(
-            env,
-            run.steps,
-            epochs=run.epochs,
-            num_envs=run.num_envs,
-            validation_env=env if run.validation_episodes else None,
-            validation_episodes=run.validation_episodes or DEFAULT_EPISODES,
-            callbacks=callbacks,
-            verbose=verbose,
-        )
-        return agent.export(folder.policy)
-
-
-class _Annealing(keras.callbacks.LearningRateScheduler):
-    """Falls linearly over the number of epochs that `fit` settles on."""
-
-    def __init__(self, start: float) -> None:
-        super().__init__(lambda epoch, _: start * (1 - epoch / self.params["epochs"]))
-
-
-def score(path: Path | str, env: str | None, **options: Any) -> dict[str, Any]:
-    """Evaluates a run, an export, a `.keras` file or a URL, on Gymnasium's env and not its twin."""
-    env = env or _env_of(path)
+def score(
+    path: Path | str, env: str | None, film: Path | None = None, **options: Any
+) -> dict[str, Any]:
+    """Evaluates a run, an export, an agent or a URL, on Gymnasium's env and not its twin."""
+    make_env = find_factory(env := env or _env_of(path), use_twin=False)
     if isinstance(path, str):
         policy = exporters.connect_policy(path)
     elif RunFolder(path).policy.is_dir():
         policy = exporters.load_policy(RunFolder(path).policy)
     else:
         policy = load_agent(path) if _holds_agent(path) else exporters.load_policy(path)
-    return {"env": env, **evaluate(policy, find_factory(env, use_twin=False), verbose=0, **options)}
+    if film:
+        video.require_format(film)
+    result = {"env": env, **evaluate(policy, make_env, verbose=0, **options)}
+    if film:
+        episode = options["seed"], options["greedy"], options["max_episode_steps"]
+        video.record(policy, make_env, film, *episode)
+    return result
 
 
 def export(path: Path, base: Path | None) -> str:
     """Exports the agent of a run or a `.keras` file, and returns the new version's path."""
-    if base is None and path.is_file():
-        raise ValueError("Name the folder to export to with --out.")
-    return load_agent(path).export(base or RunFolder(path).policy)
+    if base is None:
+        if not (run := _run_around(path)):
+            raise ValueError("Name the folder to export to with --out.")
+        base = run.policy
+    return load_agent(path).export(base)
 
 
 def convert(path: Path, out: Path | None, format_name: str) -> str:
@@ -96,21 +56,31 @@ def convert(path: Path, out: Path | None, format_name: str) -> str:
 
 
 def _holds_agent(path: Path) -> bool:
-    return path.is_file() or RunFolder(path).record.exists()
+    return path.is_file() or RunFolder(path).record.exists() or _holds_checkpoints(path)
+
+
+def _holds_checkpoints(path: Path) -> bool:
+    return (path / folders.MANIFEST).exists() or bool(folders.listed(path))
+
+
+def _run_around(path: Path) -> RunFolder | None:
+    nearby = map(RunFolder, [path, *path.resolve().parents[:4]])
+    return next((run for run in nearby if run.record.is_file()), None)
 
 
 def _env_of(path: Path | str) -> str:
-    nearby = [] if isinstance(path, str) else [path, *path.resolve().parents[:2]]
-    for run in map(RunFolder, nearby):
-        if run.record.is_file():
-            return run.env()
+    if not isinstance(path, str) and (run := _run_around(path)):
+        return run.env()
     raise ValueError(f"'{path}' is not part of a run folder, so name the env with --env.")
 
 
 def load_agent(path: Path) -> Any:
-    """Loads a `.keras` file, or the one in a run folder."""
+    """Loads a `.keras` file, a checkpoint, or the newest in a run folder or a folder of them."""
     if (path / "saved_model.pb").exists():
         raise ValueError(f"'{path}' is already an export. Name its run folder or a .keras file.")
+    for place in (RunFolder(path).checkpoints, path):
+        if _holds_checkpoints(place):
+            return contents.make_agent(folders.find(place))
     if path.is_dir():
         path = RunFolder(path).agent
     if not path.exists():

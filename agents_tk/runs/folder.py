@@ -4,13 +4,18 @@ import contextlib
 import dataclasses
 import itertools
 import json
+import os
 import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from agents_tk.files import replacing
+import agents_tk
+from agents_tk.control import address
+from agents_tk.files import LOCK, exclusive, remove_scratch, replacing
+from agents_tk.runs import config_file
+from agents_tk.runs.recipe import Recipe
 
 FORMAT_VERSION = 1
 DEFAULT_PARENT = Path("runs")
@@ -35,8 +40,18 @@ class RunFolder:
 
     @property
     def agent(self) -> Path:
-        """The agent at the end of the latest epoch."""
+        """The agent as training has ended."""
         return self.root / "agent.keras"
+
+    @property
+    def settings(self) -> Path:
+        """The same, as a file for `--config`."""
+        return self.root / "settings.toml"
+
+    @property
+    def checkpoints(self) -> Path:
+        """The newest checkpoints, and the best."""
+        return self.root / "checkpoints"
 
     @property
     def log(self) -> Path:
@@ -54,60 +69,85 @@ class RunFolder:
         return self.root / "policy"
 
     @classmethod
-    def unused(cls, env: str, agent: str) -> "RunFolder":
-        """Returns the first `runs/<env>-<agent>-<number>` that does not exist."""
-        stem = re.sub(r"[^\w.-]+", "-", f"{env}-{agent}").strip(".-")
-        paths = (DEFAULT_PARENT / f"{stem}-{number}" for number in itertools.count(1))
-        return cls(next(path for path in paths if not path.exists()))
+    def numbered(cls, env: str, agent: str, latest: bool) -> "RunFolder":
+        """Returns the first `runs/<env>-<agent>-<number>` that is unused, or the one before it."""
+        stem = DEFAULT_PARENT / re.sub(r"[^\w.-]+", "-", f"{env}-{agent}").strip(".-")
+        number = next(n for n in itertools.count(1) if not Path(f"{stem}-{n}").exists())
+        return cls(Path(f"{stem}-{max(number - latest, 1)}"))
 
-    def require_free(self) -> None:
-        """Raises if starting a run here could overwrite anything."""
-        if self.root.exists() and not self.root.is_dir():
-            raise NotADirectoryError(f"'{self.root}' is a file. Name a folder for the run.")
-        taken = [path.name for path in self._parts() if path.exists() or path.is_symlink()]
-        if taken:
-            raise FileExistsError(
-                f"'{self.root}' already holds a run ({', '.join(taken)}). "
-                "Choose another folder, or remove that one yourself."
-            )
+    def has_checkpoint(self) -> bool:
+        """Whether there is anything to resume from."""
+        return any(self.checkpoints.glob("**/*-step-*"))
 
     @contextlib.contextmanager
-    def claimed(self, record: dict[str, Any]) -> Iterator[None]:
-        """Takes the folder for a run. A run that fails with nothing to keep gives it back."""
-        self.require_free()
+    def claimed(self, resume: bool) -> Iterator[None]:
+        """Holds the folder for a run. A new one that fails with nothing to keep gives it back."""
+        if self.root.exists() and not self.root.is_dir():
+            raise NotADirectoryError(f"'{self.root}' is a file. Name a folder for the run.")
         existed = self.root.exists()
-        self.root.mkdir(parents=True, exist_ok=True)
-        # Of two processes that start at once, only one can create the file.
-        self.record.touch(exist_ok=False)
-        try:
-            with replacing(self.record) as scratch:
-                text = json.dumps({"format_version": FORMAT_VERSION, **record}, indent=2)
-                scratch.write_text(text + "\n", encoding="utf-8")
-            yield
-        except BaseException:
-            if not self.agent.exists():
-                shutil.rmtree(self.tensorboard, ignore_errors=True)
-                self.log.unlink(missing_ok=True)
-                self.record.unlink()
-                if not existed and not any(self.root.iterdir()):
-                    self.root.rmdir()
-            raise
+        with exclusive(self.root):
+            is_new = not (resume and self.record.exists())
+            if is_new and (taken := [x.name for x in self._parts() if os.path.lexists(x)]):
+                fix = "Add --resume to go on with it" if self.record.exists() else "Move that away"
+                raise FileExistsError(
+                    f"'{self.root}' already holds a run ({', '.join(taken)}). {fix}, or choose "
+                    "another folder."
+                )
+            if not is_new and self.agent.exists() and not self.has_checkpoint():
+                raise FileNotFoundError(
+                    f"'{self.root}' has a trained agent but no checkpoint, so it cannot resume."
+                )
+            for part in self._parts():
+                remove_scratch(part)
+            try:
+                yield
+            except BaseException:
+                if is_new and not self.has_checkpoint() and not self.policy.exists():
+                    self._clear(and_root=not existed)
+                raise
+
+    def save_recipe(self, recipe: Recipe) -> None:
+        """Writes the record and the settings file."""
+        record = {
+            "format_version": FORMAT_VERSION,
+            "agents_tk": agents_tk.__version__,
+            "env": recipe.env,
+            "agent": recipe.agent,
+            "settings": vars(recipe.settings),
+            "run": vars(recipe.run),
+        }
+        with replacing(self.record) as scratch:
+            scratch.write_text(json.dumps(record, indent=2, default=str) + "\n", encoding="utf-8")
+        config_file.write(self.settings, recipe.values())
+
+    def recipe(self) -> Recipe:
+        """Returns what the run is made from."""
+        record = self._read("agent", "settings", "run")
+        head = {"env": record["env"], "agent": record["agent"], "preset": False}
+        return Recipe.resolve(head | record["settings"] | record["run"])
 
     def env(self) -> str:
         """Returns the name of the env that the run trained on."""
+        return str(self._read()["env"])
+
+    def _read(self, *keys: str) -> dict[str, Any]:
         try:
             record = json.loads(self.record.read_bytes())
-            version, env = int(record["format_version"]), str(record["env"])
+            if (version := int(record["format_version"])) <= FORMAT_VERSION:
+                return {key: record[key] for key in ("env", *keys)}
         except (KeyError, TypeError, ValueError) as error:
-            raise ValueError(
-                f"'{self.record}' is damaged ({error!r}). Name the env with --env."
-            ) from error
-        if version > FORMAT_VERSION:
-            raise ValueError(
-                f"'{self.root}' has run format {version}, and this release reads up to "
-                f"{FORMAT_VERSION}. Upgrade agents-tk."
-            )
-        return env
+            raise ValueError(f"'{self.record}' is damaged ({error!r}). Restore it.") from error
+        raise ValueError(
+            f"'{self.root}' has run format {version}, and this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade agents-tk."
+        )
 
     def _parts(self) -> tuple[Path, ...]:
-        return self.record, self.agent, self.log, self.tensorboard, self.policy
+        files = self.record, self.settings, self.agent, self.log
+        return *files, self.checkpoints, self.tensorboard, self.policy, self.root / address.FOLDER
+
+    def _clear(self, and_root: bool) -> None:
+        for part in (*self._parts(), self.root / LOCK):
+            shutil.rmtree(part, ignore_errors=True) if part.is_dir() else part.unlink(True)
+        if and_root and not any(self.root.iterdir()):
+            self.root.rmdir()

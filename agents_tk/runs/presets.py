@@ -15,12 +15,22 @@ class RunSettings(BaseSettings):
         None, "Fixes the whole run. None: pick one.", int, at_least=0, at_most=2**63 - 1
     )
     num_envs: int | None = setting(None, "Envs that run side by side. None: 16.", int, at_least=1)
-    epochs: int = setting(20, "Most times to log and save.", int, at_least=1)
+    epochs: int = setting(20, "Most times to log and checkpoint.", int, at_least=1)
     anneal_learning_rate: bool = setting(
-        False, "Lower the learning rate towards 0, a little each epoch.", bool
+        False, "Lower the learning rate linearly to 0, unless it has a schedule.", bool
     )
     validation_episodes: int = setting(
         0, "Episodes to score the greedy policy on after each epoch.", int, at_least=0
+    )
+    target_return: float | None = setting(
+        None, "Stop at this mean return: that of validation, if there is any.", float
+    )
+    time_budget: float | None = setting(None, "Stop after this many seconds.", float, above=0)
+    checkpoint_seconds: float | None = setting(
+        600.0, "Also checkpoint when the last is this old.", float, above=0, optional=True
+    )
+    keep_checkpoints: int | None = setting(
+        3, "How many of the newest stay, besides the best.", int, at_least=1, optional=True
     )
 
 

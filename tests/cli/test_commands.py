@@ -1,17 +1,16 @@
 import csv
 import json
-import os
 import re
 import shutil
-import signal
-import subprocess
-import sys
 
+import imageio_ffmpeg
 import pytest
+from PIL import Image
 
 from agents_tk.cli import commands
 from agents_tk.runs import actions
-from tests.helpers import ROOT, python
+from tests.forking import forked
+from tests.helpers import ROOT, all_weights, python, same_weights
 from tests.outsiders import serving
 
 MY_ENVS = """
@@ -31,8 +30,12 @@ QUICK = ("--rollout-length", 8, "--update-epochs", 1, "--num-envs", 2)
 
 
 def agents_tk(*arguments, cwd, check=True):
+    return forked("-m", "agents_tk", *arguments, cwd=cwd, check=check)
+
+
+def as_installed(*arguments, cwd):
     # -P leaves the working folder off the path, as the installed script does.
-    return python("-P", "-m", "agents_tk", *arguments, cwd=cwd, check=check, PYTHONPATH=str(ROOT))
+    return python("-P", "-m", "agents_tk", *arguments, cwd=cwd, PYTHONPATH=str(ROOT))
 
 
 def contents(folder):
@@ -56,7 +59,7 @@ def folder(tmp_path):
 def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
     flags = ("--steps", "4.096e4", "--seed", 0, "--hidden-units", "32,32", "--epochs", 4)
-    result = agents_tk("train", "CartPole-v1", *flags, "--max-gradient-norm", "none", cwd=folder)
+    result = as_installed("train", "CartPole-v1", *flags, "--max-gradient-norm", "none", cwd=folder)
     return folder / "runs" / "CartPole-v1-ppo-1", result
 
 
@@ -72,10 +75,8 @@ def test_train_leaves_a_whole_run_and_no_noise(trained):
     )
     # The preset anneals, and the flags have overridden its steps.
     rows = list(csv.DictReader((run / "log.csv").read_text().splitlines()))
-    assert [float(row["learning_rate"]) for row in rows] == pytest.approx(
-        [1e-3, 7.5e-4, 5e-4, 2.5e-4]
-    )
-    assert list((run / "tensorboard" / "train").glob("events.*"))
+    assert [float(row["learning_rate"]) for row in rows] == pytest.approx([7.5e-4, 5e-4, 2.5e-4, 0])
+    assert list((run / "tensorboard").glob("events.*"))
 
 
 def test_evaluate_and_export_agree_however_the_policy_is_named(trained, folder):
@@ -83,7 +84,7 @@ def test_evaluate_and_export_agree_however_the_policy_is_named(trained, folder):
     assert agents_tk("export", run, cwd=folder).stdout == f"Exported the policy to {run}/policy/2\n"
     results = [
         json.loads(agents_tk("evaluate", path, "--json", "--episodes", 4, cwd=folder).stdout)
-        for path in (run, run / "policy" / "1", run / "agent.keras")
+        for path in (run, run / "policy" / "1", run / "checkpoints")
     ]
     assert results[0] == results[1] == results[2]
     assert results[0]["episode_return"] > 150
@@ -102,7 +103,7 @@ def test_a_users_env_trains_and_is_found_again(folder):
         "gru",
         *QUICK,
     )
-    result = agents_tk("train", "my_envs:make", *flags, cwd=folder)
+    result = as_installed("train", "my_envs:make", *flags, cwd=folder)
     assert (result.stdout, result.stderr) == ("run/policy/1\n", "")
     assert "val_episode_return" in (folder / "run" / "log.csv").read_text()
     assert "my_envs:make: mean return 3.00" in agents_tk("evaluate", "run", cwd=folder).stdout
@@ -155,6 +156,9 @@ def test_help_imports_no_heavy_library(command):
             ("train", "my_envs:nan_reward", "--out", "run", *QUICK),
             "Env 0, step 3: `reward` must be",
         ),
+        (("train", "--resume", "--out", "run"), "holds no run to resume"),
+        (("control", ".", "pause"), "Nothing is training in '.'"),
+        (("plot", "."), "is not a run folder"),
         (("evaluate", "nowhere"), "'nowhere' does not exist"),
         (("evaluate", "."), "name the env with --env"),
         (
@@ -175,24 +179,21 @@ def test_a_folder_that_holds_a_run_is_left_alone(trained, folder):
     assert contents(trained[0]) == before
 
 
-def test_ctrl_c_keeps_the_last_epoch(folder):
-    flags = ("--steps", "1e7", "--epochs", 10_000, "--out", "run", *QUICK)
-    process = subprocess.Popen(
-        [sys.executable, "-m", "agents_tk", "train", "my_envs:make", *map(str, flags)],
-        cwd=folder,
-        env=os.environ | {"PYTHONPATH": str(ROOT)},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-        # A test run that was started in the background would pass on an ignored SIGINT.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    )
-    try:
-        assert any(line.startswith("Epoch") for line in process.stdout)
-        process.send_signal(signal.SIGINT)
-        output, errors = process.communicate(timeout=120)
-    finally:
-        process.kill()
-    assert (process.returncode, errors.strip()) == (130, "Interrupted.")
-    assert "agents-tk export run" in output
-    assert "run/policy/1" in agents_tk("export", "run", cwd=folder).stdout
+def test_the_written_settings_reproduce_a_run_and_flags_override_them(trained, folder):
+    settings = trained[0] / "settings.toml"
+    agents_tk("train", "--config", settings, "--out", "again", "--epochs", 2, cwd=folder)
+    runs = trained[0], folder / "again"
+    assert same_weights(*(all_weights(actions.load_agent(run / "agent.keras")) for run in runs))
+    assert len((folder / "again" / "log.csv").read_text().splitlines()) == 1 + 2
+    assert agents_tk("plot", *runs, "--out", "a.png", cwd=folder).stdout == "Drew a.png\n"
+    assert Image.open(folder / "a.png").width == 770
+
+
+@pytest.mark.parametrize("name", ["film.gif", "film.mp4"])
+def test_a_video_shows_the_episode(trained, folder, name):
+    options = {"episodes": 1, "seed": 0, "greedy": True, "max_episode_steps": 30}
+    with pytest.warns(UserWarning, match="cut off"):
+        actions.score(trained[0], None, folder / name, **options)
+    facts, *frames = imageio_ffmpeg.read_frames(folder / name)
+    assert (facts["size"], len(frames)) == ((600, 400), 30)
+    assert frames[0] != frames[-1]

@@ -1,42 +1,76 @@
+import shutil
+
 import keras
+import pytest
 from keras import layers
 
-from tests.helpers import all_weights, python, same_weights
+import agents_tk as atk
+from tests.contract.conftest import KINDS, Kit
+from tests.forking import forked
+from tests.helpers import all_weights, same_weights
 
 CONTINUE = """
-import sys
-import agents_tk
-import keras
+import pathlib, sys
+import agents_tk as atk
 
-agent = keras.saving.load_model(sys.argv[1])
-agent.fit(sys.argv[2], steps=512)
-agent.save(sys.argv[1])
+for folder in pathlib.Path(sys.argv[1]).iterdir():
+    agent = atk.CheckpointManager(folder).load_checkpoint()
+    agent.fit(agent.env_name, steps=512, epochs=2)
+    agent.save(folder / "later.keras")
 """
 
 
-def test_n_steps_and_n_more_equal_2n_however_they_are_cut_up(kit):
-    options = {"prioritized": True, "n_step": 3} if kit.replays else {}
-    agent, twin = (kit.agent(xla=True, **options) for _ in range(2))
-    agent.fit(kit.env, 512, epochs=1, verbose=0)
-    agent.fit(kit.env, 512, epochs=2, verbose=0)
-    twin.fit(kit.env, 1024, epochs=1, verbose=0)
-    assert same_weights(all_weights(agent), all_weights(twin))
-    assert agent.train_function.experimental_get_tracing_count() == 1
+@pytest.fixture(scope="module")
+def continued(tmp_path_factory):
+    """Each agent trains for 2N steps here. A new process takes over its checkpoint after N."""
+    folder, agents = tmp_path_factory.mktemp("continued"), {}
+    for kit in map(Kit, KINDS):
+        options = {"prioritized": True, "n_step": 3, "replay_capacity": 400} if kit.replays else {}
+        if kit.kind in ("PPO", "DQN"):
+            encoder = keras.Sequential([layers.Dense(8), layers.Dropout(0.2)])
+            options |= {"recurrent": "gru", "recurrent_units": 4, "encoder": encoder}
+        rate = atk.schedules.OneCycle(0.01, 1024)
+        agents[kit.kind] = agent = kit.agent(xla=True, learning_rate=rate, **options)
+        agent.set_parameter("discount", 0.9)
+        checkpoint = atk.callbacks.Checkpoint(folder / kit.kind, every_steps=512)
+        agent.fit(kit.env, 1024, epochs=1, callbacks=[checkpoint], verbose=0)
+        shutil.rmtree(folder / kit.kind / "000002-step-1024")
+    assert "restarted" not in forked("-c", CONTINUE, folder).stdout
+    return folder, agents
 
 
-def test_a_new_process_continues_bit_for_bit_or_says_what_restarted(kit, tmp_path):
-    encoder = keras.Sequential([layers.Dense(8), layers.Dropout(0.2)])
-    agent, path = kit.agent(recurrent="gru", encoder=encoder), tmp_path / "agent.keras"
-    agent.fit(kit.env, 512, verbose=0)
-    agent.save(path)
-    assert same_weights(all_weights(agent), all_weights(keras.saving.load_model(path)))
-    agent.fit(kit.env, 512, verbose=0)
-    output = python("-c", CONTINUE, path, kit.env).stdout
-    resumed = keras.saving.load_model(path)
+def test_n_steps_a_new_process_and_n_more_equal_2n_bit_for_bit(continued, kit):
+    folder, agents = continued
+    resumed = keras.saving.load_model(folder / kit.kind / "later.keras")
     assert resumed.env_steps.numpy() == 1024
+    assert same_weights(all_weights(resumed), all_weights(agents[kit.kind]))
+
+
+def test_hot_settings_change_training_with_no_new_trace(continued, kit):
+    agent = continued[1][kit.kind]
+    before, traced = [weight.numpy() for weight in agent.trainable_weights], agent.train_function
+    for name, row in agent.list_parameters().items():
+        if row["class"] == "hot" and name != "temperature":
+            agent.set_parameter(name, 0 if name == "learning_rate" else 0.5)
+    agent.fit(kit.env, 256, verbose=0)
+    assert same_weights(before, agent.trainable_weights)
+    agent.set_parameter("learning_rate", 0.01)
+    agent.fit(kit.env, 256, verbose=0)
+    assert not same_weights(before, agent.trainable_weights)
+    assert (agent.train_function is traced, traced.experimental_get_tracing_count()) == (True, 1)
+
+
+def test_a_keras_file_continues_all_but_replay_and_says_so(kit, tmp_path, capsys):
+    agent = kit.agent()
+    agent.fit(kit.env, 256, verbose=0)
+    agent.save(tmp_path / "agent.keras")
+    loaded = keras.saving.load_model(tmp_path / "agent.keras")
+    for one in (agent, loaded):
+        one.fit(kit.env, 256)
+    output = capsys.readouterr().out
     assert "episodes in progress" not in output
     assert ("Replay has restarted empty" in output) == kit.replays
-    assert same_weights(all_weights(agent), all_weights(resumed)) != kit.replays
+    assert same_weights(all_weights(agent), all_weights(loaded)) != kit.replays
 
 
 def test_settings_and_compile_options_round_trip(kit, tmp_path):

@@ -1,5 +1,6 @@
 """Writes a small sample of each stored format into a new folder, with the answers to expect."""
 
+import functools
 import json
 import shutil
 import subprocess
@@ -9,9 +10,10 @@ from pathlib import Path
 import keras
 import numpy as np
 import tensorflow as tf
+from gymnasium import spaces
 
 import agents_tk as atk
-from tests.toy_envs import Vault
+from tests.toy_envs import Bandit, Vault
 
 AGENTS = {
     "vault": (atk.PPO, Vault, {"recurrent": "lstm", "recurrent_units": 2}),
@@ -20,6 +22,8 @@ AGENTS = {
     "sac": (atk.SAC, "Pendulum-v1", {"warmup_steps": 0}),
     "td3": (atk.TD3, "Pendulum-v1", {"warmup_steps": 0}),
 }
+PICTURES = functools.partial(Bandit, spaces.Box(0, 255, (8, 8, 1), np.uint8))
+REPLAY = {"replay_capacity": 8, "warmup_steps": 8, "rollout_length": 4, "pixel_storage": "host"}
 QUESTIONS = {
     "run": {"observation": 2, "action_mask": [False, False, True, True]},
     "vault": {
@@ -46,15 +50,24 @@ def total(variables):
 def main(folder):
     folder.mkdir()
     flags = "--steps 16 --num-envs 2 --rollout-length 4 --hidden-units 3 --seed 0 --quiet"
+    flags += " --keep-checkpoints 1"
     command = f"train GridWorld-v0 {flags} --recurrent gru --recurrent-units 2 --out".split()
     subprocess.run([sys.executable, "-m", "agents_tk", *command, folder / "run"], check=True)
-    shutil.rmtree(folder / "run" / "tensorboard")
+    for part in ("tensorboard", "control", "checkpoints/best"):
+        shutil.rmtree(folder / "run" / part, ignore_errors=True)
 
     for name, (kind, env, settings) in AGENTS.items():
         agent = kind(env, seed=0, hidden_units=[3], **settings)
         agent.fit(env, 1, verbose=0)
         agent.save(folder / name / "agent.keras")
         agent.export(folder / name / "policy")
+
+    encoder = keras.Sequential([keras.layers.Rescaling(1 / 255)])
+    agent = atk.DQN(PICTURES, seed=0, encoder=encoder, hidden_units=[], prioritized=True, **REPLAY)
+    agent.fit(PICTURES, 4, num_envs=1, verbose=0)
+    atk.CheckpointManager(folder / "replay").save_checkpoint(agent)
+    for lock in folder.rglob(".lock"):
+        lock.unlink()
 
     expected = {}
     for name in QUESTIONS:

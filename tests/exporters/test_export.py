@@ -54,7 +54,7 @@ def test_bad_destinations_and_outputs_are_refused(tmp_path):
         exporters.export_policy(policy, version)
     with pytest.raises(NotADirectoryError, match="which is a file"):
         exporters.export_policy(policy, version / "saved_model.pb")
-    with pytest.raises(ValueError, match="Export to a local folder"):
+    with pytest.raises(ValueError, match="Write to a local folder"):
         exporters.export_policy(policy, "gs://bucket/policy")
     policy.spec = PolicySpec(ArraySpec((2,)), ArraySpec((3,)))
     with pytest.raises(ValueError, match=r"must return `action` as a batch of float32\[3\]"):

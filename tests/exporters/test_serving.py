@@ -26,7 +26,7 @@ from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 import exporters
 from exporters.inspection import describe
 from exporters.serving.limits import LARGEST_REQUEST
-from tests.helpers import python
+from tests.forking import forked
 from tests.outsiders import SERVERS, serving, wait_until
 from tests.toy_policies import Adder, Multiplier
 
@@ -228,7 +228,7 @@ def test_the_curl_line_of_inspect_works(server, base):
 def test_a_port_in_use_is_named(server, base):
     port = urllib.parse.urlsplit(server.grpc).port
     flags = "--embedded", "--rest-port", 0, "--grpc-port", port
-    result = python("-m", "agents_tk", "serve", base, *flags, check=False)
+    result = forked("-m", "agents_tk", "serve", base, *flags, check=False)
     assert (result.returncode, result.stdout) == (1, "")
     assert f"error: Cannot listen on 127.0.0.1:{port}." in result.stderr
 

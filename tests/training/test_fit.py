@@ -18,7 +18,7 @@ python_env = functools.partial(gymnasium.make, ENV)
 @pytest.mark.parametrize("env", [ENV, python_env])
 def test_a_seed_fixes_the_run_however_it_is_cut_up(env):
     def train(seed, epochs):
-        agent = small_agent(env, xla=True, seed=seed)
+        agent = small_agent(env, seed=seed)
         agent.fit(env, 1024, epochs=epochs, verbose=0)
         assert agent.train_function.experimental_get_tracing_count() == 1
         return all_weights(agent)

@@ -1,0 +1,41 @@
+"""Ending training early: at a target, or out of time."""
+
+import time
+
+from agents_tk.rules import Rule
+from agents_tk.training.hooks import FitCallback, monitored
+from agents_tk.types import Logs
+
+
+class TargetReturn(FitCallback):
+    """Stops training once `monitor` has reached `target`.
+
+    `episode_return` is checked after each execution, and a `val_` key after each epoch.
+    """
+
+    def __init__(self, target: float, *, monitor: str = "episode_return") -> None:
+        super().__init__()
+        self._target, self._monitor = Rule(float).check("target", target), monitor
+
+    def on_train_batch_end(self, batch: int, logs: Logs) -> None:
+        if self._monitor in logs:
+            self.on_epoch_end(batch, logs)
+
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        if monitored(self._monitor, logs) >= self._target:
+            self.model.stop_training = True
+
+
+class TimeBudget(FitCallback):
+    """Stops training after the execution in which `seconds` have passed since `fit` began."""
+
+    def __init__(self, seconds: float) -> None:
+        super().__init__()
+        self._seconds = Rule(float, above=0).check("seconds", seconds)
+
+    def on_train_begin(self, logs: Logs | None = None) -> None:
+        self._deadline = time.monotonic() + self._seconds
+
+    def on_train_batch_end(self, batch: int, logs: Logs) -> None:
+        if time.monotonic() >= self._deadline:
+            self.model.stop_training = True

@@ -1,0 +1,96 @@
+"""An agent's whole state, as the files of a checkpoint."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from agents_tk.agents import tuning
+from exporters.specs import spec_to_json
+
+AGENT, WEIGHTS, STATE, REPLAY = "agent.keras", "agent.weights.h5", "state.json", "replay"
+
+
+def write(agent: Any, folder: Path, notes: Mapping[str, Any]) -> None:
+    """Writes the files. `notes` are more plain values for `state.json`."""
+    try:
+        agent.save(folder / AGENT)
+    except (NotImplementedError, TypeError):
+        # A user's layer has no config. The script that makes it can still resume.
+        agent.save_weights(folder / WEIGHTS)
+    agent.continuity.save(folder)
+    if replay := agent.replay_buffer():
+        replay.save(folder / REPLAY)
+    changed = {name: getattr(agent.settings, name) for name in sorted(agent.continuity.changed)}
+    state = {
+        "env_steps": int(agent.env_steps.numpy()),
+        "seed": agent.seed,
+        "layout": _layout(agent),
+        "trainable": [weight.trainable for weight in agent.weights],
+        "optimizer": _shapes(agent.optimizer.variables),
+        "replay_envs": replay.num_envs if replay else None,
+        "changed": keras.saving.serialize_keras_object(changed),
+        "logs": agent.continuity.log_state(),
+        **notes,
+    }
+    (folder / STATE).write_text(json.dumps(state) + "\n")
+
+
+def read_state(folder: Path) -> dict[str, Any]:
+    """Returns the contents of `state.json`."""
+    return json.loads((folder / STATE).read_bytes())
+
+
+def make_agent(folder: Path) -> Any:
+    """Returns the checkpoint's agent, without its replay."""
+    if not (folder / AGENT).exists():
+        raise ValueError(
+            f"A layer of the agent in '{folder}' has no `get_config`. Make the agent yourself, "
+            "and pass it to `load_checkpoint`."
+        )
+    return keras.saving.load_model(folder / AGENT)
+
+
+def restore(agent: Any, folder: Path) -> None:
+    """Puts a whole checkpoint into an agent that was made as the saved one was."""
+    state, layout = read_state(folder), json.loads(json.dumps(_layout(agent)))
+    for part, saved in state["layout"].items():
+        if layout.get(part) != saved:
+            raise _mismatch(folder, part)
+    if state["trainable"] != [weight.trainable for weight in agent.weights]:
+        for weight, trainable in zip(agent.weights, state["trainable"], strict=True):
+            weight.trainable = trainable
+        agent.compile(**agent._compile_options())
+    if state["optimizer"] != _shapes(agent.optimizer.variables):
+        raise _mismatch(folder, "optimizer")
+    # Before the weights, some of which these would set.
+    tuning.change(agent, keras.saving.deserialize_keras_object(state["changed"]))
+    agent.seed = state["seed"]
+    if state["replay_envs"]:
+        agent.replay_buffer(state["replay_envs"]).load(folder / REPLAY)
+    agent.load_weights(folder / (AGENT if (folder / AGENT).exists() else WEIGHTS))
+    agent.continuity.load(folder)
+    agent.continuity.set_log_state(state["logs"])
+
+
+def _layout(agent: Any) -> dict[str, Any]:
+    names = "activation", "replay_capacity", "prioritized", "pixel_storage"
+    return {
+        "algorithm": type(agent).__name__,
+        "spaces": spec_to_json(agent.spec),
+        "networks": _shapes(agent.weights),
+        **{name: getattr(agent.settings, name, None) for name in names},
+    }
+
+
+def _shapes(variables: list[keras.Variable]) -> list[list[int]]:
+    return [list(variable.shape) for variable in variables]
+
+
+def _mismatch(folder: Path, part: str) -> ValueError:
+    return ValueError(
+        f"The agent in the checkpoint '{folder}' differs from this one in its {part}. Make this "
+        "agent as that one was made, or use another folder."
+    )

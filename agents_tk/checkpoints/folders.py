@@ -1,0 +1,92 @@
+"""Checkpoint folders: numbered in the order of saving, whole or absent, and checksummed."""
+
+import hashlib
+import json
+import re
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+from agents_tk.files import force_to_disk
+from exporters import staging
+
+FORMAT_VERSION = 1
+MANIFEST = "checkpoint.json"
+BEST = "best"
+
+
+def listed(parent: Path) -> list[Path]:
+    """Returns the checkpoints in a folder, from the newest."""
+    children = parent.iterdir() if parent.is_dir() else ()
+    found = [path for path in children if re.fullmatch(r"[0-9]+-step-[0-9]+", path.name)]
+    return sorted(found, key=_number, reverse=True)
+
+
+def publish(parent: Path, env_steps: int, write: staging.Write) -> Path:
+    """Has `write` fill a hidden folder, and makes that the newest checkpoint in one rename."""
+
+    def write_with_manifest(folder: Path) -> None:
+        write(folder)
+        files = sorted(path for path in folder.rglob("*") if path.is_file())
+        sums = {path.relative_to(folder).as_posix(): _checksum(path) for path in files}
+        manifest = {"format_version": FORMAT_VERSION, "sha256": sums}
+        (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
+
+    with staging.staged(parent) as scratch:
+        staging.fill(scratch, write_with_manifest)
+        force_to_disk(scratch)
+        number = max(map(_number, listed(parent)), default=0) + 1
+        folder = scratch.rename(parent / f"{number:06}-step-{env_steps}")
+    # Older ones are removed next, which a power cut must not put before the rename.
+    force_to_disk(parent)
+    return folder
+
+
+def first_whole(folders: Iterable[Path]) -> Path | None:
+    """Names each damaged checkpoint in a warning, until one is whole."""
+    for folder in folders:
+        if not (damage := _damage(folder)):
+            return folder
+        warnings.warn(
+            f"The checkpoint '{folder}' is damaged ({damage}), so it is skipped.", stacklevel=3
+        )
+    return None
+
+
+def find(path: Path) -> Path:
+    """Returns `path` if it is a checkpoint, or else the newest whole one in it, or the best."""
+    candidates = [path] if (path / MANIFEST).exists() else listed(path) + listed(path / BEST)
+    if not candidates:
+        raise FileNotFoundError(f"There is no checkpoint in '{path}'.")
+    if not (folder := first_whole(candidates)):
+        raise ValueError(
+            f"Every checkpoint in '{path}' is damaged. Restore one from a backup, or move the "
+            "folder away to start afresh."
+        )
+    return folder
+
+
+def _damage(folder: Path) -> str | None:
+    name = MANIFEST
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        if (version := int(manifest["format_version"])) <= FORMAT_VERSION:
+            for name, expected in manifest["sha256"].items():
+                if _checksum(folder / name) != expected:
+                    return f"{name} does not match its checksum"
+            return None if manifest["sha256"] else f"{MANIFEST} lists no file"
+    except (AttributeError, KeyError, OSError, TypeError, ValueError):
+        return f"{name} cannot be read"
+    raise ValueError(
+        f"'{folder}' has checkpoint format {version}, and this release reads up to "
+        f"{FORMAT_VERSION}. Upgrade agents-tk."
+    )
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _number(folder: Path) -> int:
+    return int(folder.name.partition("-")[0])

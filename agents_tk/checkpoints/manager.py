@@ -1,0 +1,110 @@
+"""Keeping the newest checkpoints, and the best."""
+
+import functools
+import math
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from agents_tk.checkpoints import contents, folders
+from agents_tk.rules import MODE, OPTIONAL_COUNT
+from agents_tk.training.hooks import monitored
+from exporters import versions
+from exporters.staging import local_folder
+
+
+class CheckpointManager:
+    """Saves and loads all of an agent's training state, its replay and compiled envs included.
+
+    Args:
+        folder: A local folder for this one run. It is made if need be.
+        keep: How many of the newest checkpoints stay. None keeps all.
+        monitor: A key of the logs. The best checkpoint by it is kept apart, under `best/`.
+        mode: Whether the best is the `"max"` or the `"min"`.
+
+    Attributes:
+        metadata: A dict of plain values for your own use, saved and loaded with each checkpoint.
+    """
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        keep: int | None = 3,
+        monitor: str | None = None,
+        mode: str = "max",
+    ) -> None:
+        self.folder = local_folder(folder)
+        self.metadata: dict[str, Any] = {}
+        self._keep = OPTIONAL_COUNT.check("keep", keep)
+        self._monitor, self._mode = monitor, MODE.check("mode", mode)
+
+    def save_checkpoint(self, agent: Any, logs: Mapping[str, Any] | None = None) -> str:
+        """Writes a checkpoint, whole or not at all, and returns its folder.
+
+        It also becomes the best if the monitored value in `logs` is.
+        """
+        if any(np.isnan(weight.numpy().astype(np.float32)).any() for weight in agent.weights):
+            raise FloatingPointError("Training has diverged to NaN weights, which are not saved.")
+        is_best = self._is_best(logs)
+        score = float(logs[self._monitor]) if logs and self._monitor else None
+        notes = {"monitor": [self._monitor, self._mode], "score": score, "metadata": self.metadata}
+        env_steps = int(agent.env_steps.numpy())
+        write: Any = functools.partial(contents.write, agent, notes=notes)
+        if is_best:
+            # First, so that no run resumes from beyond a best that was never kept.
+            best = self._add(self.folder / folders.BEST, env_steps, write, keep=1)
+            self._best_score = score
+            others = shutil.ignore_patterns(folders.MANIFEST)
+            write = functools.partial(shutil.copytree, best, ignore=others, dirs_exist_ok=True)
+        agent.continuity.checkpoint_folders.add(self.folder.resolve())
+        return str(self._add(self.folder, env_steps, write, self._keep))
+
+    def load_checkpoint(self, agent: Any = None, *, best: bool = False) -> Any:
+        """Loads the newest whole checkpoint, and names any newer one that is damaged.
+
+        Args:
+            agent: The agent to load into. None makes a new one.
+            best: Whether to load the best checkpoint instead.
+
+        Returns:
+            The agent.
+        """
+        folder = folders.find(self.folder / folders.BEST if best else self.folder)
+        return self._load(contents.make_agent(folder) if agent is None else agent, folder)
+
+    def _load(self, agent: Any, folder: Path) -> Any:
+        contents.restore(agent, folder)
+        self.metadata = contents.read_state(folder)["metadata"]
+        agent.continuity.checkpoint_folders.add(self.folder.resolve())
+        return agent
+
+    def _is_best(self, logs: Mapping[str, Any] | None) -> bool:
+        if not (logs and self._monitor):
+            return False
+        score, best = monitored(self._monitor, dict(logs)), self._best_score
+        is_better = best is None or (score > best if self._mode == "max" else score < best)
+        return is_better and math.isfinite(score)
+
+    @functools.cached_property
+    def _best_score(self) -> float | None:
+        if not (folder := folders.first_whole(folders.listed(self.folder / folders.BEST))):
+            return None
+        state = contents.read_state(folder)
+        if state["monitor"] != [self._monitor, self._mode]:
+            raise ValueError(
+                f"'{folder}' is the best by {state['monitor']}, and `monitor` and `mode` are now "
+                f"{[self._monitor, self._mode]}. Change them back, or move '{folder.parent}' away."
+            )
+        return state["score"]
+
+    @staticmethod
+    def _add(parent: Path, env_steps: int, write: Any, keep: int | None) -> Path:
+        folder = folders.publish(parent, env_steps, write)
+        if keep:
+            versions.remove(parent, folders.listed(parent)[keep:])
+        return folder

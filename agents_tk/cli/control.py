@@ -1,0 +1,73 @@
+"""`agents-tk control`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from agents_tk.cli.options import Checked
+from agents_tk.cli.reporting import debug_option
+from agents_tk.control import client
+from agents_tk.rules import COUNT, Rule, parse_text
+
+_READERS = ("status", "parameters")
+_COMMANDS = ("pause", "resume", "stop", "checkpoint", "evaluate", "export", "set")
+
+
+# Unknown options are let through, since a value may be negative.
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.argument("run", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.argument("command", type=click.Choice([*_READERS, *_COMMANDS, "recompile", "rebuild"]))
+@click.argument("words", nargs=-1, metavar="[NAME VALUE]")
+@click.option("--episodes", type=Checked(COUNT), help="For evaluate.  [default: 20]")
+@click.option(
+    "--expected-revision", type=int, help="Reject the command if the run is at another revision."
+)
+@click.option(
+    "--timeout",
+    type=Checked(Rule(float, above=0, at_most=10**8)),
+    default=client.DEFAULT_TIMEOUT,
+    show_default=True,
+    help="Seconds to wait for the answer.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the answer as JSON.")
+@debug_option
+def control(run: Path, command: str, words: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Watch or steer a running `agents-tk train`.
+
+    RUN is its folder. `set NAME VALUE` changes a parameter, and `parameters` lists them. One that
+    is not hot waits for `pause` and `recompile`.
+    """
+    if len(words) != (2 if command == "set" else 0):
+        wanted = "NAME VALUE" if command == "set" else "no more arguments"
+        raise click.UsageError(f"{command} takes {wanted}, not {' '.join(words)!r}.")
+    if words:
+        options |= {"name": words[0].replace("-", "_"), "value": parse_text(words[1])}
+    answer = client.ask(
+        run, command, **{k: x for k, x in options.items() if x is not None or k == "value"}
+    )
+    if as_json:
+        click.echo(json.dumps(answer))
+    if command not in _READERS and not answer["applied"]:
+        raise ValueError(f"{command} is rejected. {answer['reason']}")
+    if not as_json:
+        click.echo("\n".join(_lines(command, answer)))
+
+
+def _lines(command: str, answer: dict[str, Any]) -> list[str]:
+    if command == "parameters":
+        row = "{:24}{:<14}{:11}{}".format
+        return [row(key, _text(x["value"]), x["class"], x["range"]) for key, x in answer.items()]
+    if command == "status":
+        return [f"{key:16}{_text(x)}" for key, x in answer.items() if x not in (None, {})]
+    value = f": {_text(answer['value'])}" if answer["value"] else ""
+    return [f"Applied {command} at {answer['env_steps']:,} steps{value}"]
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{key} {_text(x)}" for key, x in value.items() if x is not None)
+    if isinstance(value, float) and abs(value) < 1000:
+        return f"{value:.4g}"
+    return f"{value:.0f}" if isinstance(value, float) else str(value)

@@ -1,0 +1,1 @@
+"""Watching and steering a run. Only `session` and `commands` import TensorFlow."""

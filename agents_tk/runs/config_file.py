@@ -1,0 +1,100 @@
+"""Settings files: TOML with a key for each flag of `agents-tk train`."""
+
+import codecs
+import tomllib
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from agents_tk.files import replacing
+from agents_tk.rules import Rule, parse_text, suggestion
+
+FORMAT_VERSION = 1
+LARGEST_FILE, DEEPEST = 2**20, 16
+KIND = "kind"
+
+
+class ScheduleTable(dict[str, Any]):
+    """A schedule's `kind` and arguments, which stands in for it until TensorFlow is imported."""
+
+    def get_config(self) -> dict[str, Any]:
+        """Makes it pass for a schedule in the checks of settings."""
+        return self
+
+
+def read(path: Path, known: Collection[str]) -> dict[str, Any]:
+    """Returns a file's values by their keys. Headings are only for the reader."""
+    values: dict[str, Any] = {}
+    pairs = [(key, value, 0) for key, value in _parse(path).items()]
+    for written, value, depth in pairs:
+        key = written.strip().lstrip("-").replace("-", "_").lower()
+        if isinstance(value, dict) and KIND not in value and not _has_rule(key, known, depth):
+            pairs += [(inner, item, depth + 1) for inner, item in value.items()]
+        elif key in values:
+            raise ValueError(f"'{path}' sets `{key}` twice. Keep one.")
+        elif key in known or key == "format_version":
+            values[key] = value
+        else:
+            hint = suggestion(key, known) or " `agents-tk train --help` lists the settings."
+            raise ValueError(f"'{path}' has the unknown key `{written}`.{hint}")
+    if (version := values.pop("format_version", 1)) not in range(1, FORMAT_VERSION + 1):
+        raise ValueError(
+            f"'{path}' has settings format {version!r}, and this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade agents-tk."
+        )
+    return values
+
+
+def checked(name: str, value: Any, rule: Rule) -> Any:
+    """Checks a stored value, which may be written as for a flag: "1e6", "64,64" or "none"."""
+    if isinstance(value, dict) and rule.schedule:
+        if KIND not in value:
+            raise ValueError(f'The schedule of `{name}` needs a `{KIND}`, such as "Linear".')
+        return ScheduleTable(value)
+    return rule.check(name, parse_text(value, rule.kind) if isinstance(value, str | int) else value)
+
+
+def write(path: Path, values: Mapping[str, Any]) -> None:
+    """Writes values so that `read` and `checked` give them back. TOML has no None."""
+    table = {key: "none" if value is None else value for key, value in values.items()}
+    with replacing(path) as scratch:
+        text = tomli_w.dumps({"format_version": FORMAT_VERSION, **table})
+        scratch.write_text(text, encoding="utf-8")
+
+
+def _has_rule(key: str, known: Collection[str], depth: int) -> bool:
+    return key in known and (depth > 0 or key not in ("agent", "env"))
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        data = file.read(LARGEST_FILE + 1)
+    if len(data) > LARGEST_FILE:
+        raise ValueError(f"'{path}' is over 1 MiB, which no settings file is.")
+    try:
+        # Notepad and PowerShell write either kind of mark.
+        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = data.decode("utf-16" if is_wide else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", errors="replace")
+    try:
+        table = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+        _require_shallow(table, DEEPEST)
+    except tomllib.TOMLDecodeError as error:
+        raise ValueError(
+            f"'{path}' is not valid TOML: {error}. Text needs straight quotes, as in "
+            'agent = "ppo" or recurrent = "none", and true and false are in lower case.'
+        ) from None
+    except RecursionError:
+        raise ValueError(f"'{path}' is nested more than {DEEPEST} deep.") from None
+    return table
+
+
+def _require_shallow(value: Any, room: int) -> None:
+    if room < 0:
+        raise RecursionError
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            _require_shallow(item, room - 1)

@@ -1,0 +1,111 @@
+"""Learning curves, with a band over the seeds of each setup."""
+
+import csv
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from agents_tk.files import replacing
+from agents_tk.rules import suggestion
+from agents_tk.runs.folder import RunFolder
+
+SUFFIXES = (".png", ".svg", ".pdf")
+# Runs that differ only in these are repeats of one setup.
+_INCIDENTAL = ("seed", "epochs", "time_budget", "checkpoint_seconds", "keep_checkpoints")
+
+
+@dataclasses.dataclass
+class Curve:
+    """One setup's mean and range, at each step that all its runs have reached."""
+
+    label: str
+    steps: np.ndarray
+    runs: np.ndarray  # `[runs, steps]`
+
+
+def find_runs(paths: Sequence[Path]) -> list[RunFolder]:
+    """Takes run folders, and folders of them."""
+    runs: dict[Path, RunFolder] = {}
+    for path in paths:
+        nearby = [path] if RunFolder(path).record.is_file() else sorted(path.iterdir())
+        if not (found := [run for run in map(RunFolder, nearby) if run.record.is_file()]):
+            raise FileNotFoundError(f"'{path}' is not a run folder, and holds none.")
+        runs |= {run.root.resolve(): run for run in found}
+    return list(runs.values())
+
+
+def curves(runs: Sequence[RunFolder], metric: str) -> list[Curve]:
+    """Groups runs by their settings, and names each group by what sets it apart."""
+    setups: list[dict[str, Any]] = []
+    series: list[list[np.ndarray]] = []
+    for run in runs:
+        setup = {key: x for key, x in run.recipe().values().items() if key not in _INCIDENTAL}
+        if setup not in setups:
+            setups.append(setup)
+            series.append([])
+        series[setups.index(setup)].append(_read(run.log, metric))
+    result = []
+    for setup, group in zip(setups, series, strict=True):
+        first, last = max(x[0, 0] for x in group), min(x[-1, 0] for x in group)
+        steps = np.unique(np.concatenate([x[:, 0] for x in group]))
+        steps = steps[(steps >= min(first, last)) & (steps <= last)]
+        values = np.array([np.interp(steps, *x.T) for x in group])
+        result.append(Curve(_label(setup, setups, len(group)), steps, values))
+    return result
+
+
+def draw(lines: Sequence[Curve], metric: str, out: Path) -> None:
+    """Writes the picture."""
+    if out.suffix.lower() not in SUFFIXES:
+        raise ValueError(f"The picture's name must end in one of {SUFFIXES}. Received: '{out}'")
+    try:
+        from matplotlib import rc_context, ticker
+        from matplotlib.figure import Figure
+    except ImportError as error:
+        raise ImportError('This needs the `plot` extra: pip install "agents-tk[plot]"') from error
+    # A dollar sign in a name is no formula.
+    with rc_context({"text.parse_math": False}), replacing(out) as scratch:
+        figure = Figure(figsize=(7, 3.6 + 0.2 * len(lines)), dpi=110, layout="constrained")
+        axes = figure.add_subplot(xlabel="env steps", ylabel=metric.replace("_", " "))
+        handles = []
+        for curve in lines:
+            marker = "o" if len(curve.steps) == 1 else ""
+            handles += axes.plot(curve.steps, curve.runs.mean(0), marker=marker)
+            band = curve.runs.min(0), curve.runs.max(0)
+            axes.fill_between(curve.steps, *band, color=handles[-1].get_color(), alpha=0.2, lw=0)
+        axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.set_xlim(left=0)
+        axes.grid(alpha=0.25)
+        labels = [curve.label for curve in lines]
+        figure.legend(handles, labels, loc="outside upper center", frameon=False)
+        figure.savefig(scratch)
+
+
+def _read(log: Path, metric: str) -> np.ndarray:
+    """Returns rows of a step and its value. A row that is being written is left out."""
+    text = log.read_text("utf-8-sig", errors="replace") if log.exists() else ""
+    reader = csv.DictReader(text.splitlines())
+    if (columns := reader.fieldnames) and metric not in columns:
+        raise ValueError(
+            f"'{log}' has no `{metric}`.{suggestion(metric, columns)} It has {columns}"
+        )
+    try:
+        whole = [row for row in reader if None not in row.values() and row[metric]]
+        points = np.array([(row["env_steps"], row[metric]) for row in whole], float).reshape(-1, 2)
+    except (KeyError, ValueError) as error:
+        raise ValueError(f"'{log}' is damaged ({error}). `--resume` writes it anew.") from error
+    if not (points := points[np.isfinite(points[:, 1])]).size:
+        raise ValueError(f"'{log.parent}' has logged no `{metric}` yet. Leave it out, or wait.")
+    return points
+
+
+def _label(setup: dict[str, Any], setups: list[dict[str, Any]], count: int) -> str:
+    rivals = [x for x in setups if (x["env"], x["agent"]) == (setup["env"], setup["agent"])]
+    apart = [f"{key}={x}" for key, x in setup.items() if any(y[key] != x for y in rivals)]
+    label = ", ".join([f"{setup['agent'].upper()} on {setup['env']}", *apart])
+    label = label if len(label) <= 70 else label[:67] + "..."
+    return label + (f" (mean and range of {count} runs)" if count > 1 else "")

@@ -1,0 +1,76 @@
+"""All that a run is made from: its env, its agent, and every setting."""
+
+import dataclasses
+import secrets
+from collections.abc import Mapping
+from typing import Any, Self
+
+from agents_tk.rules import suggestion
+from agents_tk.runs import config_file
+from agents_tk.runs.presets import RunSettings, find_preset
+from agents_tk.settings import AGENT_SETTINGS, Settings
+
+KEYS = dict.fromkeys(["env", "agent", "out", "preset", *RunSettings.fields()]) | {
+    name: None for settings in AGENT_SETTINGS.values() for name in settings.fields()
+}
+# These say when to stop and save, and so may differ when a run resumes.
+_LIMITS = ("steps", "target_return", "time_budget", "checkpoint_seconds", "keep_checkpoints")
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """Nothing in it is left to a preset or to chance."""
+
+    env: str
+    agent: str
+    settings: Settings
+    run: RunSettings
+
+    @classmethod
+    def resolve(cls, given: Mapping[str, Any]) -> Self:
+        """Fills in what the flags or a file have not given, from a preset and the defaults."""
+        values = dict(given)
+        env, agent = values.pop("env", None), str(values.pop("agent", "ppo")).strip().lower()
+        if not isinstance(env, str):
+            raise ValueError('Name the env, as in `agents-tk train CartPole-v1` or env = "...".')
+        if agent not in AGENT_SETTINGS:
+            raise ValueError(
+                f"`agent` must be one of {list(AGENT_SETTINGS)}. Received: {agent!r}."
+                + suggestion(agent, AGENT_SETTINGS)
+            )
+        if values.pop("preset", True):
+            values = find_preset(agent, env.strip()) | values
+        fields = RunSettings.fields() | AGENT_SETTINGS[agent].fields()
+        for name, value in values.items():
+            if name not in fields:
+                owners = [key for key, other in AGENT_SETTINGS.items() if name in other.fields()]
+                raise ValueError(
+                    f"--{name.replace('_', '-')} is not a setting of {agent}. "
+                    f"Leave it out, or set --agent to {' or '.join(owners)}."
+                )
+            values[name] = config_file.checked(name, value, fields[name].metadata["rule"])
+        if values.get("seed") is None:
+            values["seed"] = secrets.randbelow(2**31)
+        run = RunSettings(**{x: values.pop(x) for x in RunSettings.fields() if x in values})
+        return cls(env.strip(), agent, AGENT_SETTINGS[agent](**values), run)
+
+    def values(self) -> dict[str, Any]:
+        """Returns what `resolve` makes this very recipe from."""
+        head = {"env": self.env, "agent": self.agent, "preset": False}
+        return head | vars(self.run) | vars(self.settings)
+
+    def resumed(self, given: Mapping[str, Any]) -> Self:
+        """Returns it with any new limits. Whatever else is given must be as it was."""
+        before = self.values()
+        is_other_agent = str(given.get("agent", self.agent)).strip().lower() != self.agent
+        picked = {"seed": self.run.seed} if given.get("seed") in (None, "none") else {}
+        wanted = None if is_other_agent else self.resolve(before | dict(given) | picked)
+        after = wanted.values() if wanted else {"agent": given["agent"]}
+        for name, value in after.items():
+            if name not in _LIMITS and value != before[name]:
+                raise ValueError(
+                    f"This run has {name} = {before[name]!r}, so it cannot resume with {value!r}. "
+                    "Leave that out, or start another run."
+                )
+        assert wanted is not None
+        return wanted

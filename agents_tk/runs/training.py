@@ -1,0 +1,99 @@
+"""Training a run, from its start or from its newest checkpoint."""
+
+import inspect
+import warnings
+from typing import Any
+
+import keras
+
+import agents_tk
+from agents_tk import callbacks, schedules
+from agents_tk.control.session import TrainingSession
+from agents_tk.rules import suggestion
+from agents_tk.runs.config_file import KIND, ScheduleTable
+from agents_tk.runs.folder import RunFolder
+from agents_tk.runs.recipe import Recipe
+from agents_tk.runs.run_log import RunLog
+from agents_tk.training.evaluation import DEFAULT_EPISODES
+from agents_tk.training.progress import Verbosity
+from exporters import versions
+from exporters.manifest import read_manifest
+
+_KINDS = {
+    name.lower(): member
+    for module in (keras.optimizers.schedules, schedules)
+    for name, member in inspect.getmembers(module, inspect.isclass)
+    if keras.optimizers.schedules.LearningRateSchedule in member.__mro__[1:] and name[0] != "_"
+}
+
+
+def train(folder: RunFolder, recipe: Recipe, verbose: Verbosity) -> str:
+    """Trains in a folder that has been claimed, and returns the path of the exported policy."""
+    agent, run = _make_agent(recipe), recipe.run
+    monitor = "val_episode_return" if run.validation_episodes else "episode_return"
+    checkpoint = callbacks.Checkpoint(
+        folder.checkpoints,
+        keep=run.keep_checkpoints,
+        monitor=monitor,
+        every_seconds=run.checkpoint_seconds,
+    )
+    listeners: list[Any] = [checkpoint, RunLog(folder, checkpoint.manager)]
+    if run.target_return is not None:
+        listeners.append(callbacks.TargetReturn(run.target_return, monitor=monitor))
+    if run.time_budget:
+        listeners.append(callbacks.TimeBudget(run.time_budget))
+    with warnings.catch_warnings():
+        # Here `epochs` is only a most.
+        warnings.filterwarnings("ignore", message="`steps` makes only")
+        TrainingSession(agent, export_base=folder.policy, run_folder=folder.root).fit(
+            recipe.env,
+            run.steps,
+            epochs=run.epochs,
+            num_envs=run.num_envs,
+            validation_env=recipe.env if run.validation_episodes else None,
+            validation_episodes=run.validation_episodes or DEFAULT_EPISODES,
+            callbacks=listeners,
+            verbose=verbose,
+        )
+    agent.save(folder.agent)
+    # A finished run that is resumed has nothing new to publish.
+    for newest in list(versions.numbered(folder.policy).values())[-1:]:
+        if not agent.history.epoch and read_manifest(newest).get("env_steps") == agent.env_steps:
+            return str(newest)
+    return agent.export(folder.policy)
+
+
+def _make_agent(recipe: Recipe) -> Any:
+    settings = {
+        name: _schedule(name, value) if isinstance(value, ScheduleTable) else value
+        for name, value in vars(recipe.settings).items()
+    }
+    if recipe.run.anneal_learning_rate and not callable(rate := settings["learning_rate"]):
+        settings["learning_rate"] = schedules.Linear(rate, 0, recipe.run.steps)
+    return getattr(agents_tk, recipe.agent.upper())(recipe.env, seed=recipe.run.seed, **settings)
+
+
+def _schedule(name: str, value: Any) -> Any:
+    if isinstance(value, list):
+        return [_schedule(name, item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    kind = str(value.get(KIND))
+    if not (make := _KINDS.get(kind.lower().replace("_", "").replace("-", ""))):
+        names = [member.__name__ for member in _KINDS.values()]
+        raise ValueError(
+            f"The schedule of `{name}` has the unknown kind {kind!r}.{suggestion(kind, names)} "
+            f"The kinds are: {names}"
+        )
+    takes = list(inspect.signature(make).parameters)
+    arguments = {
+        key.replace("-", "_"): _schedule(name, value[key]) for key in value.keys() - {KIND}
+    }
+    for key in arguments.keys() - set(takes):
+        raise ValueError(
+            f"`{name}`: {kind} has no `{key}`.{suggestion(key, takes)} It takes {takes}"
+        )
+    try:
+        return make(**arguments)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"The schedule of `{name}` cannot be made: {error}") from error

@@ -1,0 +1,158 @@
+"""`agents-tk control` and `agents-tk mcp` against `agents-tk train`."""
+
+import asyncio
+import contextlib
+import csv
+import json
+import os
+import signal
+import socket
+import stat
+import subprocess
+import sys
+
+import mcp
+import pytest
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+
+from agents_tk.control import client
+from agents_tk.control.address import socket_address
+from tests.helpers import ROOT, python
+from tests.outsiders import wait_until
+
+ENV = "tests.toy_envs:Counter"
+QUICK = "--rollout-length 8 --update-epochs 1 --num-envs 2 --hidden-units 4 --steps 1e9"
+
+
+@contextlib.contextmanager
+def training(run, flags):
+    with subprocess.Popen(
+        [sys.executable, "-m", "agents_tk", "train", *flags.split(), "--out", run],
+        env=os.environ | {"PYTHONPATH": str(ROOT)},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as process:
+        try:
+            assert process.stdout.readline().startswith("Training ppo")
+            yield process
+        finally:
+            process.kill()
+
+
+def control(run, *words, check=True):
+    return python("-m", "agents_tk", "control", run, *words, check=check)
+
+
+def wait_for_steps(run):
+    before = client.ask(run, "status")["env_steps"]
+    wait_until(lambda: client.ask(run, "status")["env_steps"] > before)
+
+
+def use_tools(run, flags, use):
+    async def main():
+        arguments = ["-m", "agents_tk", "mcp", str(run), *flags]
+        server = mcp.StdioServerParameters(command=sys.executable, args=arguments, cwd=ROOT)
+        async with mcp.Client(server) as connection:
+            return await use(connection)
+
+    return asyncio.run(main())
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    # Longer than a socket's address may be.
+    folder = tmp_path_factory.mktemp("run") / ("long" * 30)
+    with training(folder, f"{ENV} {QUICK}"):
+        wait_for_steps(folder)
+        yield folder
+
+
+def test_the_socket_is_its_owners_and_so_is_the_folder(run):
+    modes = [
+        stat.S_IMODE(path.stat().st_mode) for path in (run / "control", run / "control/socket")
+    ]
+    assert modes == [0o700, 0o600]
+    result = python("-m", "agents_tk", "train", "--resume", "--out", run, check=False)
+    assert result.stderr.startswith("error: Another process is training in")
+
+
+def test_control(run):
+    assert control(run, "pause").stdout.startswith("Applied pause at ")
+    status = json.loads(control(run, "status", "--json").stdout)
+    assert (status["state"], status["metrics"]["episode_return"]) == ("paused", 3)
+    assert min(status["timings"][kind] for kind in ("collecting", "learning", "host")) > 0
+    assert status["compile_report"]["fallback"] == "The env runs in Python."
+    control(run, "set", "entropy-coefficient", "1e-2", "--expected-revision", status["revision"])
+    assert "entropy_coefficient     0.01" in control(run, "parameters").stdout
+    rejected = control(run, "set", "clip_range", "-1", check=False)
+    assert (rejected.returncode, "Received: clip_range=-1" in rejected.stderr) == (1, True)
+    assert "episode_return 3" in control(run, "evaluate", "--episodes", 1).stdout
+    assert f"-step-{status['env_steps']}" in control(run, "checkpoint").stdout
+    control(run, "resume")
+    wait_for_steps(run)
+
+
+@pytest.mark.parametrize(
+    "line", [b"{", b"[" * 50_000, b" " * 70_000, b'{"command": 1, "arguments": 2}'], ids=len
+)
+def test_a_malformed_request_gets_an_error(run, line):
+    with socket.socket(socket.AF_UNIX) as connection, socket_address(run) as address:
+        connection.connect(address)
+        connection.sendall(line + b"\n")
+        assert b"The request cannot be read" in connection.recv(1000)
+    assert client.ask(run, "status")["state"] == "running"
+
+
+def test_mcp_tools(run):
+    async def use(connection):
+        async def call(tool, **arguments):
+            result = await connection.call_tool(tool, arguments)
+            return result.content[0].text if result.is_error else result.structured_content
+
+        tools = {tool.name for tool in (await connection.list_tools()).tools}
+        assert {"status", "export"} <= tools
+        assert not tools & {"stop", "evaluate"}
+        assert "Unknown tool" in await call("stop")
+        revision = (await call("pause"))["revision"]
+        assert (await call("status"))["state"] == "paused"
+        assert (await call("set_parameter", name="clip_range", value=0.3))["applied"]
+        assert (await call("parameters"))["clip_range"]["value"] == 0.3
+        assert "must be a number" in await call("set_parameter", name="clip_range", value="wide")
+        assert "stale" in await call("resume", expected_revision=revision)
+        assert (await call("export"))["value"] == str(run / "policy" / "1")
+        assert (await call("events"))["events"][-1]["command"] == "export"
+        assert (await call("resume"))["applied"]
+
+    use_tools(run, ["--disable", "evaluate"], use)
+
+
+def test_a_signal_a_resume_and_a_stop(tmp_path):
+    with training(tmp_path, f"{ENV} {QUICK} --epochs 1e6") as process:
+        wait_until(lambda: (tmp_path / "log.csv").exists())
+        client.ask(tmp_path, "set", name="learning_rate", value=0.5**10)
+        env_steps = client.ask(tmp_path, "pause")["env_steps"]
+        process.send_signal(signal.SIGINT)
+        output, errors = process.communicate(timeout=120)
+    assert (process.returncode, errors.strip()) == (130, "Interrupted.")
+    assert f"agents-tk train --resume --out {tmp_path}" in output
+    assert client.ask(tmp_path, "status")["error"] == "Interrupted by SIGINT."
+    changed = python(
+        "-m", "agents_tk", "train", "--resume", "--out", tmp_path, "--discount", 0.5, check=False
+    )
+    assert "has discount = 0.99, so it cannot resume with 0.5" in changed.stderr
+
+    with training(tmp_path, "--resume") as process:
+        wait_for_steps(tmp_path)
+        stopped = use_tools(tmp_path, ["--enable", "stop"], lambda x: x.call_tool("stop", {}))
+        output, errors = process.communicate(timeout=120)
+    assert (process.returncode, errors, stopped.is_error) == (0, "", False)
+    assert f"after {env_steps:,} steps" in output
+    assert "The episodes in progress have restarted" in output
+    assert json.loads(control(tmp_path, "status", "--json").stdout)["state"] == "completed"
+    rows = list(csv.DictReader((tmp_path / "log.csv").read_text().splitlines()))
+    steps = [int(row["env_steps"]) for row in rows]
+    assert steps == list(range(1008, 1008 * len(rows) + 1, 1008))
+    assert float(rows[-1]["learning_rate"]) == pytest.approx(0.5**10)
+    board = EventAccumulator(str(tmp_path / "tensorboard"), tensor_size_guidance={"scalars": 0})
+    assert [event.step for event in board.Reload().Tensors("episode_return")] == steps

@@ -1,0 +1,25 @@
+import pytest
+
+from agents_tk.runs import plots
+from agents_tk.runs.folder import RunFolder
+from agents_tk.runs.recipe import Recipe
+
+
+def make_run(folder, rows, **settings):
+    run = RunFolder(folder)
+    run.save_recipe(Recipe.resolve({"env": "$Toy_v0$", **settings}))
+    run.log.write_text(f"env_steps,episode_return\n{rows}")
+
+
+def test_seeds_join_in_a_band_and_other_settings_get_a_line_of_their_own(tmp_path):
+    make_run(tmp_path / "a", "5,-inf\n10,0\n30,4\n50,9\n6", seed=0)
+    make_run(tmp_path / "b", "10,2\n20,6\n30,8\n", seed=1)
+    make_run(tmp_path / "c", "10,1\n", discount=0.5)
+    runs = plots.find_runs([tmp_path, tmp_path / "a"])
+    both, alone = lines = plots.curves(runs, "episode_return")
+    assert (both.steps.tolist(), both.runs.tolist()) == ([10, 20, 30], [[0, 2, 4], [2, 6, 8]])
+    assert both.label == "PPO on $Toy_v0$, discount=0.99 (mean and range of 2 runs)"
+    plots.draw(lines, "episode_return", tmp_path / "curves.svg")
+    assert alone.label in (tmp_path / "curves.svg").read_text()
+    with pytest.raises(ValueError, match="Did you mean `episode_return`"):
+        plots.curves(runs, "episode_returns")
