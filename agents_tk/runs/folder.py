@@ -84,7 +84,7 @@ class RunFolder:
         """Holds the folder for a run. A new one that fails with nothing to keep gives it back."""
         if self.root.exists() and not self.root.is_dir():
             raise NotADirectoryError(f"'{self.root}' is a file. Name a folder for the run.")
-        existed = self.root.exists()
+        made = [x for x in (self.root, *self.root.parents) if not x.exists()]
         with exclusive(self.root):
             is_new = not (resume and self.record.exists())
             if is_new and (taken := [x.name for x in self._parts() if os.path.lexists(x)]):
@@ -103,7 +103,7 @@ class RunFolder:
                 yield
             except BaseException:
                 if is_new and not self.has_checkpoint() and not self.policy.exists():
-                    self._clear(and_root=not existed)
+                    self._clear(made)
                 raise
 
     def save_recipe(self, recipe: Recipe) -> None:
@@ -146,8 +146,9 @@ class RunFolder:
         files = self.record, self.settings, self.agent, self.log
         return *files, self.checkpoints, self.tensorboard, self.policy, self.root / address.FOLDER
 
-    def _clear(self, and_root: bool) -> None:
+    def _clear(self, made: list[Path]) -> None:
         for part in (*self._parts(), self.root / LOCK):
             shutil.rmtree(part, ignore_errors=True) if part.is_dir() else part.unlink(True)
-        if and_root and not any(self.root.iterdir()):
-            self.root.rmdir()
+        with contextlib.suppress(OSError):  # Something else has moved in.
+            for folder in made:
+                folder.rmdir()

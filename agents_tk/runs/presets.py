@@ -77,7 +77,8 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "minibatches": 16,
             "learning_rate": 5e-4,
             "discount": 0.993,
-            "initial_log_std": -0.7,
+            "gae_lambda": 0.98,
+            "initial_log_std": -0.3,
             **_ANNEALED,
         },
         "ALE/*": {

@@ -48,7 +48,7 @@ def test_losses_aggregate_by_mean_or_last():
         agent, seen = small_agent(ENV), []
         agent.compile(jit_compile=False, steps_per_execution=per_execution)
         note = keras.callbacks.LambdaCallback(
-            on_train_batch_end=lambda _, x: seen.append(x["loss"])
+            on_train_batch_end=lambda _, logs: seen.append(logs["loss"])
         )
         fit(agent, 64, note, epochs=1, aggregation=aggregation)
         return seen
