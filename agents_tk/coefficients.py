@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from agents_tk.settings import Settings
+from agents_tk.tensors import schedule_value
 from agents_tk.types import Logs, Tensor
 
 _LARGEST = float(np.finfo(np.float32).max)
@@ -24,6 +25,11 @@ class Coefficients:
         hot = [name for name, field in settings.fields().items() if field.metadata["rule"].schedule]
         self._variables = {name: tf.Variable(math.nan, False) for name in hot}
         self.refresh()
+        for name in self.scheduled():
+            try:
+                float(self[name])
+            except (TypeError, ValueError, tf.errors.OpError) as error:
+                raise ValueError(f"The schedule of `{name}` gives no number: {error}") from error
 
     def refresh(self) -> None:
         """Takes up the settings' present numbers."""
@@ -38,7 +44,7 @@ class Coefficients:
         rule = self._settings.fields()[name].metadata["rule"]
         limits = [rule.at_least, rule.above, -_LARGEST], [rule.at_most, _LARGEST]
         low, high = (next(x for x in side if x is not None) for side in limits)
-        scheduled = tf.clip_by_value(tf.cast(value(self._env_steps.value()), tf.float32), low, high)
+        scheduled = tf.clip_by_value(schedule_value(value, self._env_steps.value()), low, high)
         return tf.where(tf.math.is_nan(variable), scheduled, variable)
 
     def otherwise(self, name: str, default: Any) -> Tensor:

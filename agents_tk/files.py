@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 LOCK = ".lock"
+# Closing any descriptor of a lock file lets go of it, so this process never tests its own.
+_HELD_HERE: list[Path] = []
 
 
 @contextlib.contextmanager
@@ -42,20 +44,33 @@ def force_to_disk(folder: Path) -> None:
 def exclusive(folder: Path) -> Iterator[None]:
     """Makes a folder, and holds it against other processes until the block or this one ends."""
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder / LOCK).open("ab") as file:
+    with (folder / LOCK).open("ab") as file, contextlib.ExitStack() as stack:
         # Unlike `flock`, this lock does not pass to an env's subprocess, which may outlive a kill.
         if _is_refused(file.fileno(), "F_TLOCK"):
-            raise BlockingIOError(
-                f"Another process is training in '{folder}'. Stop it, or use another folder."
-            )
+            raise _taken(folder)
+        _HELD_HERE.append(place := folder.resolve())
+        stack.callback(_HELD_HERE.remove, place)
         yield
+
+
+def require_free(folder: Path) -> None:
+    """Raises if another process holds the folder."""
+    if is_held(folder):
+        raise _taken(folder)
 
 
 def is_held(folder: Path) -> bool:
     """Whether another process holds the folder."""
-    with contextlib.suppress(OSError), (folder / LOCK).open("rb") as file:
-        return _is_refused(file.fileno(), "F_TEST")
+    if folder.resolve() not in _HELD_HERE:
+        with contextlib.suppress(OSError), (folder / LOCK).open("rb") as file:
+            return _is_refused(file.fileno(), "F_TEST")
     return False
+
+
+def _taken(folder: Path) -> OSError:
+    return BlockingIOError(
+        f"Another process is training in '{folder}'. Stop it, or use another folder."
+    )
 
 
 def _is_refused(descriptor: int, action: str) -> bool:

@@ -13,6 +13,17 @@ from typing import Any, Self
 HOT, RECOMPILE, REBUILD, IMMUTABLE = "hot", "recompile", "rebuild", "immutable"
 _LARGEST_NUMBER = 1e38  # About the largest float32.
 _WORDS = {"none": None, "null": None, "true": True, "false": False}
+# What other toolkits and papers call some settings.
+_OTHER_NAMES = {
+    "lr": "learning_rate",
+    "gamma": "discount",
+    "ent_coef": "entropy_coefficient",
+    "vf_coef": "value_coefficient",
+    "n_steps": "rollout_length",
+    "buffer_size": "replay_capacity",
+    "learning_starts": "warmup_steps",
+    "tau": "target_update_rate",
+}
 _COMPARISONS: dict[str, Any] = {
     "above": operator.gt,
     "at_least": operator.ge,
@@ -124,7 +135,9 @@ def same_as(owner: type, name: str, default: Any = dataclasses.MISSING) -> Any:
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     """Returns a sentence that offers the closest known word, or nothing."""
-    close = difflib.get_close_matches(word, list(known), n=1)
+    known = list(known)
+    close = [_OTHER_NAMES[word]] if _OTHER_NAMES.get(word) in known else []
+    close += difflib.get_close_matches(word, known, n=1)
     return f" Did you mean `{close[0]}`?" if close else ""
 
 

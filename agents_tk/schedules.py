@@ -13,6 +13,7 @@ from keras.optimizers.schedules import LearningRateSchedule
 
 from agents_tk.deferred import KERAS_PACKAGE
 from agents_tk.rules import COUNT, Rule
+from agents_tk.tensors import schedule_value
 from agents_tk.types import Tensor
 
 __all__ = ["Cyclic", "Linear", "OneCycle", "Sequence", "WarmUp"]
@@ -144,7 +145,7 @@ class Sequence(_Schedule):
 
 
 def _value(part: Any, step: Tensor) -> Tensor:
-    return tf.cast(part(step) if callable(part) else part, tf.float32)
+    return schedule_value(part, step) if callable(part) else tf.cast(part, tf.float32)
 
 
 def _since(step: Tensor, start: int) -> Tensor:

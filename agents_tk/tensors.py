@@ -1,7 +1,9 @@
 """Loops, selection and reshaping that work alike in eager, graph and XLA modes."""
 
+import copy
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -140,6 +142,15 @@ def max_last(values: Tensor) -> Tensor:
     if values.shape[-1] > FEW:
         return tf.reduce_max(values, -1)
     return functools.reduce(tf.maximum, tf.unstack(values, axis=-1))
+
+
+def schedule_value(schedule: Any, step: Tensor) -> Tensor:
+    """Calls a schedule. Keras's compute in the dtype of their values, so those become floats."""
+    for name in ("initial_learning_rate", "values"):
+        value = getattr(schedule, name, None)
+        if any(type(x) is int for x in tf.nest.flatten(value)):
+            setattr(schedule := copy.copy(schedule), name, map_nest(float, value))
+    return tf.cast(schedule(step), tf.float32)
 
 
 def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:

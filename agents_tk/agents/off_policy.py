@@ -10,10 +10,10 @@ from agents_tk.agents.base import Agent
 from agents_tk.buffers.replay import ReplayBuffer, Sample
 from agents_tk.networks.images import find_layout
 from agents_tk.networks.target import TargetWeights
-from agents_tk.randomness import derive, make_seed
+from agents_tk.randomness import derive
 from agents_tk.settings import ReplaySettings
 from agents_tk.tensors import map_nest, merge_axes, run_if
-from agents_tk.types import Logs, Nest, Rollout, Seed, Tensor, Transition
+from agents_tk.types import Logs, Nest, Rollout, Seed, Tensor
 
 STEPS_PER_ROLLOUT = 64
 UPDATES_PER_EXECUTION = 256
@@ -61,8 +61,8 @@ class OffPolicyAgent(Agent):
                 self._replay = None
                 self.continuity.forget_program(self)
                 gc.collect()
-            images = self._host_images()
-            self._replay = ReplayBuffer(self._example(), num_envs, self.settings, images)
+            example = map_nest(lambda x: x[0], self.policy.example_transition(1))
+            self._replay = ReplayBuffer(example, num_envs, self.settings, self._host_images())
         return self._replay
 
     def confirm_room(self) -> None:
@@ -137,13 +137,6 @@ class OffPolicyAgent(Agent):
             return sample.state
         _, states = self.policy.unroll(sample.burn_in, sample.state, real=sample.burn_in_real)
         return map_nest(lambda x: tf.stop_gradient(x[-self.settings.batch_size :]), states)
-
-    def _example(self) -> Transition:
-        step, state = self.policy.example_step(1), self.policy.initial_exploring_state(1)
-        chosen = self.policy.explore(step, state, self.policy.noise(1, make_seed(0)))
-        flag = step.first
-        row = Transition(step, chosen.action, tf.zeros(1), flag, flag, step, chosen.extras, flag)
-        return map_nest(lambda x: x[0], row)
 
     def _host_images(self) -> dict[int, int | None]:
         storage = self.settings.pixel_storage

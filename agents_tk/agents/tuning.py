@@ -4,8 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import keras
+import tensorflow as tf
 
+from agents_tk.randomness import make_seed
 from agents_tk.rules import HOT, IMMUTABLE, RECOMPILE, suggestion
+from agents_tk.tensors import split_axes
+from agents_tk.types import Rollout
 
 _TYPES = {int: "integer", float: "number", bool: "boolean", str: "string", tuple: "list"}
 _SEED = {"type": "integer", "range": "", "class": IMMUTABLE, "meaning": "Fixes the whole run."}
@@ -58,12 +62,31 @@ def change(agent: Any, values: Mapping[str, Any]) -> None:
     for name, (_, needs) in checked.items():
         if needs not in (HOT, RECOMPILE):
             raise ValueError(f"`{name}` shapes the networks or replay, so it needs a new agent.")
+    before = {name: getattr(agent.settings, name) for name in values}
     agent.settings.change({name: value for name, (value, _) in checked.items()})
-    agent.continuity.changed.update(values)
+    agent.continuity.changed = before | agent.continuity.changed
     agent.coefficients.refresh()
     agent.follow_settings(values)
     if any(needs == RECOMPILE for _, needs in checked.values()):
         agent.continuity.forget_program(agent)
+
+
+def rehearse(agent: Any, values: Mapping[str, Any], num_envs: int) -> None:
+    """Raises if learning cannot be traced with these settings. It changes nothing."""
+    policy, before = agent.policy, {name: getattr(agent.settings, name) for name in values}
+
+    def learn() -> None:
+        rows = split_axes(policy.example_transition(length * num_envs), length)
+        agent.learn(Rollout(rows, policy.initial_exploring_state(num_envs)), make_seed(0))
+
+    agent.settings.change(values)
+    try:
+        length = agent.prepare(num_envs)
+        tf.function(learn, autograph=False).get_concrete_function()
+    except Exception as error:  # Tracing has no base class of errors.
+        raise ValueError(f"Training cannot run with {dict(values)}: {error}") from error
+    finally:
+        agent.settings.change(before)
 
 
 def _class_of(agent: Any, name: str, new: Any) -> str:

@@ -56,7 +56,6 @@ class Checkpoint(FitCallback):
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
         self._held.enter_context(exclusive(self.manager.folder))
-        self.model.continuity.interrupted = 0
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
                 before = signal.signal(number, self._note_signal)
@@ -79,14 +78,17 @@ class Checkpoint(FitCallback):
         else:
             is_due = self._epoch_logs is not None
         is_old = time.monotonic() - self._tried_at >= self._every_seconds
+        is_old &= self._env_steps() != self._saved_steps
         if is_due or is_old or self.manager._is_best(self._epoch_logs):
             self._save_or_warn()
         self._epoch_logs = None
 
     def on_train_end(self, logs: Logs | None = None) -> None:
         self._exit_if_signalled()
-        if self._epoch_logs or self._env_steps() != self._saved_steps:
+        is_first = not folders.listed(self.manager.folder)
+        if is_first or self._epoch_logs or self._env_steps() != self._saved_steps:
             self._save_or_warn()
+        self._exit_if_signalled()
 
     def on_fit_exit(self, error: BaseException | None) -> None:
         with self._held:
@@ -111,6 +113,10 @@ class Checkpoint(FitCallback):
             # The earlier checkpoints are whole, and a full disk may have room again later.
             message = f"No checkpoint could be saved in '{self.manager.folder}': {error}"
             warnings.warn(message, stacklevel=2)
+
+    def _save_progress(self) -> None:
+        if self._env_steps() != self._tried_steps:
+            self._save_or_warn()
 
     def _resume(self) -> None:
         agent, root = self.model, self.manager.folder

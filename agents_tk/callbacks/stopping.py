@@ -4,6 +4,7 @@ import time
 
 from agents_tk.rules import Rule
 from agents_tk.training.hooks import FitCallback, monitored
+from agents_tk.training.timings import PAUSED
 from agents_tk.types import Logs
 
 
@@ -27,15 +28,18 @@ class TargetReturn(FitCallback):
 
 
 class TimeBudget(FitCallback):
-    """Stops training after the execution in which `seconds` have passed since `fit` began."""
+    """Stops training after the execution in which `fit` has run for `seconds`, pauses aside."""
 
     def __init__(self, seconds: float) -> None:
         super().__init__()
         self._seconds = Rule(float, above=0).check("seconds", seconds)
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
-        self._deadline = time.monotonic() + self._seconds
+        self._deadline = self._clock() + self._seconds
 
     def on_train_batch_end(self, batch: int, logs: Logs) -> None:
-        if time.monotonic() >= self._deadline:
+        if self._clock() >= self._deadline:
             self.model.stop_training = True
+
+    def _clock(self) -> float:
+        return time.monotonic() - self.model.continuity.timings.seconds[PAUSED]

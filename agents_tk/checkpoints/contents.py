@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 
 from agents_tk.agents import tuning
 from exporters.specs import spec_to_json
@@ -35,7 +36,7 @@ def write(agent: Any, folder: Path, notes: Mapping[str, Any]) -> None:
         "logs": agent.continuity.log_state(),
         **notes,
     }
-    (folder / STATE).write_text(json.dumps(state) + "\n")
+    (folder / STATE).write_text(json.dumps(state, default=_plain) + "\n")
 
 
 def read_state(folder: Path) -> dict[str, Any]:
@@ -53,8 +54,11 @@ def make_agent(folder: Path) -> Any:
     return keras.saving.load_model(folder / AGENT)
 
 
-def restore(agent: Any, folder: Path) -> None:
-    """Puts a whole checkpoint into an agent that was made as the saved one was."""
+def restore(agent: Any, folder: Path, goes_back: bool) -> None:
+    """Puts a whole checkpoint into an agent that was made as the saved one was.
+
+    An agent that `goes_back` in its own run also loses the settings that it has changed since.
+    """
     state, layout = read_state(folder), json.loads(json.dumps(_layout(agent)))
     for part, saved in state["layout"].items():
         if layout.get(part) != saved:
@@ -66,13 +70,20 @@ def restore(agent: Any, folder: Path) -> None:
     if state["optimizer"] != _shapes(agent.optimizer.variables):
         raise _mismatch(folder, "optimizer")
     # Before the weights, some of which these would set.
-    tuning.change(agent, keras.saving.deserialize_keras_object(state["changed"]))
+    undone = agent.continuity.changed if goes_back else {}
+    tuning.change(agent, undone | keras.saving.deserialize_keras_object(state["changed"]))
     agent.seed = state["seed"]
     if state["replay_envs"]:
         agent.replay_buffer(state["replay_envs"]).load(folder / REPLAY)
     agent.load_weights(folder / (AGENT if (folder / AGENT).exists() else WEIGHTS))
     agent.continuity.load(folder)
     agent.continuity.set_log_state(state["logs"])
+
+
+def _plain(value: Any) -> Any:
+    if (array := np.asarray(value)).dtype.kind not in "biuf":
+        raise TypeError(f"`metadata` takes numbers, text, lists and dicts. Received: {value!r}")
+    return array.tolist()
 
 
 def _layout(agent: Any) -> dict[str, Any]:

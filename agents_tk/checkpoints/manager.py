@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from agents_tk.checkpoints import contents, folders
+from agents_tk.files import require_free
 from agents_tk.rules import MODE, OPTIONAL_COUNT
 from agents_tk.training.hooks import monitored
 from exporters import versions
@@ -48,6 +49,7 @@ class CheckpointManager:
 
         It also becomes the best if the monitored value in `logs` is.
         """
+        require_free(self.folder)
         if any(np.isnan(weight.numpy().astype(np.float32)).any() for weight in agent.weights):
             raise FloatingPointError("Training has diverged to NaN weights, which are not saved.")
         is_best = self._is_best(logs)
@@ -78,7 +80,9 @@ class CheckpointManager:
         return self._load(contents.make_agent(folder) if agent is None else agent, folder)
 
     def _load(self, agent: Any, folder: Path) -> Any:
-        contents.restore(agent, folder)
+        contents.restore(
+            agent, folder, self.folder.resolve() in agent.continuity.checkpoint_folders
+        )
         self.metadata = contents.read_state(folder)["metadata"]
         agent.continuity.checkpoint_folders.add(self.folder.resolve())
         return agent

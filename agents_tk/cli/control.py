@@ -42,6 +42,10 @@ def control(run: Path, command: str, words: tuple[str, ...], as_json: bool, **op
     if len(words) != (2 if command == "set" else 0):
         wanted = "NAME VALUE" if command == "set" else "no more arguments"
         raise click.UsageError(f"{command} takes {wanted}, not {' '.join(words)!r}.")
+    if options["episodes"] and command != "evaluate":
+        raise click.UsageError(f"--episodes is for evaluate, not for {command}.")
+    if options["expected_revision"] is not None and command in _READERS:
+        raise click.UsageError(f"{command} changes nothing, so it takes no --expected-revision.")
     if words:
         options |= {"name": words[0].replace("-", "_"), "value": parse_text(words[1])}
     answer = client.ask(
@@ -60,9 +64,17 @@ def _lines(command: str, answer: dict[str, Any]) -> list[str]:
         row = "{:24}{:<14}{:11}{}".format
         return [row(key, _text(x["value"]), x["class"], x["range"]) for key, x in answer.items()]
     if command == "status":
+        answer["pending"] = {name: _text(x) for name, x in answer["pending"].items()}
         return [f"{key:16}{_text(x)}" for key, x in answer.items() if x not in (None, {})]
-    value = f": {_text(answer['value'])}" if answer["value"] else ""
-    return [f"Applied {command} at {answer['env_steps']:,} steps{value}"]
+    value, when = answer["value"], f"at {answer['env_steps']:,} steps"
+    if command == "set":
+        change = f"{value['name']} = {_text(value['value'])}"
+        if needs := value["waits_for"]:
+            return [f"{change} waits. To apply it: pause, {needs}, resume."]
+        return [f"Applied {change} {when}"]
+    if command in ("recompile", "rebuild"):
+        value = ", ".join(f"{name} = {_text(x)}" for name, x in value.items())
+    return [f"Applied {command} {when}{f': {_text(value)}' if value else ''}"]
 
 
 def _text(value: Any) -> str:

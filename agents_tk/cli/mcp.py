@@ -25,4 +25,4 @@ def mcp(run: Path, enable: tuple[str, ...], disable: tuple[str, ...]) -> None:
     RUN is the folder of an `agents-tk train`, which may start later. The flags may be repeated.
     """
     hidden = (set(mcp_tools.OFF_BY_DEFAULT) - set(enable)) | set(disable)
-    mcp_tools.serve(run, [group for group in mcp_tools.GROUPS if group not in hidden])
+    mcp_tools.serve(run.expanduser(), [group for group in mcp_tools.GROUPS if group not in hidden])

@@ -58,6 +58,8 @@ def train(config: Path | None, resume: bool, quiet: bool, **flags: Any) -> None:
     values["preset"] = config_file.checked("preset", values.get("preset", True), Rule(bool))
     if out := values.pop("out", None):
         folder = RunFolder(Path(str(out)).expanduser())
+    elif resume and "env" not in values:
+        raise click.UsageError("--resume needs the run: add --out RUN, or its ENV.")
     else:
         new = Recipe.resolve(values)
         folder = RunFolder.numbered(new.env, new.agent, latest=resume)
@@ -83,6 +85,11 @@ def _settle(folder: RunFolder, values: dict[str, Any], resume: bool) -> tuple[Re
     """Returns the recipe, which is then on disk, and where it has come from."""
     if folder.record.exists():
         recipe = (before := folder.recipe()).resumed(values | {"preset": False})
+        if before.run.steps != recipe.run.steps < (done := folder.saved_steps()):
+            raise ValueError(
+                f"--steps is {recipe.run.steps:,}, and the run has taken {done:,}. It counts "
+                "from the run's start, so give more, or leave it out."
+            )
         if recipe != before or not folder.settings.exists():
             folder.save_recipe(recipe)
         return recipe, "the run's settings"

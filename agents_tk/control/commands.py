@@ -96,12 +96,7 @@ class Commands:
             for name, value in self.pending.items()
             if tuning.classify(agent, name, value)[1] in (HOT, RECOMPILE)
         }
-        before = {name: getattr(agent.settings, name) for name in changes}
-        agent.settings.change(changes)
-        try:
-            agent.prepare(self.num_envs)
-        finally:
-            agent.settings.change(before)
+        tuning.rehearse(agent, changes, self.num_envs)
         tuning.change(agent, changes)
         agent.compile(**agent._compile_options())
         self.pending = {name: x for name, x in self.pending.items() if name not in changes}

@@ -147,6 +147,9 @@ class _Listener(FitCallback):
             if request:
                 turns -= 1
                 self._commands.answer(request)
+            elif self._commands.checkpointer:
+                # A pause may last until the machine is switched off.
+                self._commands.checkpointer._save_progress()
             if self._commands.agent is not self.model:
                 raise _Rebuilt
         if kept.interrupted:

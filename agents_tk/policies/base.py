@@ -16,10 +16,11 @@ from agents_tk.networks.memory import Memory
 from agents_tk.networks.normalization import ObservationNormalizer
 from agents_tk.networks.user_layers import call_layer, require_layer
 from agents_tk.policies.actions import ActionLayout
+from agents_tk.randomness import make_seed
 from agents_tk.settings import Settings
 from agents_tk.specs import EnvSpec
 from agents_tk.tensors import flatten_rows, map_nest, merge_axes, scan, select, split_axes
-from agents_tk.types import Logs, Nest, PolicyStep, Seed, Tensor, TimeStep
+from agents_tk.types import Logs, Nest, PolicyStep, Seed, Tensor, TimeStep, Transition
 from exporters.specs import ArraySpec, PolicySpec, named_leaves
 
 
@@ -163,6 +164,13 @@ class Policy(keras.Model, abc.ABC):
         )
         mask = map_nest(tf.logical_not, zeros(self.spec.action_mask, batch_size))
         return TimeStep(observation, mask, tf.ones((batch_size,), tf.bool))
+
+    def example_transition(self, batch_size: int) -> Transition:
+        """Returns `[B]` transitions as a collector records them, likewise."""
+        step, state = self.example_step(batch_size), self.initial_exploring_state(batch_size)
+        chosen = self.explore(step, state, self.noise(batch_size, make_seed(0)))
+        flag, reward = step.first, tf.zeros(batch_size)
+        return Transition(step, chosen.action, reward, flag, flag, step, chosen.extras, flag)
 
     def feature_layers(self) -> list[keras.Layer]:
         """Returns the layers with weights to learn on the way to the features."""

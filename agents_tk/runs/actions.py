@@ -1,5 +1,6 @@
 """Scoring and exporting a run."""
 
+import contextlib
 import tempfile
 import zipfile
 from pathlib import Path
@@ -80,9 +81,15 @@ def load_agent(path: Path) -> Any:
         raise ValueError(f"'{path}' is already an export. Name its run folder or a .keras file.")
     for place in (RunFolder(path).checkpoints, path):
         if _holds_checkpoints(place):
-            return contents.make_agent(folders.find(place))
-    if path.is_dir():
-        path = RunFolder(path).agent
+            agents = [contents.make_agent(folders.find(place))]
+            # The last checkpoint may have found the disk full, or be damaged.
+            with contextlib.suppress(FileNotFoundError, ValueError):
+                agents += [] if place == path else [_load_file(RunFolder(path).agent)]
+            return max(agents, key=lambda agent: agent.env_steps.numpy())
+    return _load_file(RunFolder(path).agent if path.is_dir() else path)
+
+
+def _load_file(path: Path) -> Any:
     if not path.exists():
         raise FileNotFoundError(f"'{path}' does not exist. Name a run folder or a .keras file.")
     if not zipfile.is_zipfile(path):

@@ -1,6 +1,7 @@
 """Settings files: TOML with a key for each flag of `agents-tk train`."""
 
 import codecs
+import re
 import tomllib
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -10,6 +11,7 @@ import tomli_w
 
 from agents_tk.files import replacing
 from agents_tk.rules import Rule, parse_text, suggestion
+from agents_tk.settings import AGENT_SETTINGS
 
 FORMAT_VERSION = 1
 LARGEST_FILE, DEEPEST = 2**20, 16
@@ -25,20 +27,23 @@ class ScheduleTable(dict[str, Any]):
 
 
 def read(path: Path, known: Collection[str]) -> dict[str, Any]:
-    """Returns a file's values by their keys. Headings are only for the reader."""
+    """Returns a file's values by their keys. A heading matters only if it names an agent."""
     values: dict[str, Any] = {}
-    pairs = [(key, value, 0) for key, value in _parse(path).items()]
+    pairs, agents = [(key, value, 0) for key, value in _parse(path).items()], set()
     for written, value, depth in pairs:
         key = written.strip().lstrip("-").replace("-", "_").lower()
-        if isinstance(value, dict) and KIND not in value and not _has_rule(key, known, depth):
+        if isinstance(value, dict) and _is_heading(key, value, known, depth):
             pairs += [(inner, item, depth + 1) for inner, item in value.items()]
+            agents |= {key} & AGENT_SETTINGS.keys()
         elif key in values:
             raise ValueError(f"'{path}' sets `{key}` twice. Keep one.")
         elif key in known or key == "format_version":
             values[key] = value
         else:
-            hint = suggestion(key, known) or " `agents-tk train --help` lists the settings."
-            raise ValueError(f"'{path}' has the unknown key `{written}`.{hint}")
+            raise ValueError(f"'{path}' has the unknown key `{written}`.{_hint(key, known)}")
+    for agent in sorted(agents):
+        if (named := str(values.setdefault("agent", agent)).strip().lower()) != agent:
+            raise ValueError(f"'{path}' is for {named}, and has a [{agent}] heading. Keep one.")
     if (version := values.pop("format_version", 1)) not in range(1, FORMAT_VERSION + 1):
         raise ValueError(
             f"'{path}' has settings format {version!r}, and this release reads up to "
@@ -64,8 +69,18 @@ def write(path: Path, values: Mapping[str, Any]) -> None:
         scratch.write_text(text, encoding="utf-8")
 
 
-def _has_rule(key: str, known: Collection[str], depth: int) -> bool:
-    return key in known and (depth > 0 or key not in ("agent", "env"))
+def _is_heading(key: str, table: dict[str, Any], known: Collection[str], depth: int) -> bool:
+    if key in known:
+        return KIND not in table and depth == 0 and key in ("agent", "env")
+    # A misspelt setting is close to a key, and holds none.
+    holds_key = any(inner.replace("-", "_") in known for inner in table)
+    return KIND not in table and (holds_key or not suggestion(key, known))
+
+
+def _hint(key: str, known: Collection[str]) -> str:
+    if key in ("resume", "quiet", "config", "debug"):
+        return f" Give --{key} on the command line."
+    return suggestion(key, known) or " `agents-tk train --help` lists the settings."
 
 
 def _parse(path: Path) -> dict[str, Any]:
@@ -79,12 +94,15 @@ def _parse(path: Path) -> dict[str, Any]:
         text = data.decode("utf-16" if is_wide else "utf-8-sig")
     except UnicodeDecodeError:
         text = data.decode("cp1252", errors="replace")
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
     try:
-        table = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+        table = tomllib.loads(text)
         _require_shallow(table, DEEPEST)
     except tomllib.TOMLDecodeError as error:
+        numbers = re.findall(r"at line (\d+)", str(error)) or [0]
+        line = text.split("\n")[int(numbers[0]) - 1].strip()[:80]
         raise ValueError(
-            f"'{path}' is not valid TOML: {error}. Text needs straight quotes, as in "
+            f"'{path}' is not valid TOML: {error}, in `{line}`. Text needs straight quotes, as in "
             'agent = "ppo" or recurrent = "none", and true and false are in lower case.'
         ) from None
     except RecursionError:

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import itertools
 import json
 import os
 import re
@@ -70,14 +69,20 @@ class RunFolder:
 
     @classmethod
     def numbered(cls, env: str, agent: str, latest: bool) -> "RunFolder":
-        """Returns the first `runs/<env>-<agent>-<number>` that is unused, or the one before it."""
+        """Returns the `runs/<env>-<agent>-<number>` with the highest number, or a higher one."""
         stem = DEFAULT_PARENT / re.sub(r"[^\w.-]+", "-", f"{env}-{agent}").strip(".-")
-        number = next(n for n in itertools.count(1) if not Path(f"{stem}-{n}").exists())
-        return cls(Path(f"{stem}-{max(number - latest, 1)}"))
+        ends = [path.name[len(stem.name) + 1 :] for path in DEFAULT_PARENT.glob(f"{stem.name}-*")]
+        highest = max((int(end) for end in ends if end.isdecimal()), default=0)
+        return cls(Path(f"{stem}-{max(highest + (not latest), 1)}"))
 
     def has_checkpoint(self) -> bool:
         """Whether there is anything to resume from."""
         return any(self.checkpoints.glob("**/*-step-*"))
+
+    def saved_steps(self) -> int:
+        """Returns the env steps of the newest checkpoint, or 0."""
+        newest = sorted(self.checkpoints.glob("[0-9]*-step-[0-9]*"))[-1:]
+        return sum(int(re.findall("[0-9]+", path.name)[1]) for path in newest)
 
     @contextlib.contextmanager
     def claimed(self, resume: bool) -> Iterator[None]:

@@ -2,6 +2,7 @@
 
 import csv
 import dataclasses
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -42,11 +43,16 @@ def curves(runs: Sequence[RunFolder], metric: str) -> list[Curve]:
     setups: list[dict[str, Any]] = []
     series: list[list[np.ndarray]] = []
     for run in runs:
+        if not (points := _read(run.log, metric)).size:
+            warnings.warn(f"'{run.root}' has logged no `{metric}` yet.", stacklevel=2)
+            continue
         setup = {key: x for key, x in run.recipe().values().items() if key not in _INCIDENTAL}
         if setup not in setups:
             setups.append(setup)
             series.append([])
-        series[setups.index(setup)].append(_read(run.log, metric))
+        series[setups.index(setup)].append(points)
+    if not series:
+        raise ValueError(f"No run has logged `{metric}`. Wait for an epoch to end.")
     result = []
     for setup, group in zip(setups, series, strict=True):
         first, last = max(x[0, 0] for x in group), min(x[-1, 0] for x in group)
@@ -98,9 +104,7 @@ def _read(log: Path, metric: str) -> np.ndarray:
         points = np.array([(row["env_steps"], row[metric]) for row in whole], float).reshape(-1, 2)
     except (KeyError, ValueError) as error:
         raise ValueError(f"'{log}' is damaged ({error}). `--resume` writes it anew.") from error
-    if not (points := points[np.isfinite(points[:, 1])]).size:
-        raise ValueError(f"'{log.parent}' has logged no `{metric}` yet. Leave it out, or wait.")
-    return points
+    return points[np.isfinite(points[:, 1])]
 
 
 def _label(setup: dict[str, Any], setups: list[dict[str, Any]], count: int) -> str:

@@ -16,6 +16,7 @@ from agents_tk.runs.recipe import Recipe
 from agents_tk.runs.run_log import RunLog
 from agents_tk.training.evaluation import DEFAULT_EPISODES
 from agents_tk.training.progress import Verbosity
+from agents_tk.types import Logs
 from exporters import versions
 from exporters.manifest import read_manifest
 
@@ -25,6 +26,18 @@ _KINDS = {
     for name, member in inspect.getmembers(module, inspect.isclass)
     if keras.optimizers.schedules.LearningRateSchedule in member.__mro__[1:] and name[0] != "_"
 }
+
+
+class _LastingTarget(callbacks.TargetReturn):
+    """A run that has reached its target stays finished when it is resumed."""
+
+    def __init__(self, target: float, monitor: str, checkpoints: Any) -> None:
+        super().__init__(target, monitor=monitor)
+        self._checkpoints = checkpoints
+
+    def on_train_begin(self, logs: Logs | None = None) -> None:
+        for row in self._checkpoints.metadata.get("log", [])[-1:]:
+            self.on_epoch_end(row["epoch"], row)
 
 
 def train(folder: RunFolder, recipe: Recipe, verbose: Verbosity) -> str:
@@ -39,7 +52,7 @@ def train(folder: RunFolder, recipe: Recipe, verbose: Verbosity) -> str:
     )
     listeners: list[Any] = [checkpoint, RunLog(folder, checkpoint.manager)]
     if run.target_return is not None:
-        listeners.append(callbacks.TargetReturn(run.target_return, monitor=monitor))
+        listeners.append(_LastingTarget(run.target_return, monitor, checkpoint.manager))
     if run.time_budget:
         listeners.append(callbacks.TimeBudget(run.time_budget))
     with warnings.catch_warnings():

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,9 @@ def record(
     policy: Any, make_env: Callable[[], Any], out: Path, seed: int, greedy: bool, most: int | None
 ) -> None:
     """Films one episode, or its first `most` steps."""
+    # Frames need no screen or speaker, and SDL complains where it finds none.
+    for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
+        os.environ.setdefault(driver, "dummy")
     with EnvSource(make_env) as source, replacing(out) as scratch:
         env, suffix = source.env, out.suffix.lower()
         is_single = isinstance(env, gymnasium.Env)

@@ -23,7 +23,7 @@ class Continuity:
     Attributes:
         done: The env steps of the present call of `fit`, with any that came before a restart.
         restored: Env steps that a callback has restored, which the next calls of `fit` skip.
-        changed: The settings that have been changed since the agent was made.
+        changed: The first value of each setting that has been changed since the agent was made.
         checkpoint_folders: Those that the agent has been saved to or loaded from.
         interrupted: The signal that training is to end on, or 0.
     """
@@ -33,7 +33,7 @@ class Continuity:
         self.update_logs: UpdateLogs | None = None
         self.timings = Timings()
         self.done = self.restored = self.interrupted = 0
-        self.changed: set[str] = set()
+        self.changed: dict[str, Any] = {}
         self.checkpoint_folders: set[Path] = set()
         self._program: Program | None = None
         self._program_key: tuple[Any, ...] = ()

@@ -128,7 +128,7 @@ class _Run:
     ) -> None:
         """Runs the epochs. `ends` has the step of this call at which each is over."""
         agent, kept = self._agent, self._kept
-        agent.stop_training = False
+        agent.stop_training, kept.interrupted = False, 0
         hooks.on_train_begin()
         # BackupAndRestore has just loaded weights and set this, and Keras never clears it.
         first_epoch, agent._initial_epoch = agent._initial_epoch or 0, None

@@ -125,6 +125,34 @@ def test_a_script_with_two_calls_resumes_in_the_second_and_says_what_restarted(t
     assert "The episodes in progress have restarted" in output
 
 
+def test_going_back_undoes_later_changes_and_metadata_may_hold_numpy(tmp_path):
+    agent, manager = small_agent(ENV), atk.CheckpointManager(tmp_path)
+    agent.set_parameter("discount", 0.5)
+    manager.metadata["level"] = np.arange(2)
+    manager.save_checkpoint(agent)
+    for name in ("discount", "clip_range"):
+        agent.set_parameter(name, 0.75)
+    settings = manager.load_checkpoint(agent).settings
+    assert (settings.discount, settings.clip_range) == (0.5, 0.2)
+    assert manager.metadata == {"level": [0, 1]}
+
+
+def test_a_signal_in_the_last_save_is_heeded_and_is_forgotten_by_the_next_fit(tmp_path):
+    agent, checkpoint = small_agent(ENV), Checkpoint(tmp_path)
+    save_checkpoint = checkpoint.manager.save_checkpoint
+
+    def interrupted(*arguments):
+        checkpoint.manager.save_checkpoint = save_checkpoint
+        os.kill(os.getpid(), signal.SIGTERM)
+        return save_checkpoint(*arguments)
+
+    checkpoint.manager.save_checkpoint = interrupted
+    with pytest.raises(SystemExit):
+        agent.fit(ENV, 256, callbacks=[checkpoint], verbose=0)
+    (session := atk.TrainingSession(agent)).fit(ENV, 256, verbose=0)
+    assert session.snapshot()["error"] is None
+
+
 class Unconfigured(keras.Layer):
     def get_config(self):
         raise NotImplementedError

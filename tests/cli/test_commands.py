@@ -157,6 +157,8 @@ def test_help_imports_no_heavy_library(command):
             "Env 0, step 3: `reward` must be",
         ),
         (("train", "--resume", "--out", "run"), "holds no run to resume"),
+        (("train", "--resume"), "--resume needs the run"),
+        (("control", ".", "pause", "--episodes", 1), "--episodes is for evaluate"),
         (("control", ".", "pause"), "Nothing is training in '.'"),
         (("plot", "."), "is not a run folder"),
         (("evaluate", "nowhere"), "'nowhere' does not exist"),
@@ -170,6 +172,19 @@ def test_help_imports_no_heavy_library(command):
 def test_a_mistake_gets_one_line_and_leaves_nothing(folder, arguments, text):
     assert_one_line_error(agents_tk(*arguments, cwd=folder, check=False), text)
     assert {path.name for path in folder.iterdir()} <= {"my_envs.py", "__pycache__"}
+
+
+def test_a_run_that_has_reached_its_target_stays_finished(folder):
+    flags = "my_envs:make", "--target-return", 3, "--out", "run", "--resume", "--quiet", *QUICK
+    assert [agents_tk("train", *flags, cwd=folder).stdout for _ in range(2)] == [
+        "run/policy/1\n"
+    ] * 2
+
+
+def test_the_final_agent_is_exported_if_its_checkpoint_is_lost(trained, folder):
+    run = shutil.copytree(trained[0], folder / "run")
+    shutil.rmtree(max((run / "checkpoints").glob("*-step-*")))
+    assert actions.load_agent(run).env_steps.numpy() == 40_960
 
 
 def test_a_folder_that_holds_a_run_is_left_alone(trained, folder):

@@ -15,6 +15,7 @@ import mcp
 import pytest
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
+import agents_tk
 from agents_tk.control import client
 from agents_tk.control.address import socket_address
 from tests.helpers import ROOT, python
@@ -75,6 +76,8 @@ def test_the_socket_is_its_owners_and_so_is_the_folder(run):
     assert modes == [0o700, 0o600]
     result = python("-m", "agents_tk", "train", "--resume", "--out", run, check=False)
     assert result.stderr.startswith("error: Another process is training in")
+    with pytest.raises(BlockingIOError, match="Another process"):
+        agents_tk.CheckpointManager(run / "checkpoints").save_checkpoint(None)
 
 
 def test_control(run):
@@ -141,6 +144,11 @@ def test_a_signal_a_resume_and_a_stop(tmp_path):
         "-m", "agents_tk", "train", "--resume", "--out", tmp_path, "--discount", 0.5, check=False
     )
     assert "has discount = 0.99, so it cannot resume with 0.5" in changed.stderr
+
+    fewer = python(
+        "-m", "agents_tk", "train", "--resume", "--out", tmp_path, "--steps", 5, check=False
+    )
+    assert f"the run has taken {env_steps:,}" in fewer.stderr
 
     with training(tmp_path, "--resume") as process:
         wait_for_steps(tmp_path)

@@ -111,6 +111,20 @@ def test_checkpoint_export_and_evaluate(live):
     assert send("evaluate", episodes=2).value == atk.evaluate(policy, ENV, episodes=2)
 
 
+def test_a_pause_saves_and_uses_up_no_time_budget(tmp_path):
+    session = atk.TrainingSession(agent := quick_agent())
+    agent.fit(ENV, 256, verbose=0)
+    callbacks = [atk.callbacks.Checkpoint(tmp_path), budget := atk.callbacks.TimeBudget(1000)]
+    with paused(session, callbacks=callbacks) as send:
+        train_a_little(session, send)
+        wait_until(lambda: list(tmp_path.glob(f"*-step-{session.snapshot()['env_steps']}")))
+        # As if the pause had lasted for an hour.
+        budget._deadline -= 3600
+        agent.continuity.timings.seconds["paused"] += 3600
+        train_a_little(session, send)
+        assert session.snapshot()["state"] == "paused"
+
+
 def test_parameters_have_classes_and_the_snapshot_has_timings(live):
     parameters, snapshot = live[0].list_parameters(), live[0].snapshot()
     names = "clip_range", "target_kl", "update_epochs", "hidden_units", "seed"
@@ -140,10 +154,17 @@ def test_a_recompile_keeps_python_episodes_and_a_rebuild_takes_the_users_agent()
         assert send("set", name="minibatches", value=2).value["waits_for"] == "recompile"
         assert "Lower `minibatches`" in send("recompile").reason
         send("set", name="rollout_length", value=1009)
+        send("set", name="update_epochs", value=3e9)
+        assert "cannot run with" in send("recompile").reason
+        send("set", name="update_epochs", value=1)
         send("resume")
         assert "only while it is paused" in send("recompile").reason
         send("pause")
-        assert send("recompile").value == {"rollout_length": 1009, "minibatches": 2}
+        assert send("recompile").value == {
+            "rollout_length": 1009,
+            "minibatches": 2,
+            "update_epochs": 1,
+        }
         assert train_a_little(session, send) % 1009 == 0
         assert env.time == (env_steps := session.snapshot()["env_steps"])
 

@@ -48,7 +48,15 @@ def test_files_as_people_save_them(recipe, content):
         ("lerning_rate = 1", "unknown key `lerning_rate`. Did you mean `learning_rate`?"),
         ("epochs = 1.5", "`epochs` must be a whole number"),
         ("epochs = true", "`epochs` must be a whole number"),
-        ("agent = ppo", "not valid TOML.*line 6"),
+        ("agent = ppo", "not valid TOML.*line 6.*`agent = ppo`"),
+        ("gamma = 1", "Did you mean `discount`?"),
+        ("resume = true", "Give --resume on the command line"),
+        ("clip_rang = { start = 1 }", "Did you mean `clip_range`?"),
+        ('agent = "ppo"\n[dqn]\ndiscount = 1', r"is for ppo, and has a \[dqn\] heading"),
+        (
+            'discount = { kind = "CosineDecay", initial_learning_rate = "a", decay_steps = 1 }',
+            "schedule of `discount`",
+        ),
         ('agent = "dqnn"', "Did you mean `dqn`?"),
         ("dueling = true", "not a setting of ppo"),
         ("hidden-units = [4]", "sets `hidden_units` twice"),
@@ -70,6 +78,13 @@ def test_schedules_nest_and_what_is_written_reads_back(recipe, tmp_path):
     assert float(_make_agent(first).settings.learning_rate(150)) == pytest.approx(0.25)
     config_file.write(tmp_path / "written.toml", first.values())
     assert recipe((tmp_path / "written.toml").read_bytes()) == first
+
+
+def test_a_heading_names_the_agent_and_whole_numbers_in_a_schedule_are_floats(recipe):
+    table = '{ kind = "PolynomialDecay", initial_learning_rate = 1, decay_steps = 8, power = 2 }'
+    agent = _make_agent(recipe(f"{PLAIN}[dqn]\nepsilon = {table}"))
+    agent.env_steps.assign(4)
+    assert float(agent.coefficients["epsilon"]) == pytest.approx(0.25, abs=1e-3)
 
 
 def test_a_resumed_run_may_change_its_limits_and_nothing_else(recipe):
