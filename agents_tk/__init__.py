@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from agents_tk.checkpoints.manager import CheckpointManager
     from agents_tk.control.session import TrainingSession
     from agents_tk.envs.tensor_env import TensorEnv
+    from agents_tk.external.simulators import Simulators
     from agents_tk.specs import EnvSpec
     from agents_tk.training.evaluation import evaluate
 
@@ -28,6 +29,7 @@ __all__ = [
     "TD3",
     "CheckpointManager",
     "EnvSpec",
+    "Simulators",
     "TensorEnv",
     "TrainingSession",
     "callbacks",
@@ -42,6 +44,7 @@ _MODULES = _AGENT_MODULES | {
     "CheckpointManager": "agents_tk.checkpoints.manager",
     "TrainingSession": "agents_tk.control.session",
     "EnvSpec": "agents_tk.specs",
+    "Simulators": "agents_tk.external.simulators",
     "TensorEnv": "agents_tk.envs.tensor_env",
     "evaluate": "agents_tk.training.evaluation",
 }

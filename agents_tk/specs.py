@@ -78,6 +78,24 @@ def choice_counts(spec: ArraySpec) -> np.ndarray:
     return np.zeros(0, int)
 
 
+def action_range(spec: ArraySpec) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the centre and the half range, which map a drawn -1 and 1 to an element's bounds.
+
+    With one bound or none the half range is 1, and the centre is as near to 0 as it may be.
+    """
+    low, high = spec.minimum.astype(float), spec.maximum.astype(float)
+    both = is_real_bound(spec.minimum) & is_real_bound(spec.maximum)
+    inner_low, inner_high = np.where(both, low, -1), np.where(both, high, 1)
+    center = np.where(both, (inner_low + inner_high) / 2, np.clip(0, low, high))
+    return center, (inner_high - inner_low) / 2
+
+
+def is_real_bound(bound: np.ndarray) -> np.ndarray:
+    """The limit of a wide dtype is a stand-in for infinity."""
+    size = np.abs(bound.astype(float))
+    return (size < 2**62) & ~np.isin(size, (2**31 - 1, 2**31, 2**32 - 1))
+
+
 def mask_groups(spec: EnvSpec) -> np.ndarray:
     """Returns where in the mask each discrete action element starts."""
     counts = np.concatenate([choice_counts(leaf) for _, leaf in named_leaves(spec.action, "")])

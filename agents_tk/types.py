@@ -17,6 +17,8 @@ class TimeStep(NamedTuple):
     observation: Nest
     action_mask: Nest
     first: Tensor  # Whether an episode starts here, so that memory must be cleared.
+    # What memory is then set to, if not zeros: an episode from outside may arrive in pieces.
+    memory: Nest = ()
 
 
 class Outcome(NamedTuple):
@@ -70,3 +72,5 @@ class Rollout(NamedTuple):
 
     transitions: Transition
     policy_state: Nest
+    # The count, returns and lengths of the episodes that end in it, where its rows cannot tell.
+    totals: Nest = ()

@@ -21,6 +21,7 @@ LEAST_RETURNS = {
     "memory": 300,
     "pixels": 0.9,
     "own_critics": -250,
+    "outside_cartpole": 475,
 }
 
 

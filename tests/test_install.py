@@ -8,14 +8,14 @@ import pytest
 from tests.helpers import ROOT, python
 
 SOURCES = ("setup.cfg", "pyproject.toml", "README.md")
-PACKAGES = ("agents_tk", "exporters")
+PACKAGES = ("agents_tk", "agents_tk_client", "exporters")
 USE = """
 import pathlib, sys
 import agents_tk as atk, exporters
 
 print(atk.evaluate(exporters.load_policy("run/policy"), "CartPole-v1")["episode_return"])
 for name, module in list(sys.modules.items()):
-    if name.split(".")[0] in ("agents_tk", "exporters"):
+    if name.split(".")[0] in ("agents_tk", "agents_tk_client", "exporters"):
         assert pathlib.Path(module.__file__).is_relative_to(sys.argv[1]), module
 """
 

@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 
 import agents_tk as atk
+import agents_tk_client as client
 import exporters
 from agents_tk.cli import commands
 
@@ -14,8 +15,8 @@ def arguments(function):
 
 def test_public_names():
     assert " ".join(atk.__all__) == (
-        "DQN PPO PQN SAC TD3 CheckpointManager EnvSpec TensorEnv TrainingSession callbacks envs "
-        "evaluate schedules"
+        "DQN PPO PQN SAC TD3 CheckpointManager EnvSpec Simulators TensorEnv TrainingSession "
+        "callbacks envs evaluate schedules"
     )
     assert (
         " ".join(atk.callbacks.__all__)
@@ -28,9 +29,10 @@ def test_public_names():
         "read_policy_specs rename_spec_with_nest_paths specs_from_collect_data_spec"
     )
     assert " ".join(atk.envs.__all__) == (
-        "Acrobot CartPole ClipReward FrameStack GridWorld MountainCar MountainCarContinuous "
+        "Acrobot CartPole ClipReward FrameStack Godot GridWorld MountainCar MountainCarContinuous "
         "Pendulum TimeLimit check_env make make_atari"
     )
+    assert " ".join(client.__all__) == "Client Decision EpisodeBuffer Result Trainer"
     assert all(hasattr(module, name) for module in (atk, exporters) for name in module.__all__)
 
 
@@ -56,6 +58,20 @@ def test_public_arguments():
         atk.CheckpointManager: "folder keep monitor mode",
         atk.CheckpointManager.load_checkpoint: "agent best",
         atk.CheckpointManager.save_checkpoint: "agent logs",
+        atk.Simulators: "address token timeout max_lag",
+        atk.envs.Godot: "address timeout allow_remote planar_images",
+        client.Client: "spec address settings token timeout policy_format seed",
+        client.Client.act: "observation state action_mask greedy first",
+        client.Client.close: "",
+        client.Client.connect: "",
+        client.Client.send: "episodes",
+        client.Client.stop: "",
+        client.EpisodeBuffer.add: "decision reward terminated truncated next_observation "
+        "next_action_mask instances",
+        client.Result: "status error message dropped_steps",
+        client.Trainer: "out flags address device log_level timeout python",
+        client.Trainer.close: "",
+        client.Trainer.output: "",
         atk.TrainingSession: "agent export_base evaluation_env rebuild run_folder",
         atk.TrainingSession.events: "cursor",
         atk.TrainingSession.fit: "env steps options",
@@ -136,7 +152,7 @@ def test_public_settings_and_flags():
     assert flags == {
         "train": "env --config --resume --agent --out --preset --steps --seed --num-envs --epochs "
         "--anneal-learning-rate --validation-episodes --target-return --time-budget "
-        "--checkpoint-seconds --keep-checkpoints --quiet --debug",
+        "--checkpoint-seconds --keep-checkpoints --device --log-level --managed --quiet --debug",
         "control": "run command words --episodes --expected-revision --timeout --json --debug",
         "mcp": "run --enable --disable --debug",
         "plot": "runs --metric --out --debug",

@@ -3,6 +3,7 @@
 import abc
 import gc
 import math
+from typing import Any
 
 import tensorflow as tf
 
@@ -10,10 +11,11 @@ from agents_tk.agents.base import Agent
 from agents_tk.buffers.replay import ReplayBuffer, Sample
 from agents_tk.networks.images import find_layout
 from agents_tk.networks.target import TargetWeights
+from agents_tk.policies.base import state_at
 from agents_tk.randomness import derive
 from agents_tk.settings import ReplaySettings
 from agents_tk.tensors import map_nest, merge_axes, run_if
-from agents_tk.types import Logs, Nest, Rollout, Seed, Tensor
+from agents_tk.types import Logs, Nest, Rollout, Seed, Tensor, TimeStep
 
 STEPS_PER_ROLLOUT = 64
 UPDATES_PER_EXECUTION = 256
@@ -81,7 +83,9 @@ class OffPolicyAgent(Agent):
     def learn(self, rollout: Rollout, seed: Seed) -> tuple[Tensor, Logs]:
         data, settings, replay = rollout.transitions, self.settings, self._replay
         assert replay is not None
-        replay.add(data)
+        # Each row keeps the memory that it was taken with, so no window has to clear any.
+        memory = state_at(data.step, data.extras)
+        replay.add(data._replace(step=data.step._replace(memory=()), extras=memory))
         self.policy.normalizer.update(
             *merge_axes((data.step.observation, tf.cast(data.valid, tf.float32)))
         )
@@ -120,22 +124,27 @@ class OffPolicyAgent(Agent):
 
     def _features(self, sample: Sample, training: bool) -> Nest:
         """Returns the features of the sample's `[L * B]` rows."""
-        features, _ = self.policy.unroll(sample.steps, self._burn_in(sample), training)
+        features, _ = self._unroll(sample.steps, self._burn_in(sample), training=training)
         return map_nest(lambda x: x[: sample.weight.shape[0]], features)
 
     def _next_features(self, sample: Sample) -> Nest:
         """Returns the features of the steps that the targets bootstrap from."""
         state = ()
         if self.settings.recurrent:
-            _, states = self.policy.unroll(sample.steps, self._burn_in(sample))
+            _, states = self._unroll(sample.steps, self._burn_in(sample))
             state = map_nest(lambda x: tf.gather(x, sample.last_row), states)
         return self.policy.features(sample.next_step, state)[0]
+
+    def _unroll(self, steps: TimeStep, state: Nest, **options: Any) -> tuple[Nest, Nest]:
+        return self.policy.unroll(
+            steps._replace(first=tf.zeros_like(steps.first)), state, **options
+        )
 
     def _burn_in(self, sample: Sample) -> Nest:
         """Brings the stored memory up to date with the weights (Kapturowski et al. 2019)."""
         if not sample.burn_in:
             return sample.state
-        _, states = self.policy.unroll(sample.burn_in, sample.state, real=sample.burn_in_real)
+        _, states = self._unroll(sample.burn_in, sample.state, real=sample.burn_in_real)
         return map_nest(lambda x: tf.stop_gradient(x[-self.settings.batch_size :]), states)
 
     def _host_images(self) -> dict[int, int | None]:

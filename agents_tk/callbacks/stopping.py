@@ -37,9 +37,11 @@ class TimeBudget(FitCallback):
     def on_train_begin(self, logs: Logs | None = None) -> None:
         self._deadline = self._clock() + self._seconds
 
-    def on_train_batch_end(self, batch: int, logs: Logs) -> None:
+    def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
         if self._clock() >= self._deadline:
             self.model.stop_training = True
+
+    on_train_batch_begin = on_train_batch_end
 
     def _clock(self) -> float:
         return time.monotonic() - self.model.continuity.timings.seconds[PAUSED]

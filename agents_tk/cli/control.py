@@ -9,7 +9,7 @@ import click
 from agents_tk.cli.options import Checked
 from agents_tk.cli.reporting import debug_option
 from agents_tk.control import client
-from agents_tk.rules import COUNT, Rule, parse_text
+from agents_tk.rules import COUNT, TIMEOUT, parse_text
 
 _READERS = ("status", "parameters")
 _COMMANDS = ("pause", "resume", "stop", "checkpoint", "evaluate", "export", "set")
@@ -26,7 +26,7 @@ _COMMANDS = ("pause", "resume", "stop", "checkpoint", "evaluate", "export", "set
 )
 @click.option(
     "--timeout",
-    type=Checked(Rule(float, above=0, at_most=10**8)),
+    type=Checked(TIMEOUT),
     default=client.DEFAULT_TIMEOUT,
     show_default=True,
     help="Seconds to wait for the answer.",

@@ -14,8 +14,9 @@ _SUFFIXES = {".tflite": "litert", ".onnx": "onnx"}
 @click.option(
     "--format",
     "format_name",
-    type=click.Choice(["savedmodel", "litert", "onnx"], case_sensitive=False),
-    help="The last two hold the greedy policy in one file, and need the extra of their name.  "
+    type=click.Choice(["savedmodel", "litert", "onnx", "godot"], case_sensitive=False),
+    help="litert and onnx hold the greedy policy in one file, and need the extra of their name. "
+    "godot is ONNX for Godot RL Agents' plugin.  "
     "[default: by the suffix of --out, or else savedmodel]",
 )
 @click.option(

@@ -6,8 +6,10 @@ from typing import Any
 
 import click
 
+from agents_tk.cli import process
 from agents_tk.cli.options import given, settings_options
 from agents_tk.cli.reporting import debug_option, import_quietly
+from agents_tk.external import opened
 from agents_tk.rules import Rule
 from agents_tk.runs import config_file
 from agents_tk.runs.folder import RunFolder
@@ -47,21 +49,35 @@ from agents_tk.settings import AGENT_SETTINGS
 )
 @settings_options({"run": RunSettings})
 @settings_options(AGENT_SETTINGS)
+@process.process_options
 @click.option("--quiet", is_flag=True, help="Print only the exported policy's path.")
 @debug_option
 def train(config: Path | None, resume: bool, quiet: bool, **flags: Any) -> None:
     """Train an agent on ENV, and export its policy.
 
-    ENV is a Gymnasium id, or module:factory for a function that makes your own env.
+    ENV is a Gymnasium id, or module:factory for a function that makes your own env. It may also be
+    an address to listen at: godot://HOST:PORT for a game, and tcp://HOST:PORT or shm://NAME for
+    simulators that act by themselves.
     """
+    log_level = flags.pop("log_level") or ("warning" if quiet else "info")
+    process.set_up(flags.pop("device"), log_level, flags.pop("managed"))
     values = (config_file.read(config, KEYS) if config else {}) | given(flags)
     values["preset"] = config_file.checked("preset", values.get("preset", True), Rule(bool))
+    try:
+        path = _train(values, resume, quiet)
+    except BaseException as error:
+        opened.close_all(error)
+        raise
+    click.echo(path if quiet else f"Exported the policy to {path}")
+
+
+def _train(values: dict[str, Any], resume: bool, quiet: bool) -> str:
     if out := values.pop("out", None):
         folder = RunFolder(Path(str(out)).expanduser())
     elif resume and "env" not in values:
         raise click.UsageError("--resume needs the run: add --out RUN, or its ENV.")
     else:
-        new = Recipe.resolve(values)
+        new = _new_recipe(values)
         folder = RunFolder.numbered(new.env, new.agent, latest=resume)
     with folder.claimed(resume):
         recipe, start = _settle(folder, values, resume)
@@ -69,7 +85,7 @@ def train(config: Path | None, resume: bool, quiet: bool, **flags: Any) -> None:
             click.echo(f"Training {recipe.agent} on {recipe.env} from {start}, into {folder.root}")
         try:
             training = import_quietly("agents_tk.runs.training")
-            path = training.train(folder, recipe, verbose=0 if quiet else "auto")
+            return training.train(folder, recipe, verbose=0 if quiet else "auto")
         except BaseException:
             if folder.has_checkpoint() and not quiet:
                 where = shlex.quote(str(folder.root))
@@ -78,7 +94,15 @@ def train(config: Path | None, resume: bool, quiet: bool, **flags: Any) -> None:
                 )
                 click.echo(f"To export it: agents-tk export {where}")
             raise
-    click.echo(path if quiet else f"Exported the policy to {path}")
+
+
+def _new_recipe(values: dict[str, Any]) -> Recipe:
+    if opened.is_for_simulators(values.get("env")):
+        # The flags must work by themselves, or every client would be blamed for them.
+        if Recipe.resolve(values).run.validation_episodes:
+            raise ValueError("Simulators act by themselves, so leave --validation-episodes out.")
+        values = import_quietly("agents_tk.runs.client_settings").beneath(values)
+    return Recipe.resolve(values)
 
 
 def _settle(folder: RunFolder, values: dict[str, Any], resume: bool) -> tuple[Recipe, str]:
@@ -95,6 +119,6 @@ def _settle(folder: RunFolder, values: dict[str, Any], resume: bool) -> tuple[Re
         return recipe, "the run's settings"
     if resume and "env" not in values:
         raise FileNotFoundError(f"'{folder.root}' holds no run to resume. To start one, name ENV.")
-    folder.save_recipe(recipe := Recipe.resolve(values))
+    folder.save_recipe(recipe := _new_recipe(values))
     has_preset = values["preset"] and find_preset(recipe.agent, recipe.env)
     return recipe, "its preset" if has_preset else "the default settings"

@@ -1,8 +1,9 @@
 """The protocol that the training loop collects through."""
 
+import math
 from typing import NamedTuple, Protocol
 
-from agents_tk.types import Nest, Rollout, Seed, TimeStep
+from agents_tk.types import Logs, Nest, Rollout, Seed, TimeStep
 
 DIVERGED = (
     "Training has diverged: the policy's actions or its loss are no longer finite. "
@@ -35,3 +36,15 @@ class Collector(Protocol):
 
     def collect(self, carry: Carry, length: int, seed: Seed) -> tuple[Carry, Rollout]:
         """Takes `length` steps in every env."""
+
+    def wait(self, length: int) -> float:
+        """Returns how many rollouts can be had without waiting on others. It may wait a moment."""
+        return math.inf
+
+    def asks_to_stop(self) -> bool:
+        """Whether no more rollouts will come."""
+        return False
+
+    def logs(self) -> Logs:
+        """Returns any figures of its own."""
+        return {}

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from agents_tk.collectors.base import Carry
+from agents_tk.collectors.base import Carry, Collector
 from agents_tk.envs.auto_reset import AutoReset
 from agents_tk.policies.base import Policy
 from agents_tk.randomness import derive
@@ -10,7 +10,7 @@ from agents_tk.tensors import scan, split_axes
 from agents_tk.types import Rollout, Seed, Tensor, Transition
 
 
-class CompiledCollector:
+class CompiledCollector(Collector):
     """One scan over acting and stepping."""
 
     traceable = True

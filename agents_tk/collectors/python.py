@@ -6,14 +6,14 @@ import numpy as np
 import tensorflow as tf
 
 from agents_tk.collectors.acting import ActingStep
-from agents_tk.collectors.base import Carry
+from agents_tk.collectors.base import Carry, Collector
 from agents_tk.envs.batch import EnvBatch
 from agents_tk.policies.base import Policy
 from agents_tk.types import Nest, Outcome, PolicyStep, Rollout, Seed, Transition
 from exporters.specs import pack
 
 
-class PythonCollector:
+class PythonCollector(Collector):
     """A Python loop around the compiled acting step.
 
     The envs run on the calling thread, so that debuggers, Ctrl-C and OpenGL contexts work.

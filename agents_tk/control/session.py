@@ -151,7 +151,7 @@ class _Listener(FitCallback):
                 # A pause may last until the machine is switched off.
                 self._commands.checkpointer._save_progress()
             if self._commands.agent is not self.model:
-                raise _Rebuilt
+                raise _Rebuilt("its agent has been rebuilt. Connect again.")
         if kept.interrupted:
             board.post(state=STOPPING)
 

@@ -1,9 +1,10 @@
-"""Compiled envs, their wrappers and their checker; and Atari."""
+"""Compiled envs, their wrappers and their checker; Atari and Godot."""
 
 from agents_tk.envs.acrobot import Acrobot
 from agents_tk.envs.atari import make_atari
 from agents_tk.envs.cartpole import CartPole
 from agents_tk.envs.checker import check_env
+from agents_tk.envs.godot import Godot
 from agents_tk.envs.grid_world import GridWorld
 from agents_tk.envs.mountain_car import MountainCar, MountainCarContinuous
 from agents_tk.envs.pendulum import Pendulum
@@ -15,6 +16,7 @@ __all__ = [
     "CartPole",
     "ClipReward",
     "FrameStack",
+    "Godot",
     "GridWorld",
     "MountainCar",
     "MountainCarContinuous",

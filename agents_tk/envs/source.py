@@ -17,9 +17,12 @@ from agents_tk.envs.auto_reset import AutoReset
 from agents_tk.envs.batch import EnvBatch
 from agents_tk.envs.tensor_batch import TensorBatch
 from agents_tk.envs.tensor_env import TensorEnv
-from agents_tk.specs import EnvSpec
+from agents_tk.external import opened
+from agents_tk.external.exchange import Exchange
+from agents_tk.external.simulators import Simulators, ending_for
+from agents_tk.specs import EnvSpec, require_match
 
-EnvLike = str | gymnasium.Env | VectorEnv | TensorEnv | Callable[[], Any]
+EnvLike = str | gymnasium.Env | VectorEnv | TensorEnv | Simulators | Callable[[], Any]
 
 # The source that last reset each env, by the id of the innermost env.
 _LAST_USERS: weakref.WeakValueDictionary[int, "EnvSource"] = weakref.WeakValueDictionary()
@@ -31,7 +34,7 @@ class EnvSource:
     Attributes:
         env: The first env: a `gymnasium.Env`, a `VectorEnv` or a `TensorEnv`.
         name: The name that it was given by, or else its Gymnasium id or its class.
-        spec: The spec of one env.
+        is_outside: Whether it is `Simulators` instead, which cannot be stepped.
         built_in: The name of a built-in compiled env, if the env was given as one, or None.
         twin_of: The Gymnasium id that a compiled env stands in for, or None.
     """
@@ -41,18 +44,19 @@ class EnvSource:
         self.built_in = self._name if self._name in registry.COMPILED else None
         self.twin_of = self.built_in if registry.has_twin(self.built_in or "") else None
         if isinstance(env, str):
-            env = registry.find_factory(env)
+            env = opened.open_address(env) if opened.is_address(env) else registry.find_factory(env)
         env = py_environment.adapt(env)
         is_instance = isinstance(env, gymnasium.Env | VectorEnv | TensorEnv)
         self._factory = env if callable(env) and not is_instance else None
         self._made = contextlib.ExitStack()
         with self._made:
             self.env: Any = self._make() if self._factory else env
-            self.spec = _read_spec(self.env)
+            self.is_outside = isinstance(self.env, Simulators)
+            self._spec = None if self.is_outside else _read_spec(self.env)
             self._made = self._made.pop_all()
-        innermost = list(unwrapping.unwrap(self.env))[-1]
-        known_id = getattr(getattr(innermost, "spec", None), "id", None)
-        self.name: str = self._name or str(known_id or type(innermost).__name__)
+        innermost = [self.env, *unwrapping.unwrap(self.env)][-1]
+        known = self.env.address if self.is_outside else _gymnasium_id(innermost)
+        self.name: str = self._name or str(known or type(innermost).__name__)
         self._identity = id(innermost)
         self.claim()
 
@@ -62,9 +66,31 @@ class EnvSource:
     def __exit__(self, *_: object) -> None:
         self._made.close()
 
+    @property
+    def spec(self) -> EnvSpec:
+        """The spec of one env. With simulators, it may have to wait for the first."""
+        return self._spec or self.env.spec
+
+    def expect(self, spec: EnvSpec) -> None:
+        """Raises unless this spec suits the env. Simulators that it does not suit are refused."""
+        if exchange := self.exchange():
+            exchange.expect(spec)
+        require_match(spec, self.spec)
+
+    def exchange(self) -> Exchange | None:
+        """Returns where any simulators hand in their episodes."""
+        return self.env._open() if self.is_outside else None
+
+    def end(self, error: BaseException | None, is_complete: bool) -> None:
+        """Tells any simulators how training has ended."""
+        if self.is_outside:
+            self.env._exchange.end(ending_for(error, is_complete))
+
     def count(self, num_envs: int | None, default: int) -> int:
         """Decides how many envs run. An instance has a count of its own."""
-        if isinstance(self.env, VectorEnv):
+        if self.is_outside:
+            fixed, fix = 1, "Simulators choose their own number, so leave `num_envs` out."
+        elif isinstance(self.env, VectorEnv):
             fixed, fix = self.env.num_envs, "Leave `num_envs` out."
         elif isinstance(self.env, gymnasium.Env) and not self._factory:
             fixed, fix = 1, "For more, pass a function that makes the env, or its id."
@@ -110,9 +136,13 @@ class EnvSource:
     def _make(self) -> Any:
         assert self._factory is not None
         env = py_environment.adapt(self._factory())
-        if isinstance(env, gymnasium.Env | VectorEnv):
+        if isinstance(env, gymnasium.Env | VectorEnv | Simulators):
             self._made.callback(env.close)
         return env
+
+
+def _gymnasium_id(env: Any) -> str | None:
+    return getattr(getattr(env, "spec", None), "id", None)
 
 
 def _read_spec(env: Any) -> EnvSpec:

@@ -6,14 +6,13 @@ import keras
 import tensorflow as tf
 
 from agents_tk.networks.layer_maker import LayerMaker
-from agents_tk.tensors import map_nest, select
 from agents_tk.types import Tensor
 
 State = dict[str, Tensor]
 
 
 class Memory(keras.layers.Layer):
-    """One step of a GRU or an LSTM, whose state is zero at the start of an episode.
+    """One step of a GRU or an LSTM.
 
     It uses cells: the `GRU` and `LSTM` layers pick cuDNN on a GPU, which neither XLA nor a CPU
     server can run.
@@ -33,8 +32,7 @@ class Memory(keras.layers.Layer):
     def build(self, features_shape: Any) -> None:
         self.cell.build(features_shape)
 
-    def call(self, features: Tensor, state: State, first: Tensor) -> tuple[Tensor, State]:
-        state = select(first, map_nest(tf.zeros_like, state), state)
+    def call(self, features: Tensor, state: State) -> tuple[Tensor, State]:
         output, parts = self.cell(features, [state[name] for name in self.state_names])
         parts = [tf.cast(part, tf.float32) for part in parts]
         return tf.cast(output, tf.float32), dict(zip(self.state_names, parts, strict=True))

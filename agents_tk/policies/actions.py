@@ -8,8 +8,8 @@ import tensorflow as tf
 from agents_tk.distributions import Categorical, Distribution, Joint, Normal
 from agents_tk.randomness import derive, gumbel, normal
 from agents_tk.settings import AGENT_SETTINGS
-from agents_tk.specs import MAX_CATEGORIES, EnvSpec, choice_counts
-from agents_tk.tensors import map_nest
+from agents_tk.specs import MAX_CATEGORIES, EnvSpec, action_range, choice_counts, is_real_bound
+from agents_tk.tensors import flatten_rows, map_nest
 from agents_tk.types import Nest, Seed, Tensor
 from exporters.specs import ArraySpec, named_leaves
 
@@ -73,6 +73,19 @@ class ActionLayout:
         """Turns sampled actions into members of the env's action space."""
         return map_nest(_to_env, self._structure, action)
 
+    def from_env(self, action: Nest) -> Nest:
+        """Undoes `to_env`, for actions that have not been clipped."""
+        return map_nest(_from_env, self._structure, action)
+
+    def ranges(self) -> np.ndarray:
+        """Returns the `[2, continuous_size]` centres and half ranges."""
+        pairs = [
+            [np.broadcast_to(x, leaf.shape).ravel() for x in action_range(leaf)]
+            for leaf, means in zip(self._leaves, self._means, strict=True)
+            if means
+        ]
+        return np.concatenate(pairs, axis=1, dtype=np.float32)
+
     def split(self, elements: Tensor) -> Nest:
         """Cuts `[B, N]`, all the elements of an action end to end, into its leaves."""
         sizes = [math.prod(leaf.shape) for leaf in self._leaves]
@@ -102,7 +115,7 @@ def _obstacles(spec: EnvSpec) -> dict[str, list[str]]:
             obstacles["bounded"].append(f"`{name}` is discrete ({leaf})")
             continue
         obstacles["discrete"].append(f"`{name}` is continuous ({leaf})")
-        if not (_is_real_bound(leaf.minimum) & _is_real_bound(leaf.maximum)).all():
+        if not (is_real_bound(leaf.minimum) & is_real_bound(leaf.maximum)).all():
             obstacles["bounded"].append(f"`{name}` lacks a bound ({leaf})")
     if combinations > MAX_CATEGORIES:
         obstacles["discrete"].append(f"the action has over {MAX_CATEGORIES} combinations to value")
@@ -127,23 +140,20 @@ def _to_env(spec: ArraySpec, sample: Tensor) -> Tensor:
     sample = tf.reshape(sample, (-1, *spec.shape))
     if sample.dtype.is_integer:
         return tf.cast(tf.cast(sample, tf.int64) + spec.minimum.astype(np.int64), spec.dtype)
-    # A bounded element maps -1 and 1 to its bounds. With one bound, 0 lies on it or inside it.
-    has_low, has_high = _is_real_bound(spec.minimum), _is_real_bound(spec.maximum)
+    center, scale = action_range(spec)
     low, high = spec.minimum.astype(float), spec.maximum.astype(float)
-    both = has_low & has_high
-    inner_low, inner_high = np.where(both, low, -1), np.where(both, high, 1)
-    center = np.where(both, (inner_low + inner_high) / 2, np.clip(0, low, high))
     # LiteRT has no float64 arithmetic, so that is kept for integers and bounds that need it.
     with np.errstate(over="ignore"):
         is_exact = all((bound.astype(np.float32) == bound).all() for bound in (low, high))
     work = np.float32 if is_exact and spec.dtype.kind == "f" else np.float64
-    value = tf.cast(sample, work) * work((inner_high - inner_low) / 2) + work(center)
+    value = tf.cast(sample, work) * work(scale) + work(center)
     if spec.dtype.kind != "f":
         value = tf.round(value)
     return tf.cast(tf.minimum(tf.maximum(value, work(low)), work(high)), spec.dtype)
 
 
-def _is_real_bound(bound: np.ndarray) -> np.ndarray:
-    """The limit of a wide dtype is a stand-in for infinity."""
-    size = np.abs(bound.astype(float))
-    return (size < 2**62) & ~np.isin(size, (2**31 - 1, 2**31, 2**32 - 1))
+def _from_env(spec: ArraySpec, value: Tensor) -> Tensor:
+    if choice_counts(spec).size:
+        return flatten_rows(tf.cast(value - spec.minimum, tf.int32))
+    center, scale = (np.float32(x) for x in action_range(spec))
+    return flatten_rows(tf.math.divide_no_nan(tf.cast(value, tf.float32) - center, scale))

@@ -58,6 +58,18 @@ class ActorCritic(Policy):
         action = self.action_layout.sample(outputs, self.log_std, action_mask, noise)
         return action, {"log_prob": distribution.log_prob(action)}
 
+    def extras_of(self, features: Nest, action_mask: Nest, state: Nest, action: Nest) -> Nest:
+        distribution = self.action_layout.distribution(
+            self.scores(features), self.log_std, action_mask
+        )
+        return {"log_prob": distribution.log_prob(action)}
+
+    def drawing(self) -> tuple[str, dict[str, keras.Variable]]:
+        return "stochastic", {} if self.log_std is None else {"log_std": self.log_std}
+
+    def own_perceptron(self) -> keras.Sequential | None:
+        return self.actor if self.network is None else None
+
     def value(self, features: Nest, training: bool = False) -> Tensor:
         """Returns the critic's `[B]` values."""
         if self.network is not None:

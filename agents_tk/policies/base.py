@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from agents_tk.coefficients import Coefficients
@@ -104,6 +105,26 @@ class Policy(keras.Model, abc.ABC):
         """Turns sampled actions into members of the env's action space."""
         return self.action_layout.to_env(action)
 
+    def from_env(self, action: Nest) -> Nest:
+        """Undoes `to_env`, for actions that have not been clipped."""
+        return self.action_layout.from_env(action)
+
+    def extras_of(self, features: Nest, action_mask: Nest, state: Nest, action: Nest) -> Nest:
+        """Returns the extras that `explore` would have, had it chosen this action."""
+        return state
+
+    @abc.abstractmethod
+    def drawing(self) -> tuple[str, dict[str, keras.Variable]]:
+        """Names the rule by which a simulator draws from `scores`, and the weights it needs."""
+
+    @abc.abstractmethod
+    def own_perceptron(self) -> keras.Sequential | None:
+        """Returns the network from the features to `scores`, unless it is the user's."""
+
+    def as_scores(self, outputs: np.ndarray) -> np.ndarray:
+        """Applies the linear map from that network's outputs to `scores`, along the last axis."""
+        return outputs
+
     def serve(
         self, observation: Nest, state: Nest, action_mask: Nest, seed: Seed | None
     ) -> tuple[Nest, Nest]:
@@ -119,18 +140,20 @@ class Policy(keras.Model, abc.ABC):
         if not isinstance(action, ArraySpec) or action.shape or self.action_layout.continuous_size:
             return None
         scores = self.scores(self.features(_served_step(observation, action_mask), state)[0])
-        if scores is None or not tf.is_tensor(action_mask):
+        if not tf.is_tensor(action_mask):
             return scores
         return tf.where(action_mask, scores, MASKED_LOGIT)
 
-    def scores(self, features: Nest) -> Tensor | None:
-        """Returns the logits or the values of the choices, if the policy has such a thing."""
-        return None
+    @abc.abstractmethod
+    def scores(self, features: Nest) -> Tensor:
+        """Returns the `[B, N]` logits, values or means that an action is drawn from."""
 
     def features(self, step: TimeStep, state: Nest) -> tuple[Nest, Nest]:
         """Returns the features of a `[B]` step, and the state after it."""
         encoded = self._encode(step.observation, training=False)
-        return (encoded, state) if self.memory is None else self.memory(encoded, state, step.first)
+        if self.memory is None:
+            return encoded, state
+        return self.memory(encoded, state_at(step, state))
 
     def unroll(
         self, steps: TimeStep, state: Nest, training: bool = False, real: Tensor | None = None
@@ -145,11 +168,12 @@ class Policy(keras.Model, abc.ABC):
             return encoded, ()
 
         def remember(state: Nest, row: tuple[Tensor, ...]) -> tuple[Nest, Nest]:
-            output, after = memory(row[0], state, row[1])
+            output, after = memory(row[0], state_at(row[1], state))
             state = after if real is None else select(row[2], after, state)
             return state, (output, state)
 
-        rows = split_axes(encoded, steps.first.shape[0]), steps.first, () if real is None else real
+        starts = steps._replace(observation=(), action_mask=())
+        rows = split_axes(encoded, steps.first.shape[0]), starts, () if real is None else real
         return merge_axes(scan(remember, state, rows)[1])
 
     def example_step(self, batch_size: int) -> TimeStep:
@@ -215,6 +239,11 @@ class Policy(keras.Model, abc.ABC):
                 raise ValueError(f"`encoder` must return one tensor. Received: {type(encoded)}")
             encoded = flatten_rows(tf.cast(encoded, tf.float32))
         return encoded if self.projection is None else self.projection(encoded)
+
+
+def state_at(step: TimeStep, state: Nest) -> Nest:
+    """Returns the memory that a step is taken with, given that after the step before."""
+    return select(step.first, step.memory or map_nest(tf.zeros_like, state), state)
 
 
 def _served_step(observation: Nest, action_mask: Nest) -> TimeStep:

@@ -16,8 +16,7 @@ from agents_tk.randomness import normal
 from agents_tk.settings import BoundedSettings
 from agents_tk.specs import EnvSpec
 from agents_tk.types import Nest, PolicyStep, Seed, Tensor, TimeStep
-
-LOG_STD_RANGE = (-10.0, 2.0)
+from agents_tk_client.drawing import LOG_STD_RANGE
 
 
 class BoundedPolicy(Policy):
@@ -75,6 +74,18 @@ class BoundedPolicy(Policy):
     def to_env(self, action: Nest) -> Nest:
         return super().to_env(self.action_layout.split(action))
 
+    def from_env(self, action: Nest) -> Nest:
+        return tf.clip_by_value(tf.concat(tf.nest.flatten(super().from_env(action)), 1), -1.0, 1.0)
+
+    def scores(self, features: Nest) -> Tensor:
+        return tf.concat(self._outputs(features, False), axis=1)
+
+    def drawing(self) -> tuple[str, dict[str, keras.Variable]]:
+        return "squashed", {"epsilon": self.warming_up}
+
+    def own_perceptron(self) -> keras.Sequential | None:
+        return None if self.from_user else self.actor
+
     def _outputs(self, features: Tensor, training: bool) -> list[Tensor]:
         result, names = call_layer("actor", self.actor, features, training), self.output_names
         if not self.from_user:
@@ -113,6 +124,9 @@ class DeterministicPolicy(BoundedPolicy):
     def follow_schedule(self, env_steps: Tensor, coefficients: Coefficients) -> None:
         super().follow_schedule(env_steps, coefficients)
         self.spread.assign(coefficients["exploration_noise"])
+
+    def drawing(self) -> tuple[str, dict[str, keras.Variable]]:
+        return "squashed", {"epsilon": self.warming_up, "spread": self.spread}
 
     def action(self, features: Tensor, noise: Tensor | None, training: bool = False) -> Tensor:
         action = tf.tanh(self._outputs(features, training)[0])

@@ -36,7 +36,8 @@ class QPolicy(Policy):
         self._settings, self._dueling = settings, dueling
         counts = np.concatenate([choice_counts(leaf) for leaf in tf.nest.flatten(env_spec.action)])
         numbers = np.arange(counts.prod())[:, None]
-        self._choices = (numbers // (counts.prod() // counts.cumprod()) % counts).astype(np.int32)
+        self._strides = counts.prod() // counts.cumprod()
+        self._choices = (numbers // self._strides % counts).astype(np.int32)
         self._mask_columns = self._choices + mask_groups(env_spec)
         self._shape = len(self._choices), quantiles
         self.from_user = network is not None
@@ -103,6 +104,22 @@ class QPolicy(Policy):
 
     def to_env(self, action: Nest) -> Nest:
         return super().to_env(self.action_layout.split(tf.gather(self._choices, action)))
+
+    def from_env(self, action: Nest) -> Nest:
+        choices = tf.concat(tf.nest.flatten(super().from_env(action)), axis=1)
+        return tf.reduce_sum(choices * self._strides.astype(np.int32), axis=1)
+
+    def drawing(self) -> tuple[str, dict[str, keras.Variable]]:
+        return "values", {"epsilon": self.epsilon}
+
+    def own_perceptron(self) -> keras.Sequential | None:
+        return None if self.from_user else self.network
+
+    def as_scores(self, outputs: np.ndarray) -> np.ndarray:
+        means = outputs.reshape(*outputs.shape[:-1], -1, self._shape[1]).mean(-1)
+        if not self._dueling:
+            return means
+        return means[..., -1:] + means[..., :-1] - means[..., :-1].mean(-1, keepdims=True)
 
     def user_network(self) -> keras.Layer | None:
         """Returns the network if it is the user's."""

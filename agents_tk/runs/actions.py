@@ -11,6 +11,7 @@ import keras
 import exporters
 from agents_tk.checkpoints import contents, folders
 from agents_tk.envs.registry import find_factory
+from agents_tk.external.opened import is_address
 from agents_tk.runs import video
 from agents_tk.runs.folder import RunFolder
 from agents_tk.training.evaluation import evaluate
@@ -21,7 +22,8 @@ def score(
     path: Path | str, env: str | None, film: Path | None = None, **options: Any
 ) -> dict[str, Any]:
     """Evaluates a run, an export, an agent or a URL, on Gymnasium's env and not its twin."""
-    make_env = find_factory(env := env or _env_of(path), use_twin=False)
+    env = env or _env_of(path)
+    make_env: Any = env if is_address(env) else find_factory(env, use_twin=False)
     if isinstance(path, str):
         policy = exporters.connect_policy(path)
     elif RunFolder(path).policy.is_dir():

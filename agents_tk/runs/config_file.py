@@ -78,8 +78,8 @@ def _is_heading(key: str, table: dict[str, Any], known: Collection[str], depth: 
 
 
 def _hint(key: str, known: Collection[str]) -> str:
-    if key in ("resume", "quiet", "config", "debug"):
-        return f" Give --{key} on the command line."
+    if key in ("resume", "quiet", "config", "debug", "device", "log_level", "managed"):
+        return f" Give --{key.replace('_', '-')} on the command line."
     return suggestion(key, known) or " `agents-tk train --help` lists the settings."
 
 
@@ -97,7 +97,7 @@ def _parse(path: Path) -> dict[str, Any]:
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     try:
         table = tomllib.loads(text)
-        _require_shallow(table, DEEPEST)
+        require_shallow(table, DEEPEST)
     except tomllib.TOMLDecodeError as error:
         numbers = re.findall(r"at line (\d+)", str(error)) or [0]
         line = text.split("\n")[int(numbers[0]) - 1].strip()[:80]
@@ -110,9 +110,10 @@ def _parse(path: Path) -> dict[str, Any]:
     return table
 
 
-def _require_shallow(value: Any, room: int) -> None:
+def require_shallow(value: Any, room: int = DEEPEST) -> None:
+    """Raises a RecursionError for a value that is nested too deep."""
     if room < 0:
         raise RecursionError
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
-            _require_shallow(item, room - 1)
+            require_shallow(item, room - 1)

@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Mapping
 from typing import Any, Self
 
+from agents_tk.external.opened import is_address
 from agents_tk.rules import suggestion
 from agents_tk.runs import config_file
 from agents_tk.runs.presets import RunSettings, find_preset
@@ -67,7 +68,8 @@ class Recipe:
         wanted = None if is_other_agent else self.resolve(before | dict(given) | picked)
         after = wanted.values() if wanted else {"agent": given["agent"]}
         for name, value in after.items():
-            if name not in _LIMITS and value != before[name]:
+            has_moved = name == "env" and is_address(value) and is_address(self.env)
+            if not (name in _LIMITS or has_moved or value == before[name]):
                 raise ValueError(
                     f"This run has {name} = {before[name]!r}, so it cannot resume with {value!r}. "
                     "Leave that out, or start another run."

@@ -9,11 +9,13 @@ import keras
 import agents_tk
 from agents_tk import callbacks, schedules
 from agents_tk.control.session import TrainingSession
+from agents_tk.policies.actions import require_servable
 from agents_tk.rules import suggestion
 from agents_tk.runs.config_file import KIND, ScheduleTable
 from agents_tk.runs.folder import RunFolder
 from agents_tk.runs.recipe import Recipe
 from agents_tk.runs.run_log import RunLog
+from agents_tk.specs import EnvSpec
 from agents_tk.training.evaluation import DEFAULT_EPISODES
 from agents_tk.training.progress import Verbosity
 from agents_tk.types import Logs
@@ -76,11 +78,21 @@ def train(folder: RunFolder, recipe: Recipe, verbose: Verbosity) -> str:
     return agent.export(folder.policy)
 
 
-def _make_agent(recipe: Recipe) -> Any:
-    settings = {
+def require_trainable(recipe: Recipe, spec: EnvSpec) -> None:
+    """Raises if the recipe's agent cannot act in such an env, or a schedule cannot be made."""
+    require_servable(spec, recipe.agent.upper(), recipe.settings.actions)
+    _settings(recipe)
+
+
+def _settings(recipe: Recipe) -> dict[str, Any]:
+    return {
         name: _schedule(name, value) if isinstance(value, ScheduleTable) else value
         for name, value in vars(recipe.settings).items()
     }
+
+
+def _make_agent(recipe: Recipe) -> Any:
+    settings = _settings(recipe)
     if recipe.run.anneal_learning_rate and not callable(rate := settings["learning_rate"]):
         settings["learning_rate"] = schedules.Linear(rate, 0, recipe.run.steps)
     return getattr(agents_tk, recipe.agent.upper())(recipe.env, seed=recipe.run.seed, **settings)

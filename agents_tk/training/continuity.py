@@ -64,7 +64,7 @@ class Continuity:
         # A compiled env is part of the program, and a user's may have changed in any way.
         env_key = (source.built_in or object()) if isinstance(source.env, TensorEnv) else None
         modes = agent.run_eagerly, agent.jit_compile
-        key = (env_key, num_envs, rollout_length, modes, agent.optimizer)
+        key = (env_key, source.is_outside, num_envs, rollout_length, modes, agent.optimizer)
         if self._program is None or key != self._program_key:
             self._program = Program(agent, source, num_envs, rollout_length)
             self._program_key = key

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from agents_tk.types import Logs, Tensor, Transition
+from agents_tk.types import Logs, Rollout, Tensor
 
 RECENT_EPISODES = 100
 
@@ -19,8 +19,11 @@ class Totals(NamedTuple):
     lengths: Tensor
 
 
-def follow_episodes(unfinished: Tensor, transitions: Transition) -> tuple[Tensor, Totals]:
+def follow_episodes(unfinished: Tensor, rollout: Rollout) -> tuple[Tensor, Totals]:
     """Adds a rollout to `unfinished`, the `[B, 2]` return and length of each env's episode."""
+    if tf.is_tensor(rollout.totals):
+        return unfinished, Totals(*tf.unstack(rollout.totals))
+    transitions = rollout.transitions
     valid = tf.cast(transitions.valid, tf.float32)
     ended = transitions.terminated | transitions.truncated
     gains = tf.stack([transitions.reward * valid, valid], axis=-1)

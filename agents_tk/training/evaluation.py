@@ -56,6 +56,11 @@ class Evaluator:
     def __init__(
         self, policy: Any, source: EnvSource, episodes: int, max_episode_steps: int | None = None
     ) -> None:
+        if source.is_outside:
+            raise ValueError(
+                f"The simulators at {source.name} act by themselves, so no policy can be scored on "
+                "them from here. Name another env, or let one of them play greedily."
+            )
         require_match(policy.spec, source.spec, exact=False)
         self._policy = policy
         self._source = source

@@ -10,7 +10,10 @@ from agents_tk.types import Logs
 
 
 class FitCallback(keras.callbacks.Callback):
-    """An epoch's hooks have all run by the next `on_train_batch_begin`, so save or stop there."""
+    """An epoch's hooks have all run by the next `on_train_batch_begin`, so save or stop there.
+
+    That hook is called again and again while `fit` waits for simulators.
+    """
 
     def steps_until_due(self, env_steps: int) -> float:
         """Returns the env steps after which it wants its batch hooks called, at the latest."""

@@ -14,13 +14,12 @@ from agents_tk.collectors.base import DIVERGED
 from agents_tk.envs.source import EnvLike, EnvSource
 from agents_tk.randomness import make_seed
 from agents_tk.rules import COUNT, Rule
-from agents_tk.specs import require_match
 from agents_tk.training.evaluation import Evaluator
 from agents_tk.training.faults import NO_FAULT
 from agents_tk.training.hooks import FitCallback, steps_until_due
 from agents_tk.training.plan import UpdateLogs, plan_epochs
 from agents_tk.training.progress import ProgressBar, Verbosity, announce_twin, resolve_verbosity
-from agents_tk.training.timings import HOST
+from agents_tk.training.timings import COLLECTING, HOST
 from agents_tk.types import Logs
 
 DEFAULT_NUM_ENVS = 16
@@ -56,7 +55,7 @@ def fit(agent: Any, env: EnvLike, steps: int, options: Options) -> keras.callbac
         Rule(str, choices=("mean", "last")).check("aggregation", options.aggregation)
         verbosity = resolve_verbosity(options.verbose)
         source = resources.enter_context(EnvSource(env))
-        require_match(agent.spec, source.spec)
+        source.expect(agent.spec)
         _warn_of_wrappers(source)
         evaluator = None
         if options.validation_env is not None:
@@ -83,6 +82,7 @@ def fit(agent: Any, env: EnvLike, steps: int, options: Options) -> keras.callbac
             steps=ends[0] // run.steps_per_iteration,
             num_envs=num_envs,
         )
+        resources.push(lambda _, error, __: source.end(error, agent.continuity.done >= ends[-1]))
         run.train(ends, initial_step, hooks)
     return agent.history
 
@@ -120,7 +120,7 @@ class _Run:
         self._evaluator = evaluator
         self._verbosity, self._aggregation = verbosity, aggregation
         self._scheduled = agent.coefficients.scheduled()
-        self._steps_per_env = 0
+        self._steps_per_env, self._waited = 0, 0.0
         self._prepare()
 
     def train(
@@ -206,10 +206,11 @@ class _Run:
         logs: Logs = {}
         while True:
             hooks.on_train_batch_begin(batch := (kept.done - start) // self.steps_per_iteration)
-            if agent.stop_training:
+            if not (ready := self._wait_for_rollouts(batch, hooks)):
                 return logs
-            self._follow_callbacks()
-            count, logs = self._execute(self._iterations_now(end - kept.done, hooks))
+            count, logs = self._execute(
+                int(min(ready, self._iterations_now(end - kept.done, hooks)))
+            )
             hooks.on_train_batch_end(batch + count - 1, logs)
             # A callback such as TerminateOnNaN has had its chance to stop gracefully.
             if not math.isfinite(logs["loss"]) and not agent.stop_training:
@@ -217,13 +218,31 @@ class _Run:
             if kept.done >= end or agent.stop_training:
                 return logs
 
+    def _wait_for_rollouts(self, batch: int, hooks: keras.callbacks.CallbackList) -> float:
+        """Returns how many can be had, or 0 if training is to stop."""
+        while not self._agent.stop_training:
+            self._follow_callbacks()
+            collector, started = self._program.collector, time.perf_counter()
+            # Asked first, so that all that was sent before a stop is learnt from.
+            is_last_look = collector.asks_to_stop()
+            with self._kept.timings.spent_on(COLLECTING):
+                ready = collector.wait(self._length)
+            self._waited += time.perf_counter() - started
+            if ready:
+                return ready
+            self._agent.stop_training = is_last_look
+            for callback in hooks.callbacks:
+                if isinstance(callback, FitCallback):
+                    callback.on_train_batch_begin(batch)
+        return 0
+
     def _execute(self, count: int) -> tuple[int, Logs]:
         """Returns the number of iterations that ran, and the logs after them."""
         agent, kept, started = self._agent, self._kept, time.perf_counter()
         # After a failure here, replay may hold steps from beyond the kept position.
         kept.keep(None)
         self._position, report = self._program.execute(self._position, count)
-        seconds = time.perf_counter() - started
+        seconds, self._waited = time.perf_counter() - started + self._waited, 0.0
         count -= report.remaining
         self._steps_per_env += count * self._length
         if report.fault != NO_FAULT:
@@ -239,6 +258,7 @@ class _Run:
             **getattr(kept.update_logs, self._aggregation),
             **agent.coefficients.logs(self._scheduled),
             **agent.policy.schedule_logs(),
+            **self._program.collector.logs(),
             "steps_per_second": count * self.steps_per_iteration / seconds,
         }
 

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -11,11 +12,13 @@ import tensorflow as tf
 from agents_tk.collectors.acting import ActingStep
 from agents_tk.collectors.base import Carry, Collector
 from agents_tk.collectors.compiled import CompiledCollector
+from agents_tk.collectors.outside import OutsideCollector
 from agents_tk.collectors.python import PythonCollector
 from agents_tk.envs.auto_reset import AutoReset
 from agents_tk.envs.batch import EnvBatch
 from agents_tk.envs.source import EnvSource
 from agents_tk.envs.tensor_env import TensorEnv
+from agents_tk.external.exchange import Exchange
 from agents_tk.networks.inspection import seed_states
 from agents_tk.randomness import derive, make_seed
 from agents_tk.tensors import map_nest, repeat_while, run_if
@@ -69,20 +72,16 @@ class Program:
         self.faults = FaultFinder(source.spec, num_envs)
         self.traceable = isinstance(source.env, TensorEnv)
         self.is_fused = self.traceable and not agent.run_eagerly
-        self._collector: Collector
+        self.collector: Collector
         self._begin: Callable[..., Report]
         self._learn: Callable[..., tuple[Tensor, Report]]
         if self.traceable:
             env = AutoReset(source.env, source.spec, num_envs)
-            self._collector = CompiledCollector(env, agent.policy)
+            self.collector = CompiledCollector(env, agent.policy)
             self._begin, self._learn = self._empty_report, self._learn_if_sound
             self.train_function = self._compile(self._iterate)
             self._execute = self._directly(self.train_function, _with_no_iterations)
         else:
-            with self._starting_up("trace_seconds"):
-                self._acting_step = ActingStep(
-                    agent.policy, num_envs, rollout_length, agent.run_eagerly, agent.jit_compile
-                )
             self.train_function = self._compile(self._learn_if_sound)
             self._begin = self._directly(self._compile(self._empty_report), lambda *same: same)
             self._learn = self._directly(self.train_function, _with_a_stop)
@@ -92,8 +91,8 @@ class Program:
         """Starts an episode in every env."""
         if not self.traceable:
             source.claim()
-            self._collect_from(source.batch(self._num_envs))
-        carry = self._collector.start(self._seed(_START))
+            self._collect_from(source.exchange() or source.batch(self._num_envs))
+        carry = self.collector.start(self._seed(_START))
         return Position(carry, tf.zeros((self._num_envs, 2)))
 
     def take_over(self, other: "Program") -> None:
@@ -120,7 +119,7 @@ class Program:
         """No clock runs inside XLA, so collecting is compiled and timed by itself. It is pure."""
         if self.is_fused and self._latest and self._timings.collecting_share is None:
             (position, whole), seconds = self._latest, []
-            collect = self._compile(lambda *x: self._collector.collect(x[0], self._length, x[1]))
+            collect = self._compile(lambda *x: self.collector.collect(x[0], self._length, x[1]))
             with self._timings.spent_on(COMPILING):
                 arguments = position.carry, self._seed(_COLLECT)
                 call = direct_call(collect.get_concrete_function(*arguments))
@@ -130,9 +129,21 @@ class Program:
                     seconds.append(time.perf_counter() - started)
             self._timings.collecting_share = min(*seconds, whole) / whole
 
-    def _collect_from(self, envs: EnvBatch) -> None:
-        self._envs: EnvBatch = envs
-        self._collector = PythonCollector(envs, self._agent.policy, self._acting_step)
+    def _collect_from(self, envs: EnvBatch | Exchange) -> None:
+        self._envs: EnvBatch | Exchange = envs
+        agent = self._agent
+        if isinstance(envs, Exchange):
+            iterations, replays = int(agent.iterations.numpy()), agent.replay_buffer() is not None
+            self.collector = OutsideCollector(envs, agent.policy, iterations, replays)
+        else:
+            self.collector = PythonCollector(envs, agent.policy, self._acting_step)
+
+    @functools.cached_property
+    def _acting_step(self) -> ActingStep:
+        agent = self._agent
+        with self._starting_up("trace_seconds"):
+            sizes = self._num_envs, self._length
+            return ActingStep(agent.policy, *sizes, agent.run_eagerly, agent.jit_compile)
 
     @contextlib.contextmanager
     def _starting_up(self, part: str) -> Iterator[None]:
@@ -174,7 +185,7 @@ class Program:
         def iteration(progress: tuple[Position, Report]) -> tuple[Position, Report]:
             position, report = progress
             with self._timings.spent_on(COMPILING if self.is_fused else COLLECTING):
-                carry, rollout = self._collector.collect(position.carry, self._length, report.seed)
+                carry, rollout = self.collector.collect(position.carry, self._length, report.seed)
             unfinished, report = self._learn(rollout, position.unfinished_episodes, report)
             return Position(carry, unfinished), report
 
@@ -210,7 +221,7 @@ class Program:
             agent.iterations.assign_add(1)
             agent.env_steps.assign_add(self._length * self._num_envs)
             agent.follow_settings()
-            still_unfinished, totals = follow_episodes(unfinished, rollout.transitions)
+            still_unfinished, totals = follow_episodes(unfinished, rollout)
             return still_unfinished, report._replace(
                 remaining=report.remaining - 1,
                 goes_on=(report.remaining > 1) & tf.math.is_finite(logs["loss"]),

@@ -1,0 +1,1 @@
+"""The trainer's side of the simulators that act by themselves."""

@@ -1,0 +1,28 @@
+"""A run whose settings come from its first simulator."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from agents_tk.external.opened import open_address
+from agents_tk.rules import suggestion
+from agents_tk.runs import config_file, training
+from agents_tk.runs.recipe import KEYS, Recipe
+
+# A client chooses no code to import and no place to write, and has its own instances.
+_OPEN_TO_CLIENTS = KEYS.keys() - {"env", "out", "preset", "num_envs", "validation_episodes"}
+
+
+def beneath(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Waits for a simulator whose settings work, and lets `values` override them."""
+
+    def merged(hello: Any) -> dict[str, Any]:
+        config_file.require_shallow(hello.settings)
+        settings = {name.replace("-", "_"): value for name, value in hello.settings.items()}
+        for name in settings.keys() - _OPEN_TO_CLIENTS:
+            raise ValueError(f"A client cannot set {name!r}.{suggestion(name, _OPEN_TO_CLIENTS)}")
+        return settings | dict(values)
+
+    def check(hello: Any) -> None:
+        training.require_trainable(Recipe.resolve(merged(hello)), hello.spec)
+
+    return merged(open_address(values["env"])._first_hello(check))

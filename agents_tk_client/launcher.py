@@ -1,0 +1,105 @@
+"""A trainer that runs as the simulator's own subprocess."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from typing import Self
+
+from agents_tk_client.addresses import DEFAULT_TIMEOUT, parse_address
+
+ANNOUNCEMENT = "Waiting for simulators at "
+
+
+class Trainer:
+    """Starts `agents-tk train`, and returns once it listens. Use it in a `with` block.
+
+    If this process ends in any way, the trainer stops too, and first checkpoints and exports.
+
+    Args:
+        out: The run folder.
+        flags: More flags, such as `["--resume"]`.
+        address: Where it listens. Port 0 is any free one.
+        device: "auto", "cpu", "gpu" or "gpu:N".
+        log_level: "debug", "info", "warning" or "error".
+        timeout: The most seconds to wait for it to start, and to finish.
+        python: The interpreter that has agents-tk. None: this one.
+
+    Attributes:
+        address: What to give to a `Client`.
+    """
+
+    def __init__(
+        self,
+        out: str | os.PathLike[str],
+        flags: Sequence[object] = (),
+        *,
+        address: str = "tcp://127.0.0.1:0",
+        device: str = "auto",
+        log_level: str = "info",
+        timeout: float = DEFAULT_TIMEOUT,
+        python: str | os.PathLike[str] | None = None,
+    ) -> None:
+        parse_address(address)
+        if isinstance(flags, str):
+            raise TypeError(f"`flags` must be a list of words. Received: {flags!r}")
+        words = ["--out", os.fspath(out), "--device", device, "--log-level", log_level, *flags]
+        command = [python or sys.executable, "-u", "-m", "agents_tk", "train", address, "--managed"]
+        # Unlike a pipe, a file never fills up, and outlasts its reader.
+        self._file = tempfile.TemporaryFile("a+b")  # noqa: SIM115
+        self._timeout, self._output = timeout, ""
+        self._process = subprocess.Popen(
+            [*command, *map(str, words)],
+            stdin=subprocess.PIPE,
+            stdout=self._file,
+            stderr=subprocess.STDOUT,
+        )
+        try:
+            self.address = self._await_address()
+        except BaseException:
+            self._process.kill()
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        if (status := self.close()) and kind is None:
+            raise self._failure(f"has ended with status {status}")
+
+    def output(self) -> str:
+        """Returns all that it has printed."""
+        if not self._file.closed:
+            self._file.seek(0)
+            self._output = self._file.read().decode(errors="replace")
+        return self._output
+
+    def close(self) -> int:
+        """Stops any training, waits for the export, and returns the exit status."""
+        assert self._process.stdin is not None
+        self._process.stdin.close()
+        try:
+            self._process.wait(self._timeout)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+        status = self._process.wait()
+        self.output()
+        self._file.close()
+        return status
+
+    def _await_address(self) -> str:
+        deadline = time.monotonic() + self._timeout
+        while not (found := re.search(rf"{ANNOUNCEMENT}(\S+)\s", self.output())):
+            if self._process.poll() is not None:
+                raise self._failure("has ended before it listened")
+            if time.monotonic() > deadline:
+                raise self._failure(f"has not listened within {self._timeout:g} s")
+            time.sleep(0.05)
+        return found[1]
+
+    def _failure(self, what: str) -> RuntimeError:
+        return RuntimeError(f"The trainer {what}. Its output ends:\n{self.output()[-2000:]}")
