@@ -9,6 +9,7 @@ from agents_tk.settings import AGENT_SETTINGS
 if TYPE_CHECKING:
     from agents_tk import callbacks, envs, schedules
     from agents_tk.agents.dqn import DQN
+    from agents_tk.agents.impala import IMPALA
     from agents_tk.agents.ppo import PPO
     from agents_tk.agents.pqn import PQN
     from agents_tk.agents.sac import SAC
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "DQN",
+    "IMPALA",
     "PPO",
     "PQN",
     "SAC",

@@ -9,6 +9,13 @@ import tensorflow as tf
 from agents_tk.types import Tensor
 
 
+def one_step_errors(
+    rewards: Tensor, values: Tensor, next_values: Tensor, terminated: Tensor, discount: Tensor
+) -> Tensor:
+    """δ_t = r_t + discount · next_value_t - value_t, with no bootstrap after termination."""
+    return rewards + tf.where(terminated, 0.0, discount * next_values) - values
+
+
 def generalized_advantages(
     rewards: Tensor,
     values: Tensor,
@@ -23,7 +30,7 @@ def generalized_advantages(
     `next_values` are those of the true successors. A time limit ends the sum but keeps the
     bootstrap. Termination drops the bootstrap too, whether or not the time was also up.
     """
-    errors = rewards + tf.where(terminated, 0.0, discount * next_values) - values
+    errors = one_step_errors(rewards, values, next_values, terminated, discount)
     decays = tf.where(terminated | truncated, 0.0, discount * gae_lambda)
     return _recur(errors, decays, ahead=1)
 
@@ -45,6 +52,30 @@ def lambda_returns(
     return values + generalized_advantages(
         rewards, values, next_values, terminated, truncated, discount, mixing
     )
+
+
+def v_trace(
+    errors: Tensor, ratios: Tensor, decays: Tensor, v_trace_lambda: Tensor, largest_ratio: Tensor
+) -> tuple[Tensor, Tensor]:
+    """V-trace (Espeholt et al. 2018). Returns each target less its value, and the advantages.
+
+    `errors` are the one-step errors δ, and `ratios` the learner's probabilities over the actor's.
+    `decays` is the discount, or 0 where an episode ends. Weights are capped at `largest_ratio`,
+    and traces also at 1.
+    """
+    weights = tf.minimum(ratios, largest_ratio)
+    traces = decays * v_trace_lambda * tf.minimum(weights, 1.0)
+    corrections = _recur(weights * errors, traces, ahead=1)
+    return corrections, weights * (errors + decays * _following(corrections))
+
+
+def upgoing_advantages(errors: Tensor, decays: Tensor) -> Tensor:
+    """UPGO's return less the value (Vinyals et al. 2019), which may be negative.
+
+    The return goes on through each next action that was at least as good as expected, and else
+    bootstraps.
+    """
+    return _recur(errors, tf.where(_following(errors) >= 0, decays, 0.0), ahead=1)
 
 
 def n_step_returns(
@@ -77,6 +108,10 @@ def accumulated_rewards(
     first = rewards[:1] + discount * start
     sums = _recur(tf.concat([first, rewards[1:]], 0), tf.roll(decays, 1, 0), ahead=-1)
     return tf.where(ended[-1], 0.0, sums[-1]), sums
+
+
+def _following(rows: Tensor) -> Tensor:
+    return tf.concat([rows[1:], tf.zeros_like(rows[:1])], axis=0)
 
 
 def _recur(terms: Tensor, factors: Tensor, ahead: int) -> Tensor:

@@ -82,7 +82,30 @@ class OnPolicySettings(Settings):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PPOSettings(OnPolicySettings):
+class ActorCriticSettings(OnPolicySettings):
+    """The hyperparameters of agents that follow a policy gradient."""
+
+    entropy_coefficient: Coefficient = setting(
+        0.0, "Weight of the entropy bonus.", float, HOT, at_least=0
+    )
+    value_coefficient: Coefficient = setting(
+        0.5, "Weight of the value loss.", float, HOT, at_least=0
+    )
+    normalize_rewards: bool = setting(
+        True, "Divide rewards by the running size of the return. Logs stay raw.", bool, RECOMPILE
+    )
+    initial_log_std: float = setting(
+        0.0,
+        "Log of the first spread of continuous actions, in half ranges.",
+        float,
+        IMMUTABLE,
+        at_least=-20,
+        at_most=5,
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PPOSettings(ActorCriticSettings):
     """PPO's hyperparameters."""
 
     gae_lambda: Coefficient = setting(
@@ -105,22 +128,25 @@ class PPOSettings(OnPolicySettings):
     target_kl: Coefficient = setting(
         None, "Ends an iteration's updates once the KL passes 1.5 times this.", float, HOT, above=0
     )
-    entropy_coefficient: Coefficient = setting(
-        0.0, "Weight of the entropy bonus.", float, HOT, at_least=0
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class IMPALASettings(ActorCriticSettings):
+    """IMPALA's hyperparameters."""
+
+    learning_rate: Coefficient = same_as(Settings, "learning_rate", 2e-3)
+    rollout_length: int | None = same_as(Settings, "rollout_length", 32)
+    update_epochs: int = same_as(OnPolicySettings, "update_epochs", 1)
+    minibatches: int | None = same_as(OnPolicySettings, "minibatches", 1)
+    entropy_coefficient: Coefficient = same_as(ActorCriticSettings, "entropy_coefficient", 0.001)
+    v_trace_lambda: Coefficient = setting(
+        0.95, "Trades bias (0) against variance (1) in V-trace.", float, HOT, at_least=0, at_most=1
     )
-    value_coefficient: Coefficient = setting(
-        0.5, "Weight of the value loss.", float, HOT, at_least=0
+    ratio_clip: Coefficient = setting(
+        1.0, "Caps the weight of a step that an older policy has taken.", float, HOT, above=0
     )
-    normalize_rewards: bool = setting(
-        True, "Divide rewards by the running size of the return. Logs stay raw.", bool, RECOMPILE
-    )
-    initial_log_std: float = setting(
-        0.0,
-        "Log of the first spread of continuous actions, in half ranges.",
-        float,
-        IMMUTABLE,
-        at_least=-20,
-        at_most=5,
+    upgo_coefficient: Coefficient = setting(
+        None, "Weight of the upgoing policy update.", float, HOT, at_least=0
     )
 
 
@@ -300,4 +326,5 @@ AGENT_SETTINGS: dict[str, type[Settings]] = {
     "pqn": PQNSettings,
     "sac": SACSettings,
     "td3": TD3Settings,
+    "impala": IMPALASettings,
 }

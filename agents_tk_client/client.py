@@ -76,13 +76,17 @@ class Client:
         seed: int | None = None,
     ) -> None:
         self._spec, self._address = parse_spec(spec), parse_address(address)
+        # The trainer's own address may be given, options and all.
+        for name in self._address.options.keys() - {"timeout", "max_lag"}:
+            raise ValueError(f"An address has no option `{name}`. It may have `timeout`.")
+        timeout = float(self._address.options.get("timeout", timeout))
         formats = networks.installed_formats()
         if policy_format not in ("auto", *formats):
             raise ValueError(
                 f'`policy_format` must be "auto" or one of {formats}. Received: {policy_format!r}. '
                 f"Each needs a package: {networks.FORMATS}"
             )
-        if not (isinstance(timeout, int | float) and 0 < timeout < 1e8):
+        if not 0 < timeout < 1e8:
             raise ValueError(f"`timeout` must be seconds, above 0. Received: timeout={timeout!r}")
         hello = {
             "token": os.environ.get(TOKEN_VARIABLE, "") if token is None else token,

@@ -1,17 +1,24 @@
 """A trainer that runs as the simulator's own subprocess."""
 
+import contextlib
 import os
 import re
 import subprocess
 import sys
 import tempfile
 import time
+import weakref
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 from agents_tk_client.addresses import DEFAULT_TIMEOUT, parse_address
 
 ANNOUNCEMENT = "Waiting for simulators at "
+_PIPES: weakref.WeakSet[Any] = weakref.WeakSet()
+
+if hasattr(os, "register_at_fork"):
+    # A forked worker would hold the pipe open after this process has died.
+    os.register_at_fork(after_in_child=lambda: [pipe.close() for pipe in _PIPES])
 
 
 class Trainer:
@@ -25,7 +32,7 @@ class Trainer:
         address: Where it listens. Port 0 is any free one.
         device: "auto", "cpu", "gpu" or "gpu:N".
         log_level: "debug", "info", "warning" or "error".
-        timeout: The most seconds to wait for it to start, and to finish.
+        wait_seconds: The most seconds to wait for it to start, and to finish.
         python: The interpreter that has agents-tk. None: this one.
 
     Attributes:
@@ -40,7 +47,7 @@ class Trainer:
         address: str = "tcp://127.0.0.1:0",
         device: str = "auto",
         log_level: str = "info",
-        timeout: float = DEFAULT_TIMEOUT,
+        wait_seconds: float = DEFAULT_TIMEOUT,
         python: str | os.PathLike[str] | None = None,
     ) -> None:
         parse_address(address)
@@ -50,13 +57,17 @@ class Trainer:
         command = [python or sys.executable, "-u", "-m", "agents_tk", "train", address, "--managed"]
         # Unlike a pipe, a file never fills up, and outlasts its reader.
         self._file = tempfile.TemporaryFile("a+b")  # noqa: SIM115
-        self._timeout, self._output = timeout, ""
+        self._seconds, self._output = wait_seconds, ""
         self._process = subprocess.Popen(
             [*command, *map(str, words)],
             stdin=subprocess.PIPE,
             stdout=self._file,
             stderr=subprocess.STDOUT,
+            bufsize=0,
+            # A closed terminal or a Ctrl-C must reach it only through the pipe.
+            start_new_session=True,
         )
+        _PIPES.add(self._process.stdin)
         try:
             self.address = self._await_address()
         except BaseException:
@@ -81,23 +92,25 @@ class Trainer:
     def close(self) -> int:
         """Stops any training, waits for the export, and returns the exit status."""
         assert self._process.stdin is not None
-        self._process.stdin.close()
-        try:
-            self._process.wait(self._timeout)
-        except subprocess.TimeoutExpired:
-            self._process.kill()
+        with contextlib.suppress(OSError, ValueError), self._process.stdin as pipe:
+            pipe.write(b"\n")
+        for insist in (self._process.terminate, self._process.kill):
+            try:
+                self._process.wait(self._seconds)
+            except subprocess.TimeoutExpired:
+                insist()
         status = self._process.wait()
         self.output()
         self._file.close()
         return status
 
     def _await_address(self) -> str:
-        deadline = time.monotonic() + self._timeout
+        deadline = time.monotonic() + self._seconds
         while not (found := re.search(rf"{ANNOUNCEMENT}(\S+)\s", self.output())):
             if self._process.poll() is not None:
                 raise self._failure("has ended before it listened")
             if time.monotonic() > deadline:
-                raise self._failure(f"has not listened within {self._timeout:g} s")
+                raise self._failure(f"has not listened within {self._seconds:g} s")
             time.sleep(0.05)
         return found[1]
 

@@ -46,6 +46,7 @@ def parse_spec(given: Any) -> Spec:
             f"Received: {reprlib.repr(given)}"
         )
     parts: dict[str, dict[str, Leaf]] = {"observation": {}, "action": {}}
+    room = MOST_ELEMENTS
     for key in sorted(given.keys() - {MASK}, key=str):
         if not (match := _KEY.fullmatch(str(key))):
             raise ValueError(
@@ -53,7 +54,8 @@ def parse_spec(given: Any) -> Spec:
                 "`action`, and those two with /NAME, of up to 40 letters, digits or any of _.-"
             )
         try:
-            parts[match[1]][key] = _parse_leaf(given[key], match[1])
+            parts[match[1]][key] = leaf = _parse_leaf(given[key], match[1], room)
+            room -= math.prod(leaf.shape)
         except (OverflowError, TypeError, ValueError) as error:
             received = reprlib.repr(given[key])
             raise ValueError(f"In `{key}`, {error}. Received: {received}") from None
@@ -73,9 +75,9 @@ def by_name(leaves: Mapping[str, Leaf], value: Any) -> dict[str, np.ndarray]:
         if (name := key.partition("/")[2]) and not (isinstance(value, Mapping) and name in value):
             raise ValueError(f"`{key}` is missing. Give a dict that has the key {name!r}.")
         given = np.asarray(value[name] if name else value)
-        if given.ndim == 0 or given.shape[1:] != leaf.shape:
+        if given.ndim == 0 or not len(given) or given.shape[1:] != leaf.shape:
             raise ValueError(
-                f"`{key}` must have a row of shape {leaf.shape} for each instance. "
+                f"`{key}` must have a row of shape {leaf.shape} for each of 1 or more instances. "
                 f"Received: shape {given.shape}"
             )
         arrays[key] = given.astype(leaf.dtype)
@@ -90,7 +92,7 @@ def as_given(arrays: Mapping[str, Any]) -> Any:
     return short.get("", short)
 
 
-def _parse_leaf(given: Any, part: str) -> Leaf:
+def _parse_leaf(given: Any, part: str, room: int) -> Leaf:
     has_choices = isinstance(given, Mapping) and "choices" in given
     known = {"shape", "choices"} if has_choices else {"shape", "dtype", "minimum", "maximum"}
     if not isinstance(given, Mapping) or given.keys() - known:
@@ -98,8 +100,8 @@ def _parse_leaf(given: Any, part: str) -> Leaf:
     choices = _counts("choices", given["choices"]) if has_choices else None
     sizes = _counts("shape", given.get("shape", () if choices is None else choices.shape))
     shape = tuple(sizes.ravel().tolist())
-    if sizes.ndim > 1 or len(shape) > MOST_AXES or math.prod(shape) > MOST_ELEMENTS:
-        raise ValueError(f"`shape` may have {MOST_AXES} axes, and {MOST_ELEMENTS:,} elements")
+    if sizes.ndim > 1 or len(shape) > MOST_AXES or math.prod(shape) > room:
+        raise ValueError(f"`shape` may have {MOST_AXES} axes, and all {MOST_ELEMENTS:,} elements")
     if choices is not None:
         if (choices := np.broadcast_to(choices, shape)).sum() > MOST_CHOICES:
             raise ValueError(f"`choices` may add up to {MOST_CHOICES:,}")

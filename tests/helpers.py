@@ -15,7 +15,7 @@ DATA = ROOT / "tests" / "data"
 def small_agent(env, xla=False, kind="PPO", **arguments):
     """An agent with short rollouts. Leaving XLA out saves its compile time."""
     defaults = {"seed": 0, "rollout_length": 16, "hidden_units": (16,)}
-    if kind in ("PPO", "PQN"):
+    if kind in ("PPO", "PQN", "IMPALA"):
         defaults |= {"update_epochs": 2}
     else:
         defaults |= {"batch_size": 32, "warmup_steps": 8, "updates_per_step": 1 / 16}

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import psutil
 import pytest
 import tensorflow as tf
 import urllib3
@@ -100,3 +102,15 @@ def tf_agents(program, *arguments):
     variables = os.environ | {"WRAPT_DISABLE_EXTENSIONS": "1"}
     result = subprocess.run(command, capture_output=True, text=True, timeout=600, env=variables)
     assert result.returncode == 0, result.stderr
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True

@@ -22,6 +22,7 @@ LEAST_RETURNS = {
     "pixels": 0.9,
     "own_critics": -250,
     "outside_cartpole": 475,
+    "tuning": 200,
 }
 
 

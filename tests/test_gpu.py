@@ -20,6 +20,7 @@ pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not has_gpu(), reason="there i
 REPLAY = {"hidden_units": (64, 64), "batch_size": 64, "warmup_steps": 128}
 AGENTS = {
     "PPO": ("CartPole-v1", {}),
+    "IMPALA": ("CartPole-v1", {}),
     "PQN": ("CartPole-v1", {}),
     "DQN": ("CartPole-v1", {**REPLAY, "prioritized": True}),
     "SAC": ("Pendulum-v1", REPLAY),

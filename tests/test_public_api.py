@@ -15,7 +15,7 @@ def arguments(function):
 
 def test_public_names():
     assert " ".join(atk.__all__) == (
-        "DQN PPO PQN SAC TD3 CheckpointManager EnvSpec Simulators TensorEnv TrainingSession "
+        "DQN IMPALA PPO PQN SAC TD3 CheckpointManager EnvSpec Simulators TensorEnv TrainingSession "
         "callbacks envs evaluate schedules"
     )
     assert (
@@ -40,12 +40,13 @@ def test_public_arguments():
     expected = {
         atk.PPO.__init__: "env seed encoder network settings",
         atk.DQN.__init__: "env seed encoder network settings",
+        atk.IMPALA.__init__: "env seed encoder network settings",
         atk.PQN.__init__: "env seed encoder network settings",
         atk.SAC.__init__: "env seed encoder actor critics settings",
         atk.TD3.__init__: "env seed encoder actor critics settings",
         atk.PPO.compile: "optimizer run_eagerly jit_compile steps_per_execution",
         atk.PPO.fit: "env steps epochs num_envs validation_env validation_episodes callbacks "
-        "verbose initial_step aggregation",
+        "verbose initial_step aggregation workers ray_address max_lag",
         atk.PPO.set_parameter: "name value",
         atk.PPO.act: "observation state action_mask greedy",
         atk.PPO.export: "base",
@@ -69,7 +70,7 @@ def test_public_arguments():
         client.EpisodeBuffer.add: "decision reward terminated truncated next_observation "
         "next_action_mask instances",
         client.Result: "status error message dropped_steps",
-        client.Trainer: "out flags address device log_level timeout python",
+        client.Trainer: "out flags address device log_level wait_seconds python",
         client.Trainer.close: "",
         client.Trainer.output: "",
         atk.TrainingSession: "agent export_base evaluation_env rebuild run_folder",
@@ -127,6 +128,7 @@ def test_public_settings_and_flags():
         "normalize_observations image_layout max_gradient_norm reward_clip"
     )
     on_policy = f"{shared} update_epochs minibatches sequence_length"
+    critic = f"{on_policy} entropy_coefficient value_coefficient normalize_rewards initial_log_std"
     replay = (
         f"{shared} batch_size replay_capacity warmup_steps updates_per_step n_step prioritized "
         "priority_exponent importance_exponent target_update_period target_update_rate "
@@ -134,8 +136,8 @@ def test_public_settings_and_flags():
     )
     epsilon = "epsilon initial_epsilon final_epsilon epsilon_decay_steps"
     expected = {
-        atk.PPO: f"{on_policy} gae_lambda clip_range value_clip_range dual_clip target_kl "
-        "entropy_coefficient value_coefficient normalize_rewards initial_log_std",
+        atk.PPO: f"{critic} gae_lambda clip_range value_clip_range dual_clip target_kl",
+        atk.IMPALA: f"{critic} v_trace_lambda ratio_clip upgo_coefficient",
         atk.PQN: f"{on_policy} q_lambda {epsilon}",
         atk.DQN: f"{replay} double dueling quantiles {epsilon}",
         atk.SAC: f"{replay} noise_correlation temperature learn_temperature target_entropy",
@@ -150,9 +152,11 @@ def test_public_settings_and_flags():
         for name, command in commands.commands.items()
     }
     assert flags == {
-        "train": "env --config --resume --agent --out --preset --steps --seed --num-envs --epochs "
-        "--anneal-learning-rate --validation-episodes --target-return --time-budget "
-        "--checkpoint-seconds --keep-checkpoints --device --log-level --managed --quiet --debug",
+        "train": "env --config --resume --agent --out --preset --steps --seed --num-envs "
+        "--workers --max-lag --epochs --anneal-learning-rate --validation-episodes "
+        "--target-return --time-budget "
+        "--checkpoint-seconds --keep-checkpoints --ray-address --seeds "
+        "--device --log-level --managed --quiet --debug",
         "control": "run command words --episodes --expected-revision --timeout --json --debug",
         "mcp": "run --enable --disable --debug",
         "plot": "runs --metric --out --debug",

@@ -20,6 +20,7 @@ from agents_tk.networks.user_layers import require_apart
 from agents_tk.policies.actions import require_servable
 from agents_tk.policies.base import Policy
 from agents_tk.randomness import derive, make_seed
+from agents_tk.replicas import Replicas, outside_any_scope
 from agents_tk.rules import COUNT, SEED
 from agents_tk.settings import Settings
 from agents_tk.specs import EnvSpec
@@ -48,6 +49,8 @@ class Agent(StoredModel, abc.ABC):
 
     settings_class: ClassVar[type[Settings]]
     log_names: ClassVar[tuple[str, ...]]
+    # Whether it may learn from an older policy's rollouts, so that workers need not wait.
+    tolerates_lag: ClassVar[bool] = False
     policy: Policy
     env_name: str | None
 
@@ -66,7 +69,9 @@ class Agent(StoredModel, abc.ABC):
         super().__init__(name=arguments.pop("name", type(self).__name__.lower()))
         self.settings = self.settings_class.from_arguments(arguments, list(user_layers))
         require_apart(user_layers)
-        self.seed = secrets.randbelow(2**31) if seed is None else SEED.check("seed", seed)
+        self.replicas = Replicas()
+        seed = secrets.randbelow(2**31) if seed is None else SEED.check("seed", seed)
+        self.seed = self.replicas.poll(seed)[0]
         if isinstance(env, EnvSpec):
             self.spec, self.env_name = env, None
         else:
@@ -141,28 +146,18 @@ class Agent(StoredModel, abc.ABC):
             steps_per_execution = COUNT.check("steps_per_execution", steps_per_execution)
         if jit_compile not in (True, False, "auto"):
             raise ValueError(f'`jit_compile` must be a bool or "auto". Received: {jit_compile!r}')
-        if optimizer is None:
-            optimizer = self.optimizer if self.compiled else self._default_optimizer()
-        trained = tuple(map(id, self.trainable_variables))
-        if self.compiled and optimizer is self.optimizer and trained != self._trained:
-            # Layers were frozen or thawed, and an optimizer serves one set of variables for good.
-            optimizer = type(optimizer).from_config(optimizer.get_config())
-        self._trained: tuple[int, ...] = trained
-        if callable(self.settings.learning_rate) and tuning.has_own_schedule(
-            optimizer := keras.optimizers.get(optimizer)
-        ):
-            raise ValueError(
-                "The agent's `learning_rate` is a schedule, and so is the optimizer's. Drop one."
-            )
-        xla = compiling.choose(self, run_eagerly, jit_compile, self._obstacle_to_xla_loops())
-        super().compile(optimizer, run_eagerly=run_eagerly, jit_compile=xla.is_used)
-        if xla.is_used and not self.jit_compile:
+        with self.replicas.scope():
+            optimizer = self._optimizer_for(optimizer)
+            xla = compiling.choose(self, run_eagerly, jit_compile, self._obstacle_to_xla_loops())
+            whole = xla.is_used and not self.replicas.strategy
+            super().compile(optimizer, run_eagerly=run_eagerly, jit_compile=whole)
+            # Callbacks read and restore the optimizer's variables before the first update.
+            if not self.optimizer.built:
+                self.optimizer.build(self.trainable_variables)
+        if whole and not self.jit_compile:
             xla = compiling.REFUSED_BY_KERAS
         self._xla = xla
         self.jit_compile: bool = xla.is_used and not xla.updates_alone
-        # Callbacks read and restore the optimizer's variables before the first update.
-        if not self.optimizer.built:
-            self.optimizer.build(self.trainable_variables)
         self.steps_per_execution = steps_per_execution
         self._jit_compile_choice = jit_compile
         if callable(self.settings.learning_rate):
@@ -204,6 +199,9 @@ class Agent(StoredModel, abc.ABC):
         verbose: Verbosity = "auto",
         initial_step: int = 0,
         aggregation: Literal["mean", "last"] = "mean",
+        workers: int = 0,
+        ray_address: str | None = None,
+        max_lag: int = 4,
     ) -> keras.callbacks.History:
         """Trains. A second call continues the first.
 
@@ -225,17 +223,21 @@ class Agent(StoredModel, abc.ABC):
             initial_step: How many of `steps` were taken before, by a call that was cut short.
             aggregation: Whether the losses in the logs are means over the epoch so far, or over
                 its last iteration.
+            workers: How many Ray actors share out the envs. With 0 they run in this process.
+            ray_address: The Ray cluster for them. None: a private one on this machine.
+            max_lag: How many versions old a worker's rollout may be. PPO and PQN take only fresh.
 
         Returns:
             A Keras `History`, with the logs of each epoch.
         """
         if tuple(map(id, self.trainable_variables)) != self._trained:
             self.compile(**self._compile_options())
-        validation = validation_env, validation_episodes
         options = loop.Options(
-            epochs, num_envs, *validation, callbacks, verbose, initial_step, aggregation
-        )
-        return loop.fit(self, env, steps, options)
+            epochs, num_envs, validation_env, validation_episodes, callbacks, verbose, initial_step,
+            aggregation, workers, ray_address, max_lag,
+        )  # fmt: skip
+        with outside_any_scope():
+            return loop.fit(self, env, steps, options)
 
     def timings(self) -> dict[str, Any]:
         """Returns the seconds that `fit` has spent on each kind of work, and a GPU's memory.
@@ -265,7 +267,10 @@ class Agent(StoredModel, abc.ABC):
     act.__doc__ = Actor.act.__doc__
 
     def export(self, base: str | os.PathLike[str]) -> str:
-        """Writes the policy as the next numbered SavedModel under `base`, and returns its path."""
+        """Writes the policy as the next numbered SavedModel under `base`, and returns its path.
+
+        Of a strategy's processes only the chief writes, and the others return "".
+        """
         return self._export(base, {})
 
     def summary(self, *args: Any, **kwargs: Any) -> None:
@@ -287,56 +292,43 @@ class Agent(StoredModel, abc.ABC):
         return PolicySaver(self.policy, train_step=self.optimizer.iterations, metadata=counters)
 
     def _export(self, base: str | os.PathLike[str], notes: Logs) -> str:
+        if not self.replicas.is_chief:
+            return ""
         record = {"agent": type(self).__name__, "env": self.env_name, "seed": self.seed}
         record["env_steps"] = int(self.env_steps.numpy())
-        return self._make_saver().export(base, record | notes)
-
-    def _gradients(
-        self, tape: tf.GradientTape, loss: Tensor, *layers: keras.Layer
-    ) -> list[tuple[Tensor, keras.Variable]]:
-        """Pairs each trainable variable of the layers with its gradient. Their norm is clipped."""
-        variables = [variable for layer in layers for variable in layer.trainable_variables]
-        scale = self.optimizer.scale_loss(tf.constant(1.0))
-        gradients = tape.gradient(
-            loss,
-            variables,
-            scale,
-            unconnected_gradients=tf.UnconnectedGradients.ZERO,
-        )
-        # An Embedding's gradient is sparse, and its repeated rows would distort the norm.
-        gradients = [tf.convert_to_tensor(gradient) for gradient in gradients]
-        if (largest := self.coefficients["max_gradient_norm"]) is not None:
-            gradients, _ = tf.clip_by_global_norm(gradients, scale * largest)
-        return list(zip(gradients, variables, strict=True))
-
-    def _apply(self, gradients: list[tuple[Tensor, keras.Variable]]) -> None:
-        """Takes one step of the optimizer, which leaves alone any variable without a gradient."""
-        # Keras refuses a mix of tensors from inside and outside a loop.
-        gradients = [(tf.identity(gradient), variable) for gradient, variable in gradients]
-        members = getattr(self.optimizer, "optimizers", ())
-        if not members or len(gradients) == len(self.trainable_variables):
-            if gradients:
-                self.optimizer.apply_gradients(gradients)
-            return
-        # A MultiOptimizer wants every gradient, and has no public way to say whose each is.
-        for member in members:
-            owned = set(map(id, member._trainable_variables))
-            if own := [pair for pair in gradients if id(pair[1]) in owned]:
-                member.apply_gradients(own)
-        self.optimizer.iterations.assign_add(1)
+        with outside_any_scope():
+            return self._make_saver().export(base, record | notes)
 
     def _as_update(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Compiles one update by itself, if that pays and the loops around it are not compiled."""
-        if self._xla.updates_alone:
-            return tf.function(function, jit_compile=True, autograph=False)
-        return function
+        return function if self.replicas.strategy else self._xla.alone(function)
+
+    def _on_replicas(self, function: Callable[..., Any], data: Any, *more: Tensor) -> Any:
+        """Runs the pure part of an update, as `Replicas.average` does."""
+        if not self.replicas.strategy:
+            return function(data, None, *more)
+        return self.replicas.average(self._xla.alone(function), data, *more)
 
     def _forget_traces(self) -> None:
-        self._actor = _make_actor(self.policy, self.seed)
+        with outside_any_scope():
+            self._actor = _make_actor(self.policy, self.seed)
         self.continuity.forget_program(self)
 
-    def _default_optimizer(self) -> keras.optimizers.Optimizer:
-        return keras.optimizers.Adam(float(self.coefficients["learning_rate"]), epsilon=1e-5)
+    def _optimizer_for(self, given: Any) -> keras.optimizers.Optimizer:
+        if given is None and not self.compiled:
+            given = keras.optimizers.Adam(float(self.coefficients["learning_rate"]), epsilon=1e-5)
+        optimizer = keras.optimizers.get(self.optimizer if given is None else given)
+        trained = tuple(map(id, self.trainable_variables))
+        if self.compiled and optimizer is self.optimizer and trained != self._trained:
+            # Layers were frozen or thawed, and an optimizer serves one set of variables for good.
+            optimizer = type(optimizer).from_config(optimizer.get_config())
+        if callable(self.settings.learning_rate) and tuning.has_own_schedule(optimizer):
+            raise ValueError(
+                "The agent's `learning_rate` is a schedule, and so is the optimizer's. Drop one."
+            )
+        compiling.require_mirrored(self, optimizer)
+        self._trained: tuple[int, ...] = trained
+        return optimizer
 
     def _obstacle_to_xla_loops(self) -> str | None:
         is_slow = has_convolutions(self) and not has_gpu()

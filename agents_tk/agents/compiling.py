@@ -1,9 +1,13 @@
 """How much of training XLA compiles, and why."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
-from agents_tk.networks.inspection import obstacle_to_xla
+import keras
+import tensorflow as tf
+
+from agents_tk.networks.inspection import UPDATING_LAYERS, all_layers, obstacle_to_xla
 
 
 @dataclasses.dataclass(frozen=True)
@@ -14,6 +18,12 @@ class XlaUse:
     updates_alone: bool = False
     fallback: str | None = None
 
+    def alone(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Compiles part of an update, unless the loops around it are compiled, or nothing is."""
+        if self.updates_alone:
+            return tf.function(function, jit_compile=True, autograph=False)
+        return function
+
 
 REFUSED_BY_KERAS = XlaUse(
     False, fallback="Keras refuses XLA with op determinism, run_eagerly, or some layers or devices."
@@ -22,11 +32,33 @@ REFUSED_BY_KERAS = XlaUse(
 
 def choose(agent: Any, run_eagerly: bool, jit_compile: Any, loop_obstacle: str | None) -> XlaUse:
     """Reads the arguments of `compile`."""
+    if agent.replicas.strategy:
+        loop_obstacle = "Replicas meet between two updates."
+        if jit_compile is True:
+            return XlaUse(True, True, loop_obstacle)
     if jit_compile != "auto":
         return XlaUse(bool(jit_compile), False, None if jit_compile else "`jit_compile` is False.")
     if obstacle := "`run_eagerly` is True." if run_eagerly else obstacle_to_xla(agent):
         return XlaUse(False, False, obstacle)
     return XlaUse(True, loop_obstacle is not None, loop_obstacle)
+
+
+def require_mirrored(agent: Any, optimizer: keras.optimizers.Optimizer) -> None:
+    """Raises unless every replica can compute with the agent's variables, and change none."""
+    if not (strategy := agent.replicas.strategy):
+        return
+    for variable in (*agent.weights, *optimizer.variables):
+        if not strategy.extended.variable_created_in_scope(variable.value):
+            raise ValueError(
+                f"'{variable.path}' was made outside the strategy's scope. Make the agent's "
+                "networks and its optimizer inside it."
+            )
+    for layer in all_layers(agent):
+        if isinstance(layer, UPDATING_LAYERS) and layer.trainable:
+            raise ValueError(
+                f"Replicas cannot share the statistics of the layer '{layer.name}'. Freeze it, or "
+                "use LayerNormalization."
+            )
 
 
 def report(agent: Any, xla: XlaUse) -> dict[str, Any]:
@@ -38,7 +70,7 @@ def report(agent: Any, xla: XlaUse) -> dict[str, Any]:
         compiler, fused = "eager", "nothing"
     elif facts:
         fused = "collecting and learning" if facts["is_fused"] else "learning"
-        reasons.append(None if facts["is_fused"] else "The env runs in Python.")
+        reasons.append(None if facts["is_fused"] else facts["why_not_fused"])
     times = "trace_seconds", "compile_seconds", "first_run_seconds"
     return {
         "compiler": compiler,

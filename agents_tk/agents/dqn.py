@@ -7,7 +7,8 @@ import tensorflow as tf
 
 from agents_tk import losses
 from agents_tk.agents.base import EnvLike
-from agents_tk.agents.off_policy import OffPolicyAgent, Sample
+from agents_tk.agents.gradients import differentiate
+from agents_tk.agents.off_policy import OffPolicyAgent, Sample, Update
 from agents_tk.deferred import KERAS_PACKAGE
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.target import TargetWeights
@@ -16,7 +17,7 @@ from agents_tk.policies.q_policy import QPolicy, of_action
 from agents_tk.settings import DQNSettings
 from agents_tk.specs import EnvSpec
 from agents_tk.tensors import weighted_mean
-from agents_tk.types import Logs, Seed, Tensor
+from agents_tk.types import Seed
 
 
 @keras.saving.register_keras_serializable(KERAS_PACKAGE)
@@ -66,7 +67,7 @@ class DQN(OffPolicyAgent):
     def user_layers(self) -> dict[str, Any]:
         return {"encoder": self.policy.user_encoder(), "network": self.policy.user_network()}
 
-    def update(self, sample: Sample, seed: Seed) -> tuple[Logs, Tensor]:
+    def update(self, sample: Sample, seed: Seed) -> Update:
         policy = self.policy
         with self.target.in_use():
             next_q = chooser = policy.quantiles(self._next_features(sample))
@@ -83,6 +84,5 @@ class DQN(OffPolicyAgent):
                 losses.quantile_huber(q, target) if q.shape[1] > 1 else (q - target)[:, 0] ** 2 / 2
             )
             loss = sample.mean(rows) + penalties(policy)
-        self._apply(self._gradients(tape, loss, policy))
         logs = {"loss": loss, "q_value": weighted_mean(tf.reduce_mean(q, 1), sample.weight)}
-        return logs, tf.reduce_mean(target - q, 1)
+        return Update(differentiate(self, tape, loss, policy), logs, tf.reduce_mean(target - q, 1))

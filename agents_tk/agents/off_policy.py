@@ -3,11 +3,13 @@
 import abc
 import gc
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from agents_tk.agents import gradients
 from agents_tk.agents.base import Agent
+from agents_tk.agents.gradients import Gradients
 from agents_tk.buffers.replay import ReplayBuffer, Sample
 from agents_tk.networks.images import find_layout
 from agents_tk.networks.target import TargetWeights
@@ -22,6 +24,14 @@ UPDATES_PER_EXECUTION = 256
 SMALLEST_HOST_IMAGE = 4096
 
 
+class Update(NamedTuple):
+    """What a sample has shown."""
+
+    gradients: Gradients
+    logs: Logs
+    errors: Tensor  # Of each row.
+
+
 class OffPolicyAgent(Agent):
     """An algorithm is a subclass with a `target` and an `update`.
 
@@ -30,12 +40,17 @@ class OffPolicyAgent(Agent):
     """
 
     settings: ReplaySettings
+    tolerates_lag = True
     target: TargetWeights
     _replay: ReplayBuffer | None
 
     @abc.abstractmethod
-    def update(self, sample: Sample, seed: Seed) -> tuple[Logs, Tensor]:
-        """Takes one step of the optimizer. Returns its logs, and the error of each row."""
+    def update(self, sample: Sample, seed: Seed) -> Update:
+        """Finds one step of the optimizer, and changes nothing."""
+
+    def apply(self, groups: Gradients) -> None:
+        """Takes that step."""
+        gradients.apply(self, groups)
 
     def prepare(self, num_envs: int) -> int:
         settings = self.settings
@@ -44,6 +59,11 @@ class OffPolicyAgent(Agent):
             raise ValueError(
                 f"`replay_capacity` is {settings.replay_capacity}, but {num_envs} env(s) with a "
                 f"`rollout_length` of {length} give {length * num_envs} steps at once. Raise it."
+            )
+        if settings.batch_size % self.replicas.count:
+            raise ValueError(
+                f"`batch_size` is {settings.batch_size}. Make it a multiple of the "
+                f"{self.replicas.count} replicas."
             )
         if self.jit_compile and self._host_images():
             raise ValueError(
@@ -93,7 +113,7 @@ class OffPolicyAgent(Agent):
         def update(done: Tensor, sums: Logs) -> tuple[Tensor, Logs]:
             sample = replay.sample(derive(seed, 2 * done), self.coefficients["discount"])
             self.updates.assign_add(1)
-            logs, errors = self._as_update(self.update)(sample, derive(seed, 2 * done + 1))
+            logs, errors = self._as_update(self._step)(sample, derive(seed, 2 * done + 1))
             replay.update_priorities(sample, errors)
             run_if(
                 self._is_due(settings.target_update_period),
@@ -106,6 +126,15 @@ class OffPolicyAgent(Agent):
         count = tf.where(is_warm, self._updates_owed(math.prod(data.valid.shape)), 0)
         start = tf.constant(0), dict.fromkeys(self.log_names, tf.constant(0.0))
         return tf.while_loop(lambda done, _: done < count, update, start)
+
+    def _step(self, sample: Sample, seed: Seed) -> tuple[Logs, Tensor]:
+        def differentiate(part: Sample, replica: Tensor | None, seed: Seed) -> Nest:
+            *means, errors = self.update(part, seed if replica is None else derive(seed, replica))
+            return means, tf.reshape(errors, (-1, part.slots.shape[0]))
+
+        (groups, logs), errors = self._on_replicas(differentiate, sample, seed)
+        self.apply(groups)
+        return logs, tf.reshape(errors, [-1])
 
     def _finish(self) -> None:
         self.updates = self.add_weight((), "zeros", "int64", trainable=False, name="updates")
@@ -145,7 +174,7 @@ class OffPolicyAgent(Agent):
         if not sample.burn_in:
             return sample.state
         _, states = self._unroll(sample.burn_in, sample.state, real=sample.burn_in_real)
-        return map_nest(lambda x: tf.stop_gradient(x[-self.settings.batch_size :]), states)
+        return map_nest(lambda x: tf.stop_gradient(x[-sample.slots.shape[0] :]), states)
 
     def _host_images(self) -> dict[int, int | None]:
         storage = self.settings.pixel_storage

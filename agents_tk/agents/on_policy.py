@@ -7,9 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from agents_tk.agents import gradients
 from agents_tk.agents.base import Agent
 from agents_tk.networks.user_layers import penalties
 from agents_tk.randomness import permutations
+from agents_tk.replicas import part_of
 from agents_tk.settings import OnPolicySettings
 from agents_tk.tensors import map_nest, merge_axes, run_if
 from agents_tk.types import Logs, Nest, Rollout, Seed, Tensor, TimeStep
@@ -29,6 +31,12 @@ class Batch(NamedTuple):
     targets: Nest
     weight: Tensor
 
+    def part(self, number: Tensor, count: int) -> tuple[Tensor, "Batch"]:
+        """Returns a replica's share of the weight of `[T, B]` steps, and its sequences."""
+        part = part_of(self, 1, number, count)
+        share = tf.math.divide_no_nan(tf.reduce_sum(part.weight), tf.reduce_sum(self.weight))
+        return share, part
+
 
 class OnPolicyAgent(Agent):
     """An algorithm is a subclass with `targets` and `loss_terms`."""
@@ -46,6 +54,10 @@ class OnPolicyAgent(Agent):
     @abc.abstractmethod
     def loss_terms(self, sequences: Batch) -> Logs:
         """Returns the `loss` of `[T, B]` steps, and anything else to log."""
+
+    def as_minibatch(self, sequences: Batch) -> Batch:
+        """Does whatever needs a whole minibatch, before replicas share it out."""
+        return sequences
 
     def may_update(self, logs: Logs) -> Tensor | bool:
         """Whether to apply this minibatch's update and go on to the next."""
@@ -97,9 +109,9 @@ class OnPolicyAgent(Agent):
         pieces = math.ceil(length / settings.sequence_length) if settings.recurrent else length
         sequences = pieces * num_envs
         default = min(math.ceil(length * num_envs / STEPS_PER_MINIBATCH), MOST_DEFAULT_MINIBATCHES)
-        minibatches = settings.minibatches or min(default, sequences)
+        minibatches = settings.minibatches or max(min(default, sequences // self.replicas.count), 1)
         # Advantages are standardised in each minibatch, which takes at least two steps.
-        if minibatches > min(sequences, length * num_envs // 2):
+        if minibatches > min(sequences // self.replicas.count, length * num_envs // 2):
             unit = "sequence(s)" if settings.recurrent else "step(s), and each needs 2"
             raise ValueError(
                 f"`minibatches` is {minibatches}, but {num_envs} env(s) with a `rollout_length` of "
@@ -114,6 +126,7 @@ class OnPolicyAgent(Agent):
         epochs = self.settings.update_epochs
         span, sequences, minibatches = self._plan_minibatches(length, num_envs)
         size, updates = sequences // minibatches, epochs * minibatches
+        size -= size % self.replicas.count
         # Sequences left over by the division sit out one epoch, and a different few the next.
         order = permutations(epochs, sequences, seed)
         order = tf.reshape(order[:, : size * minibatches], (updates, size))
@@ -140,10 +153,13 @@ class OnPolicyAgent(Agent):
         return done, sums
 
     def _update(self, batch: Batch) -> tuple[Tensor, Logs]:
+        (groups, logs), _ = self._on_replicas(self._differentiate, self.as_minibatch(batch))
+        goes_on = self.may_update(logs)
+        run_if(goes_on, lambda: gradients.apply(self, groups))
+        return tf.convert_to_tensor(goes_on), logs
+
+    def _differentiate(self, batch: Batch, replica: Tensor | None) -> Nest:
         with tf.GradientTape() as tape:
             logs = self.loss_terms(batch)
             logs["loss"] += penalties(self.policy)
-        gradients = self._gradients(tape, logs["loss"], self)
-        goes_on = self.may_update(logs)
-        run_if(goes_on, lambda: self._apply(gradients))
-        return tf.convert_to_tensor(goes_on), logs
+        return (gradients.differentiate(self, tape, logs["loss"], self), logs), ()

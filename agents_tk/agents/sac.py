@@ -6,7 +6,8 @@ from collections.abc import Collection
 import keras
 import tensorflow as tf
 
-from agents_tk.agents.off_policy import Sample
+from agents_tk.agents.gradients import differentiate
+from agents_tk.agents.off_policy import Sample, Update
 from agents_tk.agents.twin_critics import TwinCriticAgent
 from agents_tk.deferred import KERAS_PACKAGE
 from agents_tk.networks.target import TargetWeights
@@ -15,7 +16,7 @@ from agents_tk.policies.bounded import SquashedGaussianPolicy
 from agents_tk.randomness import derive
 from agents_tk.settings import SACSettings
 from agents_tk.tensors import weighted_mean
-from agents_tk.types import Logs, Seed, Tensor
+from agents_tk.types import Seed
 
 
 class _Temperature(keras.layers.Layer):
@@ -59,7 +60,7 @@ class SAC(TwinCriticAgent):
         if "temperature" in changed:
             self.temperature.log.assign(math.log(self.settings.temperature))
 
-    def update(self, sample: Sample, seed: Seed) -> tuple[Logs, Tensor]:
+    def update(self, sample: Sample, seed: Seed) -> Update:
         policy, temperature = self.policy, tf.exp(self.temperature.log)
         next_features = self._next_features(sample)
         next_noise = policy.noise(sample.weight.shape[0], derive(seed, 0))
@@ -74,13 +75,13 @@ class SAC(TwinCriticAgent):
             action, log_prob = policy.action_and_log_prob(critics.features, noise, training=True)
             q = tf.reduce_min(self.critics(critics.features, action), 0)
             actor_loss = sample.mean(temperature * log_prob - q) + penalties(policy.actor)
-        gradients = critics.gradients + self._gradients(tape, actor_loss, policy.actor)
+        gradients = critics.gradients | differentiate(self, tape, actor_loss, policy.actor)
 
         entropy = -weighted_mean(log_prob, sample.weight)
         with tf.GradientTape() as tape:
             excess = entropy - self.coefficients.otherwise("target_entropy", -float(policy.size))
             temperature_loss = self.temperature.log * excess
-        self._apply(gradients + self._gradients(tape, temperature_loss, self.temperature))
+        gradients |= differentiate(self, tape, temperature_loss, self.temperature)
         logs = {"actor_loss": actor_loss, "entropy": entropy, "temperature": temperature}
         logs["loss"] = critics.logs["critic_loss"] + actor_loss
-        return logs | critics.logs, critics.errors
+        return Update(gradients, logs | critics.logs, critics.errors)

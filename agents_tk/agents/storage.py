@@ -87,7 +87,8 @@ class StoredModel(keras.Model):
                 f"`filepath` must end in `.keras`. For a SavedModel to serve, use `export`. "
                 f"Received: {str(filepath)!r}"
             )
-        _write(super().save, filepath, overwrite, kwargs)
+        if self.replicas.is_chief:
+            _write(super().save, filepath, overwrite, kwargs)
 
     def save_weights(
         self, filepath: str | os.PathLike[str], overwrite: bool = True, **kwargs: Any
@@ -95,7 +96,8 @@ class StoredModel(keras.Model):
         """Writes a `.weights.h5` file. An earlier file survives a failed save."""
         if not str(filepath).endswith((".weights.h5", ".weights.json")):
             raise ValueError(f"`filepath` must end in `.weights.h5`. Received: {str(filepath)!r}")
-        _write(super().save_weights, filepath, overwrite, kwargs)
+        if self.replicas.is_chief:
+            _write(super().save_weights, filepath, overwrite, kwargs)
 
 
 def _write(

@@ -3,7 +3,8 @@
 import keras
 import tensorflow as tf
 
-from agents_tk.agents.off_policy import Sample
+from agents_tk.agents.gradients import Gradients, differentiate, places
+from agents_tk.agents.off_policy import Sample, Update
 from agents_tk.agents.tuning import rate_owners
 from agents_tk.agents.twin_critics import TwinCriticAgent
 from agents_tk.deferred import KERAS_PACKAGE
@@ -12,7 +13,7 @@ from agents_tk.networks.user_layers import penalties
 from agents_tk.policies.bounded import DeterministicPolicy
 from agents_tk.settings import TD3Settings
 from agents_tk.tensors import run_if
-from agents_tk.types import Logs, Seed, Tensor
+from agents_tk.types import Seed, Tensor
 
 
 @keras.saving.register_keras_serializable(KERAS_PACKAGE)
@@ -51,7 +52,7 @@ class TD3(TwinCriticAgent):
             )
         return super().prepare(num_envs)
 
-    def update(self, sample: Sample, seed: Seed) -> tuple[Logs, Tensor]:
+    def update(self, sample: Sample, seed: Seed) -> Update:
         policy, settings = self.policy, self.settings
         with self.target.in_use():
             next_features = self._next_features(sample)
@@ -62,19 +63,27 @@ class TD3(TwinCriticAgent):
             next_q = tf.reduce_min(self.critics(next_features, next_action), 0)
         critics = self._regress_critics(sample, sample.reward + sample.discount * next_q)
 
-        def update_both() -> Tensor:
+        def for_actor() -> tuple[Gradients, Tensor]:
             with tf.GradientTape() as tape:
                 action = policy.action(critics.features, None, training=True)
                 q = self.critics(critics.features, action)[0]
                 loss = penalties(policy.actor) - sample.mean(q)
-            self._apply(critics.gradients + self._gradients(tape, loss, policy.actor))
-            return loss
+            return differentiate(self, tape, loss, policy.actor), loss
 
-        # Either way the optimizer steps once, so that its schedule counts updates.
-        actors_turn = self._is_due(settings.policy_delay)
+        zeros = [tf.zeros(x.shape, x.dtype) for x in policy.actor.trainable_variables]
+        idle = {places(self, policy.actor): zeros}, tf.constant(0.0)
+        gradients, actor_loss = run_if(self._is_due(settings.policy_delay), for_actor, idle)
         # Scaled, since the log is a mean over all updates.
-        actor_loss = settings.policy_delay * run_if(actors_turn, update_both, tf.constant(0.0))
-        if settings.policy_delay > 1:
-            run_if(~actors_turn, lambda: self._apply(critics.gradients))
+        actor_loss *= settings.policy_delay
         logs = {"actor_loss": actor_loss, "loss": critics.logs["critic_loss"] + actor_loss}
-        return logs | critics.logs, critics.errors
+        return Update(critics.gradients | gradients, logs | critics.logs, critics.errors)
+
+    def apply(self, groups: Gradients) -> None:
+        # Either way the optimizer steps once, so that its schedule counts updates.
+        step, actors_turn = super().apply, self._is_due(self.settings.policy_delay)
+        run_if(actors_turn, lambda: step(groups))
+        if self.settings.policy_delay > 1:
+            actor = places(self, self.policy.actor)
+            run_if(
+                ~actors_turn, lambda: step({key: x for key, x in groups.items() if key != actor})
+            )

@@ -7,6 +7,7 @@ import keras
 import tensorflow as tf
 
 from agents_tk.agents.base import EnvLike
+from agents_tk.agents.gradients import Gradients, differentiate
 from agents_tk.agents.off_policy import OffPolicyAgent, Sample
 from agents_tk.networks.critics import Critics
 from agents_tk.networks.layer_maker import LayerMaker
@@ -22,7 +23,7 @@ class CriticStep(NamedTuple):
     """What fitting the critics to a sample gave."""
 
     features: Tensor
-    gradients: list[tuple[Tensor, keras.Variable]]
+    gradients: Gradients
     errors: Tensor
     logs: Logs
 
@@ -79,4 +80,4 @@ class TwinCriticAgent(OffPolicyAgent):
             loss = sample.mean(0.5 * tf.reduce_sum(tf.square(q - target), 0)) + penalties(*layers)
         logs = {"critic_loss": loss, "q_value": weighted_mean(tf.reduce_mean(q, 0), sample.weight)}
         errors = tf.reduce_mean(tf.abs(q - target), 0)
-        return CriticStep(features, self._gradients(tape, loss, *layers), errors, logs)
+        return CriticStep(features, differentiate(self, tape, loss, *layers), errors, logs)

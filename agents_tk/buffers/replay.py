@@ -10,9 +10,10 @@ import tensorflow as tf
 from agents_tk.buffers.columns import DeviceColumn, FrameFile, Frames, HostColumn
 from agents_tk.buffers.room import making_room, require_host_room
 from agents_tk.buffers.samplers import PrioritizedSampler, UniformSampler
+from agents_tk.replicas import part_of
 from agents_tk.returns import n_step_returns
 from agents_tk.settings import ReplaySettings
-from agents_tk.tensors import map_nest, merge_axes
+from agents_tk.tensors import map_nest, merge_axes, split_axes
 from agents_tk.types import Nest, Seed, Tensor, TimeStep, Transition
 
 # Enough that the whole stack with which each env starts counts for little.
@@ -41,6 +42,18 @@ class Sample(NamedTuple):
     def mean(self, values: Tensor) -> Tensor:
         """Averages `[L * B]` values, as if real rows had been drawn uniformly."""
         return tf.reduce_sum(self.weight * values)
+
+    def part(self, number: Tensor, count: int) -> tuple[float, "Sample"]:
+        """Returns a replica's share, and its sequences as a sample of their own."""
+        size = self.slots.shape[0]
+        rows = split_axes(tuple(self[5:]), self.weight.shape[0] // size)
+        part = Sample(
+            *part_of((self.slots, self.state), 0, number, count),
+            *part_of((self.burn_in, self.burn_in_real, self.steps), 1, number, count),
+            *merge_axes(part_of(rows, 1, number, count)),
+        )
+        last_row = part.last_row // size * (size // count) + part.last_row % (size // count)
+        return 1 / count, part._replace(last_row=last_row, weight=count * part.weight)
 
 
 class ReplayBuffer:

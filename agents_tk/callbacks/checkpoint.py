@@ -52,10 +52,11 @@ class Checkpoint(FitCallback):
         self._every_steps = OPTIONAL_COUNT.check("every_steps", every_steps)
         self._every_seconds = _SECONDS.check("every_seconds", every_seconds) or math.inf
         self._held = contextlib.ExitStack()
-        self._owes_a_save = False
+        self._owes_a_save = self._has_begun = False
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
-        self._held.enter_context(exclusive(self.manager.folder))
+        if self.model.replicas.is_chief:
+            self._held.enter_context(exclusive(self.manager.folder))
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
                 before = signal.signal(number, self._note_signal)
@@ -63,7 +64,7 @@ class Checkpoint(FitCallback):
         self._resume()
         self._epoch_logs: Logs | None = None
         self._saved_steps = self._tried_steps = self._env_steps()
-        self._tried_at = time.monotonic()
+        self._tried_at, self._has_begun = time.monotonic(), True
 
     def steps_until_due(self, env_steps: int) -> float:
         return until_multiple(env_steps, self._every_steps)
@@ -79,7 +80,9 @@ class Checkpoint(FitCallback):
             is_due = self._epoch_logs is not None
         is_old = time.monotonic() - self._tried_at >= self._every_seconds
         is_old &= self._env_steps() != self._saved_steps
-        if is_due or is_old or self.manager._is_best(self._epoch_logs):
+        if self.model.replicas.is_chief and (
+            is_due or is_old or self.manager._is_best(self._epoch_logs)
+        ):
             self._save_or_warn()
         self._epoch_logs = None
 
@@ -96,6 +99,10 @@ class Checkpoint(FitCallback):
             if self._owes_a_save:
                 self._owes_a_save = False
                 self._save_or_warn()
+            elif self._has_begun and isinstance(error, ConnectionError | TimeoutError):
+                # An env has gone, as a game does when its window is closed.
+                self._save_progress()
+            self._has_begun = False
 
     def _save(self) -> str:
         self._tried_steps = self._env_steps()
@@ -148,7 +155,7 @@ class Checkpoint(FitCallback):
         if number := self.model.continuity.interrupted:
             self._owes_a_save = False
             path = self._save()
-            if self.params["verbose"]:
+            if path and self.params["verbose"]:
                 print(f"\nSaved the checkpoint {path}", flush=True)
             raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
 

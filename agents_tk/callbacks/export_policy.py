@@ -81,7 +81,7 @@ class ExportPolicy(FitCallback):
             self._export(logs)
 
     def _export(self, logs: Logs) -> None:
-        if not math.isfinite(logs["loss"]):
+        if not (math.isfinite(logs["loss"]) and self.model.replicas.is_chief):
             return
         self._exported_at = logs["env_steps"]
         notes: Logs = {self._monitor: float(logs[self._monitor])} if self._monitor else {}

@@ -47,8 +47,12 @@ class CheckpointManager:
     def save_checkpoint(self, agent: Any, logs: Mapping[str, Any] | None = None) -> str:
         """Writes a checkpoint, whole or not at all, and returns its folder.
 
-        It also becomes the best if the monitored value in `logs` is.
+        It also becomes the best if the monitored value in `logs` is. Of a strategy's processes
+        only the chief writes, and the others return "".
         """
+        agent.continuity.checkpoint_folders.add(self.folder.resolve())
+        if not agent.replicas.is_chief:
+            return ""
         require_free(self.folder)
         if any(np.isnan(weight.numpy().astype(np.float32)).any() for weight in agent.weights):
             raise FloatingPointError("Training has diverged to NaN weights, which are not saved.")
@@ -63,7 +67,6 @@ class CheckpointManager:
             self._best_score = score
             others = shutil.ignore_patterns(folders.MANIFEST)
             write = functools.partial(shutil.copytree, best, ignore=others, dirs_exist_ok=True)
-        agent.continuity.checkpoint_folders.add(self.folder.resolve())
         return str(self._add(self.folder, env_steps, write, self._keep))
 
     def load_checkpoint(self, agent: Any = None, *, best: bool = False) -> Any:

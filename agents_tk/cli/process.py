@@ -42,7 +42,7 @@ def process_options(command: Any) -> Any:
         click.option(
             "--managed",
             is_flag=True,
-            help="Stop training on simulators once standard input closes.",
+            help="Stop training on simulators once standard input closes, or has a line.",
         ),
     ]
     for option in reversed(options):
@@ -69,8 +69,7 @@ def set_up(device: str, log_level: str, managed: bool) -> None:
 
 
 def _stop_with_input() -> None:
-    while os.read(0, 4096):
-        pass
+    os.read(0, 1)
     deadline = time.monotonic() + _GRACE_SECONDS
     while time.monotonic() < deadline:
         # Again and again, since the address may not be open yet.

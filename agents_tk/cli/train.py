@@ -7,8 +7,9 @@ from typing import Any
 import click
 
 from agents_tk.cli import process
-from agents_tk.cli.options import given, settings_options
+from agents_tk.cli.options import Checked, given, settings_options
 from agents_tk.cli.reporting import debug_option, import_quietly
+from agents_tk.cli.seeds import train_seeds
 from agents_tk.external import opened
 from agents_tk.rules import Rule
 from agents_tk.runs import config_file
@@ -49,6 +50,12 @@ from agents_tk.settings import AGENT_SETTINGS
 )
 @settings_options({"run": RunSettings})
 @settings_options(AGENT_SETTINGS)
+@click.option("--ray-address", help="The Ray cluster for --workers.  [default: a private one]")
+@click.option(
+    "--seeds",
+    type=Checked(Rule(int, at_least=2, at_most=1000)),
+    help="Train this many seeds in turn, from --seed or 0, and sum up their scores.",
+)
 @process.process_options
 @click.option("--quiet", is_flag=True, help="Print only the exported policy's path.")
 @debug_option
@@ -60,18 +67,32 @@ def train(config: Path | None, resume: bool, quiet: bool, **flags: Any) -> None:
     simulators that act by themselves.
     """
     log_level = flags.pop("log_level") or ("warning" if quiet else "info")
-    process.set_up(flags.pop("device"), log_level, flags.pop("managed"))
+    device, managed, ray_address, seeds = map(
+        flags.pop, ("device", "managed", "ray_address", "seeds")
+    )
     values = (config_file.read(config, KEYS) if config else {}) | given(flags)
     values["preset"] = config_file.checked("preset", values.get("preset", True), Rule(bool))
+    if seeds:
+        switches = {
+            "--resume": resume,
+            "--quiet": quiet,
+            f"--ray-address={ray_address}": ray_address,
+        }
+        train_seeds(seeds, values, [f"--device={device}", *filter(switches.get, switches)])
+        return
+    process.set_up(device, log_level, managed)
     try:
-        path = _train(values, resume, quiet)
+        path = _train(values, resume, quiet, ray_address)
+    except opened.NobodyCame as reason:
+        click.echo(reason, err=True)
+        return
     except BaseException as error:
         opened.close_all(error)
         raise
     click.echo(path if quiet else f"Exported the policy to {path}")
 
 
-def _train(values: dict[str, Any], resume: bool, quiet: bool) -> str:
+def _train(values: dict[str, Any], resume: bool, quiet: bool, ray_address: str | None) -> str:
     if out := values.pop("out", None):
         folder = RunFolder(Path(str(out)).expanduser())
     elif resume and "env" not in values:
@@ -85,7 +106,7 @@ def _train(values: dict[str, Any], resume: bool, quiet: bool) -> str:
             click.echo(f"Training {recipe.agent} on {recipe.env} from {start}, into {folder.root}")
         try:
             training = import_quietly("agents_tk.runs.training")
-            return training.train(folder, recipe, verbose=0 if quiet else "auto")
+            return training.train(folder, recipe, 0 if quiet else "auto", ray_address)
         except BaseException:
             if folder.has_checkpoint() and not quiet:
                 where = shlex.quote(str(folder.root))

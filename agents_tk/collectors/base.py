@@ -23,12 +23,10 @@ class Collector(Protocol):
     """Plays a policy in a batch of envs.
 
     Attributes:
-        num_envs: The size of the batch.
         traceable: Whether `collect` is a pure function made of TensorFlow ops. If it is, it is
             compiled together with learning, and its carry is all there is to resume from.
     """
 
-    num_envs: int
     traceable: bool
 
     def start(self, seed: Seed) -> Carry:

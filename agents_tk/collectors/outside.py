@@ -24,7 +24,6 @@ class OutsideCollector(Collector):
     """
 
     traceable = False
-    num_envs = 1
 
     def __init__(self, exchange: Exchange, policy: Policy, iterations: int, replays: bool) -> None:
         self._exchange, self._policy = exchange, policy

@@ -35,12 +35,14 @@ class EnvSource:
         env: The first env: a `gymnasium.Env`, a `VectorEnv` or a `TensorEnv`.
         name: The name that it was given by, or else its Gymnasium id or its class.
         is_outside: Whether it is `Simulators` instead, which cannot be stepped.
+        crew: The workers or replicas that play copies of it, if `fit` has set any.
         built_in: The name of a built-in compiled env, if the env was given as one, or None.
         twin_of: The Gymnasium id that a compiled env stands in for, or None.
     """
 
     def __init__(self, env: EnvLike) -> None:
-        self._name = env if isinstance(env, str) else None
+        self._given, self._name = env, env if isinstance(env, str) else None
+        self.crew: Any = None
         self.built_in = self._name if self._name in registry.COMPILED else None
         self.twin_of = self.built_in if registry.has_twin(self.built_in or "") else None
         if isinstance(env, str):
@@ -70,6 +72,20 @@ class EnvSource:
     def spec(self) -> EnvSpec:
         """The spec of one env. With simulators, it may have to wait for the first."""
         return self._spec or self.env.spec
+
+    @property
+    def is_compiled(self) -> bool:
+        """Whether it runs inside the training program."""
+        return isinstance(self.env, TensorEnv) and not self.crew
+
+    @property
+    def can_be_made_again(self) -> bool:
+        """Whether `again` gives an env that shares nothing with this one."""
+        return isinstance(self.env, TensorEnv) or (bool(self._factory) and not self.is_outside)
+
+    def again(self) -> "EnvSource":
+        """Opens the same env once more."""
+        return EnvSource(self._given)
 
     def expect(self, spec: EnvSpec) -> None:
         """Raises unless this spec suits the env. Simulators that it does not suit are refused."""
@@ -127,7 +143,8 @@ class EnvSource:
 
     def is_disturbed(self) -> bool:
         """Whether another source has used the same Python env since this one claimed it."""
-        return not isinstance(self.env, TensorEnv) and _LAST_USERS.get(self._identity) is not self
+        is_shared = not (isinstance(self.env, TensorEnv) or self.crew)
+        return is_shared and _LAST_USERS.get(self._identity) is not self
 
     def fingerprint(self) -> str:
         """Digests a compiled env's classes and plain attributes, to tell it from its variants."""

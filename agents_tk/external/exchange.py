@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import logging
 import math
 import socket
 import threading
@@ -13,11 +14,14 @@ import numpy as np
 
 from agents_tk.external.batch import Arrays, Batch
 from agents_tk.external.hello import Hello
+from agents_tk.external.opened import NobodyCame
 from agents_tk.specs import EnvSpec
 from agents_tk.types import Logs
 from agents_tk_client.wire import Kind, Message, WireError
 
 POLL_SECONDS = 0.1
+# No return or memory reaches past the end of a piece of an episode.
+SHORTEST_PIECE = 16
 
 
 class Source(Protocol):
@@ -51,7 +55,7 @@ class Guest:
     reply: Message | None = None
     ending: Message | None = None
     dropped_steps: int = 0
-    first_version: int = 0
+    advice: set[str] = dataclasses.field(default_factory=set)
     offers: list[Offer] = dataclasses.field(default_factory=list)
     unfinished: dict[int, tuple[float, int]] = dataclasses.field(default_factory=dict)
 
@@ -97,7 +101,7 @@ class Exchange:
         assert self._source is not None
         batch = Batch(arrays, self.spec, self._source.state_sizes)
         offer = next((x for x in guest.offers if x.version == batch.version), None)
-        if not (offer or guest.first_version <= batch.version < guest.offers[0].version):
+        if not (offer or batch.version < guest.offers[0].version):
             raise WireError(
                 "batch",
                 f"`policy_version` is {batch.version}, which this client was never sent. Its "
@@ -105,13 +109,16 @@ class Exchange:
             )
         batch.follow(guest.unfinished)
         with self._changed:
-            is_stale = self._drops_stale and self._version - batch.version > self._max_lag
+            is_old = not offer or self._version - batch.version > self._max_lag
+            is_stale = self._drops_stale and is_old
             guest.dropped_steps, guest.waits = batch.steps * is_stale, True
             self._stale_steps += guest.dropped_steps
             if not (is_stale or guest.ending):
                 self._queue.append((batch, offer or guest.offers[0]))
                 self._queued += batch.steps
             self._changed.notify_all()
+        if is_stale:
+            _advise(guest, "plays too slowly, and has steps dropped. Raise `max_lag`.")
 
     def await_reply(self, guest: Guest, seconds: float) -> Message | None:
         """Returns the guest's reply or ending, if there is one within this time."""
@@ -130,19 +137,22 @@ class Exchange:
 
     def first_hello(self, check: Callable[[Hello], object] | None = None) -> Hello:
         """Waits for a guest that passes `check`, whose spec becomes the one to match."""
-        with self._changed:
-            while not self.is_stop_asked:
-                for guest in self._active():
-                    assert guest.hello is not None
-                    try:
-                        check and check(guest.hello)
-                    except (RecursionError, TypeError, ValueError) as error:
-                        self.dismiss(guest, WireError("settings", str(error)).as_message())
-                    else:
-                        self.expect(self.spec or guest.hello.spec)
-                        return guest.hello
-                self._changed.wait(POLL_SECONDS)
-        raise ConnectionError("The trainer was stopped before any simulator had joined.")
+        while not self.is_stop_asked:
+            with self._changed:
+                guests = self._changed.wait_for(self._active, POLL_SECONDS)
+            for guest in guests[:1]:
+                assert guest.hello is not None
+                try:
+                    if check:
+                        check(guest.hello)
+                except (MemoryError, RecursionError, TypeError, ValueError) as error:
+                    self.dismiss(guest, WireError("settings", str(error)).as_message())
+                except WireError as error:
+                    self.dismiss(guest, error.as_message())
+                else:
+                    self.expect(self.spec or guest.hello.spec)
+                    return guest.hello
+        raise NobodyCame("The trainer was stopped before any simulator had joined.")
 
     def expect(self, spec: EnvSpec) -> None:
         """Refuses every guest that does not match, now or later."""
@@ -172,7 +182,7 @@ class Exchange:
         # With the lock free, since converting a model takes seconds, and heartbeats must go on.
         for guest in guests:
             try:
-                reply = self._compose(guest, wanted)
+                reply = self._compose(guest, wanted, length)
             except WireError as error:
                 self.dismiss(guest, error.as_message())
                 continue
@@ -229,7 +239,7 @@ class Exchange:
                 self.dismiss(guest, error.as_message())
         self._changed.notify_all()
 
-    def _compose(self, guest: Guest, wanted: int) -> Message:
+    def _compose(self, guest: Guest, wanted: int, length: int) -> Message:
         assert self._source is not None
         assert guest.hello is not None
         offer = self._offer = self._offer or Offer(self._version, self._source.snapshot())
@@ -237,8 +247,14 @@ class Exchange:
         if not guest.offers or guest.offers[-1] is not offer:
             formats = guest.hello.policy_formats
             policy = self._source.describe(offer.weights, formats, is_first=not guest.offers)
-            guest.first_version = guest.first_version if guest.offers else offer.version
             guest.offers = [*guest.offers, offer][-self._max_lag - 1 :]
+        least = SHORTEST_PIECE * len(guest.unfinished)
+        if not self._drops_stale:
+            wanted = max(wanted, least)
+        elif length < least:
+            _advise(
+                guest, f"has its episodes cut into short pieces. Set `rollout_length` to {least}."
+            )
         counts = {
             "policy_version": offer.version,
             "steps_wanted": wanted,
@@ -246,3 +262,9 @@ class Exchange:
         }
         arrays = {name: np.array(count, np.int64) for name, count in counts.items()}
         return policy._replace(arrays={**arrays, **policy.arrays})
+
+
+def _advise(guest: Guest, problem: str) -> None:
+    if (topic := problem.split()[0]) not in guest.advice:
+        guest.advice.add(topic)
+        logging.getLogger("agents_tk").warning("%s %s", guest.name, problem)

@@ -15,6 +15,11 @@ from agents_tk.rules import parse_text, suggestion
 _SIMULATORS = "agents_tk.external.simulators", "Simulators"
 _KINDS = {"tcp": _SIMULATORS, "shm": _SIMULATORS, "godot": ("agents_tk.envs.godot", "Godot")}
 _OPEN: dict[str, Any] = {}
+_OPTIONS: dict[str, dict[str, str]] = {}
+
+
+class NobodyCame(ConnectionError):
+    """Training was asked to stop while it waited for its first simulator."""
 
 
 def is_address(env: Any) -> bool:
@@ -35,6 +40,9 @@ def open_address(text: str) -> Any:
     if (key := str(address)) not in _OPEN or _OPEN[key].closed:
         module, name = _KINDS[address.scheme]
         _OPEN[key] = getattr(importlib.import_module(module), name)(text)
+        _OPTIONS[key] = address.options
+    if address.options not in ({}, _OPTIONS[key]):
+        raise ValueError(f"{key} is open with the options {_OPTIONS[key]}. Give the same, or none.")
     return _OPEN[key]
 
 

@@ -8,6 +8,7 @@ import keras
 
 from agents_tk.tensors import has_gpu
 
+UPDATING_LAYERS = keras.layers.BatchNormalization, keras.layers.SpectralNormalization
 _CONVOLUTIONS = tuple(
     getattr(keras.layers, name)
     for name in dir(keras.layers)
@@ -65,13 +66,12 @@ def seed_states(layer: keras.layers.Layer) -> list[keras.Variable]:
 
 def has_training_mode(layer: keras.layers.Layer) -> bool:
     """Whether `training=True` changes anything, as it does for Dropout and BatchNormalization."""
-    updating = (keras.layers.BatchNormalization, keras.layers.SpectralNormalization)
     for inner in all_layers(layer):
         # A recurrent cell has a seed even when it drops nothing.
         idle = getattr(inner, "dropout", None) == 0 and not getattr(inner, "recurrent_dropout", 0)
         draws = any(isinstance(x, keras.random.SeedGenerator) for x in vars(inner).values())
         is_custom = not type(inner).__module__.startswith(("keras.", "agents_tk."))
         asks = is_custom and "training" in inspect.signature(inner.call).parameters
-        if asks or (draws and not idle) or (isinstance(inner, updating) and inner.trainable):
+        if asks or (draws and not idle) or (isinstance(inner, UPDATING_LAYERS) and inner.trainable):
             return True
     return False

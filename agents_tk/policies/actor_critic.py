@@ -59,10 +59,11 @@ class ActorCritic(Policy):
         return action, {"log_prob": distribution.log_prob(action)}
 
     def extras_of(self, features: Nest, action_mask: Nest, state: Nest, action: Nest) -> Nest:
-        distribution = self.action_layout.distribution(
-            self.scores(features), self.log_std, action_mask
-        )
-        return {"log_prob": distribution.log_prob(action)}
+        return {"log_prob": self.distribution(features, action_mask).log_prob(action)}
+
+    def distribution(self, features: Nest, action_mask: Nest) -> Joint:
+        """Runs the actor."""
+        return self.action_layout.distribution(self.scores(features), self.log_std, action_mask)
 
     def drawing(self) -> tuple[str, dict[str, keras.Variable]]:
         return "stochastic", {} if self.log_std is None else {"log_std": self.log_std}

@@ -9,7 +9,15 @@ from agents_tk.runs import config_file, training
 from agents_tk.runs.recipe import KEYS, Recipe
 
 # A client chooses no code to import and no place to write, and has its own instances.
-_OPEN_TO_CLIENTS = KEYS.keys() - {"env", "out", "preset", "num_envs", "validation_episodes"}
+_OPEN_TO_CLIENTS = KEYS.keys() - {
+    "env",
+    "out",
+    "preset",
+    "num_envs",
+    "validation_episodes",
+    "workers",
+    "max_lag",
+}
 
 
 def beneath(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -23,6 +31,6 @@ def beneath(values: Mapping[str, Any]) -> dict[str, Any]:
         return settings | dict(values)
 
     def check(hello: Any) -> None:
-        training.require_trainable(Recipe.resolve(merged(hello)), hello.spec)
+        training.require_trainable(Recipe.resolve(merged(hello)), hello.spec, hello.policy_formats)
 
     return merged(open_address(values["env"])._first_hello(check))

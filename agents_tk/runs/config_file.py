@@ -78,7 +78,17 @@ def _is_heading(key: str, table: dict[str, Any], known: Collection[str], depth: 
 
 
 def _hint(key: str, known: Collection[str]) -> str:
-    if key in ("resume", "quiet", "config", "debug", "device", "log_level", "managed"):
+    if key in (
+        "resume",
+        "quiet",
+        "config",
+        "debug",
+        "device",
+        "log_level",
+        "managed",
+        "ray_address",
+        "seeds",
+    ):
         return f" Give --{key.replace('_', '-')} on the command line."
     return suggestion(key, known) or " `agents-tk train --help` lists the settings."
 

@@ -15,6 +15,8 @@ class RunSettings(BaseSettings):
         None, "Fixes the whole run. None: pick one.", int, at_least=0, at_most=2**63 - 1
     )
     num_envs: int | None = setting(None, "Envs that run side by side. None: 16.", int, at_least=1)
+    workers: int = setting(0, "Ray actors that share out the envs.", int, at_least=0)
+    max_lag: int = setting(4, "Versions by which a worker's rollout may be old.", int, at_least=0)
     epochs: int = setting(20, "Most times to log and checkpoint.", int, at_least=1)
     anneal_learning_rate: bool = setting(
         False, "Lower the learning rate linearly to 0, unless it has a schedule.", bool
@@ -142,6 +144,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "epsilon_decay_steps": 250_000,
         },
     },
+    "impala": {"CartPole-v1": {"steps": 1_000_000, **_ANNEALED}},
     "pqn": {"CartPole-v1": {"steps": 500_000, **_ANNEALED}},
     "sac": {
         "Pendulum-v1": _PENDULUM,

@@ -14,8 +14,16 @@ from agents_tk.settings import AGENT_SETTINGS, Settings
 KEYS = dict.fromkeys(["env", "agent", "out", "preset", *RunSettings.fields()]) | {
     name: None for settings in AGENT_SETTINGS.values() for name in settings.fields()
 }
-# These say when to stop and save, and so may differ when a run resumes.
-_LIMITS = ("steps", "target_return", "time_budget", "checkpoint_seconds", "keep_checkpoints")
+# These say when to stop and save, and where to collect, and so may differ when a run resumes.
+_LIMITS = (
+    "workers",
+    "max_lag",
+    "steps",
+    "target_return",
+    "time_budget",
+    "checkpoint_seconds",
+    "keep_checkpoints",
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,6 +61,8 @@ class Recipe:
         if values.get("seed") is None:
             values["seed"] = secrets.randbelow(2**31)
         run = RunSettings(**{x: values.pop(x) for x in RunSettings.fields() if x in values})
+        if run.workers and run.num_envs and "num_envs" not in given:
+            run.change({"num_envs": run.num_envs + -run.num_envs % run.workers})
         return cls(env.strip(), agent, AGENT_SETTINGS[agent](**values), run)
 
     def values(self) -> dict[str, Any]:

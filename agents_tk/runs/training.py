@@ -8,8 +8,10 @@ import keras
 
 import agents_tk
 from agents_tk import callbacks, schedules
+from agents_tk.checkpoints import contents, folders
 from agents_tk.control.session import TrainingSession
-from agents_tk.policies.actions import require_servable
+from agents_tk.external.opened import is_for_simulators
+from agents_tk.policies.portable import PortablePolicy
 from agents_tk.rules import suggestion
 from agents_tk.runs.config_file import KIND, ScheduleTable
 from agents_tk.runs.folder import RunFolder
@@ -21,6 +23,7 @@ from agents_tk.training.progress import Verbosity
 from agents_tk.types import Logs
 from exporters import versions
 from exporters.manifest import read_manifest
+from exporters.specs import nests_from_json
 
 _KINDS = {
     name.lower(): member
@@ -42,9 +45,9 @@ class _LastingTarget(callbacks.TargetReturn):
             self.on_epoch_end(row["epoch"], row)
 
 
-def train(folder: RunFolder, recipe: Recipe, verbose: Verbosity) -> str:
+def train(folder: RunFolder, recipe: Recipe, verbose: Verbosity, ray_address: str | None) -> str:
     """Trains in a folder that has been claimed, and returns the path of the exported policy."""
-    agent, run = _make_agent(recipe), recipe.run
+    agent, run = _make_agent(recipe, _saved_spec(folder, recipe)), recipe.run
     monitor = "val_episode_return" if run.validation_episodes else "episode_return"
     checkpoint = callbacks.Checkpoint(
         folder.checkpoints,
@@ -69,6 +72,9 @@ def train(folder: RunFolder, recipe: Recipe, verbose: Verbosity) -> str:
             validation_episodes=run.validation_episodes or DEFAULT_EPISODES,
             callbacks=listeners,
             verbose=verbose,
+            workers=run.workers,
+            ray_address=ray_address,
+            max_lag=run.max_lag,
         )
     agent.save(folder.agent)
     # A finished run that is resumed has nothing new to publish.
@@ -78,24 +84,31 @@ def train(folder: RunFolder, recipe: Recipe, verbose: Verbosity) -> str:
     return agent.export(folder.policy)
 
 
-def require_trainable(recipe: Recipe, spec: EnvSpec) -> None:
-    """Raises if the recipe's agent cannot act in such an env, or a schedule cannot be made."""
-    require_servable(spec, recipe.agent.upper(), recipe.settings.actions)
-    _settings(recipe)
+def require_trainable(recipe: Recipe, spec: EnvSpec, policy_formats: list[str]) -> None:
+    """Raises unless the recipe's agent can train on such a simulator, and travel to it."""
+    (agent := _make_agent(recipe, spec)).prepare(1)
+    portable = PortablePolicy(agent.policy)
+    portable.describe(portable.snapshot(), policy_formats, is_first=True)
 
 
-def _settings(recipe: Recipe) -> dict[str, Any]:
-    return {
+def _saved_spec(folder: RunFolder, recipe: Recipe) -> EnvSpec | None:
+    """A run that resumes on simulators must not take its spec from whichever comes first."""
+    if not (is_for_simulators(recipe.env) and folder.has_checkpoint()):
+        return None
+    layout = contents.read_state(folders.find(folder.checkpoints))["layout"]
+    return EnvSpec(**nests_from_json(layout["spaces"]))
+
+
+def _make_agent(recipe: Recipe, spec: EnvSpec | None = None) -> Any:
+    settings = {
         name: _schedule(name, value) if isinstance(value, ScheduleTable) else value
         for name, value in vars(recipe.settings).items()
     }
-
-
-def _make_agent(recipe: Recipe) -> Any:
-    settings = _settings(recipe)
     if recipe.run.anneal_learning_rate and not callable(rate := settings["learning_rate"]):
         settings["learning_rate"] = schedules.Linear(rate, 0, recipe.run.steps)
-    return getattr(agents_tk, recipe.agent.upper())(recipe.env, seed=recipe.run.seed, **settings)
+    return getattr(agents_tk, recipe.agent.upper())(
+        spec or recipe.env, seed=recipe.run.seed, **settings
+    )
 
 
 def _schedule(name: str, value: Any) -> Any:

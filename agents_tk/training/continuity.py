@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from agents_tk.collectors.totals import Totals
 from agents_tk.envs.source import EnvSource
-from agents_tk.envs.tensor_env import TensorEnv
-from agents_tk.training.episodes import RecentEpisodes, Totals
+from agents_tk.training.episodes import RecentEpisodes
 from agents_tk.training.plan import UpdateLogs
 from agents_tk.training.program import Position, Program
 from agents_tk.training.timings import Timings
@@ -51,8 +51,9 @@ class Continuity:
 
     def start_up(self) -> dict[str, Any]:
         """Returns whether the program is fused, and its times. Without one there is nothing."""
-        program = self._program
-        return {"is_fused": program.is_fused, **program.start_up} if program else {}
+        if not (program := self._program):
+            return {}
+        return {"is_fused": program.is_fused, "why_not_fused": program.place, **program.start_up}
 
     def measure_collecting(self) -> None:
         """Finds how a fused program's time divides, once."""
@@ -62,9 +63,17 @@ class Continuity:
     def program(self, agent: Any, source: EnvSource, num_envs: int, rollout_length: int) -> Program:
         """Returns the last program if it is sure to fit, since compiling takes seconds."""
         # A compiled env is part of the program, and a user's may have changed in any way.
-        env_key = (source.built_in or object()) if isinstance(source.env, TensorEnv) else None
+        env_key = (source.built_in or object()) if source.is_compiled else None
         modes = agent.run_eagerly, agent.jit_compile
-        key = (env_key, source.is_outside, num_envs, rollout_length, modes, agent.optimizer)
+        key = (
+            env_key,
+            source.is_outside,
+            type(source.crew),
+            num_envs,
+            rollout_length,
+            modes,
+            agent.optimizer,
+        )
         if self._program is None or key != self._program_key:
             self._program = Program(agent, source, num_envs, rollout_length)
             self._program_key = key
@@ -74,7 +83,7 @@ class Continuity:
 
     def resume(self, source: EnvSource, fresh: Position) -> Position | None:
         """Returns the kept position if it belongs to this compiled env and batch size."""
-        fingerprint = source.fingerprint() if isinstance(source.env, TensorEnv) else ""
+        fingerprint = source.fingerprint() if source.is_compiled else ""
         same_env = fingerprint == self._env_fingerprint
         if same_env and _layout(self._position) == _layout(tf.nest.flatten(fresh)):
             return tf.nest.pack_sequence_as(fresh, list(map(tf.convert_to_tensor, self._position)))

@@ -2,38 +2,11 @@
 
 import collections
 import math
-from typing import NamedTuple
 
-import tensorflow as tf
-
-from agents_tk.types import Logs, Rollout, Tensor
+from agents_tk.collectors.totals import Totals
+from agents_tk.types import Logs
 
 RECENT_EPISODES = 100
-
-
-class Totals(NamedTuple):
-    """Sums over finished episodes."""
-
-    episodes: Tensor
-    returns: Tensor
-    lengths: Tensor
-
-
-def follow_episodes(unfinished: Tensor, rollout: Rollout) -> tuple[Tensor, Totals]:
-    """Adds a rollout to `unfinished`, the `[B, 2]` return and length of each env's episode."""
-    if tf.is_tensor(rollout.totals):
-        return unfinished, Totals(*tf.unstack(rollout.totals))
-    transitions = rollout.transitions
-    valid = tf.cast(transitions.valid, tf.float32)
-    ended = transitions.terminated | transitions.truncated
-    gains = tf.stack([transitions.reward * valid, valid], axis=-1)
-    # All that an env gained up to its last end belongs to finished episodes.
-    rows = tf.range(ended.shape[0])[:, None]
-    is_over = (rows <= tf.reduce_max(tf.where(ended, rows, -1), axis=0))[..., None]
-    gains = tf.concat([gains[:1] + unfinished, gains[1:]], axis=0)
-    unfinished = tf.reduce_sum(tf.where(is_over, 0.0, gains), 0)
-    returns, lengths = tf.unstack(tf.reduce_sum(tf.where(is_over, gains, 0.0), (0, 1)))
-    return unfinished, Totals(tf.reduce_sum(tf.cast(ended, tf.float32)), returns, lengths)
 
 
 class RecentEpisodes:

@@ -14,6 +14,7 @@ from agents_tk.collectors.base import DIVERGED
 from agents_tk.envs.source import EnvLike, EnvSource
 from agents_tk.randomness import make_seed
 from agents_tk.rules import COUNT, Rule
+from agents_tk.training import crews
 from agents_tk.training.evaluation import Evaluator
 from agents_tk.training.faults import NO_FAULT
 from agents_tk.training.hooks import FitCallback, steps_until_due
@@ -40,6 +41,9 @@ class Options(NamedTuple):
     verbose: Verbosity
     initial_step: int
     aggregation: str
+    workers: int
+    ray_address: str | None
+    max_lag: int
 
 
 def fit(agent: Any, env: EnvLike, steps: int, options: Options) -> keras.callbacks.History:
@@ -57,13 +61,16 @@ def fit(agent: Any, env: EnvLike, steps: int, options: Options) -> keras.callbac
         source = resources.enter_context(EnvSource(env))
         source.expect(agent.spec)
         _warn_of_wrappers(source)
+        if crew := crews.choose(agent, source, env, options):
+            source.crew = crew
+            resources.push(lambda _, error, __: crew.close(error))
         evaluator = None
         if options.validation_env is not None:
             episodes = COUNT.check("validation_episodes", options.validation_episodes)
             validation_source = resources.enter_context(EnvSource(options.validation_env))
             evaluator = Evaluator(agent, validation_source, episodes)
         # Only once all is known to be in order, since getting ready may empty a replay buffer.
-        num_envs = source.count(num_envs, DEFAULT_NUM_ENVS)
+        num_envs = crews.count_envs(source, num_envs, DEFAULT_NUM_ENVS)
         run = _Run(agent, source, num_envs, evaluator, verbosity, options.aggregation)
         agent.env_name = source.name
         ends = plan_epochs(steps, run.steps_per_iteration, epochs)

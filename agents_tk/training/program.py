@@ -13,16 +13,16 @@ from agents_tk.collectors.acting import ActingStep
 from agents_tk.collectors.base import Carry, Collector
 from agents_tk.collectors.compiled import CompiledCollector
 from agents_tk.collectors.outside import OutsideCollector
+from agents_tk.collectors.player import Share
 from agents_tk.collectors.python import PythonCollector
+from agents_tk.collectors.totals import Totals, follow_episodes
 from agents_tk.envs.auto_reset import AutoReset
 from agents_tk.envs.batch import EnvBatch
 from agents_tk.envs.source import EnvSource
-from agents_tk.envs.tensor_env import TensorEnv
 from agents_tk.external.exchange import Exchange
-from agents_tk.networks.inspection import seed_states
+from agents_tk.networks.inspection import has_convolutions, seed_states
 from agents_tk.randomness import derive, make_seed
 from agents_tk.tensors import map_nest, repeat_while, run_if
-from agents_tk.training.episodes import Totals, follow_episodes
 from agents_tk.training.faults import NO_FAULT, FaultFinder
 from agents_tk.training.timings import COLLECTING, COMPILING, FUSED, LEARNING
 from agents_tk.types import Logs, Nest, Rollout, Seed, Tensor
@@ -60,6 +60,7 @@ class Program:
     only acting and learning are compiled. The steps are the same, and are written once.
 
     Attributes:
+        place: Where the envs run, unless that is in the program.
         start_up: The seconds of tracing, of compiling and of the first run, as they become known.
     """
 
@@ -70,7 +71,12 @@ class Program:
         self._num_envs = num_envs
         self._length = rollout_length
         self.faults = FaultFinder(source.spec, num_envs)
-        self.traceable = isinstance(source.env, TensorEnv)
+        self.traceable = source.is_compiled
+        self.place = (
+            "Others play the envs."
+            if source.crew or source.is_outside
+            else "The env runs in Python."
+        )
         self.is_fused = self.traceable and not agent.run_eagerly
         self.collector: Collector
         self._begin: Callable[..., Report]
@@ -91,7 +97,7 @@ class Program:
         """Starts an episode in every env."""
         if not self.traceable:
             source.claim()
-            self._collect_from(source.exchange() or source.batch(self._num_envs))
+            self._collect_from(source.crew or source.exchange() or source.batch(self._num_envs))
         carry = self.collector.start(self._seed(_START))
         return Position(carry, tf.zeros((self._num_envs, 2)))
 
@@ -129,14 +135,20 @@ class Program:
                     seconds.append(time.perf_counter() - started)
             self._timings.collecting_share = min(*seconds, whole) / whole
 
-    def _collect_from(self, envs: EnvBatch | Exchange) -> None:
-        self._envs: EnvBatch | Exchange = envs
+    def _collect_from(self, envs: Any) -> None:
+        self._envs: Any = envs
         agent = self._agent
         if isinstance(envs, Exchange):
             iterations, replays = int(agent.iterations.numpy()), agent.replay_buffer() is not None
             self.collector = OutsideCollector(envs, agent.policy, iterations, replays)
-        else:
+        elif isinstance(envs, EnvBatch):
             self.collector = PythonCollector(envs, agent.policy, self._acting_step)
+        else:
+            use_xla = agent._xla.is_used and not has_convolutions(agent.policy)
+            envs.begin(
+                agent, Share(self._num_envs // envs.count, self._length, agent.run_eagerly, use_xla)
+            )
+            self.collector = envs
 
     @functools.cached_property
     def _acting_step(self) -> ActingStep:

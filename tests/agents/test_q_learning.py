@@ -111,7 +111,7 @@ def test_double_q_learning_lets_the_online_network_choose(double, target):
     step, one = TimeStep(tf.zeros((1, 1)), (), tf.constant([False])), tf.ones(1)
     steps = tf.nest.map_structure(lambda x: x[None], step)
     sample = Sample([0], (), (), (), steps, tf.constant([1]), one, one / 2, step, [0], one)
-    assert agent.update(sample, [0, 0])[1].numpy().tolist() == [target - 3]
+    assert agent.update(sample, [0, 0]).errors.numpy().tolist() == [target - 3]
 
 
 def test_a_dueling_network_centres_its_advantages():

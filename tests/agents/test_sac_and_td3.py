@@ -44,7 +44,8 @@ def one_update(agent):
     steps = tf.nest.map_structure(lambda x: x[None], step)
     sample = Sample([0], (), (), (), steps, tf.zeros((1, 1)), one, one / 2, step, [0], one)
     agent.policy.noise = lambda *_: tf.ones((1, 1))
-    return {name: float(value) for name, value in agent.update(sample, [0, 0])[0].items()}
+    agent.apply((update := agent.update(sample, [0, 0])).gradients)
+    return {name: float(value) for name, value in update.logs.items()}
 
 
 def test_sacs_losses_by_hand():

@@ -14,7 +14,7 @@ from gymnasium import spaces
 import agents_tk as atk
 from agents_tk.callbacks import Checkpoint
 from tests.helpers import ROOT, all_weights, python, same_weights, small_agent
-from tests.toy_envs import Bandit, Counter
+from tests.toy_envs import Bandit, Counter, Sabotaged
 
 ENV = "CartPole-v1"
 
@@ -151,6 +151,16 @@ def test_a_signal_in_the_last_save_is_heeded_and_is_forgotten_by_the_next_fit(tm
         agent.fit(ENV, 256, callbacks=[checkpoint], verbose=0)
     (session := atk.TrainingSession(agent)).fit(ENV, 256, verbose=0)
     assert session.snapshot()["error"] is None
+
+
+def test_an_env_that_has_gone_costs_no_training(tmp_path):
+    def leave(*_):
+        raise ConnectionError("The game has quit.")
+
+    env = Sabotaged(Counter(), 40, leave)
+    with pytest.raises(ConnectionError):
+        small_agent(env).fit(env, 999, epochs=1, callbacks=[Checkpoint(tmp_path)], verbose=0)
+    assert names(tmp_path) == ["000001-step-32"]
 
 
 class Unconfigured(keras.Layer):

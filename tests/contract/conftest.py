@@ -32,6 +32,7 @@ class Kit:
         """An agent with enough updates to solve a probe in a few thousand steps."""
         eager = {
             "PPO": {"update_epochs": 10, "normalize_rewards": False, "max_gradient_norm": None},
+            "IMPALA": {"minibatches": 4, "normalize_rewards": False, "max_gradient_norm": None},
             "PQN": {"update_epochs": 10, "epsilon_decay_steps": 2000},
             "DQN": {"target_update_period": 10, "epsilon_decay_steps": 2000},
             "SAC": {"target_update_rate": 0.1, "temperature": 1e-3, "learn_temperature": False},

@@ -44,7 +44,11 @@ def check_round_trip(observation_space, action_space, xla=False, kind="PPO"):
     return policy
 
 
-ANY, DISCRETE, BOUNDED = "PPO", "PPO or DQN or PQN", "PPO or SAC or TD3"
+ANY, DISCRETE, BOUNDED = (
+    "PPO or IMPALA",
+    "PPO or DQN or PQN or IMPALA",
+    "PPO or SAC or TD3 or IMPALA",
+)
 NESTED = spaces.Dict(a=spaces.Box(-1, 1, ()), b=spaces.Tuple((TWO, spaces.Box(-1, 1, (2, 1)))))
 HYBRID = spaces.Tuple((spaces.Discrete(4), spaces.Discrete(4), spaces.Box(0, 50, (1,))))
 
@@ -68,8 +72,8 @@ def test_spaces_that_break_other_toolkits(kit, observation_space, action_space, 
         with pytest.raises(ValueError, match=f"{kit.kind} needs .*action.* use {able}\\.$"):
             kit.agent(atk.EnvSpec.from_spaces(observation_space, action_space))
         return
-    # PQN and TD3 handle spaces with the code of DQN and SAC, so they can skip XLA's compile time.
-    xla = kit.kind not in ("PQN", "TD3")
+    # These handle spaces with the code of DQN, SAC and PPO, so they can skip XLA's compile time.
+    xla = kit.kind not in ("PQN", "TD3", "IMPALA")
     policy = check_round_trip(observation_space, action_space, xla, kit.kind)
     assert policy.spec.state == ()
     if observation_space is NESTED:

@@ -18,7 +18,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 import agents_tk
 from agents_tk.control import client
 from agents_tk.control.address import socket_address
-from tests.helpers import ROOT, python
+from tests.helpers import ROOT, python, small_agent
 from tests.outsiders import wait_until
 
 ENV = "tests.toy_envs:Counter"
@@ -77,7 +77,7 @@ def test_the_socket_is_its_owners_and_so_is_the_folder(run):
     result = python("-m", "agents_tk", "train", "--resume", "--out", run, check=False)
     assert result.stderr.startswith("error: Another process is training in")
     with pytest.raises(BlockingIOError, match="Another process"):
-        agents_tk.CheckpointManager(run / "checkpoints").save_checkpoint(None)
+        agents_tk.CheckpointManager(run / "checkpoints").save_checkpoint(small_agent(ENV))
 
 
 def test_control(run):

@@ -18,7 +18,7 @@ import exporters
 from agents_tk.envs.godot_link import LARGEST_MESSAGE
 from tests.forking import forked
 from tests.helpers import ROOT, small_agent
-from tests.outsiders import wait_until
+from tests.outsiders import free_port, wait_until
 from tests.simulating import disturb
 
 SPACES = {
@@ -35,11 +35,6 @@ SPACES = {
 INFO = {"type": "env_info", "n_agents": 2, **{key: [x, x] for key, x in SPACES.items()}}
 SEEN = [{"obs": [0.5, -1], "camera_2d": "ff00000000ff", "room": 2}] * 2
 STEP = {"type": "step", "obs": SEEN, "reward": [1, 0.5], "done": [False, True]}
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 @contextlib.contextmanager

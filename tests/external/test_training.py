@@ -15,7 +15,7 @@ import exporters
 from agents_tk.control import client as control
 from agents_tk_client import Client, EpisodeBuffer, Trainer
 from tests.helpers import ROOT, small_agent
-from tests.outsiders import wait_until
+from tests.outsiders import has_ended, wait_until
 from tests.simulating import SCHEMES, SIMPLE, Noise, env_spec, free_address
 
 DIAL = SIMPLE | {"action": {"minimum": 2, "maximum": 6}}
@@ -86,8 +86,10 @@ def test_the_c_example_learns(scheme, tmp_path):
     with Trainer(
         tmp_path / "run", ["--seed", 0], address=free_address(scheme), device="cpu"
     ) as trainer:
-        for settings in ({"out": "elsewhere"}, {"agent": "sac"}, {"steps": -1}):
+        for settings in ({"out": "elsewhere"}, {"agent": "sac"}, {"minibatches": 9999}):
             assert Client(SIMPLE, trainer.address, settings=settings).connect().error == "settings"
+        options = {"settings": {"recurrent": "gru"}, "policy_format": "weights"}
+        assert Client(SIMPLE, trainer.address, **options).connect().error == "format"
         output = subprocess.check_output([program, trainer.address], text=True, timeout=300)
     first, *_, last, end = output.splitlines()
     assert (float(first.split()[-1]) < 0.3, float(last.split()[-1]) > 1) == (True, True)
@@ -98,9 +100,12 @@ def test_the_c_example_learns(scheme, tmp_path):
 
 
 OWNER = """
-import sys, time
+import os, sys, time
 from agents_tk_client import Trainer
 trainer = Trainer(sys.argv[1], ["--rollout-length", 8, "--update-epochs", 1])
+if not os.fork():  # A worker, which outlives its parent.
+    sys.stdin.read()
+    os._exit(0)
 print(trainer.address, flush=True)
 time.sleep(600)
 """
@@ -108,18 +113,20 @@ time.sleep(600)
 
 def test_a_trainer_finishes_when_its_owner_is_killed_and_resumes_elsewhere(tmp_path):
     command = [sys.executable, "-c", OWNER, tmp_path]
-    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as owner:
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, cwd=ROOT, text=True, **pipes) as owner:
         try:
             assert follow_signs(SIMPLE, owner.stdout.readline(), 0, batches=2) == "success"
-            (trainer,) = psutil.Process(owner.pid).children()
+            (trainer,) = (x for x in psutil.Process(owner.pid).children() if "train" in x.cmdline())
         finally:
             owner.kill()
-    wait_until(lambda: has_ended(trainer))
+        wait_until(lambda: has_ended(trainer))
     assert control.ask(tmp_path, "status")["state"] == "completed"
     assert (tmp_path / "policy/1").is_dir()
 
     again = Trainer(tmp_path, ["--resume"], address="tcp://localhost:0")
     try:
+        assert Client(DIAL, again.address).connect().error == "spec"
         assert (client := Client(SIMPLE, again.address)).connect()
         assert (client.policy_version, client.steps_wanted) == (2, 8)
     finally:
@@ -128,10 +135,3 @@ def test_a_trainer_finishes_when_its_owner_is_killed_and_resumes_elsewhere(tmp_p
     assert client.send(Noise(SIMPLE, 1).play(client, 8)).error == "disconnected"
     with pytest.raises(RuntimeError, match=r"(?s)ended before it listened.*already holds a run"):
         Trainer(tmp_path)
-
-
-def has_ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True

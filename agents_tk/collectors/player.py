@@ -1,0 +1,104 @@
+"""Some of the envs, played apart from the learner: by a worker, or for one replica."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from agents_tk.collectors.acting import ActingStep
+from agents_tk.collectors.base import Carry, Collector
+from agents_tk.collectors.compiled import CompiledCollector
+from agents_tk.collectors.python import PythonCollector
+from agents_tk.collectors.totals import follow_episodes
+from agents_tk.envs.auto_reset import AutoReset
+from agents_tk.envs.source import EnvSource
+from agents_tk.envs.tensor_env import TensorEnv
+from agents_tk.policies.base import Policy
+from agents_tk.randomness import make_seed
+from agents_tk.tensors import map_nest
+from agents_tk.types import Rollout, Seed, Tensor
+
+
+class Share(NamedTuple):
+    """What each player is to do."""
+
+    num_envs: int
+    length: int
+    run_eagerly: bool
+    jit_compile: bool
+
+
+class Player:
+    """An ordinary collector that keeps its own place, and its own stream of seeds."""
+
+    def __init__(
+        self, policy: Policy, source: EnvSource, share: Share, seed: Sequence[int]
+    ) -> None:
+        self._length, self._seed, self._rollouts = share.length, seed, 0
+        collector: Collector
+        if isinstance(source.env, TensorEnv):
+            collector = CompiledCollector(
+                AutoReset(source.env, source.spec, share.num_envs), policy
+            )
+        else:
+            collector = PythonCollector(
+                source.batch(share.num_envs), policy, ActingStep(policy, *share)
+            )
+        self._collect, self._follow = collector.collect, _with_totals
+        if not share.run_eagerly:
+            # TensorFlow would count every player's one trace against the function they share.
+            self._follow = tf.function(functools.partial(_with_totals), autograph=False)
+            if collector.traceable:
+                self._collect = _on_this_device(collector.collect, policy, share.jit_compile)
+        self._carry = collector.start(self._next_seed())
+        self._unfinished = tf.zeros((share.num_envs, 2))
+
+    def play(self) -> Rollout:
+        """Returns the next rollout, in NumPy arrays and with its totals."""
+        self._carry, rollout = self._collect(self._carry, self._length, self._next_seed())
+        self._unfinished, totals = self._follow(self._unfinished, rollout)
+        return map_nest(np.asarray, rollout._replace(totals=totals))
+
+    def _next_seed(self) -> Seed:
+        self._rollouts += 1
+        return tf.constant(make_seed(*self._seed, self._rollouts))
+
+
+class Gatherer(Collector):
+    """Sets the rollouts of players side by side. `wait` leaves them in `rollouts`."""
+
+    traceable = False
+    rollouts: list[Rollout]
+
+    def start(self, seed: Seed) -> Carry:
+        return Carry._make([()] * 3)
+
+    def collect(self, carry: Carry, length: int, seed: Seed) -> tuple[Carry, Rollout]:
+        (transitions, states, totals), self.rollouts = zip(*self.rollouts, strict=True), []
+        rollout = Rollout(
+            map_nest(lambda *parts: np.concatenate(parts, axis=1), *transitions),
+            map_nest(lambda *parts: np.concatenate(parts), *states),
+            np.sum(totals, axis=0),
+        )
+        return carry, map_nest(tf.constant, rollout)
+
+
+def _on_this_device(function: Callable[..., Any], policy: Policy, jit_compile: bool) -> Any:
+    """XLA reads only its own device's variables, and a mirrored one would give its first copy."""
+    device = tf.identity(0.0).device
+
+    def placed(*arguments: Any) -> Any:
+        copies = [(weight, getattr(weight.value, "values", ())) for weight in policy.weights]
+        own = [(weight, x.value()) for weight, each in copies for x in each if x.device == device]
+        with keras.StatelessScope(own):
+            return function(*arguments)
+
+    return tf.function(placed, jit_compile=jit_compile, autograph=False)
+
+
+def _with_totals(unfinished: Tensor, rollout: Rollout) -> tuple[Tensor, Tensor]:
+    unfinished, totals = follow_episodes(unfinished, rollout)
+    return unfinished, tf.stack(totals)

@@ -1,0 +1,74 @@
+"""What runs in a Ray actor: a copy of the policy, and a player."""
+
+import os
+import traceback
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from agents_tk.collectors.player import Player, Share
+from agents_tk.collectors.ray_cluster import import_ray
+from agents_tk.envs.source import EnvSource
+from agents_tk.networks.inspection import all_layers
+from agents_tk.types import Rollout
+
+
+def write_order(agent: Any, env: Any, share: Share) -> bytes:
+    """Returns all that a worker is made from, in the form in which Ray sends any function."""
+    parts = [*all_layers(agent), *vars(agent.settings).values()]
+    kinds = {type(x) for x in parts if hasattr(x, "get_config")}
+    own = {x.__name__: x for x in kinds if not x.__module__.startswith(("keras.", "agents_tk."))}
+    try:
+        objects = keras.saving.get_custom_objects() | own
+        objects = {key: x for key, x in objects.items() if not key.startswith("agents_tk>")}
+        return import_ray().cloudpickle.dumps(
+            (type(agent), agent.get_config(), objects, env, share)
+        )
+    except Exception as error:  # Serialising has no base class of errors.
+        raise ValueError(
+            f"The agent or the env cannot be sent to workers: {error}. Each layer needs a "
+            "`get_config`, and the env's function must make all that it uses."
+        ) from error
+
+
+class Worker:
+    """It is set up by its first call, so that an env's error comes back as any other does."""
+
+    def __init__(self, number: int, order: bytes, seed: Sequence[int]) -> None:
+        self._number, self._order, self._seed = number, order, seed
+        self._player: Player | None = None
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        tf.config.set_visible_devices([], "GPU")
+        tf.config.threading.set_intra_op_parallelism_threads(1)
+
+    def play(self, weights: Sequence[np.ndarray]) -> Rollout:
+        """Returns a rollout of the policy with these weights."""
+        try:
+            self._player = self._player or self._set_up(weights)
+            self._assign(weights)
+            return self._player.play()
+        except Exception as error:
+            error.add_note(f"Raised in worker {self._number}:\n{traceback.format_exc()}")
+            raise
+
+    def close(self) -> None:
+        """Closes the envs."""
+        if self._player:
+            self._source.__exit__()
+
+    def _set_up(self, weights: Sequence[np.ndarray]) -> Player:
+        kind, config, objects, env, share = import_ray().cloudpickle.loads(self._order)
+        with keras.saving.custom_object_scope(objects):
+            policy = kind.from_config(config).policy
+
+        def assign(values: Sequence[np.ndarray]) -> None:
+            for weight, value in zip(policy.weights, values, strict=True):
+                weight.assign(value)
+
+        # Before any trace, since some layers are traced with a snapshot of their weights.
+        assign(weights)
+        self._assign, self._source = tf.function(assign, autograph=False), EnvSource(env)
+        return Player(policy, self._source, share, self._seed)

@@ -1,0 +1,81 @@
+"""One setup trained with several seeds, and what their scores say together."""
+
+import json
+import math
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from agents_tk.files import replacing
+from agents_tk.runs import config_file
+
+FORMAT_VERSION = 1
+SUMMARY = "summary.json"
+EPISODES, CONFIDENCE = 50, 0.95
+
+
+def train_one(folder: Path, values: Mapping[str, Any], flags: Sequence[str]) -> float:
+    """Trains and scores a run in processes of their own, which give all their memory back."""
+    with tempfile.TemporaryDirectory() as scratch:
+        config_file.write(settings := Path(scratch, "settings.toml"), values)
+        _run(
+            "train",
+            "--config",
+            str(settings),
+            f"--out={folder}",
+            *flags,
+            capture="--quiet" in flags,
+        )
+    answer = _run(
+        "evaluate", "--episodes", str(EPISODES), "--json", "--", str(folder), capture=True
+    )
+    return json.loads(answer.splitlines()[-1])["episode_return"]
+
+
+def summarize(root: Path, scores: Mapping[int, float]) -> dict[str, Any]:
+    """Writes the summary, and returns it. The interval is Student's, for the mean over seeds."""
+    values = list(scores.values())
+    mean, error = statistics.mean(values), statistics.stdev(values) / math.sqrt(len(values))
+    reach = student_quantile(len(values) - 1) * error
+    summary = {
+        "format_version": FORMAT_VERSION,
+        "episodes": EPISODES,
+        "episode_return": {str(seed): score for seed, score in scores.items()},
+        "mean": mean,
+        "median": statistics.median(values),
+        "confidence": CONFIDENCE,
+        "interval": [mean - reach, mean + reach],
+    }
+    with replacing(root / SUMMARY) as scratch:
+        scratch.write_text(json.dumps(summary, indent=2) + "\n")
+    return summary
+
+
+def student_quantile(freedom: int) -> float:
+    """Returns the t within ±t of which lies `CONFIDENCE` of the distribution."""
+    # With t = √freedom · tan(angle), the angle's density goes as cos(angle) ** (freedom - 1).
+    slices = 100_000
+    masses = [math.cos((i + 0.5) / slices * math.pi / 2) ** (freedom - 1) for i in range(slices)]
+    left, index = CONFIDENCE * sum(masses), 0
+    while left > masses[index]:
+        left, index = left - masses[index], index + 1
+    return math.sqrt(freedom) * math.tan((index + left / masses[index]) / slices * math.pi / 2)
+
+
+def _run(*arguments: str, capture: bool) -> str:
+    command = [sys.executable, "-m", "agents_tk", *arguments]
+    with subprocess.Popen(command, stdout=subprocess.PIPE if capture else None, text=True) as child:
+        try:
+            output = child.communicate()[0]
+        except BaseException:
+            # It checkpoints before it ends.
+            child.terminate()
+            child.wait()
+            raise
+    if child.returncode:
+        raise SystemExit(child.returncode if child.returncode > 0 else 128 - child.returncode)
+    return output

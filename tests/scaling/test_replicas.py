@@ -1,0 +1,32 @@
+import concurrent.futures
+
+import numpy as np
+
+import agents_tk as atk
+import exporters
+from tests.forking import forked
+from tests.helpers import all_weights, same_weights
+from tests.outsiders import PROGRAMS, free_port
+
+
+def test_two_replicas_update_as_one_does_on_the_joined_batch():
+    assert forked(PROGRAMS / "replicas.py").stdout.count("agrees") == 3
+
+
+def test_two_processes_learn_alike_and_their_checkpoint_resumes_on_one(tmp_path):
+    ports = free_port(), free_port()
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        list(pool.map(lambda i: forked(PROGRAMS / "replicas.py", i, *ports, cwd=tmp_path), [0, 1]))
+    first, second = (list(np.load(tmp_path / f"weights-{i}.npz").values()) for i in range(2))
+    assert same_weights(first, second)
+    assert [path.name for path in (*tmp_path.glob("*.keras"), *tmp_path.glob("policy/[0-9]*"))] == [
+        "agent-0.keras",
+        "1",
+    ]
+    policy = exporters.load_policy(tmp_path / "policy")
+    assert atk.evaluate(policy, "CartPole-v1")["episode_return"] > 300
+
+    agent = atk.CheckpointManager(tmp_path / "checkpoints").load_checkpoint()
+    assert same_weights(all_weights(agent), first)
+    agent.compile(jit_compile=False)
+    assert agent.fit("CartPole-v1", 1, verbose=0).history["env_steps"] == [3 * 8192 + 2048]

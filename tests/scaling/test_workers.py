@@ -1,0 +1,166 @@
+"""Each run starts a Ray of its own and imports TensorFlow in each worker, so each shows much."""
+
+import contextlib
+import functools
+import ipaddress
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import keras
+import numpy as np
+import psutil
+import pytest
+
+import agents_tk as atk
+import exporters
+from agents_tk.control import client
+from tests.helpers import ROOT, python, small_agent
+from tests.outsiders import PROGRAMS, has_ended, wait_until
+from tests.toy_envs import Counter, Sabotaged
+
+
+def workers():
+    return [x for x in psutil.Process().children(True) if x.name().startswith("ray::Worker")]
+
+
+@pytest.fixture(autouse=True)
+def importable(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+
+
+def test_impala_learns_though_a_worker_is_killed_and_all_stays_on_loopback(tmp_path):
+    before, started, addresses = set(psutil.Process().children(True)), set(), set()
+
+    class Doubled(keras.Layer):
+        def call(self, observation):
+            return 2 * observation
+
+    def meddle(epoch, logs):
+        started.update(set(psutil.Process().children(True)) - before)
+        for process in started:
+            with contextlib.suppress(psutil.Error):
+                addresses.update(
+                    end.ip for x in process.net_connections() for end in (x.laddr, x.raddr) if end
+                )
+        if epoch == 2:
+            workers()[0].kill()
+
+    agent, callback = (
+        atk.IMPALA("CartPole-v1", seed=0, encoder=Doubled()),
+        keras.callbacks.LambdaCallback(on_epoch_end=meddle),
+    )
+    with pytest.warns(UserWarning, match="has died"):
+        history = agent.fit(
+            "CartPole-v1", 200_000, workers=2, callbacks=[callback], verbose=0
+        ).history
+    assert (history["worker_restarts"][-1], 0 < max(history["policy_lag"]) <= 4) == (1, True)
+    assert len(started) > 4
+    assert all(map(has_ended, started))
+    assert {ipaddress.ip_address(x.removeprefix("::ffff:")).is_loopback for x in addresses} == {
+        True
+    }
+    assert (
+        atk.evaluate(exporters.load_policy(agent.export(tmp_path)), "CartPole-v1")["episode_return"]
+        > 200
+    )
+
+
+def test_replay_never_joins_two_workers_episodes_and_an_envs_error_has_its_traceback(tmp_path):
+    def explode(*_):
+        raise KeyError("level")
+
+    class Apart(Counter):
+        """The first worker's is slow. Each worker's counts from a number of its own."""
+
+        def reset(self, **options):
+            super().reset(**options)
+            with contextlib.suppress(FileExistsError):
+                (tmp_path / str(os.getpid() == parent)).touch(exist_ok=False)
+                self.is_slow = True
+            self.time = 10**6 * (is_slow := hasattr(self, "is_slow"))
+            self.pause = 0.01 * is_slow
+            return np.float32([self.time]), {}
+
+        def step(self, action):
+            (tmp_path / f"stepped-{os.getpid()}").touch()
+            wait_until(lambda: len(list(tmp_path.glob("stepped-*"))) == 2)
+            time.sleep(self.pause)
+            return super().step(action)
+
+    def make_env():
+        return Sabotaged(Apart(length=10**9), 2000, explode)
+
+    parent, agent = os.getpid(), small_agent(Counter, kind="DQN", rollout_length=4, batch_size=512)
+    agent.compile(jit_compile=False, steps_per_execution=1)
+    seen = []
+    callback = keras.callbacks.LambdaCallback(on_train_batch_end=lambda _, logs: seen.append(logs))
+    with pytest.raises(KeyError, match=r"(?s)Raised in worker.*in explode"):
+        agent.fit(
+            make_env, 10**6, num_envs=2, workers=2, max_lag=2, callbacks=[callback], verbose=0
+        )
+    assert max(x["policy_lag"] for x in seen) <= 2
+    assert seen[-1]["dropped_rollouts"] > 0
+    assert not workers()
+    sample = agent.replay_buffer().sample([0, 0], 1.0)
+    gaps = (sample.next_step.observation - sample.steps.observation[0])[:, 0]
+    assert gaps.numpy().tolist() == sample.reward.numpy().tolist()
+    assert set(sample.reward.numpy()) == {1, 2, 3}
+
+
+def test_ppo_takes_only_fresh_rollouts_from_a_cluster_of_two_nodes(tmp_path):
+    result = python(PROGRAMS / "two_nodes.py", cwd=tmp_path, PYTHONPATH=str(ROOT))
+    assert result.stdout.split()[-3:] == ["2", "3.0", "0.0"]
+
+
+def test_ctrl_c_checkpoints_and_leaves_no_process(tmp_path):
+    flags = f"tests.toy_envs:Counter --workers 1 --steps 1e9 --update-epochs 1 --out {tmp_path}"
+    command = [sys.executable, "-m", "agents_tk", "train", *flags.split()]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, start_new_session=True, **pipes) as trainer:
+        try:
+            trainer.stdout.readline()
+            wait_until(lambda: client.ask(tmp_path, "status")["env_steps"])
+            started = psutil.Process(trainer.pid).children(True)
+            os.killpg(trainer.pid, signal.SIGINT)
+            output, errors = trainer.communicate(timeout=120)
+        finally:
+            trainer.kill()
+    assert (trainer.returncode, errors.strip(), "Saved the checkpoint" in output) == (
+        130,
+        "Interrupted.",
+        True,
+    )
+    assert len(started) > 3
+    assert all(map(has_ended, started))
+
+
+@pytest.mark.parametrize(
+    ("env", "options", "message"),
+    [
+        (Counter(), {"workers": 2}, "give an id or a function"),
+        (Counter, {"workers": 3, "num_envs": 4}, "multiple of 3"),
+        (Counter, {"workers": -1}, "`workers` must be"),
+        (Counter, {"ray_address": "127.0.0.1:1"}, "needs `workers`"),
+        (functools.partial(lambda _: Counter(), (x for x in ())), {"workers": 1}, "cannot be sent"),
+    ],
+)
+def test_mistakes_are_named_before_anything_starts(env, options, message):
+    with pytest.raises(ValueError, match=message):
+        small_agent(Counter).fit(env, 1, **options)
+
+
+def test_seeds_give_one_summary(tmp_path):
+    flags = "--seeds 2 --seed 5 --steps 16 --rollout-length 8 --num-envs 2 --out runs"
+    output = python(
+        "-m", "agents_tk", "train", "tests.toy_envs:Counter", *flags.split(), cwd=tmp_path
+    ).stdout
+    assert "mean return 3.00 over 2 seeds, with a 95% interval of 3.00 to 3.00" in output
+    assert json.loads((tmp_path / "runs/summary.json").read_text())["episode_return"] == {
+        "5": 3,
+        "6": 3,
+    }
+    assert json.loads((tmp_path / "runs/seed-6/run.json").read_text())["run"]["seed"] == 6
