@@ -4,10 +4,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from agents_tk.deferred import register_with_keras
-from agents_tk.settings import AGENT_SETTINGS
+from agents_tk.settings import CLASS_NAMES
 
 if TYPE_CHECKING:
-    from agents_tk import callbacks, envs, schedules
+    from agents_tk import callbacks, envs, layers, schedules, search
+    from agents_tk.agents.alphazero import AlphaZero
     from agents_tk.agents.dqn import DQN
     from agents_tk.agents.impala import IMPALA
     from agents_tk.agents.ppo import PPO
@@ -16,8 +17,10 @@ if TYPE_CHECKING:
     from agents_tk.agents.td3 import TD3
     from agents_tk.checkpoints.manager import CheckpointManager
     from agents_tk.control.session import TrainingSession
+    from agents_tk.envs.game import Game
     from agents_tk.envs.tensor_env import TensorEnv
     from agents_tk.external.simulators import Simulators
+    from agents_tk.league.league import League
     from agents_tk.specs import EnvSpec
     from agents_tk.training.evaluation import evaluate
 
@@ -29,28 +32,46 @@ __all__ = [
     "PQN",
     "SAC",
     "TD3",
+    "AlphaZero",
     "CheckpointManager",
     "EnvSpec",
+    "Game",
+    "League",
     "Simulators",
     "TensorEnv",
     "TrainingSession",
     "callbacks",
     "envs",
     "evaluate",
+    "layers",
     "schedules",
+    "search",
 ]
 
 # Names load on first use, since importing TensorFlow takes seconds that `--help` does not have.
-_AGENT_MODULES = {name.upper(): f"agents_tk.agents.{name}" for name in AGENT_SETTINGS}
+_AGENT_MODULES = {name: f"agents_tk.agents.{key}" for key, name in CLASS_NAMES.items()}
 _MODULES = _AGENT_MODULES | {
     "CheckpointManager": "agents_tk.checkpoints.manager",
     "TrainingSession": "agents_tk.control.session",
+    "Game": "agents_tk.envs.game",
+    "League": "agents_tk.league.league",
     "EnvSpec": "agents_tk.specs",
     "Simulators": "agents_tk.external.simulators",
     "TensorEnv": "agents_tk.envs.tensor_env",
     "evaluate": "agents_tk.training.evaluation",
 }
 _LAYER_MODULES = dict.fromkeys(("Dense", "LayerNormalization"), "agents_tk.networks.dense")
+_LAYER_MODULES |= dict.fromkeys(
+    (
+        "AttentionPooling",
+        "FiLM",
+        "PointerHead",
+        "SetEncoder",
+        "StrategyConditioning",
+        "TargetAttention",
+    ),
+    "agents_tk.layers",
+)
 _SCHEDULES = ("Cyclic", "Linear", "OneCycle", "Sequence", "WarmUp")
 register_with_keras(
     _AGENT_MODULES | _LAYER_MODULES | dict.fromkeys(_SCHEDULES, "agents_tk.schedules")
@@ -58,7 +79,7 @@ register_with_keras(
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("callbacks", "envs", "schedules"):
+    if name in ("callbacks", "envs", "layers", "schedules", "search"):
         return importlib.import_module(f"agents_tk.{name}")
     if name in _MODULES:
         return getattr(importlib.import_module(_MODULES[name]), name)

@@ -78,6 +78,19 @@ def upgoing_advantages(errors: Tensor, decays: Tensor) -> Tensor:
     return _recur(errors, tf.where(_following(errors) >= 0, decays, 0.0), ahead=1)
 
 
+def search_returns(
+    rewards: Tensor, estimates: Tensor, factors: Tensor, is_cut: Tensor, mixing: Tensor
+) -> Tensor:
+    """G_t = (1 - λ) · estimate_t + λ · (r_t + factor_t · G_{t+1}), where λ is `mixing`.
+
+    A factor is the discount, negated where the turn passes, and 0 at a true end. λ is 0 where a row
+    `is_cut`, and in the last row unless its factor is 0.
+    """
+    is_last = tf.range(rewards.shape[0])[:, None] == rewards.shape[0] - 1
+    shares = tf.where(is_cut | (is_last & (factors != 0)), 0.0, mixing)
+    return _recur(estimates + shares * (rewards - estimates), shares * factors, ahead=1)
+
+
 def n_step_returns(
     rewards: Tensor, terminated: Tensor, last_row: Tensor, discount: Tensor, n_step: int
 ) -> tuple[Tensor, Tensor, Tensor]:

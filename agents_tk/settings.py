@@ -17,7 +17,7 @@ Coefficient = Any
 class Settings(BaseSettings):
     """The hyperparameters that every agent has."""
 
-    # Which actions the agent can serve: "any", "discrete" or "bounded".
+    # Which actions the agent can serve: "any", "discrete", "bounded" or those of a "game".
     actions: ClassVar[str] = "any"
 
     discount: Coefficient = setting(
@@ -128,6 +128,15 @@ class PPOSettings(ActorCriticSettings):
     target_kl: Coefficient = setting(
         None, "Ends an iteration's updates once the KL passes 1.5 times this.", float, HOT, above=0
     )
+    autoregressive: bool = setting(
+        False, "Each part of an action sees those chosen before it.", bool
+    )
+    privileged: bool = setting(
+        False, "Only the critic sees the observation's key of this name.", bool
+    )
+    reward_parts: bool = setting(
+        False, "Learn a value for each element of the observation's key of this name.", bool
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -148,6 +157,54 @@ class IMPALASettings(ActorCriticSettings):
     upgo_coefficient: Coefficient = setting(
         None, "Weight of the upgoing policy update.", float, HOT, at_least=0
     )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AlphaZeroSettings(OnPolicySettings):
+    """AlphaZero's hyperparameters."""
+
+    actions = "game"
+    discount: Coefficient = same_as(Settings, "discount", 1.0)
+    hidden_units: tuple[int, ...] = same_as(Settings, "hidden_units", (128, 128))
+    activation: str = same_as(Settings, "activation", "relu")
+    max_gradient_norm: Coefficient = same_as(Settings, "max_gradient_norm", 10.0)
+    update_epochs: int = same_as(OnPolicySettings, "update_epochs", 4)
+    value_coefficient: Coefficient = same_as(ActorCriticSettings, "value_coefficient", 1.0)
+    simulations: int = setting(
+        32,
+        "Simulations of the search for each move in training.",
+        int,
+        RECOMPILE,
+        at_least=2,
+        at_most=4096,
+    )
+    exploration: float = setting(
+        1.25, "Weight of the prior in that search.", float, RECOMPILE, above=0
+    )
+    root_noise: float = setting(
+        0.25, "Share of noise in the prior at the root.", float, RECOMPILE, at_least=0, at_most=1
+    )
+    random_moves: float = setting(
+        0.05,
+        "Share of moves that are random, to vary the games.",
+        float,
+        RECOMPILE,
+        at_least=0,
+        at_most=1,
+    )
+    value_lambda: Coefficient = setting(
+        0.8,
+        "Learn values from the search (0) or the result (1).",
+        float,
+        HOT,
+        at_least=0,
+        at_most=1,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.recurrent:
+            raise ValueError("A search sees the whole position, so leave `recurrent` out.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -327,4 +384,6 @@ AGENT_SETTINGS: dict[str, type[Settings]] = {
     "sac": SACSettings,
     "td3": TD3Settings,
     "impala": IMPALASettings,
+    "alphazero": AlphaZeroSettings,
 }
+CLASS_NAMES = {key: x.__name__.removesuffix("Settings") for key, x in AGENT_SETTINGS.items()}

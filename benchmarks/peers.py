@@ -23,6 +23,7 @@ PEERS = {
     "sbx": Peer("3.11", (*_BASELINES, "sbx-rl==0.28.0", "jax==0.10.2")),
     "rejax": Peer("3.12", ("rejax==0.1.3", "gymnax==0.0.9", "jax==0.12.1")),
     "rejax-gpu": Peer("3.12", ("rejax==0.1.3", "gymnax==0.0.9", "jax[cuda12]==0.12.1")),
+    "mctx": Peer("3.12", ("mctx", "jax==0.12.1")),
     "tf-agents": Peer(
         "3.11", ("tf-agents==0.19.0", "tensorflow-cpu==2.15.1", "numpy<2", "gymnasium==1.0.0")
     ),

@@ -39,16 +39,17 @@ ROWS = {
     "dqn-mountain-car": Row("dqn", "MountainCar-v0", -120),
     "dqn-lunar-lander": Row("dqn", "LunarLander-v3", 150),
     "pqn-cartpole": Row("pqn", "CartPole-v1", 475),
+    "impala-cartpole": Row("impala", "CartPole-v1", 450),
     "sac-pendulum": Row("sac", "Pendulum-v1", -180),
     "sac-mountain-car": Row("sac", "MountainCarContinuous-v0", 88),
     "td3-pendulum": Row("td3", "Pendulum-v1", -180),
 }
 
 
-def agents_tk(*arguments):
+def agents_tk(*arguments, threads=1):
     command = [sys.executable, "-m", "agents_tk", *map(str, arguments)]
     # The runs share the cores, so more threads would only be in each other's way.
-    env = {**os.environ, "TF_NUM_INTRAOP_THREADS": "1"}
+    env = {**os.environ, "TF_NUM_INTRAOP_THREADS": str(threads)}
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, env=env).stdout
 
 

@@ -1,8 +1,10 @@
 """Megabytes a second of 84x84x4 frames from one process to another. Run it on an idle machine.
 
-A turn sends a batch and waits for the answer. The receiver reads every byte of it.
+A turn sends a batch and waits for the answer. The receiver reads every byte of it. The batch is
+either one finished array, or steps of 16 instances that are laid end to end as `Client.send` does.
 """
 
+import itertools
 import multiprocessing
 import os
 import socket
@@ -13,7 +15,7 @@ import numpy as np
 
 from agents_tk_client.addresses import parse_address
 from agents_tk_client.links import LINKS
-from agents_tk_client.wire import Kind, Message
+from agents_tk_client.wire import Kind, Message, Scattered
 
 TURNS = 41
 
@@ -43,7 +45,7 @@ def connect(text):
 def seconds(link, frames, room, expected):
     started = time.perf_counter()
     if link is None:
-        np.copyto(room, frames)
+        frames.copy_to(room) if isinstance(frames, Scattered) else np.copyto(room, frames)
         return time.perf_counter() - started
     link.send(Message(Kind.EPISODES, "", {"observation": frames}))
     if int(link.receive().text) != expected:
@@ -53,15 +55,16 @@ def seconds(link, frames, room, expected):
 
 def main():
     links = [None, connect(f"shm://benchmark-{os.getpid()}"), connect("tcp://127.0.0.1:0")]
-    print(f"| Frames a batch | Memory copy | Shared memory | TCP | Shared / TCP |\n{'|---' * 5}|")
-    for count in (64, 256, 2048):
+    print(f"| Batch | Frames | Memory copy | Shared memory | TCP | Shared / TCP |\n{'|---' * 6}|")
+    for kind, count in itertools.product(("One array", "Steps"), (64, 256, 2048)):
         frames = np.random.default_rng(0).integers(0, 256, (count, 84, 84, 4), np.uint8)
-        arguments = frames, np.empty_like(frames), checksum(frames)
+        places = list(np.arange(count).reshape(16, -1).T)
+        batch = Scattered([frames[rows] for rows in places], places) if kind == "Steps" else frames
+        arguments = batch, np.empty_like(frames), checksum(frames)
         turns = [[seconds(link, *arguments) for link in links] for _ in range(TURNS)]
-        copy, shared, tcp = (
-            frames.nbytes / 1e6 / statistics.median(x) for x in zip(*turns, strict=True)
-        )
-        print(f"| {count:,} | {copy:,.0f} | {shared:,.0f} | {tcp:,.0f} | {shared / tcp:.1f} |")
+        speeds = [frames.nbytes / 1e6 / statistics.median(x) for x in zip(*turns, strict=True)]
+        cells = " | ".join(f"{number:,.0f}" for number in (count, *speeds))
+        print(f"| {kind} | {cells} | {speeds[1] / speeds[2]:.1f} |")
     for link in links[1:]:
         link.send(Message(Kind.STOP))
 

@@ -23,6 +23,10 @@ LEAST_RETURNS = {
     "own_critics": -250,
     "outside_cartpole": 475,
     "tuning": 200,
+    "league": -0.2,
+    "entities": 0.9,
+    "strategies": 1.7,
+    "tictactoe": 0.8,
 }
 
 

@@ -15,13 +15,16 @@ def arguments(function):
 
 def test_public_names():
     assert " ".join(atk.__all__) == (
-        "DQN IMPALA PPO PQN SAC TD3 CheckpointManager EnvSpec Simulators TensorEnv TrainingSession "
-        "callbacks envs evaluate schedules"
+        "DQN IMPALA PPO PQN SAC TD3 AlphaZero CheckpointManager EnvSpec Game League Simulators "
+        "TensorEnv TrainingSession callbacks envs evaluate layers schedules search"
     )
-    assert (
-        " ".join(atk.callbacks.__all__)
-        == "Checkpoint ExportPolicy Phase Phases TargetReturn TimeBudget"
+    assert " ".join(atk.callbacks.__all__) == (
+        "Checkpoint ExportPolicy Phase Phases SelfPlay TargetReturn TimeBudget"
     )
+    assert " ".join(atk.layers.__all__) == (
+        "AttentionPooling FiLM PointerHead SetEncoder StrategyConditioning TargetAttention"
+    )
+    assert " ".join(atk.search.__all__) == "SearchResult TreeSearch"
     assert " ".join(atk.schedules.__all__) == "Cyclic Linear OneCycle Sequence WarmUp"
     assert " ".join(exporters.__all__) == (
         "POLICY_SPECS_PBTXT ArraySpec AsyncPolicySaver InputFnAndSpecType InputFnType PolicySaver "
@@ -29,8 +32,9 @@ def test_public_names():
         "read_policy_specs rename_spec_with_nest_paths specs_from_collect_data_spec"
     )
     assert " ".join(atk.envs.__all__) == (
-        "Acrobot CartPole ClipReward FrameStack Godot GridWorld MountainCar MountainCarContinuous "
-        "Pendulum TimeLimit check_env make make_atari"
+        "Acrobot CartPole ClipReward ConnectFour FrameStack Godot GridWorld MountainCar "
+        "MountainCarContinuous Pendulum TicTacToe TimeLimit Versus WithStrategy check_env "
+        "from_pettingzoo make make_atari"
     )
     assert " ".join(client.__all__) == "Client Decision EpisodeBuffer Result Trainer"
     assert all(hasattr(module, name) for module in (atk, exporters) for name in module.__all__)
@@ -59,6 +63,30 @@ def test_public_arguments():
         atk.CheckpointManager: "folder keep monitor mode",
         atk.CheckpointManager.load_checkpoint: "agent best",
         atk.CheckpointManager.save_checkpoint: "agent logs",
+        atk.AlphaZero.__init__: "env seed encoder network game settings",
+        atk.AlphaZero.export: "base simulations",
+        atk.AlphaZero.with_search: "simulations",
+        atk.Game.player: "state",
+        atk.Game.state_of: "observation",
+        atk.League: "game make_agent main_agents main_exploiters league_exploiters pool_size "
+        "snapshot_steps exponent floor seed folder",
+        atk.League.fit: "steps num_envs verbose",
+        atk.League.mixture: "",
+        atk.League.payoffs: "",
+        atk.League.plot: "path",
+        atk.League.snapshot: "name",
+        atk.callbacks.SelfPlay.__init__: "opponents pool_size snapshot_steps exponent floor rivals",
+        atk.envs.Versus: "game opponent greedy",
+        atk.envs.WithStrategy: "env strategies statistics weight",
+        atk.envs.from_pettingzoo: "env team_reward",
+        atk.layers.AttentionPooling.__init__: "units heads kwargs",
+        atk.layers.PointerHead.__init__: "units kwargs",
+        atk.layers.SetEncoder.__init__: "units heads blocks kwargs",
+        atk.layers.StrategyConditioning.__init__: "units kwargs",
+        atk.layers.TargetAttention.__init__: "units heads kwargs",
+        atk.search.SearchResult: "action visits value",
+        atk.search.TreeSearch: "env simulations network exploration discount playout_steps",
+        atk.search.TreeSearch.__call__: "state observation seed root_prior",
         atk.Simulators: "address token timeout max_lag",
         atk.envs.Godot: "address timeout allow_remote planar_images",
         client.Client: "spec address settings token timeout policy_format seed",
@@ -136,7 +164,10 @@ def test_public_settings_and_flags():
     )
     epsilon = "epsilon initial_epsilon final_epsilon epsilon_decay_steps"
     expected = {
-        atk.PPO: f"{critic} gae_lambda clip_range value_clip_range dual_clip target_kl",
+        atk.PPO: f"{critic} gae_lambda clip_range value_clip_range dual_clip target_kl "
+        "autoregressive privileged reward_parts",
+        atk.AlphaZero: f"{on_policy} value_coefficient simulations exploration root_noise "
+        "random_moves value_lambda",
         atk.IMPALA: f"{critic} v_trace_lambda ratio_clip upgo_coefficient",
         atk.PQN: f"{on_policy} q_lambda {epsilon}",
         atk.DQN: f"{replay} double dueling quantiles {epsilon}",
@@ -162,7 +193,7 @@ def test_public_settings_and_flags():
         "plot": "runs --metric --out --debug",
         "evaluate": "path --env --episodes --seed --greedy --max-episode-steps --video "
         "--json --debug",
-        "export": "path --format --out --debug",
+        "export": "path --format --out --simulations --debug",
         "inspect": "path --debug",
         "serve": "base --name --rest-port --grpc-port --host --label --all-versions --embedded "
         "--debug",

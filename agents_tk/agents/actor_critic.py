@@ -10,10 +10,10 @@ from agents_tk.agents.on_policy import Batch, OnPolicyAgent
 from agents_tk.distributions import Distribution
 from agents_tk.networks.inspection import has_training_mode
 from agents_tk.networks.normalization import RewardScaler
-from agents_tk.policies.actor_critic import ActorCritic
+from agents_tk.policies.actor_critic import REWARD_PARTS, ActorCritic
 from agents_tk.settings import ActorCriticSettings
 from agents_tk.specs import EnvSpec
-from agents_tk.tensors import count_to, map_nest, merge_axes, split_axes, weighted_mean
+from agents_tk.tensors import count_to, map_nest, merge_axes, select, split_axes, weighted_mean
 from agents_tk.types import Logs, Nest, Tensor, Transition
 
 # Far outside any clip range. It keeps an overflow from turning the gradient into NaN.
@@ -21,7 +21,10 @@ LARGEST_LOG_RATIO = 20.0
 
 
 class Judged(NamedTuple):
-    """`[T, B]` rewards as they are learnt from, and the values before and after each."""
+    """`[T, B]` rewards as they are learnt from, and the values before and after each.
+
+    With reward parts, each has those on a last axis.
+    """
 
     rewards: Tensor
     values: Tensor
@@ -44,9 +47,7 @@ class ActorCriticAgent(OnPolicyAgent):
         **settings: Any,
     ) -> None:
         super().__init__(env, seed, settings, {"encoder": encoder, "network": network})
-        self.policy = ActorCritic(
-            self.spec, self.settings, self.seed, encoder, network, self.settings.initial_log_std
-        )
+        self.policy = ActorCritic(self.spec, self.settings, self.seed, encoder, network)
         self.reward_scaler = RewardScaler(name="reward_scaler")
         self._finish()
 
@@ -54,30 +55,34 @@ class ActorCriticAgent(OnPolicyAgent):
         return {"encoder": self.policy.user_encoder(), "network": self.policy.network}
 
     def _judge(self, data: Transition, features: Nest, states: Nest) -> Judged:
-        rewards = data.reward
+        rewards = total = data.reward
+        if self.policy.value_shape:
+            rewards = tf.cast(data.next_step.observation[REWARD_PARTS], tf.float32)
+            total = tf.reduce_sum(rewards, axis=2)
         if self.settings.normalize_rewards:
             ended, weights = data.terminated | data.truncated, tf.cast(data.valid, tf.float32)
-            self.reward_scaler.update(rewards, ended, weights, self.coefficients["discount"])
+            self.reward_scaler.update(total, ended, weights, self.coefficients["discount"])
             rewards = self.reward_scaler(rewards)
-        values = split_axes(self.policy.value(features), data.valid.shape[0])
+        values = self.policy.value(features, merge_axes(data.step.observation))
+        values = split_axes(values, data.valid.shape[0])
         return Judged(rewards, values, self._next_values(data, values, states))
 
     def _log_probs(self, data: Transition, features: Nest) -> Tensor:
         """Returns the `[T, B]` log-probabilities of the actions under the present policy."""
         mask, action = merge_axes((data.step.action_mask, data.action))
         return tf.reshape(
-            self.policy.distribution(features, mask).log_prob(action), data.valid.shape
+            self.policy.distribution(features, mask, action).log_prob(action), data.valid.shape
         )
 
     def _replayed(self, sequences: Batch) -> tuple[Distribution, Tensor]:
         """Returns the `[T * B]` distributions and values of a minibatch."""
         policy, features = self.policy, self._features(sequences, training=False)
-        mask = merge_axes(sequences.step.action_mask)
-        distribution, value = policy.distribution_and_value(features, mask)
+        step, action = merge_axes((sequences.step, sequences.action))
+        distribution, value = policy.distribution_and_value(features, step, action)
         if has_training_mode(policy):
             # A ratio must compare the policy as it acts, so Dropout and BatchNormalization train
             # through the critic's pass alone.
-            value = policy.value(self._features(sequences, training=True), training=True)
+            value = policy.value(self._features(sequences, training=True), step.observation, True)
         return distribution, value
 
     def _summed(self, rows: Logs, weight: Tensor) -> Logs:
@@ -88,18 +93,15 @@ class ActorCriticAgent(OnPolicyAgent):
 
     def _next_values(self, data: Transition, values: Tensor, states: Nest) -> Tensor:
         """Most successors are the next row. Each pass values one of the others for every env."""
-        length, num_envs = values.shape
+        length, num_envs = data.valid.shape
         rows, successors = tf.range(length)[:, None], (merge_axes(data.next_step), states)
 
         def judge(pending: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
             row = tf.reduce_max(tf.where(pending, rows, -1), axis=0)
             places = tf.maximum(row, 0) * num_envs + count_to(num_envs)
-            features, _ = self.policy.features(
-                *map_nest(lambda x: tf.gather(x, places), successors)
-            )
-            return pending & (rows != row), tf.where(
-                rows == row, self.policy.value(features), known
-            )
+            step, state = map_nest(lambda x: tf.gather(x, places), successors)
+            value = self.policy.value(self.policy.features(step, state)[0], step.observation)
+            return pending & (rows != row), select(rows == row, value[None], known)
 
         start = data.truncated | (rows == length - 1), tf.roll(values, -1, 0)
         return tf.while_loop(lambda pending, _: tf.reduce_any(pending), judge, start)[1]

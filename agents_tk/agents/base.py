@@ -7,8 +7,6 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, ClassVar, Literal, NoReturn
 
 import keras
-import numpy as np
-import tensorflow as tf
 
 from agents_tk.agents import compiling, tuning
 from agents_tk.agents.storage import StoredModel
@@ -18,8 +16,7 @@ from agents_tk.envs.source import EnvLike, EnvSource
 from agents_tk.networks.inspection import has_convolutions
 from agents_tk.networks.user_layers import require_apart
 from agents_tk.policies.actions import require_servable
-from agents_tk.policies.base import Policy
-from agents_tk.randomness import derive, make_seed
+from agents_tk.policies.base import Policy, seeded_actor
 from agents_tk.replicas import Replicas, outside_any_scope
 from agents_tk.rules import COUNT, SEED
 from agents_tk.settings import Settings
@@ -31,7 +28,6 @@ from agents_tk.training.progress import Verbosity
 from agents_tk.types import Logs, Nest, Rollout, Seed, Tensor
 from exporters import PolicySaver
 from exporters.acting import Actor
-from exporters.live_acting import live_actor
 
 
 class Agent(StoredModel, abc.ABC):
@@ -51,6 +47,8 @@ class Agent(StoredModel, abc.ABC):
     log_names: ClassVar[tuple[str, ...]]
     # Whether it may learn from an older policy's rollouts, so that workers need not wait.
     tolerates_lag: ClassVar[bool] = False
+    # Whether it moves for both players of a game, and so needs no opponent.
+    plays_both_sides: ClassVar[bool] = False
     policy: Policy
     env_name: str | None
 
@@ -262,7 +260,7 @@ class Agent(StoredModel, abc.ABC):
     def act(
         self, observation: Any, state: Any = None, action_mask: Any = None, greedy: bool = True
     ) -> tuple[Nest, Nest]:
-        return self._actor.act(observation, state, action_mask, greedy)
+        return self._actor.act(self.policy.without_hidden(observation), state, action_mask, greedy)
 
     act.__doc__ = Actor.act.__doc__
 
@@ -287,17 +285,19 @@ class Agent(StoredModel, abc.ABC):
 
     __call__ = call = predict = predict_on_batch = train_on_batch = test_on_batch = _refuse
 
-    def _make_saver(self) -> PolicySaver:
+    def _make_saver(self, policy: Any = None) -> PolicySaver:
         counters = {"env_steps": self.env_steps}
-        return PolicySaver(self.policy, train_step=self.optimizer.iterations, metadata=counters)
+        return PolicySaver(
+            policy or self.policy, train_step=self.optimizer.iterations, metadata=counters
+        )
 
-    def _export(self, base: str | os.PathLike[str], notes: Logs) -> str:
+    def _export(self, base: str | os.PathLike[str], notes: Logs, policy: Any = None) -> str:
         if not self.replicas.is_chief:
             return ""
         record = {"agent": type(self).__name__, "env": self.env_name, "seed": self.seed}
         record["env_steps"] = int(self.env_steps.numpy())
         with outside_any_scope():
-            return self._make_saver().export(base, record | notes)
+            return self._make_saver(policy).export(base, record | notes)
 
     def _as_update(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Compiles one update by itself, if that pays and the loops around it are not compiled."""
@@ -311,7 +311,7 @@ class Agent(StoredModel, abc.ABC):
 
     def _forget_traces(self) -> None:
         with outside_any_scope():
-            self._actor = _make_actor(self.policy, self.seed)
+            self._actor = seeded_actor(self.policy, self.seed)
         self.continuity.forget_program(self)
 
     def _optimizer_for(self, given: Any) -> keras.optimizers.Optimizer:
@@ -333,13 +333,3 @@ class Agent(StoredModel, abc.ABC):
     def _obstacle_to_xla_loops(self) -> str | None:
         is_slow = has_convolutions(self) and not has_gpu()
         return "On a CPU, XLA's convolutions are slow inside a loop." if is_slow else None
-
-
-def _make_actor(policy: Policy, seed: int) -> Actor:
-    """Unlike an export, it draws from the agent's seed."""
-    draws = tf.Variable(np.int64(0), trainable=False)
-
-    def next_seed() -> Seed:
-        return derive(make_seed(seed, 2), draws.assign_add(1))
-
-    return live_actor(policy, next_seed)

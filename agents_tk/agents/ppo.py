@@ -54,9 +54,15 @@ class PPO(ActorCriticAgent):
     def targets(self, rollout: Rollout, features: Nest, states: Nest, primed: Tensor) -> _Estimates:
         data, hot = rollout.transitions, self.coefficients
         judged = self._judge(data, features, states)
-        advantages = generalized_advantages(
-            *judged, data.terminated, data.truncated, hot["discount"], hot["gae_lambda"]
-        )
+
+        def estimate(rewards: Tensor, values: Tensor, next_values: Tensor) -> Tensor:
+            rest = data.terminated, data.truncated, hot["discount"], hot["gae_lambda"]
+            return generalized_advantages(rewards, values, next_values, *rest)
+
+        if self.policy.value_shape:
+            advantages = tf.stack(list(map(estimate, *(tf.unstack(x, axis=2) for x in judged))), 2)
+        else:
+            advantages = estimate(*judged)
         # Priming has moved the policy, and the ratio must start from 1 all the same.
         log_probs = run_if(
             ~primed, lambda: self._log_probs(data, features), data.extras["log_prob"]
@@ -64,9 +70,8 @@ class PPO(ActorCriticAgent):
         return _Estimates(log_probs, judged.values, advantages)
 
     def as_minibatch(self, sequences: Batch) -> Batch:
-        standardized = losses.standardize(
-            *merge_axes((sequences.targets.advantage, sequences.weight))
-        )
+        advantage = self._over_parts(sequences.targets.advantage)
+        standardized = losses.standardize(*merge_axes((advantage, sequences.weight)))
         standardized = tf.reshape(standardized, sequences.weight.shape)
         return sequences._replace(targets=(sequences.targets, standardized))
 
@@ -80,7 +85,9 @@ class PPO(ActorCriticAgent):
             "policy_loss": losses.clipped_surrogate(
                 ratio, advantage, hot["clip_range"], hot["dual_clip"]
             ),
-            "value_loss": losses.value_error(value, target, old.value, hot["value_clip_range"]),
+            "value_loss": self._over_parts(
+                losses.value_error(value, target, old.value, hot["value_clip_range"])
+            ),
             "entropy": distribution.entropy(),
             "approximate_kl": losses.approximate_kl(log_ratio),
             "clip_fraction": tf.cast(tf.abs(ratio - 1) > hot["clip_range"], tf.float32),
@@ -90,3 +97,6 @@ class PPO(ActorCriticAgent):
     def may_update(self, logs: Logs) -> Tensor | bool:
         target_kl = self.coefficients["target_kl"]
         return target_kl is None or logs["approximate_kl"] <= KL_TOLERANCE * target_kl
+
+    def _over_parts(self, values: Tensor) -> Tensor:
+        return tf.reduce_sum(values, axis=-1) if self.policy.value_shape else values

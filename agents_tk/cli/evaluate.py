@@ -46,4 +46,6 @@ def evaluate(path: Path | str, env: str | None, as_json: bool, **options: Any) -
         "{env}: mean return {episode_return:.2f}, mean length {episode_length:.1f}, "
         "over {episodes} episodes"
     )
+    if "win_rate" in result:
+        template += ": {win_rate:.0%} won, {draw_rate:.0%} drawn and {loss_rate:.0%} lost"
     click.echo(json.dumps(result) if as_json else template.format(**result))

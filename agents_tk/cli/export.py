@@ -4,7 +4,9 @@ from pathlib import Path
 
 import click
 
+from agents_tk.cli.options import Checked
 from agents_tk.cli.reporting import debug_option, import_quietly, without_noise
+from agents_tk.rules import COUNT
 
 _SUFFIXES = {".tflite": "litert", ".onnx": "onnx"}
 
@@ -24,8 +26,11 @@ _SUFFIXES = {".tflite": "litert", ".onnx": "onnx"}
     type=click.Path(path_type=Path),
     help="The base folder of the versions, or the file to write.  [default: in the run folder]",
 )
+@click.option(
+    "--simulations", type=Checked(COUNT), help="For AlphaZero: export a search of this size too."
+)
 @debug_option
-def export(path: Path, format_name: str | None, out: Path | None) -> None:
+def export(path: Path, format_name: str | None, out: Path | None, simulations: int | None) -> None:
     """Export a policy as a new version, or as a LiteRT or ONNX file.
 
     PATH is a run folder, a checkpoint or a .keras file. For LiteRT and ONNX it may be an export.
@@ -33,7 +38,9 @@ def export(path: Path, format_name: str | None, out: Path | None) -> None:
     actions = import_quietly()
     format_name = format_name or _SUFFIXES.get(out.suffix.lower() if out else "", "savedmodel")
     if format_name == "savedmodel":
-        result = actions.export(path, out)
+        result = actions.export(path, out, simulations)
+    elif simulations:
+        raise click.UsageError("--simulations needs the savedmodel format.")
     else:
         with without_noise():
             result = actions.convert(path, out, format_name)

@@ -16,7 +16,7 @@ from agents_tk.collectors.totals import follow_episodes
 from agents_tk.envs.auto_reset import AutoReset
 from agents_tk.envs.source import EnvSource
 from agents_tk.envs.tensor_env import TensorEnv
-from agents_tk.policies.base import Policy
+from agents_tk.policies.base import Policy, seeded_actor
 from agents_tk.randomness import make_seed
 from agents_tk.tensors import map_nest
 from agents_tk.types import Rollout, Seed, Tensor
@@ -45,7 +45,9 @@ class Player:
             )
         else:
             collector = PythonCollector(
-                source.batch(share.num_envs), policy, ActingStep(policy, *share)
+                source.batch(share.num_envs, _drawing_actor(policy, seed)),
+                policy,
+                ActingStep(policy, *share),
             )
         self._collect, self._follow = collector.collect, _with_totals
         if not share.run_eagerly:
@@ -97,6 +99,10 @@ def _on_this_device(function: Callable[..., Any], policy: Policy, jit_compile: b
             return function(*arguments)
 
     return tf.function(placed, jit_compile=jit_compile, autograph=False)
+
+
+def _drawing_actor(policy: Policy, seed: Sequence[int]) -> Any:
+    return seeded_actor(policy, int(make_seed(*seed)[0]) % 2**31)
 
 
 def _with_totals(unfinished: Tensor, rollout: Rollout) -> tuple[Tensor, Tensor]:

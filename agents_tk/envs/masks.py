@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 from gymnasium import spaces
 
 from agents_tk.specs import EnvSpec, choice_counts
@@ -60,3 +61,11 @@ def _require_clear_order(space: Any, action: Nest, mask: Any) -> None:
 
 def _has_choices(action: Nest) -> bool:
     return any(choice_counts(leaf).size for _, leaf in named_leaves(action, ""))
+
+
+def require_legal(mask: np.ndarray, action: np.ndarray, who: str) -> None:
+    """Raises if one choice of a batch is illegal, unless its row has no legal choice."""
+    is_legal = (mask & (action[:, None] == np.arange(mask.shape[1]))).any(axis=1)
+    for row in np.flatnonzero(~is_legal & mask.any(axis=1)).tolist():
+        legal = np.flatnonzero(mask[row]).tolist()
+        raise RowError(f"{who} {action[row]} is illegal. The legal ones are {legal}.", row)

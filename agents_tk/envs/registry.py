@@ -9,6 +9,7 @@ import gymnasium
 
 from agents_tk.envs import atari
 from agents_tk.envs.acrobot import Acrobot
+from agents_tk.envs.boards import ConnectFour, TicTacToe
 from agents_tk.envs.cartpole import CartPole
 from agents_tk.envs.grid_world import GridWorld
 from agents_tk.envs.mountain_car import MountainCar, MountainCarContinuous
@@ -29,15 +30,19 @@ COMPILED: dict[str, tuple[Callable[[], TensorEnv], int]] = {
     "MountainCarContinuous-v0": (MountainCarContinuous, 999),
     "Pendulum-v1": (Pendulum, 200),
 }
+GAMES: dict[str, Callable[[], TensorEnv]] = {"connect_four": ConnectFour, "tictactoe": TicTacToe}
+BUILT_IN = (*COMPILED, *GAMES)
 _EXTRAS = ("box2d", "mujoco")
 
 
 def make(name: str) -> TensorEnv:
     """Returns the built-in compiled env of this name, with its time limit."""
+    if name in GAMES:
+        return GAMES[name]()
     if name not in COMPILED:
         raise ValueError(
-            f"There is no compiled env named {name!r}.{suggestion(str(name), COMPILED)} "
-            f"The names are: {list(COMPILED)}"
+            f"There is no compiled env named {name!r}.{suggestion(str(name), BUILT_IN)} "
+            f"The names are: {list(BUILT_IN)}"
         )
     build, max_episode_steps = COMPILED[name]
     return TimeLimit(build(), max_episode_steps)
@@ -50,7 +55,7 @@ def has_twin(name: str) -> bool:
 
 def find_factory(name: str, use_twin: bool = True) -> Callable[[], Any]:
     """Returns a function that makes the env of this name."""
-    if name in COMPILED and (use_twin or not has_twin(name)):
+    if name in BUILT_IN and (use_twin or not has_twin(name)):
         return functools.partial(make, name)
     if name == NO_VELOCITY:
         return _cartpole_without_velocities
@@ -97,7 +102,7 @@ def _make_gymnasium(name: str) -> gymnasium.Env:
         if name in gymnasium.registry:
             raise
         raise ValueError(
-            f"Unknown env {name!r}.{suggestion(name, [*gymnasium.registry, *COMPILED])} "
+            f"Unknown env {name!r}.{suggestion(name, [*gymnasium.registry, *BUILT_IN])} "
             "Give a Gymnasium id, or `module:factory` for an env of your own."
         ) from error
 

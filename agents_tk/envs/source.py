@@ -15,6 +15,7 @@ from gymnasium.vector import VectorEnv
 from agents_tk.envs import auto_reset, env_list, py_environment, registry, unwrapping, vector_env
 from agents_tk.envs.auto_reset import AutoReset
 from agents_tk.envs.batch import EnvBatch
+from agents_tk.envs.petting_zoo import TurnBased, from_pettingzoo, is_petting_zoo
 from agents_tk.envs.tensor_batch import TensorBatch
 from agents_tk.envs.tensor_env import TensorEnv
 from agents_tk.external import opened
@@ -43,11 +44,11 @@ class EnvSource:
     def __init__(self, env: EnvLike) -> None:
         self._given, self._name = env, env if isinstance(env, str) else None
         self.crew: Any = None
-        self.built_in = self._name if self._name in registry.COMPILED else None
+        self.built_in = self._name if self._name in registry.BUILT_IN else None
         self.twin_of = self.built_in if registry.has_twin(self.built_in or "") else None
         if isinstance(env, str):
             env = opened.open_address(env) if opened.is_address(env) else registry.find_factory(env)
-        env = py_environment.adapt(env)
+        env = _adapt(env)
         is_instance = isinstance(env, gymnasium.Env | VectorEnv | TensorEnv)
         self._factory = env if callable(env) and not is_instance else None
         self._made = contextlib.ExitStack()
@@ -118,8 +119,11 @@ class EnvSource:
             )
         return fixed
 
-    def batch(self, num_envs: int) -> EnvBatch:
-        """Returns `num_envs` envs, as `count` gave, to be stepped from Python."""
+    def batch(self, num_envs: int, others: Any = None) -> EnvBatch:
+        """Returns `num_envs` envs, as `count` gave, to be stepped from Python.
+
+        `others` is the policy for the other seats of a turn-based PettingZoo env.
+        """
         if isinstance(self.env, TensorEnv):
             return TensorBatch(AutoReset(self.env, self.spec, num_envs))
         if isinstance(self.env, VectorEnv):
@@ -130,6 +134,9 @@ class EnvSource:
                 "The env function returned the same env twice. Have it make a new one each "
                 "time, or pass the env itself."
             )
+        for env in envs:
+            if isinstance(env.unwrapped, TurnBased):
+                env.unwrapped.policy = others
         return env_list.EnvList(envs, self.spec)
 
     def changing_wrappers(self) -> list[str]:
@@ -152,10 +159,14 @@ class EnvSource:
 
     def _make(self) -> Any:
         assert self._factory is not None
-        env = py_environment.adapt(self._factory())
+        env = _adapt(self._factory())
         if isinstance(env, gymnasium.Env | VectorEnv | Simulators):
             self._made.callback(env.close)
         return env
+
+
+def _adapt(env: Any) -> Any:
+    return from_pettingzoo(env) if is_petting_zoo(env) else py_environment.adapt(env)
 
 
 def _gymnasium_id(env: Any) -> str | None:

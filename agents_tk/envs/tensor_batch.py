@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from agents_tk.envs.auto_reset import AutoReset
 from agents_tk.envs.batch import REWARD_SPEC, EnvBatch, stack
+from agents_tk.envs.masks import require_legal
 from agents_tk.randomness import derive, make_seed
 from agents_tk.tensors import map_nest
 from agents_tk.types import Nest, Outcome, Seed, TimeStep
@@ -29,12 +30,18 @@ class TensorBatch(EnvBatch):
     def _reset(self, seed: int) -> TimeStep:
         self._seed = tf.constant(make_seed(seed, 1))
         self._state, step = self._env.reset(tf.constant(make_seed(seed, 0)))
+        self._mask = np.asarray(step.action_mask)
         return self._read(map_nest(np.asarray, step), np.zeros(self.num_envs, bool))
 
     def _step(self, action: Nest) -> Outcome:
+        if self.spec.action_mask and isinstance(action, np.ndarray) and action.ndim == 1:
+            require_legal(self._mask, action - self.spec.action.minimum, "The action")
         self._state, outcome, self._seed = self._advance(self._state, action, self._seed)
         outcome = map_nest(np.asarray, outcome)
-        ended = outcome.terminated | outcome.truncated
+        ended, self._mask = (
+            outcome.terminated | outcome.truncated,
+            outcome.following_step.action_mask,
+        )
         return outcome._replace(
             reward=stack(REWARD_SPEC, outcome.reward, "reward"),
             next_step=self._read(outcome.next_step, ended),

@@ -26,6 +26,9 @@ from agents_tk.types import Nest, Outcome, TimeStep
 from exporters.arrays import MASK_KEY, split_mask
 from exporters.specs import leaves_like
 
+# In a step's info, flags the envs whose actions were ignored because they have no episode.
+IDLE_KEY = "agents_tk/idle"
+
 
 def read_spec(env: VectorEnv) -> EnvSpec:
     """Returns the spec of one env, resetting them all once to learn whether they have masks."""
@@ -64,7 +67,8 @@ class VectorBatch(GymnasiumBatch):
             result = self._env.step(action)
         gymnasium_batch.require_five_values([result])
         observation, reward, terminated, truncated, info = result
-        valid = ~self._resetting
+        idle = info.get(IDLE_KEY, self._none)
+        valid = ~(self._resetting | idle)
         reward = stack(REWARD_SPEC, reward, "reward") * valid
         terminated = stack(FLAG_SPEC, terminated, "terminated") & valid
         truncated = stack(FLAG_SPEC, truncated, "truncated") & valid
@@ -77,9 +81,9 @@ class VectorBatch(GymnasiumBatch):
             next_step = following_step._replace(first=self._none)
             self._resetting = ended
         elif not ended.any():
-            next_step = following_step = self._read(observation, masks, self._none, self._none)
+            next_step = following_step = self._read(observation, masks, idle, self._none)
         elif self._mode is AutoresetMode.SAME_STEP:
-            following_step = self._read(observation, masks, ended, self._none)
+            following_step = self._read(observation, masks, ended | idle, self._none)
             next_step = self._read_final(observation, masks, info, ended)
         else:
             next_step = self._read(observation, masks, self._none, ended)

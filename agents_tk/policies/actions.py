@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from agents_tk.distributions import Categorical, Distribution, Joint, Normal
 from agents_tk.randomness import derive, gumbel, normal
-from agents_tk.settings import AGENT_SETTINGS
+from agents_tk.settings import AGENT_SETTINGS, CLASS_NAMES
 from agents_tk.specs import MAX_CATEGORIES, EnvSpec, action_range, choice_counts, is_real_bound
 from agents_tk.tensors import flatten_rows, map_nest
 from agents_tk.types import Nest, Seed, Tensor
@@ -22,6 +22,7 @@ class ActionLayout:
     Attributes:
         size: How many outputs a network needs.
         continuous_size: How many of those are means.
+        head_sizes: How many belong to each discrete element, and to each continuous leaf.
     """
 
     def __init__(self, spec: EnvSpec) -> None:
@@ -35,6 +36,8 @@ class ActionLayout:
         ]
         self.continuous_size = sum(self._means)
         self.size = sum(self._choices) + self.continuous_size
+        pairs = zip(self._counts, self._means, strict=True)
+        self.head_sizes = [size for counts, means in pairs for size in counts.tolist() or [means]]
 
     def noise(self, batch_size: Tensor, seed: Seed) -> Tensor:
         """Draws `[B, size]` noise for `sample`: Gumbel for each logit, and normal for each mean."""
@@ -69,6 +72,14 @@ class ActionLayout:
             means_seen += means
         return Joint(tf.nest.pack_sequence_as(self._structure, parts))
 
+    def encode(self, action: Nest) -> Tensor:
+        """Returns a sampled action as `[B, size]`: its choices one-hot, and the rest clipped."""
+        parts = []
+        for counts, leaf in zip(self._counts, tf.nest.flatten(action), strict=True):
+            choices = [tf.one_hot(leaf[:, i], count) for i, count in enumerate(counts.tolist())]
+            parts += choices or [tf.clip_by_value(leaf, -3.0, 3.0)]
+        return tf.concat(parts, axis=1)
+
     def to_env(self, action: Nest) -> Nest:
         """Turns sampled actions into members of the env's action space."""
         return map_nest(_to_env, self._structure, action)
@@ -96,8 +107,10 @@ class ActionLayout:
 def require_servable(spec: EnvSpec, name: str, kind: str) -> None:
     """Raises unless an agent that serves this `kind` of action can act in the env."""
     obstacles = _obstacles(spec)
-    if obstacles[kind]:
-        able = [key.upper() for key, cls in AGENT_SETTINGS.items() if not obstacles[cls.actions]]
+    if obstacles.get(kind):
+        able = [
+            CLASS_NAMES[key] for key, x in AGENT_SETTINGS.items() if obstacles.get(x.actions) == []
+        ]
         raise ValueError(
             f"{name} needs {kind} actions{' in a Box' if kind == 'bounded' else ''}, and "
             f"{obstacles[kind][0]}. For this env, use {' or '.join(able)}."

@@ -1,19 +1,32 @@
 """A stochastic policy, with a critic that reads the same features."""
 
+import dataclasses
+import itertools
+from collections.abc import Mapping
+
 import keras
 import tensorflow as tf
 
 from agents_tk.distributions import Joint
+from agents_tk.networks.encoder import DefaultEncoder
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.user_layers import call_layer, require_layer, require_outputs
 from agents_tk.policies.base import Policy
 from agents_tk.settings import Settings
 from agents_tk.specs import EnvSpec
-from agents_tk.types import Nest, Seed, Tensor
+from agents_tk.types import Nest, Seed, Tensor, TimeStep
+
+PRIVILEGED, REWARD_PARTS = "privileged", "reward_parts"
+CRITIC_KEYS = {PRIVILEGED, REWARD_PARTS}
 
 
 class ActorCritic(Policy):
-    """Two perceptrons on the features, or the user's one `network` with both outputs."""
+    """Two perceptrons on the features, or the user's one `network` with both outputs.
+
+    Attributes:
+        later_heads: In an autoregressive policy, a perceptron for each head but the first.
+        value_shape: `()`, or with reward parts their number.
+    """
 
     def __init__(
         self,
@@ -22,48 +35,80 @@ class ActorCritic(Policy):
         seed: int,
         encoder: keras.Layer | None,
         network: keras.Layer | None,
-        initial_log_std: float,
     ) -> None:
-        maker = LayerMaker(seed)
-        super().__init__(env_spec, settings, maker, encoder, own_network=network is not None)
+        maker, options = LayerMaker(seed), vars(settings)
+        hidden = tuple(key for key in (PRIVILEGED, REWARD_PARTS) if options.get(key))
+        _require_room(env_spec, options, hidden, network)
+        super().__init__(env_spec, settings, maker, encoder, network is not None, hidden)
         self.network = require_layer("network", network)
+        self.value_shape = (
+            env_spec.observation[REWARD_PARTS].shape if REWARD_PARTS in hidden else ()
+        )
+        layout, self.later_heads, self.privileged_encoder = self.action_layout, [], None
         if network is None:
-            hidden = settings.hidden_units, settings.activation
+            layers = settings.hidden_units, settings.activation
+            first, *later = layout.head_sizes if options.get("autoregressive") else [layout.size]
             # A small last layer makes the first policy nearly uniform.
-            self.actor = maker.perceptron(*hidden, self.action_layout.size, 0.01, "actor")
-            self.critic = maker.perceptron(*hidden, 1, 1.0, "critic")
+            self.actor = maker.perceptron(*layers, first, 0.01, "actor")
+            self.critic = maker.perceptron(*layers, sum(self.value_shape) or 1, 1.0, "critic")
+            self.later_heads = [
+                maker.perceptron(*layers, x, 0.01, f"head_{i}") for i, x in enumerate(later, 1)
+            ]
+        if PRIVILEGED in hidden:
+            extra = dataclasses.replace(env_spec, observation=env_spec.observation[PRIVILEGED])
+            self.privileged_encoder = DefaultEncoder(extra, settings.image_layout, maker)
         self.log_std = None
-        if size := self.action_layout.continuous_size:
-            initializer = keras.initializers.Constant(initial_log_std)
+        if size := layout.continuous_size:
+            initializer = keras.initializers.Constant(options["initial_log_std"])
             self.log_std = self.add_weight(
                 (size,), initializer, "float32", autocast=False, name="log_std"
             )
-        self._build_layers(
-            [self.actor, self.critic] if network is None else [],
-            lambda features, step: self.distribution_and_value(features, step.action_mask),
-        )
+        self._build_layers([], self._use_all)
 
     def noise(self, batch_size: Tensor, seed: Seed) -> Tensor:
         return self.action_layout.noise(batch_size, seed)
 
     def scores(self, features: Nest) -> Tensor:
-        outputs = self.actor(features) if self.network is None else self._both(features, False)[0]
+        outputs = (
+            _through(self.actor, features)
+            if self.network is None
+            else self._both(features, False)[0]
+        )
         return tf.cast(outputs, tf.float32)
 
     def choose(self, features: Nest, action_mask: Nest, noise: Tensor | None) -> tuple[Nest, Nest]:
-        outputs = self.scores(features)
-        distribution = self.action_layout.distribution(outputs, self.log_std, action_mask)
+        layout, outputs = self.action_layout, self.scores(features)
+
+        def draw(outputs: Tensor) -> Nest:
+            if self.later_heads:
+                outputs = tf.pad(outputs, [(0, 0), (0, layout.size - outputs.shape[1])])
+            if noise is None:
+                return layout.distribution(outputs, self.log_std, action_mask).mode()
+            return layout.sample(outputs, self.log_std, action_mask, noise)
+
+        for head in self.later_heads:
+            # The noise is the same each time, so the choices that have been made stay made.
+            earlier = layout.encode(draw(outputs))[:, : outputs.shape[1]]
+            outputs = tf.concat([outputs, _through(head, features, earlier)], axis=1)
         if noise is None:
-            return distribution.mode(), ()
-        action = self.action_layout.sample(outputs, self.log_std, action_mask, noise)
-        return action, {"log_prob": distribution.log_prob(action)}
+            return draw(outputs), ()
+        distribution = layout.distribution(outputs, self.log_std, action_mask)
+        return (action := draw(outputs)), {"log_prob": distribution.log_prob(action)}
 
     def extras_of(self, features: Nest, action_mask: Nest, state: Nest, action: Nest) -> Nest:
-        return {"log_prob": self.distribution(features, action_mask).log_prob(action)}
+        return {"log_prob": self.distribution(features, action_mask, action).log_prob(action)}
 
-    def distribution(self, features: Nest, action_mask: Nest) -> Joint:
-        """Runs the actor."""
-        return self.action_layout.distribution(self.scores(features), self.log_std, action_mask)
+    def distribution(self, features: Nest, action_mask: Nest, action: Nest) -> Joint:
+        """Runs the actor. Each later head is given the parts of `action` that come before it."""
+        layout, outputs = self.action_layout, self.scores(features)
+        if self.later_heads:
+            encoded, starts = layout.encode(action), itertools.accumulate(layout.head_sizes)
+            later = [
+                _through(x, features, encoded[:, :start])
+                for x, start in zip(self.later_heads, starts, strict=False)
+            ]
+            outputs = tf.concat([outputs, *later], axis=1)
+        return layout.distribution(outputs, self.log_std, action_mask)
 
     def drawing(self) -> tuple[str, dict[str, keras.Variable]]:
         return "stochastic", {} if self.log_std is None else {"log_std": self.log_std}
@@ -71,20 +116,31 @@ class ActorCritic(Policy):
     def own_perceptron(self) -> keras.Sequential | None:
         return self.actor if self.network is None else None
 
-    def value(self, features: Nest, training: bool = False) -> Tensor:
-        """Returns the critic's `[B]` values."""
+    def value(self, features: Nest, observation: Nest = (), training: bool = False) -> Tensor:
+        """Returns the critic's `[B, *value_shape]` values. A privileged one reads the rest."""
         if self.network is not None:
             return self._both(features, training)[1]
-        return tf.cast(self.critic(features), tf.float32)[:, 0]
+        more = []
+        if self.privileged_encoder is not None:
+            more = [self.privileged_encoder(self.normalizer(observation)[PRIVILEGED])]
+        values = _through(self.critic, features, *more)
+        return values if self.value_shape else values[:, 0]
 
-    def distribution_and_value(self, features: Nest, action_mask: Nest) -> tuple[Joint, Tensor]:
+    def distribution_and_value(
+        self, features: Nest, step: TimeStep, action: Nest
+    ) -> tuple[Joint, Tensor]:
         """Runs the actor and the critic, with one call of a user's network."""
         if self.network is None:
-            outputs, value = self.actor(features), self.value(features)
-        else:
-            outputs, value = self._both(features, False)
-        outputs = tf.cast(outputs, tf.float32)
-        return self.action_layout.distribution(outputs, self.log_std, action_mask), value
+            return self.distribution(features, step.action_mask, action), self.value(
+                features, step.observation
+            )
+        outputs, value = self._both(features, False)
+        return self.action_layout.distribution(outputs, self.log_std, step.action_mask), value
+
+    def _use_all(self, features: Nest, step: TimeStep) -> None:
+        self.distribution_and_value(
+            features, step, self.choose(features, step.action_mask, None)[0]
+        )
 
     def _both(self, features: Nest, training: bool) -> list[Tensor]:
         result = call_layer("network", self.network, features, training)
@@ -92,4 +148,35 @@ class ActorCritic(Policy):
             "the pair `(action_outputs, value)`, with a logit for each discrete choice and a mean "
             "for each continuous element"
         )
-        return require_outputs("network", result, meaning, (self.action_layout.size,), ())
+        return require_outputs(
+            "network", result, meaning, (self.action_layout.size,), self.value_shape
+        )
+
+
+def _through(perceptron: keras.Sequential, *inputs: Tensor) -> Tensor:
+    joined = (
+        inputs[0] if len(inputs) == 1 else tf.concat([tf.cast(x, tf.float32) for x in inputs], 1)
+    )
+    if not perceptron.built:  # Its first call would tie it to that batch size.
+        perceptron.build((None, joined.shape[1]))
+    return tf.cast(perceptron(joined), tf.float32)
+
+
+def _require_room(
+    spec: EnvSpec, options: Mapping[str, object], hidden: tuple[str, ...], network: object
+) -> None:
+    for key in hidden:
+        if not (
+            isinstance(spec.observation, dict)
+            and key in spec.observation
+            and len(spec.observation) > len(hidden)
+        ):
+            raise ValueError(
+                f"With `{key}=True`, the observation must be a Dict that has the key {key!r}, and "
+                "another for the actor."
+            )
+    if REWARD_PARTS in hidden and len(getattr(spec.observation[REWARD_PARTS], "shape", ())) != 1:
+        raise ValueError(f"The observation's {REWARD_PARTS!r} must be a Box with one axis.")
+    for name in ("autoregressive", PRIVILEGED):
+        if options.get(name) and network is not None:
+            raise ValueError(f"`{name}` needs the agent's own heads. Give your model as `encoder`.")

@@ -1,7 +1,8 @@
 """What every policy shares: the path from a raw observation to features, and serving."""
 
 import abc
-from collections.abc import Callable
+import dataclasses
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import keras
@@ -17,11 +18,13 @@ from agents_tk.networks.memory import Memory
 from agents_tk.networks.normalization import ObservationNormalizer
 from agents_tk.networks.user_layers import call_layer, require_layer
 from agents_tk.policies.actions import ActionLayout
-from agents_tk.randomness import make_seed
+from agents_tk.randomness import derive, make_seed
 from agents_tk.settings import Settings
 from agents_tk.specs import EnvSpec
 from agents_tk.tensors import flatten_rows, map_nest, merge_axes, scan, select, split_axes
 from agents_tk.types import Logs, Nest, PolicyStep, Seed, Tensor, TimeStep, Transition
+from exporters.acting import Actor
+from exporters.live_acting import live_actor
 from exporters.specs import ArraySpec, PolicySpec, named_leaves
 
 
@@ -35,6 +38,7 @@ class Policy(keras.Model, abc.ABC):
         encoder: The user's encoder, or None for the default one.
         own_network: Whether the subclass has a user's network, which reads the observation itself
             unless an encoder or a memory comes before it.
+        hidden: Keys of the observation that acting never sees, and an export does not take.
     """
 
     def __init__(
@@ -44,8 +48,11 @@ class Policy(keras.Model, abc.ABC):
         maker: LayerMaker,
         encoder: keras.Layer | None,
         own_network: bool,
+        hidden: tuple[str, ...] = (),
     ) -> None:
         super().__init__(name="policy", autocast=False)
+        self.env_spec, self._hidden = env_spec, frozenset(hidden)
+        seen = dataclasses.replace(env_spec, observation=self.without_hidden(env_spec.observation))
         self.action_layout = ActionLayout(env_spec)
         default_encoder = encoder is None and not (own_network and settings.recurrent is None)
         shapes = [
@@ -57,7 +64,7 @@ class Policy(keras.Model, abc.ABC):
         ]
         self.normalizer = ObservationNormalizer(shapes, name="normalizer")
         if default_encoder:
-            encoder = DefaultEncoder(env_spec, settings.image_layout, maker, name="encoder")
+            encoder = DefaultEncoder(seen, settings.image_layout, maker, name="encoder")
         self.encoder = require_layer("encoder", encoder)
         self.projection = self.memory = None
         state: Nest = ()
@@ -66,7 +73,7 @@ class Policy(keras.Model, abc.ABC):
             self.projection = maker.dense(units, settings.activation)
             self.memory = Memory(settings.recurrent, units, maker, name="memory")
             state = {name: ArraySpec((units,)) for name in self.memory.state_names}
-        self.spec = PolicySpec(env_spec.observation, env_spec.action, env_spec.action_mask, state)
+        self.spec = PolicySpec(seen.observation, env_spec.action, env_spec.action_mask, state)
 
     @abc.abstractmethod
     def noise(self, batch_size: Tensor, seed: Seed) -> Tensor:
@@ -129,7 +136,7 @@ class Policy(keras.Model, abc.ABC):
         self, observation: Nest, state: Nest, action_mask: Nest, seed: Seed | None
     ) -> tuple[Nest, Nest]:
         """Acts for `exporters`, whose clients clear the state themselves."""
-        step = _served_step(observation, action_mask)
+        step = self._served_step(observation, action_mask)
         noise = None if seed is None else self.noise(tf.size(step.first), seed)
         chosen = self.call(step, state, noise)
         return self.to_env(chosen.action), chosen.state
@@ -139,7 +146,7 @@ class Policy(keras.Model, abc.ABC):
         action = self.spec.action
         if not isinstance(action, ArraySpec) or action.shape or self.action_layout.continuous_size:
             return None
-        scores = self.scores(self.features(_served_step(observation, action_mask), state)[0])
+        scores = self.scores(self.features(self._served_step(observation, action_mask), state)[0])
         if not tf.is_tensor(action_mask):
             return scores
         return tf.where(action_mask, scores, MASKED_LOGIT)
@@ -184,7 +191,7 @@ class Policy(keras.Model, abc.ABC):
                 if leaf.dtype.kind in "fb"
                 else tf.broadcast_to(leaf.minimum.clip(0, leaf.maximum), (batch_size, *leaf.shape))
             ),
-            self.spec.observation,
+            self.env_spec.observation,
         )
         mask = map_nest(tf.logical_not, zeros(self.spec.action_mask, batch_size))
         return TimeStep(observation, mask, tf.ones((batch_size,), tf.bool))
@@ -195,6 +202,12 @@ class Policy(keras.Model, abc.ABC):
         chosen = self.explore(step, state, self.noise(batch_size, make_seed(0)))
         flag, reward = step.first, tf.zeros(batch_size)
         return Transition(step, chosen.action, reward, flag, flag, step, chosen.extras, flag)
+
+    def without_hidden(self, observation: Any) -> Any:
+        """Returns the part of an observation that acting sees."""
+        if not (self._hidden and isinstance(observation, Mapping)):
+            return observation
+        return {key: value for key, value in observation.items() if key not in self._hidden}
 
     def feature_layers(self) -> list[keras.Layer]:
         """Returns the layers with weights to learn on the way to the features."""
@@ -231,8 +244,15 @@ class Policy(keras.Model, abc.ABC):
         tf.function(run, autograph=False).get_concrete_function(*signature)
         self.built = True
 
+    def _served_step(self, observation: Nest, action_mask: Nest) -> TimeStep:
+        batch_size = tf.shape(tf.nest.flatten(observation)[0])[0]
+        if self._hidden:
+            unused = {key: self.env_spec.observation[key] for key in self._hidden}
+            observation = {**observation, **zeros(unused, batch_size)}
+        return TimeStep(observation, action_mask, tf.zeros((batch_size,), tf.bool))
+
     def _encode(self, observation: Nest, training: bool) -> Nest:
-        encoded = self.normalizer(observation)
+        encoded = self.without_hidden(self.normalizer(observation))
         if self.encoder is not None:
             encoded = call_layer("encoder", self.encoder, encoded, training)
             if not tf.is_tensor(encoded):
@@ -241,14 +261,15 @@ class Policy(keras.Model, abc.ABC):
         return encoded if self.projection is None else self.projection(encoded)
 
 
+def seeded_actor(policy: Any, seed: int) -> Actor:
+    """Returns what acts on NumPy values. Unlike an export, it draws from this seed."""
+    draws = tf.Variable(np.int64(0), trainable=False)
+    return live_actor(policy, lambda: derive(make_seed(seed, 2), draws.assign_add(1)))
+
+
 def state_at(step: TimeStep, state: Nest) -> Nest:
     """Returns the memory that a step is taken with, given that after the step before."""
     return select(step.first, step.memory or map_nest(tf.zeros_like, state), state)
-
-
-def _served_step(observation: Nest, action_mask: Nest) -> TimeStep:
-    batch_size = tf.shape(tf.nest.flatten(observation)[0])[0]
-    return TimeStep(observation, action_mask, tf.zeros((batch_size,), tf.bool))
 
 
 def zeros(spec: Nest, batch_size: int) -> Nest:

@@ -39,13 +39,16 @@ def score(
     return result
 
 
-def export(path: Path, base: Path | None) -> str:
+def export(path: Path, base: Path | None, simulations: int | None = None) -> str:
     """Exports the agent of a run or a `.keras` file, and returns the new version's path."""
     if base is None:
         if not (run := _run_around(path)):
             raise ValueError("Name the folder to export to with --out.")
         base = run.policy
-    return load_agent(path).export(base)
+    agent = load_agent(path)
+    if simulations and not hasattr(agent, "with_search"):
+        raise ValueError(f"{type(agent).__name__} has no search, so leave --simulations out.")
+    return agent.export(base, simulations) if simulations else agent.export(base)
 
 
 def convert(path: Path, out: Path | None, format_name: str) -> str:

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from agents_tk.files import replacing
+from agents_tk.figures import drawing
 from agents_tk.rules import suggestion
 from agents_tk.runs.folder import RunFolder
+from agents_tk.settings import CLASS_NAMES
 
-SUFFIXES = (".png", ".svg", ".pdf")
 # Runs that differ only in these are repeats of one setup.
 _INCIDENTAL = ("seed", "epochs", "time_budget", "checkpoint_seconds", "keep_checkpoints")
 
@@ -65,16 +65,9 @@ def curves(runs: Sequence[RunFolder], metric: str) -> list[Curve]:
 
 def draw(lines: Sequence[Curve], metric: str, out: Path) -> None:
     """Writes the picture."""
-    if out.suffix.lower() not in SUFFIXES:
-        raise ValueError(f"The picture's name must end in one of {SUFFIXES}. Received: '{out}'")
-    try:
-        from matplotlib import rc_context, ticker
-        from matplotlib.figure import Figure
-    except ImportError as error:
-        raise ImportError('This needs the `plot` extra: pip install "agents-tk[plot]"') from error
-    # A dollar sign in a name is no formula.
-    with rc_context({"text.parse_math": False}), replacing(out) as scratch:
-        figure = Figure(figsize=(7, 3.6 + 0.2 * len(lines)), dpi=110, layout="constrained")
+    with drawing(out, 7, 3.6 + 0.2 * len(lines)) as figure:
+        from matplotlib import ticker
+
         axes = figure.add_subplot(xlabel="env steps", ylabel=metric.replace("_", " "))
         handles = []
         for curve in lines:
@@ -88,7 +81,6 @@ def draw(lines: Sequence[Curve], metric: str, out: Path) -> None:
         axes.grid(alpha=0.25)
         labels = [curve.label for curve in lines]
         figure.legend(handles, labels, loc="outside upper center", frameon=False)
-        figure.savefig(scratch)
 
 
 def _read(log: Path, metric: str) -> np.ndarray:
@@ -110,6 +102,6 @@ def _read(log: Path, metric: str) -> np.ndarray:
 def _label(setup: dict[str, Any], setups: list[dict[str, Any]], count: int) -> str:
     rivals = [x for x in setups if (x["env"], x["agent"]) == (setup["env"], setup["agent"])]
     apart = [f"{key}={x}" for key, x in setup.items() if any(y[key] != x for y in rivals)]
-    label = ", ".join([f"{setup['agent'].upper()} on {setup['env']}", *apart])
+    label = ", ".join([f"{CLASS_NAMES[setup['agent']]} on {setup['env']}", *apart])
     label = label if len(label) <= 70 else label[:67] + "..."
     return label + (f" (mean and range of {count} runs)" if count > 1 else "")

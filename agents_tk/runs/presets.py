@@ -37,6 +37,8 @@ class RunSettings(BaseSettings):
 
 
 _ANNEALED = {"anneal_learning_rate": True}
+# Against itself it always scores about the same, so it is also scored against a random player.
+_GAME = {"validation_episodes": 200, **_ANNEALED}
 _PENDULUM = {
     "steps": 20_000,
     "discount": 0.98,
@@ -56,6 +58,16 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "recurrent": "gru",
             "update_epochs": 4,
             **_ANNEALED,
+        },
+        "tictactoe": {
+            "steps": 1_000_000,
+            "num_envs": 256,
+            "hidden_units": (128, 128),
+            "activation": "relu",
+            "learning_rate": 2e-3,
+            "update_epochs": 4,
+            "entropy_coefficient": 0.3,
+            **_GAME,
         },
         "Acrobot-v1": {"steps": 1_000_000, "update_epochs": 4, **_ANNEALED},
         "Pendulum-v1": {"steps": 300_000, "discount": 0.95, "initial_log_std": -0.5, **_ANNEALED},
@@ -142,6 +154,23 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "target_update_period": 250,
             "final_epsilon": 0.01,
             "epsilon_decay_steps": 250_000,
+        },
+    },
+    "alphazero": {
+        "tictactoe": {
+            "steps": 1_000_000,
+            "num_envs": 256,
+            "random_moves": 0.3,
+            "discount": 0.95,
+            "learning_rate": 2e-3,
+            **_GAME,
+        },
+        "connect_four": {
+            "steps": 1_500_000,
+            "num_envs": 256,
+            "rollout_length": 32,
+            "hidden_units": (256, 256),
+            **_GAME,
         },
     },
     "impala": {"CartPole-v1": {"steps": 1_000_000, **_ANNEALED}},

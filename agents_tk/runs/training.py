@@ -17,6 +17,7 @@ from agents_tk.runs.config_file import KIND, ScheduleTable
 from agents_tk.runs.folder import RunFolder
 from agents_tk.runs.recipe import Recipe
 from agents_tk.runs.run_log import RunLog
+from agents_tk.settings import CLASS_NAMES
 from agents_tk.specs import EnvSpec
 from agents_tk.training.evaluation import DEFAULT_EPISODES
 from agents_tk.training.progress import Verbosity
@@ -106,7 +107,7 @@ def _make_agent(recipe: Recipe, spec: EnvSpec | None = None) -> Any:
     }
     if recipe.run.anneal_learning_rate and not callable(rate := settings["learning_rate"]):
         settings["learning_rate"] = schedules.Linear(rate, 0, recipe.run.steps)
-    return getattr(agents_tk, recipe.agent.upper())(
+    return getattr(agents_tk, CLASS_NAMES[recipe.agent])(
         spec or recipe.env, seed=recipe.run.seed, **settings
     )
 

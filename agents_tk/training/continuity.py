@@ -9,12 +9,14 @@ import tensorflow as tf
 
 from agents_tk.collectors.totals import Totals
 from agents_tk.envs.source import EnvSource
+from agents_tk.training.arena import Arena
 from agents_tk.training.episodes import RecentEpisodes
 from agents_tk.training.plan import UpdateLogs
+from agents_tk.training.pool import Pool
 from agents_tk.training.program import Position, Program
 from agents_tk.training.timings import Timings
 
-POSITION_FILE = "position.npz"
+POSITION_FILE, POOL_FILE = "position.npz", "pool.npz"
 
 
 class Continuity:
@@ -25,6 +27,8 @@ class Continuity:
         restored: Env steps that a callback has restored, which the next calls of `fit` skip.
         changed: The first value of each setting that has been changed since the agent was made.
         checkpoint_folders: Those that the agent has been saved to or loaded from.
+        pool: Its opponents in self-play.
+        arena: The name of the built-in game that it last played, and its arena for that.
         interrupted: The signal that training is to end on, or 0.
     """
 
@@ -32,6 +36,8 @@ class Continuity:
         self.episodes = RecentEpisodes()
         self.update_logs: UpdateLogs | None = None
         self.timings = Timings()
+        self.pool = Pool()
+        self.arena: tuple[str | None, Any] = None, None
         self.done = self.restored = self.interrupted = 0
         self.changed: dict[str, Any] = {}
         self.checkpoint_folders: set[Path] = set()
@@ -64,6 +70,7 @@ class Continuity:
         """Returns the last program if it is sure to fit, since compiling takes seconds."""
         # A compiled env is part of the program, and a user's may have changed in any way.
         env_key = (source.built_in or object()) if source.is_compiled else None
+        env_key = source.env if isinstance(source.env, Arena) else env_key
         modes = agent.run_eagerly, agent.jit_compile
         key = (
             env_key,
@@ -98,12 +105,15 @@ class Continuity:
             self._position = [] if position is None else tf.nest.flatten(position)
 
     def save(self, folder: Path) -> None:
-        """Writes the position, if there is one."""
+        """Writes the position and the pool, if there are any."""
+        if self.pool.snapshots:
+            self.pool.save(folder / POOL_FILE)
         if self._position:
             np.savez(folder / POSITION_FILE, np.array(self._env_fingerprint), *self._position)
 
     def load(self, folder: Path) -> None:
         """Reads what `save` wrote."""
+        self.pool = Pool.load(folder / POOL_FILE) if (folder / POOL_FILE).exists() else Pool()
         if (folder / POSITION_FILE).exists():
             with np.load(folder / POSITION_FILE, allow_pickle=False) as file:
                 fingerprint, *self._position = (file[f"arr_{i}"] for i in range(len(file.files)))

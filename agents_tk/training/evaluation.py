@@ -1,13 +1,17 @@
 """Scoring anything that can `act`, by playing whole episodes."""
 
+import dataclasses
 import warnings
 from typing import Any
 
 import numpy as np
 
+from agents_tk.envs.game import Game
 from agents_tk.envs.source import EnvLike, EnvSource
 from agents_tk.envs.tensor_env import TensorEnv
 from agents_tk.envs.unwrapping import time_limit
+from agents_tk.envs.versus import Versus
+from agents_tk.policies.actor_critic import CRITIC_KEYS
 from agents_tk.rules import COUNT, SEED
 from agents_tk.specs import require_match
 from agents_tk.training.progress import Verbosity, announce_twin, resolve_verbosity
@@ -29,6 +33,8 @@ def evaluate(
     verbose: Verbosity = "auto",
 ) -> dict[str, float]:
     """Plays episodes, and returns their mean `episode_return` and `episode_length`.
+
+    A game is played against a random player, and adds `win_rate`, `draw_rate` and `loss_rate`.
 
     Args:
         policy: An agent, or a policy from `exporters`, local or remote. It is left unchanged.
@@ -61,7 +67,16 @@ class Evaluator:
                 f"The simulators at {source.name} act by themselves, so no policy can be scored on "
                 "them from here. Name another env, or let one of them play greedily."
             )
-        require_match(policy.spec, source.spec, exact=False)
+        if isinstance(source.env, Game):
+            source.env = Versus(source.env)
+        # An exported policy does not take what only its critic saw.
+        seen, spec = policy.spec.observation, source.spec
+        self._hidden = CRITIC_KEYS - set(seen) if isinstance(seen, dict) else set()
+        require_match(
+            policy.spec,
+            dataclasses.replace(spec, observation=self._shown(spec.observation)),
+            exact=False,
+        )
         self._policy = policy
         self._source = source
         self._episodes = COUNT.check("episodes", episodes)
@@ -70,14 +85,15 @@ class Evaluator:
         self._step_cap = COUNT.check("max_episode_steps", max_episode_steps)
         most = _COMPILED_ENVS if isinstance(source.env, TensorEnv) else _PYTHON_ENVS
         rounds = -(-self._episodes // most)
-        self._envs = source.batch(source.count(None, default=-(-self._episodes // rounds)))
+        self._envs = source.batch(source.count(None, default=-(-self._episodes // rounds)), policy)
 
     def run(self, seed: int, greedy: bool = True) -> dict[str, float]:
         """Returns the mean return and length."""
         self._source.claim()
         starts = range(0, self._episodes, self._envs.num_envs)
         rounds = [self._round(seed + start, self._episodes - start, greedy) for start in starts]
-        returns, lengths, cut_off = np.sum(rounds, axis=0)
+        returns, lengths, cut_off = np.concatenate(rounds, axis=1)
+        cut_off = cut_off.sum()
         if cut_off:
             warnings.warn(
                 f"{cut_off:.0f} of {self._episodes} evaluation episodes had not ended after "
@@ -85,25 +101,30 @@ class Evaluator:
                 "set `max_episode_steps`.",
                 stacklevel=3,
             )
-        return {
-            "episode_return": float(returns / self._episodes),
-            "episode_length": float(lengths / self._episodes),
-        }
+        rows = {"episode_return": returns, "episode_length": lengths}
+        if isinstance(self._source.env, Versus):
+            rows |= {"win_rate": returns > 0, "draw_rate": returns == 0, "loss_rate": returns < 0}
+        return {name: float(values.mean()) for name, values in rows.items()}
 
-    def _round(self, seed: int, wanted: int, greedy: bool) -> tuple[float, float, float]:
+    def _shown(self, observation: Any) -> Any:
+        if not (self._hidden and isinstance(observation, dict)):
+            return observation
+        return {key: value for key, value in observation.items() if key not in self._hidden}
+
+    def _round(self, seed: int, wanted: int, greedy: bool) -> np.ndarray:
         playing = np.arange(self._envs.num_envs) < wanted
         step, state = self._envs.reset(seed), None
-        returns = lengths = 0.0
+        returns, lengths = np.zeros((2, len(playing)))
         for _ in range(self._step_cap):
             mask = step.action_mask if self._envs.spec.action_mask else None
             action, state = self._policy.act(
-                step.observation, state=state, action_mask=mask, greedy=greedy
+                self._shown(step.observation), state=state, action_mask=mask, greedy=greedy
             )
             outcome = self._envs.step(action)
-            returns += outcome.reward[playing].sum(dtype=float)
-            lengths += playing.sum()
+            returns += np.where(playing, outcome.reward, 0)
+            lengths += playing
             playing &= ~(outcome.terminated | outcome.truncated)
             if not playing.any():
                 break
             step = outcome.following_step
-        return returns, lengths, playing.sum()
+        return np.array([returns, lengths, playing])[:, :wanted]

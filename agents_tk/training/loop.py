@@ -14,7 +14,7 @@ from agents_tk.collectors.base import DIVERGED
 from agents_tk.envs.source import EnvLike, EnvSource
 from agents_tk.randomness import make_seed
 from agents_tk.rules import COUNT, Rule
-from agents_tk.training import crews
+from agents_tk.training import crews, self_play
 from agents_tk.training.evaluation import Evaluator
 from agents_tk.training.faults import NO_FAULT
 from agents_tk.training.hooks import FitCallback, steps_until_due
@@ -64,6 +64,7 @@ def fit(agent: Any, env: EnvLike, steps: int, options: Options) -> keras.callbac
         if crew := crews.choose(agent, source, env, options):
             source.crew = crew
             resources.push(lambda _, error, __: crew.close(error))
+        self_play.arrange(agent, source, listeners)
         evaluator = None
         if options.validation_env is not None:
             episodes = COUNT.check("validation_episodes", options.validation_episodes)

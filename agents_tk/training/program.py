@@ -97,7 +97,9 @@ class Program:
         """Starts an episode in every env."""
         if not self.traceable:
             source.claim()
-            self._collect_from(source.crew or source.exchange() or source.batch(self._num_envs))
+            self._collect_from(
+                source.crew or source.exchange() or source.batch(self._num_envs, self._agent)
+            )
         carry = self.collector.start(self._seed(_START))
         return Position(carry, tf.zeros((self._num_envs, 2)))
 

@@ -69,6 +69,8 @@ class ProgressBar(FitCallback):
             f"{done:,}/{self._total:,} steps",
             f"return {score:.2f}" if math.isfinite(score) else "no episode has ended yet",
         ]
+        if "rating" in logs:
+            parts.append(f"rating {logs['rating']:.0f}")
         if "val_episode_return" in logs:
             parts.append(f"validation {logs['val_episode_return']:.2f}")
         time_left = tqdm.format_interval(max(self._total - done, 0) / speed)

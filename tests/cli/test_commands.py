@@ -148,7 +148,7 @@ def test_help_imports_no_heavy_library(command):
         (("train", "CartPole-v1", "--stepz", 5), "--steps"),
         (("train", "CartPole-v1", "--agent", "alpha"), "'alpha' is not"),
         (("train", "CartPole-v1", "--dueling"), "--dueling is not a setting of ppo"),
-        (("train", "CartPole-v1", "--agent", "sac"), "use PPO or DQN or PQN"),
+        (("train", "CartPole-v1", "--agent", "sac"), "use PPO or DQN or PQN or IMPALA"),
         (("train", "CartPole-v1", "--out", "my_envs.py"), "'my_envs.py' is a file"),
         (("train", "Cartpole-v1"), "Did you mean `CartPole-v1`?"),
         (("train", "my_envs:buggy"), "my_envs.py:12: 'level'"),

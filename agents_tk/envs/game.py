@@ -1,0 +1,75 @@
+"""The protocol for compiled two-player games, and one move in any compiled env."""
+
+import abc
+from typing import Any, NamedTuple, Self
+
+import tensorflow as tf
+
+from agents_tk.envs.tensor_env import TensorEnv
+from agents_tk.specs import EnvSpec
+from agents_tk.tensors import map_nest
+from agents_tk.types import Nest, Seed, Tensor, TimeStep
+from exporters.arrays import split_mask
+from exporters.specs import ArraySpec
+
+
+class Game(TensorEnv):
+    """A compiled env in which two players take turns, and one's gain is the other's loss.
+
+    An observation and a mask are those of the player who is to move. A reward is that of the player
+    who has moved. The action is one `Discrete` choice, and each player has a turn before the end.
+    """
+
+    @abc.abstractmethod
+    def player(self, state: Nest) -> Tensor:
+        """Returns 0 or 1 for each game: who is to move. A player may move several times running."""
+
+    def state_of(self, observation: Nest) -> Nest:
+        """Returns the state behind an observation without its mask. Only `AlphaZero` needs this."""
+        raise NotImplementedError(
+            f"{type(self).__name__} needs a `state_of(observation)` to be searched by a policy."
+        )
+
+    def get_config(self) -> dict[str, Any]:
+        """Returns the constructor's arguments, for saving an `AlphaZero` agent."""
+        return {}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        """Undoes `get_config`."""
+        return cls(**config)
+
+
+class Move(NamedTuple):
+    """What `step` returns, with every part a tensor that leads with the batch."""
+
+    state: Nest
+    observation: Nest
+    reward: Tensor
+    terminated: Tensor
+    truncated: Tensor
+
+    @classmethod
+    def make(cls, env: TensorEnv, state: Nest, action: Tensor, seed: Seed) -> "Move":
+        """Steps the env."""
+        state, observation, *numbers = env.step(state, action, seed)
+        pairs = zip(numbers, (tf.float32, tf.bool, tf.bool), strict=True)
+        numbers = [tf.broadcast_to(tf.cast(x, dtype), tf.shape(action)) for x, dtype in pairs]
+        return cls(*map_nest(tf.convert_to_tensor, (state, observation)), *numbers)
+
+
+def look(env: TensorEnv, spec: EnvSpec, state: Nest, observation: Nest) -> TimeStep:
+    """Returns what a policy is shown, for a batch of any size."""
+    observation, mask = split_mask(observation)
+    observation = map_nest(lambda leaf, x: tf.cast(x, leaf.dtype), spec.observation, observation)
+    mask = env.action_mask(state) if mask is None else mask
+    first = tf.zeros(tf.shape(tf.nest.flatten(observation)[0])[:1], tf.bool)
+    return TimeStep(observation, () if mask is None else tf.cast(mask, tf.bool), first)
+
+
+def count_moves(spec: EnvSpec) -> int:
+    """Returns the number of actions, which must be one choice from 0."""
+    action = spec.action
+    if not (isinstance(action, ArraySpec) and action.categorical) or action.shape or action.minimum:
+        raise ValueError(f"The action must be one `Discrete` choice from 0. Received: {action}")
+    return int(action.maximum) + 1

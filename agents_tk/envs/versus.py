@@ -1,0 +1,116 @@
+"""A game as an env for one player."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from agents_tk.envs import registry
+from agents_tk.envs.auto_reset import read_spec
+from agents_tk.envs.game import Game, Move, count_moves, look
+from agents_tk.envs.masks import require_legal
+from agents_tk.envs.tensor_env import TensorEnv
+from agents_tk.randomness import derive, gumbel, integers
+from agents_tk.specs import require_match
+from agents_tk.tensors import map_nest, repeat_while, select
+from agents_tk.types import Nest, Seed, Tensor, TimeStep
+from exporters.specs import pack
+
+
+class Versus(TensorEnv):
+    """Each episode is one game from a random seat. A step is a move, and the opponent's reply.
+
+    Args:
+        game: A `Game`, or the name of a built-in one.
+        opponent: An agent, or any policy that `evaluate` takes. None plays at random. Only an agent
+            can be compiled with XLA.
+        greedy: Whether the opponent takes its best moves, or draws them.
+    """
+
+    def __init__(self, game: Game | str, opponent: Any = None, greedy: bool = False) -> None:
+        made = registry.make(game) if isinstance(game, str) else game
+        if not isinstance(made, Game):
+            raise TypeError(f"`game` must be a `Game`, such as 'tictactoe'. Received: {game!r}")
+        self.game, self._spec = made, read_spec(made)
+        self.observation_space, self.action_space = made.observation_space, made.action_space
+        self._moves, self._greedy = count_moves(self._spec), greedy
+        self._opponent = getattr(opponent, "policy", opponent)
+        if opponent is not None:
+            require_opponent("`opponent`", opponent, self._spec)
+
+    def reset(self, batch_size: int, seed: Seed) -> tuple[Nest, Nest]:
+        seat, zeros = integers((batch_size,), derive(seed, 0), 2), tf.zeros(batch_size)
+        start = map_nest(tf.convert_to_tensor, self.game.reset(batch_size, derive(seed, 1)))
+        sizes = () if self._opponent is None else self._opponent.spec.state
+        memory = map_nest(lambda leaf: tf.zeros((batch_size, *leaf.shape), leaf.dtype), sizes)
+        move = Move(start[0], start[1], zeros, zeros > 0, zeros > 0)
+        return self._reply(move, seat, memory, derive(seed, 2))[:2]
+
+    def step(
+        self, state: Nest, action: Nest, seed: Seed
+    ) -> tuple[Nest, Nest, Tensor, Tensor, Tensor]:
+        inner, seat, memory = state
+        move = Move.make(self.game, inner, action, derive(seed, 0))
+        return self._reply(move, seat, memory, derive(seed, 1))
+
+    def action_mask(self, state: Nest) -> Tensor | None:
+        return self.game.action_mask(state[0])
+
+    def _reply(self, move: Move, seat: Tensor, memory: Nest, seed: Seed) -> Move:
+        def is_due(move: Move) -> Tensor:
+            is_over = move.terminated | move.truncated
+            return (tf.cast(self.game.player(move.state), tf.int32) != seat) & ~is_over
+
+        def play(progress: tuple[Move, Nest, Seed]) -> tuple[Move, Nest, Seed]:
+            last, memory, seed = progress
+            step = look(self.game, self._spec, last.state, last.observation)
+            action, after = self._choose(step, memory, derive(seed, 0))
+            action = tf.cast(action, self._spec.action.dtype)
+            move = Move.make(self.game, last.state, action, derive(seed, 1))
+            move = move._replace(reward=last.reward - move.reward)
+            return *select(is_due(last), (move, after), (last, memory)), derive(seed, 2)
+
+        move, memory, _ = repeat_while(
+            lambda x: tf.reduce_any(is_due(x[0])), play, (move, memory, seed)
+        )
+        return move._replace(state=(move.state, seat, memory))
+
+    def _choose(self, step: TimeStep, memory: Nest, seed: Seed) -> tuple[Tensor, Nest]:
+        rows, opponent = step.first.shape[0], self._opponent
+        if opponent is None:
+            scores = gumbel((rows, self._moves), seed)
+            scores = (
+                tf.where(step.action_mask, scores, -np.inf) if self._spec.action_mask else scores
+            )
+            return tf.argmax(scores, 1), ()
+        if hasattr(opponent, "serve"):
+            return opponent.serve(
+                step.observation, memory, step.action_mask, None if self._greedy else seed
+            )
+        given, like = (
+            (step.observation, memory, step.action_mask),
+            (tf.zeros(rows, tf.int64), memory),
+        )
+
+        def act(*arrays: np.ndarray) -> list[np.ndarray]:
+            observation, state, mask = pack(given, arrays)
+            # A game that is over is asked too, and may have no legal move.
+            mask = mask | ~mask.any(axis=1, keepdims=True) if self._spec.action_mask else None
+            action, state = opponent.act(observation, state or None, mask, self._greedy)
+            if mask is not None:
+                require_legal(mask, action := np.asarray(action), "The opponent's action")
+            return [np.asarray(action, np.int64), *tf.nest.flatten(state or ())]
+
+        leaves = tf.nest.flatten(like)
+        outputs = tf.numpy_function(act, tf.nest.flatten(given), [x.dtype for x in leaves])
+        return pack(like, map(tf.ensure_shape, tf.nest.flatten(outputs), (x.shape for x in leaves)))
+
+
+def require_opponent(name: str, opponent: Any, spec: Any) -> None:
+    """Raises unless it can play a game with this spec."""
+    if not (hasattr(opponent, "spec") and hasattr(opponent, "act")):
+        raise TypeError(f"{name} must be an agent or a policy. Received: {opponent!r}")
+    try:
+        require_match(opponent.spec, spec, exact=False)
+    except ValueError as error:
+        raise ValueError(f"{name} cannot play this game. {error}") from None

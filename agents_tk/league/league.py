@@ -1,0 +1,204 @@
+"""A league: main agents, and exploiters that find their weaknesses."""
+
+import contextlib
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from agents_tk.checkpoints import contents, folders
+from agents_tk.envs.game import Game
+from agents_tk.files import exclusive
+from agents_tk.league import payoffs
+from agents_tk.league.members import MainAgent, MainExploiter, Member
+from agents_tk.randomness import make_seed
+from agents_tk.rules import COUNT, SEED, Rule, suggestion
+from agents_tk.training.continuity import POOL_FILE
+from agents_tk.training.pool import Pool, Snapshot
+from agents_tk.training.progress import Verbosity, resolve_verbosity
+from agents_tk.training.self_play import check_priority, freeze, require_twin
+from exporters import versions
+from exporters.staging import local_folder
+
+FORMAT_VERSION = 1
+RECORD = "league.json"
+GAMES_PER_PAIR, KEPT_CHECKPOINTS = 1024, 2
+_EXPLOITERS = Rule(int, at_least=0)
+
+
+class League:
+    """In each round every member trains in turn, and some are then frozen into the shared pool.
+
+    Args:
+        game: A `Game`, or the name of a built-in one.
+        make_agent: A function from a seed to a new agent. All must have the same networks.
+        main_agents: How many play themselves and the pool, and are never reset.
+        main_exploiters: How many play the main agents as they are now.
+        league_exploiters: How many play the whole pool.
+        pool_size: How many snapshots stay. Of the older half, the least needed goes first.
+        snapshot_steps: The env steps of each member in a round.
+        exponent: The p of an opponent's weight, `max((1 - win rate) ** p, floor)`.
+        floor: Its floor.
+        seed: Fixes the whole league.
+        folder: Where a checkpoint is saved after each round. One that is there is resumed.
+
+    Attributes:
+        agents: The members' agents, by names such as "main-0".
+        env_steps: The steps of all members together.
+    """
+
+    def __init__(
+        self,
+        game: Game | str,
+        make_agent: Callable[[int], Any],
+        *,
+        main_agents: int = 1,
+        main_exploiters: int = 1,
+        league_exploiters: int = 1,
+        pool_size: int = 32,
+        snapshot_steps: int = 10_000,
+        exponent: float = 2.0,
+        floor: float = 0.01,
+        seed: int = 0,
+        folder: str | os.PathLike[str] | None = None,
+    ) -> None:
+        roles = [
+            ("main", MainAgent, COUNT.check("main_agents", main_agents)),
+            (
+                "main-exploiter",
+                MainExploiter,
+                _EXPLOITERS.check("main_exploiters", main_exploiters),
+            ),
+            ("league-exploiter", Member, _EXPLOITERS.check("league_exploiters", league_exploiters)),
+        ]
+        self._game, self._make_agent, self._seed = game, make_agent, SEED.check("seed", seed)
+        self._pool_size = Rule(int, at_least=2).check("pool_size", pool_size)
+        self._snapshot_steps = COUNT.check("snapshot_steps", snapshot_steps)
+        self._priority = check_priority(exponent, floor)
+        self._folder = None if folder is None else local_folder(folder)
+        self._members: list[Member] = []
+        for name, kind in [
+            (f"{role}-{i}", kind) for role, kind, count in roles for i in range(count)
+        ]:
+            agent = make_agent(abs(int(make_seed(seed, len(self._members))[0])))
+            require_twin(name, agent, self._members[0].agent if self._members else agent)
+            self._members.append(kind(name, agent, self))
+        self.agents = {member.name: member.agent for member in self._members}
+        self._referee = payoffs.Referee(game, self._members[0].agent, GAMES_PER_PAIR)
+        self._pool, self._table, self._rounds = Pool(), np.zeros((0, 0)), 0
+        if self._folder and folders.listed(self._folder):
+            self._load(folders.find(self._folder))
+        else:
+            self._admit(freeze("start", self._members[0].agent))
+
+    @property
+    def env_steps(self) -> int:
+        return sum(int(agent.env_steps.numpy()) for agent in self.agents.values())
+
+    def fit(
+        self, steps: int, *, num_envs: int | None = None, verbose: Verbosity = "auto"
+    ) -> list[dict[str, Any]]:
+        """Plays whole rounds until `env_steps` has reached `steps`.
+
+        Returns:
+            For each round of this call, each member's last logs by its name.
+        """
+        steps, verbosity, history = COUNT.check("steps", steps), resolve_verbosity(verbose), []
+        with exclusive(self._folder) if self._folder else contextlib.nullcontext():
+            while self.env_steps < steps:
+                history.append(
+                    {member.name: self._train(member, num_envs) for member in self._members}
+                )
+                self._end_round()
+                if verbosity:
+                    rates = (f"{name} wins {x['win_rate']:.0%}" for name, x in history[-1].items())
+                    print(
+                        f"Round {self._rounds}  {self.env_steps:,}/{steps:,} steps",
+                        *rates,
+                        sep="  ",
+                        flush=True,
+                    )
+        return history
+
+    def payoffs(self) -> tuple[list[str], np.ndarray]:
+        """Returns the snapshots' names, and each row's mean return against each column."""
+        return [snapshot.name for snapshot in self._pool.snapshots], self._table.copy()
+
+    def mixture(self) -> dict[str, float]:
+        """Returns how often to play each snapshot, so that no other in the pool gains on it."""
+        return dict(zip(self.payoffs()[0], payoffs.equilibrium(self._table).tolist(), strict=True))
+
+    def snapshot(self, name: str) -> Any:
+        """Returns a new agent with a snapshot's policy, to act with or to export."""
+        found = {snapshot.name: snapshot for snapshot in self._pool.snapshots}
+        if name not in found:
+            raise ValueError(
+                f"There is no snapshot {name!r}.{suggestion(name, found)} They are: {list(found)}"
+            )
+        (agent := self._make_agent(self._seed)).policy.set_weights(found[name].weights)
+        return agent
+
+    def plot(self, path: str | os.PathLike[str]) -> None:
+        """Draws the payoffs into a .png, .svg or .pdf file. It needs the `plot` extra."""
+        payoffs.plot(*self.payoffs(), Path(path).expanduser())
+
+    def _train(self, member: Member, num_envs: int | None) -> dict[str, Any]:
+        options = {"epochs": 1, "num_envs": num_envs, "callbacks": [member], "verbose": 0}
+        history = member.agent.fit(member.arena, self._snapshot_steps, **options).history
+        return {name: values[-1] for name, values in history.items()}
+
+    def _end_round(self) -> None:
+        self._rounds += 1
+        generator = np.random.default_rng([self._seed, self._rounds])
+        for member in [member for member in self._members if member.is_ready(self._rounds)]:
+            self._admit(
+                freeze(f"{member.name}@{self._rounds}", member.agent, member.standing.rating)
+            )
+            member.standing.frozen_at = self._rounds
+            if generator.random() < member.reset_chance:
+                member.reset()
+        if self._folder:
+            folders.publish(self._folder, self.env_steps, self._save)
+            versions.remove(self._folder, folders.listed(self._folder)[KEPT_CHECKPOINTS:])
+
+    def _admit(self, new: Snapshot) -> None:
+        seeds = (make_seed(self._seed, self._rounds, index) for index in range(len(self._table)))
+        row = [
+            self._referee.payoff(new, *pair)
+            for pair in zip(self._pool.snapshots, seeds, strict=True)
+        ]
+        self._pool.snapshots.append(new)
+        self._table = np.pad(self._table, (0, 1))
+        self._table[-1, :-1], self._table[:-1, -1] = row, np.negative(row)
+        while (size := len(self._table)) > self._pool_size:
+            index = int(payoffs.equilibrium(self._table)[: size // 2].round(3).argmin())
+            self._pool.remove(index)
+            self._table = np.delete(np.delete(self._table, index, 0), index, 1)
+
+    def _save(self, folder: Path) -> None:
+        for name, agent in self.agents.items():
+            (folder / name).mkdir()
+            contents.write(agent, folder / name, {})
+        self._pool.save(folder / POOL_FILE)
+        record = {"format_version": FORMAT_VERSION, "members": list(self.agents)}
+        record |= {"rounds": self._rounds, "payoffs": self._table.tolist()}
+        (folder / RECORD).write_text(json.dumps(record) + "\n")
+
+    def _load(self, folder: Path) -> None:
+        if not (folder / RECORD).exists():
+            raise ValueError(f"'{folder}' is no league's checkpoint. Use another folder.")
+        if (record := json.loads((folder / RECORD).read_bytes()))[
+            "format_version"
+        ] > FORMAT_VERSION:
+            raise ValueError(f"'{folder}' has a newer format of league. Upgrade agents-tk.")
+        if record["members"] != list(self.agents):
+            raise ValueError(
+                f"The league in '{folder}' has the members {record['members']}. Ask for the same."
+            )
+        for name, agent in self.agents.items():
+            contents.restore(agent, folder / name, goes_back=False)
+        self._pool, self._rounds = Pool.load(folder / POOL_FILE), record["rounds"]
+        self._table = np.array(record["payoffs"])

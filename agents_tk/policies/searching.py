@@ -1,0 +1,131 @@
+"""A policy that trains by searching a game, and acts with or without the search."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from agents_tk.coefficients import Coefficients
+from agents_tk.envs import registry
+from agents_tk.envs.game import Game
+from agents_tk.policies.actor_critic import ActorCritic
+from agents_tk.randomness import make_seed, uniform
+from agents_tk.search.tree_search import SearchResult, TreeSearch
+from agents_tk.settings import AlphaZeroSettings
+from agents_tk.specs import EnvSpec
+from agents_tk.types import Nest, PolicyStep, Seed, Tensor, TimeStep
+from exporters.arrays import MASK_KEY
+
+
+def find_game(given: Any) -> Game:
+    """Returns a `Game` that was given as itself, by a name, or by a function that makes it."""
+    factory = (
+        registry.find_factory(given) if isinstance(given, str) and "://" not in given else given
+    )
+    game = factory() if callable(factory) else factory
+    if not isinstance(game, Game):
+        raise ValueError(
+            f"AlphaZero needs a `Game`, such as {' or '.join(registry.GAMES)}. Received: {given!r}"
+        )
+    return game
+
+
+def storable(game: Game) -> Game | str:
+    """Returns a built-in game's name, and any other game as it is."""
+    return next((name for name, kind in registry.GAMES.items() if type(game) is kind), game)
+
+
+class SearchingPolicy(ActorCritic):
+    """It is served as any actor-critic is. Only `explore` searches."""
+
+    def __init__(
+        self,
+        env_spec: EnvSpec,
+        settings: AlphaZeroSettings,
+        seed: int,
+        encoder: keras.Layer | None,
+        network: keras.Layer | None,
+        game: Game,
+        coefficients: Coefficients,
+    ) -> None:
+        super().__init__(env_spec, settings, seed, encoder, network)
+        self.game, self._settings, self._coefficients = game, settings, coefficients
+        game.state_of(self.example_step(1).observation)
+
+    def noise(self, batch_size: Tensor, seed: Seed) -> Tensor:
+        """Uniform: for each move one number to draw it and one for its prior, and then two more."""
+        return uniform((batch_size, 2 * self.action_layout.size + 2), seed)
+
+    def choose(self, features: Nest, action_mask: Nest, noise: Tensor | None) -> tuple[Nest, Nest]:
+        return super().choose(features, action_mask, None if noise is None else self._gumbel(noise))
+
+    def explore(self, step: TimeStep, state: Nest, noise: Tensor) -> PolicyStep:
+        size, share = self.action_layout.size, self._settings.root_noise
+        legal = tf.cast(step.action_mask, tf.float32) if self.spec.action_mask else 1.0
+        # Exponential draws, as shares of their sum, are Dirichlet noise with an alpha of 1.
+        draws = -tf.math.log(noise[:, size : 2 * size]) * legal
+        draws = tf.math.divide_no_nan(draws, tf.reduce_sum(draws, 1, keepdims=True))
+        seed = tf.bitcast(noise[0, -2:], tf.int32)
+        found = self.search(
+            step, self._settings.simulations, seed, lambda x: x + share * (draws - x)
+        )
+        is_random = noise[:, -1] < self._settings.random_moves
+        weights = tf.where(is_random[:, None], legal, found.visits)
+        action = tf.argmax(tf.math.log(weights) + self._gumbel(noise), 1, tf.int32)
+        extras = {
+            "policy": found.visits / self._settings.simulations,
+            "value": found.value,
+            "is_best": action == tf.cast(found.action, tf.int32),
+        }
+        return PolicyStep(action[:, None], state, extras)
+
+    def search(
+        self, step: TimeStep, simulations: int, seed: Seed, root_prior: Any = None
+    ) -> SearchResult:
+        """Searches from the positions that are shown."""
+
+        def network(observation: Nest) -> tuple[Tensor, Tensor]:
+            features, _ = self.features(TimeStep(observation, (), None), ())
+            if self.network is None:
+                return self.scores(features), self.value(features)
+            return tuple(self._both(features, False))
+
+        options = {
+            "exploration": self._settings.exploration,
+            "discount": self._coefficients["discount"],
+        }
+        search, observation = (
+            TreeSearch(self.game, simulations, network=network, **options),
+            step.observation,
+        )
+        if MASK_KEY in getattr(self.game.observation_space, "spaces", ()):
+            observation = {**observation, MASK_KEY: step.action_mask}
+        return search(self.game.state_of(step.observation), observation, seed, root_prior)
+
+    def keeps_turn(self, before: Nest, after: Nest) -> Tensor:
+        """Whether the same player is to move in both batches of observations."""
+        first, second = (self.game.player(self.game.state_of(x)) for x in (before, after))
+        return first == second
+
+    def _gumbel(self, noise: Tensor) -> Tensor:
+        return -tf.math.log(-tf.math.log(noise[:, : self.action_layout.size]))
+
+
+class WithSearch:
+    """The same weights, served with a search before each move."""
+
+    def __init__(self, policy: SearchingPolicy, simulations: int) -> None:
+        self._policy, self._simulations, self.spec = policy, simulations, policy.spec
+        # Always traced, since a game that runs eagerly refuses a mask that does not fit its board.
+        self._search = tf.function(policy.search, autograph=False)
+
+    def serve(
+        self, observation: Nest, state: Nest, action_mask: Nest, seed: Seed | None
+    ) -> tuple[Nest, Nest]:
+        """Takes the most visited move, or draws one by the visits."""
+        step = TimeStep(observation, action_mask, None)
+        found = self._search(step, self._simulations, make_seed(0) if seed is None else seed)
+        if seed is None:
+            return found.action, state
+        noise = self._policy._gumbel(self._policy.noise(tf.size(found.action), seed))
+        return tf.cast(tf.argmax(tf.math.log(found.visits) + noise, 1), found.action.dtype), state

@@ -1,0 +1,191 @@
+"""Monte Carlo tree search: UCT (Kocsis and Szepesvári 2006), and PUCT (Silver et al. 2017)."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from agents_tk.distributions import MASKED_LOGIT
+from agents_tk.envs.auto_reset import read_spec
+from agents_tk.envs.game import Game, Move, count_moves, look
+from agents_tk.envs.tensor_env import TensorEnv
+from agents_tk.randomness import derive, gumbel
+from agents_tk.rules import COUNT, Rule
+from agents_tk.search.tree import NONE, Nodes, Tree
+from agents_tk.tensors import count_to, map_nest, select, sum_last
+from agents_tk.types import Nest, Seed, Tensor, TimeStep
+
+_UNTRIED = 1e6
+
+
+class SearchResult(NamedTuple):
+    """What a search has found at each root.
+
+    Attributes:
+        action: The most visited action. Of several, the one with the best value.
+        visits: `[B, A]` counts, which add up to the simulations.
+        value: The mean return that `action` has had, for the player who is to move.
+    """
+
+    action: Tensor
+    visits: Tensor
+    value: Tensor
+
+
+class TreeSearch:
+    """Searches a batch of positions at once. A call is TensorFlow ops, so it compiles with XLA.
+
+    Args:
+        env: A compiled env or a `Game`, whose action is one `Discrete` choice. Where it has chance,
+            each edge keeps the first outcome that it has drawn.
+        simulations: How many nodes each search adds.
+        network: For PUCT, a function from a batch of observations to `(logits, value)`. None is
+            UCT, which values a node by one random playout.
+        exploration: The weight of exploring, against values that are scaled from 0 to 1.
+        discount: The weight of a reward one move later.
+        playout_steps: The most moves in a playout.
+    """
+
+    def __init__(
+        self,
+        env: TensorEnv,
+        simulations: int,
+        *,
+        network: Callable[[Nest], tuple[Tensor, Tensor]] | None = None,
+        exploration: float = 1.25,
+        discount: float = 1.0,
+        playout_steps: int = 100,
+    ) -> None:
+        if not isinstance(env, TensorEnv):
+            raise TypeError(
+                f"`env` must be compiled, as `envs.make('tictactoe')` is. Received: {env!r}"
+            )
+        with tf.init_scope():
+            self._env, self._spec = env, read_spec(env)
+        self._moves, self._network = count_moves(self._spec), network
+        self._simulations = COUNT.check("simulations", simulations)
+        self._playout_steps = COUNT.check("playout_steps", playout_steps)
+        self._exploration = Rule(float, at_least=0).check("exploration", exploration)
+        is_number = not tf.is_tensor(discount)
+        self._discount = (
+            Rule(float, at_least=0, at_most=1).check("discount", discount)
+            if is_number
+            else discount
+        )
+
+    def __call__(
+        self,
+        state: Nest,
+        observation: Nest,
+        seed: Seed,
+        root_prior: Callable[[Tensor], Tensor] | None = None,
+    ) -> SearchResult:
+        """Searches from what the env's `reset` or `step` has returned.
+
+        `root_prior` may change the `[B, A]` probabilities at the roots, as by adding noise.
+        """
+        state = map_nest(tf.convert_to_tensor, state)
+        prior, value = self._judge(state, observation, derive(seed, 0))
+        if root_prior:
+            prior = tf.where(prior < 0, prior, root_prior(tf.maximum(prior, 0.0)))
+        trees, zeros = value.shape[0] or tf.size(value), tf.zeros_like(value)
+        firsts = count_to(trees)
+        roots = Nodes(state, prior, value, tf.zeros_like(firsts) + NONE, zeros, zeros)
+        # A game's values are expected from -1 to 1. Any other env's range is learnt on the way.
+        bounds = (zeros - 1, zeros + 1) if isinstance(self._env, Game) else (value, value)
+
+        def simulate(done: Tensor, tree: Tree) -> tuple[Tensor, Tree]:
+            edge = self._descend(tree, firsts)
+            new, goes_on = self._expand(tree, edge, derive(seed, done + 1))
+            return done + 1, tree.grow(firsts + (done + 1) * trees, new, goes_on)
+
+        start = tf.constant(0), Tree.plant(roots, self._simulations, *bounds)
+        _, tree = tf.while_loop(lambda done, _: done < self._simulations, simulate, start)
+        visits, sums = tree.statistics(firsts)
+        values = tf.math.divide_no_nan(sums, visits)
+        best = tf.argmax(visits + 0.5 * _scaled(tree, values) * tf.sign(visits), 1, tf.int32)
+        value = sum_last(tf.one_hot(best, self._moves) * values)
+        return SearchResult(tf.cast(best, self._spec.action.dtype), visits, value)
+
+    def _descend(self, tree: Tree, roots: Tensor) -> Tensor:
+        """Returns the edge at which each tree's walk leaves it."""
+
+        def follow(row: Tensor, edge: Tensor, _: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+            # A walk that has ended stays at its last node, and makes the same choice again.
+            edge = row * self._moves + tf.argmax(self._scores(tree, row), 1, tf.int32)
+            child = tf.gather(tree.children, edge)
+            return tf.where(child == NONE, row, child), edge, tf.reduce_any(child != NONE)
+
+        return tf.while_loop(lambda *walk: walk[2], follow, (roots, roots, tf.constant(True)))[1]
+
+    def _scores(self, tree: Tree, row: Tensor) -> Tensor:
+        (visits, sums), prior = tree.statistics(row), tf.gather(tree.nodes.prior, row)
+        total = sum_last(visits)[:, None] + 1
+        # An untried action is taken to be as good as its node has been.
+        mean = (sum_last(sums) + tf.gather(tree.nodes.value, row))[:, None] / total
+        values = _scaled(tree, tf.where(visits > 0, sums / tf.maximum(visits, 1.0), mean))
+        if self._network:
+            scores = values + self._exploration * prior * tf.sqrt(total) / (1 + visits)
+        else:
+            bonus = self._exploration * tf.sqrt(tf.math.log(total) / tf.maximum(visits, 1.0))
+            scores = tf.where(visits > 0, values + bonus, _UNTRIED * (1 + prior))
+        return tf.where(prior < 0, MASKED_LOGIT, scores)
+
+    def _expand(self, tree: Tree, edge: Tensor, seed: Seed) -> tuple[Nodes, Tensor]:
+        state = map_nest(lambda x: tf.gather(x, edge // self._moves), tree.nodes.state)
+        move, factor = self._step(state, edge % self._moves, derive(seed, 0))
+        prior, value = self._judge(move.state, move.observation, derive(seed, 1))
+        new = Nodes(
+            move.state, prior, tf.where(move.terminated, 0.0, value), edge, move.reward, factor
+        )
+        return new, ~(move.terminated | move.truncated)
+
+    def _step(self, state: Nest, action: Tensor, seed: Seed) -> tuple[Move, Tensor]:
+        move = Move.make(self._env, state, tf.cast(action, self._spec.action.dtype), seed)
+        factor = tf.where(move.terminated, 0.0, self._discount)
+        if isinstance(self._env, Game):
+            is_same = self._env.player(state) == self._env.player(move.state)
+            factor = tf.where(is_same, factor, -factor)
+        return move, factor
+
+    def _judge(self, state: Nest, observation: Nest, seed: Seed) -> tuple[Tensor, Tensor]:
+        """Returns the priors and the value. For UCT the priors only shuffle the untried actions."""
+        step = look(self._env, self._spec, state, observation)
+        if self._network:
+            logits, value = self._network(step.observation)
+        else:
+            logits, value = (
+                self._noise(step, derive(seed, 0)),
+                self._playout(state, step, derive(seed, 1)),
+            )
+        prior = tf.nn.softmax(_masked(step, tf.cast(logits, tf.float32), MASKED_LOGIT))
+        return _masked(step, prior, -1.0), tf.reshape(
+            tf.cast(value, tf.float32), tf.shape(step.first)
+        )
+
+    def _playout(self, state: Nest, step: TimeStep, seed: Seed) -> Tensor:
+        def play(done: Tensor, state: Nest, step: TimeStep, total: Tensor, weight: Tensor) -> Nest:
+            scores = _masked(step, self._noise(step, derive(seed, 2 * done)), MASKED_LOGIT)
+            move, factor = self._step(state, tf.argmax(scores, 1), derive(seed, 2 * done + 1))
+            total += tf.where(weight != 0, weight * move.reward, 0.0)
+            weight = tf.where(move.truncated, 0.0, weight * factor)
+            after = move.state, look(self._env, self._spec, move.state, move.observation)
+            return done + 1, *select(weight != 0, after, (state, step)), total, weight
+
+        zeros = tf.cast(step.first, tf.float32)
+        return tf.while_loop(
+            lambda done, *rest: (done < self._playout_steps) & tf.reduce_any(rest[-1] != 0),
+            play,
+            (tf.constant(0), state, step, zeros, zeros + 1),
+        )[3]
+
+    def _noise(self, step: TimeStep, seed: Seed) -> Tensor:
+        return gumbel((step.first.shape[0] or tf.size(step.first), self._moves), seed)
+
+
+def _masked(step: TimeStep, values: Tensor, fill: float) -> Tensor:
+    return tf.where(step.action_mask, values, fill) if tf.is_tensor(step.action_mask) else values
+
+
+def _scaled(tree: Tree, values: Tensor) -> Tensor:
+    return (values - tree.low[:, None]) / tf.maximum(tree.high - tree.low, 1e-6)[:, None]

@@ -1,0 +1,33 @@
+"""One policy walks to whichever place its strategy vector z names."""
+
+import keras
+import numpy as np
+import tensorflow as tf
+from gymnasium import spaces
+
+import agents_tk as atk
+
+CORNERS = [[1, 1], [1, -1], [-1, 1], [-1, -1]]
+
+
+class Plane(atk.TensorEnv):
+    """It pays nothing, so all that is learnt comes from the pseudo-reward."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (2,))
+    action_space = spaces.Box(-0.25, 0.25, (2,))
+
+    def reset(self, batch_size, seed):
+        return tf.zeros((batch_size, 2)), tf.zeros((batch_size, 2))
+
+    def step(self, place, action, seed):
+        return place + action, place + action, 0.0, False, False
+
+
+env = atk.envs.WithStrategy(atk.envs.TimeLimit(Plane(), 8), CORNERS, statistics=lambda place: place)
+inputs = {key: keras.Input((2,), name=key) for key in ("observation", "strategy")}
+features = keras.layers.Dense(32, "tanh")(inputs["observation"])
+encoder = keras.Model(inputs, atk.layers.StrategyConditioning(32)(features, inputs["strategy"]))
+
+agent = atk.PPO(env, seed=0, encoder=encoder, normalize_observations=False, discount=0.8)
+agent.fit(env, 40_000)
+print(f"Of at most 2: mean return {agent.evaluate(env)['episode_return']:.2f}")

@@ -1,0 +1,126 @@
+import collections
+
+import keras
+import numpy as np
+import pytest
+
+import agents_tk as atk
+import exporters
+from agents_tk.league.payoffs import equilibrium
+from agents_tk.training.pool import Pool, Snapshot, Standing
+from examples.league import PAYOFFS, RockPaperScissors, chances
+from tests.helpers import all_weights, same_weights, small_agent
+
+GAME = RockPaperScissors()
+
+
+def test_ppo_learns_tictactoe_with_one_trace_and_keeps_its_pool(tmp_path):
+    agent = atk.PPO(
+        "tictactoe",
+        seed=0,
+        entropy_coefficient=0.3,
+        activation="relu",
+        learning_rate=2e-3,
+        update_epochs=4,
+    )
+    self_play = atk.callbacks.SelfPlay(pool_size=5)
+    history = agent.fit("tictactoe", 400_000, callbacks=[self_play], verbose=0).history
+    traced, pool = agent.train_function, agent.continuity.pool
+    assert (len(pool.snapshots), history["rating"][-1] > 1050) == (5, True)
+    assert np.sum([history[f"{x}_rate"] for x in ("win", "draw", "loss")], 0) == pytest.approx(1)
+    policy = exporters.load_policy(agent.export(tmp_path / "policy"))
+    assert (
+        atk.evaluate(policy, "tictactoe", episodes=500)["win_rate"] >= 0.8
+    )  # A random player wins 0.44.
+
+    (manager := atk.CheckpointManager(tmp_path / "checkpoints")).save_checkpoint(agent)
+    again = manager.load_checkpoint().continuity.pool
+    assert again.standings == pool.standings
+    assert same_weights(again.snapshots[2].weights, pool.snapshots[2].weights)
+    agent.fit("tictactoe", 1, verbose=0)
+    assert (agent.train_function is traced, traced.experimental_get_tracing_count()) == (True, 1)
+
+
+@pytest.mark.parametrize(
+    ("opponents", "weights"),
+    [("pfsp", [0.64, 0.25, 0.05, 0.09]), ("uniform", [1, 1, 1, 1]), ("latest", [0, 0, 0, 1])],
+)
+def test_opponents_are_drawn_by_their_weights(opponents, weights):
+    agent, self_play = small_agent(GAME), atk.callbacks.SelfPlay(opponents, floor=0.05)
+    standing = Standing(win_rates={"a": 0.2, "c": 0.9, "d": 0.7})
+    agent.continuity.pool = Pool([Snapshot(name, []) for name in "abcd"], {"self": standing})
+    self_play.set_model(agent)
+    self_play.on_train_begin()
+    generator = np.random.default_rng(0)
+    counts = collections.Counter(self_play.draw(generator).name for _ in range(10_000))
+    assert [counts[x] / 10_000 for x in "abcd"] == pytest.approx(
+        weights / np.sum(weights), abs=0.015
+    )
+
+
+def test_each_slot_plays_its_own_opponent_and_is_scored_apart():
+    def always(move):
+        agent = small_agent(GAME, learning_rate=0)
+        agent.policy.actor.weights[-1].assign(99.0 * (np.arange(3) == move))
+        return agent
+
+    rock = always(0)
+    rock.fit(
+        GAME,
+        4096,
+        callbacks=[atk.callbacks.SelfPlay("uniform", rivals=[always(1), always(2)])],
+        verbose=0,
+    )
+    win_rates = rock.continuity.pool.standings["self"].win_rates
+    assert win_rates == pytest.approx({"rivals[0]": 0, "rivals[1]": 1, "step-0": 0.5}, abs=0.03)
+
+
+def test_a_recurrent_replay_agent_plays_itself():
+    agent = small_agent("tictactoe", kind="DQN", recurrent="gru", recurrent_units=4)
+    history = agent.fit("tictactoe", 512, num_envs=3, epochs=1, verbose=0).history
+    assert min(history["win_rate"][0], history["loss_rate"][0]) > 0.2
+
+
+def test_the_equilibrium_by_hand():
+    assert equilibrium(PAYOFFS) == pytest.approx([0.25, 0.5, 0.25], abs=1e-3)
+
+
+def test_a_league_follows_its_rules_and_resumes(tmp_path):
+    def make_league():
+        def make_agent(seed):
+            return small_agent(GAME, seed=seed, learning_rate=0.05)
+
+        return atk.League(
+            GAME, make_agent, pool_size=6, snapshot_steps=1024, folder=tmp_path / "league"
+        )
+
+    league = make_league()
+    start = league.agents["main-exploiter-0"].policy.get_weights()
+    history = league.fit(1, verbose=0)
+    is_reset = same_weights(league.agents["main-exploiter-0"].policy.get_weights(), start)
+    history += league.fit(2 * 3 * 1024, verbose=0)
+    names, table = league.payoffs()
+    assert (len(history), names[:2], len(names)) == (2, ["start", "main-0@1"], 5)
+    # It has beaten the main agent in the first round, and has started afresh.
+    assert history[0]["main-exploiter-0"]["win_rate"] > 0.4
+    assert "main-exploiter-0@1" in names
+    assert is_reset
+    strategies = np.array([chances(league.snapshot(name)) for name in names])
+    np.testing.assert_allclose(table, strategies @ PAYOFFS @ strategies.T, atol=0.15)
+    traces = [x.train_function.experimental_get_tracing_count() for x in league.agents.values()]
+    assert traces == [1, 1, 1]
+
+    again = make_league()
+    assert (again.fit(league.env_steps), again.mixture()) == ([], league.mixture())
+    assert same_weights(*(all_weights(x.agents["main-0"]) for x in (league, again)))
+    again.fit(4 * 3 * 1024, verbose=0)
+    assert len(again.payoffs()[0]) == 6
+    assert "main-0@4" in again.mixture()
+    again.plot(tmp_path / "payoffs.svg")
+    assert "main-0@4" in (tmp_path / "payoffs.svg").read_text()
+    with pytest.raises(ValueError, match="has the members"):
+        atk.League(GAME, lambda _: small_agent(GAME), main_agents=2, folder=tmp_path / "league")
+    with pytest.raises(ValueError, match="`SelfPlay` needs a `Game`"):
+        small_agent("CartPole-v1").fit(
+            "CartPole-v1", 1, callbacks=[atk.callbacks.SelfPlay(), keras.callbacks.History()]
+        )
