@@ -10,7 +10,7 @@ import exporters
 from agents_tk.runs import config_file
 from agents_tk.runs.folder import RunFolder
 from agents_tk.runs.recipe import KEYS, Recipe
-from tests.data.make_samples import QUESTIONS, answer, total
+from tests.data.make_samples import QUESTIONS, answer, make_league, total
 from tests.helpers import DATA, all_weights, same_weights
 
 SAMPLES = ["version-1"]
@@ -49,6 +49,16 @@ def test_checkpoints_and_settings_open(sample):
     sampled = replay.sample([0, 0], 0.5)
     assert (int(replay.size()), set(sampled.reward.numpy())) == (4, {1})
     assert len({image.tobytes() for image in sampled.steps.observation[0].numpy()}) == 4
+
+
+@pytest.mark.parametrize("sample", SAMPLES)
+def test_pools_and_leagues_open(sample):
+    pool = keras.saving.load_model(DATA / sample / "self-play.keras").continuity.pool
+    assert ([x.name for x in pool.snapshots], list(pool.standings)) == (["step-0"], ["self"])
+    league = make_league(DATA / sample / "league")
+    assert (league.env_steps, league.payoffs()[0]) == (16, ["start", "main-0@1"])
+    policies = league.snapshot("main-0@1").policy, league.agents["main-0"].policy
+    assert same_weights(*(policy.get_weights() for policy in policies))
 
 
 def test_a_newer_or_damaged_run_record_is_named(tmp_path):

@@ -19,12 +19,15 @@ AGENTS = {
     "vault": (atk.PPO, Vault, {"recurrent": "lstm", "recurrent_units": 2}),
     "dqn": (atk.DQN, "GridWorld-v0", {"warmup_steps": 0, "dueling": True, "quantiles": 2}),
     "pqn": (atk.PQN, "GridWorld-v0", {}),
+    "impala": (atk.IMPALA, "GridWorld-v0", {}),
+    "alphazero": (atk.AlphaZero, "tictactoe", {"simulations": 2}),
     "sac": (atk.SAC, "Pendulum-v1", {"warmup_steps": 0}),
     "td3": (atk.TD3, "Pendulum-v1", {"warmup_steps": 0}),
 }
 PICTURES = functools.partial(Bandit, spaces.Box(0, 255, (8, 8, 1), np.uint8))
 REPLAY = {"replay_capacity": 8, "warmup_steps": 8, "rollout_length": 4, "pixel_storage": "host"}
 QUESTIONS = {
+    "alphazero": {"observation": {"observation": np.zeros((3, 3, 2))}, "action_mask": [True] * 9},
     "run": {"observation": 2, "action_mask": [False, False, True, True]},
     "vault": {
         "observation": {"pressure": [1001.0, 999.5], "clock": [1, 0.0]},
@@ -32,7 +35,7 @@ QUESTIONS = {
     },
     **{
         name: {"observation": 2, "action_mask": [True, False, True, True]}
-        for name in ("dqn", "pqn")
+        for name in ("dqn", "pqn", "impala")
     },
     **{name: {"observation": [0.6, 0.8, -1.0]} for name in ("sac", "td3")},
 }
@@ -45,6 +48,15 @@ def answer(policy, name):
 
 def total(variables):
     return sum(float(np.abs(variable).sum()) for variable in variables)
+
+
+def make_player(seed):
+    return atk.PPO("tictactoe", seed=seed, hidden_units=[], rollout_length=8)
+
+
+def make_league(folder):
+    roles = {"main_exploiters": 0, "league_exploiters": 0}
+    return atk.League("tictactoe", make_player, snapshot_steps=1, folder=folder, **roles)
 
 
 def main(folder):
@@ -66,6 +78,9 @@ def main(folder):
     agent = atk.DQN(PICTURES, seed=0, encoder=encoder, hidden_units=[], prioritized=True, **REPLAY)
     agent.fit(PICTURES, 4, num_envs=1, verbose=0)
     atk.CheckpointManager(folder / "replay").save_checkpoint(agent)
+    make_league(folder / "league").fit(1, num_envs=2, verbose=0)
+    (agent := make_player(0)).fit("tictactoe", 1, num_envs=2, verbose=0)
+    agent.save(folder / "self-play.keras")
     for lock in folder.rglob(".lock"):
         lock.unlink()
 
