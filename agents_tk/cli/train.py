@@ -1,6 +1,7 @@
 """`agents-tk train`."""
 
 import shlex
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -76,6 +77,7 @@ def train(config: Path | None, resume: bool, quiet: bool, **flags: Any) -> None:
         switches = {
             "--resume": resume,
             "--quiet": quiet,
+            "--debug": "--debug" in sys.argv,
             f"--ray-address={ray_address}": ray_address,
         }
         train_seeds(seeds, values, [f"--device={device}", *filter(switches.get, switches)])
@@ -110,9 +112,9 @@ def _train(values: dict[str, Any], resume: bool, quiet: bool, ray_address: str |
         except BaseException:
             if folder.has_checkpoint() and not quiet:
                 where = shlex.quote(str(folder.root))
-                click.echo(
-                    f"To go on from the newest checkpoint: agents-tk train --resume --out {where}"
-                )
+                again = f"agents-tk train --resume --out {where}"
+                again += f" --ray-address {shlex.quote(ray_address)}" if ray_address else ""
+                click.echo(f"To go on from the newest checkpoint: {again}")
                 click.echo(f"To export it: agents-tk export {where}")
             raise
 

@@ -65,7 +65,11 @@ def connected(address: str | None, cpus: int) -> Iterator[Any]:
             # Without a token, any user of this machine could run code there.
             variables = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": _TOKEN}
             stack.enter_context(mock.patch.dict(os.environ, variables))
-            scratch = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+            # Ray's sockets go in there, and their paths must be short.
+            parent = "/tmp" if len(tempfile.gettempdir()) > 16 and os.name == "posix" else None
+            scratch = stack.enter_context(
+                tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True)
+            )
             # To describe a TPU it would ask for metadata too.
             options |= {"num_cpus": cpus, "num_gpus": 0, "resources": {"TPU": 0}}
             options |= {"include_dashboard": False, "_temp_dir": scratch}

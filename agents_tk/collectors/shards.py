@@ -45,9 +45,7 @@ class Shards(Gatherer):
                 own.append(player.play())
         answers = self._tell(_GOES_ON)
         if self._verdict == _HAS_FAILED:
-            raise RuntimeError(
-                "Another process of the strategy has failed. Its own output says why."
-            )
+            raise ConnectionError("Another process has failed or been interrupted. See its output.")
         if self._verdict:
             return 0
         if len(set(answers)) > 1:
@@ -68,7 +66,7 @@ class Shards(Gatherer):
         """Tells the other processes, unless they know, or are out of reach."""
         with self._sources, contextlib.suppress(tf.errors.OpError):
             if not (self._verdict or isinstance(error, tf.errors.OpError)):
-                self._tell(_HAS_FAILED if isinstance(error, Exception) else _STOPS)
+                self._tell(_HAS_FAILED if error else _STOPS)
 
     def _tell(self, news: int) -> list[int]:
         """Returns each replica's env steps, which travel with its news."""

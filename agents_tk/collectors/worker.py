@@ -1,10 +1,12 @@
 """What runs in a Ray actor: a copy of the policy, and a player."""
 
+import copy
 import os
 import traceback
 from collections.abc import Sequence
 from typing import Any
 
+import gymnasium
 import keras
 import numpy as np
 import tensorflow as tf
@@ -21,11 +23,15 @@ def write_order(agent: Any, env: Any, share: Share) -> bytes:
     parts = [*all_layers(agent), *vars(agent.settings).values()]
     kinds = {type(x) for x in parts if hasattr(x, "get_config")}
     own = {x.__name__: x for x in kinds if not x.__module__.startswith(("keras.", "agents_tk."))}
+    # The user's script may have registered the id.
+    known = (
+        {env: gymnasium.registry[env]} if isinstance(env, str) and env in gymnasium.registry else {}
+    )
     try:
         objects = keras.saving.get_custom_objects() | own
         objects = {key: x for key, x in objects.items() if not key.startswith("agents_tk>")}
         return import_ray().cloudpickle.dumps(
-            (type(agent), agent.get_config(), objects, env, share)
+            (type(agent), agent.get_config(), objects, known, env, share)
         )
     except Exception as error:  # Serialising has no base class of errors.
         raise ValueError(
@@ -51,7 +57,11 @@ class Worker:
             self._assign(weights)
             return self._player.play()
         except Exception as error:
-            error.add_note(f"Raised in worker {self._number}:\n{traceback.format_exc()}")
+            error.add_note(note := f"Raised in worker {self._number}:\n{traceback.format_exc()}")
+            try:
+                copy.deepcopy(error)
+            except Exception:  # Nor could Ray make it again on the other side.
+                raise RuntimeError(note) from None
             raise
 
     def close(self) -> None:
@@ -60,7 +70,10 @@ class Worker:
             self._source.__exit__()
 
     def _set_up(self, weights: Sequence[np.ndarray]) -> Player:
-        kind, config, objects, env, share = import_ray().cloudpickle.loads(self._order)
+        kind, config, objects, known, env, share = import_ray().cloudpickle.loads(self._order)
+        gymnasium.registry.update(known)
+        # For Lambda layers. The order is code already.
+        keras.config.enable_unsafe_deserialization()
         with keras.saving.custom_object_scope(objects):
             policy = kind.from_config(config).policy
 

@@ -16,7 +16,7 @@ from agents_tk.tensors import map_nest
 from agents_tk.types import Logs, Rollout
 
 MOST_DEATHS_IN_A_ROW = 3
-_POLL_SECONDS, _CLOSING_SECONDS = 0.1, 2
+_POLL_SECONDS, _PATIENCE_SECONDS = 0.1, 120
 
 
 class Job(NamedTuple):
@@ -57,7 +57,8 @@ class Workers(Gatherer):
             if (cpus := self._ray.cluster_resources().get("CPU", 0)) < self.count:
                 message = f"{self.count} workers wait for a CPU each. The cluster has {cpus:g}."
                 warnings.warn(message, stacklevel=2)
-        self._dismiss()
+        self._dismiss(_PATIENCE_SECONDS / 4)
+        self._heard_at = time.monotonic()
         self._agent, self._order = agent, self._ray.put(order)
         self._version, self._weights = int(agent.iterations.numpy()), None
         self._jobs: dict[Any, Job] = {}
@@ -75,6 +76,7 @@ class Workers(Gatherer):
             if len(self._arrived) >= self.count:
                 break
             if (seconds := deadline - time.monotonic()) < 0:
+                self._notice_silence()
                 return 0
             self._harvest(seconds)
         taken = [self._arrived.popleft() for _ in range(self.count)]
@@ -90,7 +92,7 @@ class Workers(Gatherer):
     def close(self, error: BaseException | None) -> None:
         """Ends the workers, and any cluster that was started for them."""
         with self._cluster:
-            self._dismiss()
+            self._dismiss(2 if error else _PATIENCE_SECONDS / 4)
 
     def _hire(self, number: int) -> None:
         self._ends[number] = next(self._marks)
@@ -98,11 +100,12 @@ class Workers(Gatherer):
         actor = self._ray.remote(num_cpus=1, num_gpus=0, scheduling_strategy="SPREAD")(Worker)
         self._actors[number] = actor.remote(number, self._order, seed)
 
-    def _dismiss(self) -> None:
+    def _dismiss(self, seconds: float) -> None:
+        """Gives the workers this long to end their rollouts, and close their envs."""
         if actors := list(self._actors.values()):
             self._actors = {}
             closing = [actor.close.remote() for actor in actors]
-            self._ray.wait(closing, num_returns=len(closing), timeout=_CLOSING_SECONDS)
+            self._ray.wait(closing, num_returns=len(closing), timeout=seconds)
             for actor in actors:
                 self._ray.kill(actor)
 
@@ -128,14 +131,35 @@ class Workers(Gatherer):
                 job = self._jobs.pop(answer)
                 try:
                     self._arrived.append((job, ray.get(answer)))
-                    self._deaths[job.worker] = 0
+                    self._deaths[job.worker], self._heard_at = 0, time.monotonic()
                 except ray.exceptions.RayTaskError as error:
                     raise error.cause from None
-                except ray.exceptions.RayError as error:
+                except (
+                    ray.exceptions.RayActorError,
+                    ray.exceptions.ObjectLostError,
+                    ray.exceptions.OutOfMemoryError,
+                ) as error:
                     self._replace(job.worker, error)
         fresh = [x for x in self._arrived if self._version - x[0].version <= self._max_lag]
+        if len(fresh) < len(self._arrived) and not self._dropped:
+            message = f"A slow worker's rollout is over `max_lag`={self._max_lag}, and is dropped."
+            warnings.warn(
+                f"{message} Raise that if `dropped_rollouts` keeps growing.", stacklevel=2
+            )
         self._dropped += len(self._arrived) - len(fresh)
         self._arrived = collections.deque(fresh)
+
+    def _notice_silence(self) -> None:
+        if time.monotonic() - self._heard_at > _PATIENCE_SECONDS:
+            self._heard_at, busy = (
+                time.monotonic(),
+                sorted(job.worker for job in self._jobs.values()),
+            )
+            warnings.warn(
+                f"No rollout has come for {_PATIENCE_SECONDS} s. The workers {busy} may be waiting "
+                "for a free CPU in the cluster, or their envs may hang.",
+                stacklevel=2,
+            )
 
     def _replace(self, number: int, error: Exception) -> None:
         self._deaths[number] += 1

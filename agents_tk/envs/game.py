@@ -3,6 +3,7 @@
 import abc
 from typing import Any, NamedTuple, Self
 
+import keras
 import tensorflow as tf
 
 from agents_tk.envs.tensor_env import TensorEnv
@@ -20,6 +21,13 @@ class Game(TensorEnv):
     who has moved. The action is one `Discrete` choice, and each player has a turn before the end.
     """
 
+    _arguments: dict[str, Any]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        game = super().__new__(cls)
+        game._arguments = {"args": args, "kwargs": kwargs}
+        return game
+
     @abc.abstractmethod
     def player(self, state: Nest) -> Tensor:
         """Returns 0 or 1 for each game: who is to move. A player may move several times running."""
@@ -32,12 +40,13 @@ class Game(TensorEnv):
 
     def get_config(self) -> dict[str, Any]:
         """Returns the constructor's arguments, for saving an `AlphaZero` agent."""
-        return {}
+        return keras.saving.serialize_keras_object(self._arguments)
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         """Undoes `get_config`."""
-        return cls(**config)
+        arguments = keras.saving.deserialize_keras_object(config)
+        return cls(*arguments["args"], **arguments["kwargs"])
 
 
 class Move(NamedTuple):

@@ -18,6 +18,7 @@ from agents_tk.envs.batch import EnvBatch
 from agents_tk.envs.petting_zoo import TurnBased, from_pettingzoo, is_petting_zoo
 from agents_tk.envs.tensor_batch import TensorBatch
 from agents_tk.envs.tensor_env import TensorEnv
+from agents_tk.envs.versus import Versus
 from agents_tk.external import opened
 from agents_tk.external.exchange import Exchange
 from agents_tk.external.simulators import Simulators, ending_for
@@ -154,8 +155,9 @@ class EnvSource:
         return is_shared and _LAST_USERS.get(self._identity) is not self
 
     def fingerprint(self) -> str:
-        """Digests a compiled env's classes and plain attributes, to tell it from its variants."""
-        return hashlib.sha256(_describe(self.env).encode()).hexdigest()
+        """Tells a compiled env from its variants. Against whom a game is played does not count."""
+        game = self.env.game if isinstance(self.env, Versus) else None
+        return fingerprint([type(self.env).__name__, game] if game else self.env)
 
     def _make(self) -> Any:
         assert self._factory is not None
@@ -163,6 +165,11 @@ class EnvSource:
         if isinstance(env, gymnasium.Env | VectorEnv | Simulators):
             self._made.callback(env.close)
         return env
+
+
+def fingerprint(env: Any) -> str:
+    """Digests a compiled env's classes and plain attributes."""
+    return hashlib.sha256(_describe(env).encode()).hexdigest()
 
 
 def _adapt(env: Any) -> Any:
@@ -193,7 +200,9 @@ def _describe(value: Any) -> str:
     if isinstance(value, TensorEnv) or (
         dataclasses.is_dataclass(value) and hasattr(value, "__dict__")
     ):
-        return type(value).__qualname__ + _describe(vars(value))
+        return type(value).__qualname__ + _describe(
+            {k: x for k, x in vars(value).items() if k != "_arguments"}
+        )
     if isinstance(value, dict):
         return _describe([[key, value[key]] for key in sorted(value, key=str)])
     if isinstance(value, list | tuple):

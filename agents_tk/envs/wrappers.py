@@ -4,6 +4,7 @@ import tensorflow as tf
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
+from agents_tk.envs.game import Game
 from agents_tk.envs.tensor_env import TensorEnv
 from agents_tk.rules import COUNT
 from agents_tk.tensors import map_nest
@@ -19,6 +20,11 @@ class Wrapper(TensorEnv):
             raise TypeError(
                 f"{type(self).__name__} wraps a compiled env, such as `envs.make('CartPole-v1')`. "
                 f"For a Gymnasium env, use `gymnasium.wrappers`. Received: {env!r}"
+            )
+        if isinstance(env, Game):
+            raise TypeError(
+                f"{type(self).__name__} would hide whose turn it is. Build that into the game, or "
+                "wrap `envs.Versus(game, opponent)`."
             )
         self.env = env
         self.observation_space = env.observation_space

@@ -17,8 +17,8 @@ ABSENT_LOGIT = -1e9
 _register = keras.saving.register_keras_serializable(KERAS_PACKAGE)
 
 
-class _Sized(keras.layers.Layer):
-    """Each of `sizes` is an attribute, and part of the config."""
+class OverEntities(keras.layers.Layer):
+    """What these layers share. Each of `sizes` is an attribute, and part of the config."""
 
     def __init__(self, sizes: dict[str, int], **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -38,7 +38,7 @@ class _Sized(keras.layers.Layer):
 
 
 @_register
-class SetEncoder(_Sized):
+class SetEncoder(OverEntities):
     """`layer(entities, present)` gives `[B, N, units]`, through pre-norm transformer blocks."""
 
     def __init__(self, units: int = 64, heads: int = 4, blocks: int = 1, **kwargs: Any) -> None:
@@ -71,7 +71,7 @@ class SetEncoder(_Sized):
 
 
 @_register
-class TargetAttention(_Sized):
+class TargetAttention(OverEntities):
     """`layer(query, entities, present)` gives `[B, units]`: what a `[B, Q]` query finds."""
 
     def __init__(self, units: int = 64, heads: int = 4, **kwargs: Any) -> None:
@@ -89,7 +89,7 @@ class TargetAttention(_Sized):
 
 
 @_register
-class AttentionPooling(_Sized):
+class AttentionPooling(OverEntities):
     """`layer(entities, present)` gives `[B, units]`: what one learned query finds."""
 
     def __init__(self, units: int = 64, heads: int = 4, **kwargs: Any) -> None:
@@ -105,7 +105,7 @@ class AttentionPooling(_Sized):
 
 
 @_register
-class PointerHead(_Sized):
+class PointerHead(OverEntities):
     """`layer(query, entities, present)` gives a logit for each entity, and -1e9 if it is absent."""
 
     def __init__(self, units: int = 64, **kwargs: Any) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from agents_tk.checkpoints import contents, folders
 from agents_tk.envs.game import Game
+from agents_tk.envs.source import fingerprint
 from agents_tk.files import exclusive
 from agents_tk.league import payoffs
 from agents_tk.league.members import MainAgent, MainExploiter, Member
@@ -47,7 +48,7 @@ class League:
 
     Attributes:
         agents: The members' agents, by names such as "main-0".
-        env_steps: The steps of all members together.
+        env_steps: The steps that all members together have taken in the league.
     """
 
     def __init__(
@@ -84,19 +85,20 @@ class League:
             (f"{role}-{i}", kind) for role, kind, count in roles for i in range(count)
         ]:
             agent = make_agent(abs(int(make_seed(seed, len(self._members))[0])))
+            if agent.plays_both_sides:
+                raise ValueError(
+                    f"{type(agent).__name__} has no opponent, so it cannot be in a league."
+                )
             require_twin(name, agent, self._members[0].agent if self._members else agent)
             self._members.append(kind(name, agent, self))
         self.agents = {member.name: member.agent for member in self._members}
         self._referee = payoffs.Referee(game, self._members[0].agent, GAMES_PER_PAIR)
         self._pool, self._table, self._rounds = Pool(), np.zeros((0, 0)), 0
+        self.env_steps, self._fingerprint = 0, fingerprint(self._members[0].arena.game)
         if self._folder and folders.listed(self._folder):
             self._load(folders.find(self._folder))
         else:
             self._admit(freeze("start", self._members[0].agent))
-
-    @property
-    def env_steps(self) -> int:
-        return sum(int(agent.env_steps.numpy()) for agent in self.agents.values())
 
     def fit(
         self, steps: int, *, num_envs: int | None = None, verbose: Verbosity = "auto"
@@ -147,7 +149,14 @@ class League:
 
     def _train(self, member: Member, num_envs: int | None) -> dict[str, Any]:
         options = {"epochs": 1, "num_envs": num_envs, "callbacks": [member], "verbose": 0}
-        history = member.agent.fit(member.arena, self._snapshot_steps, **options).history
+        agent, before, name = (
+            member.agent,
+            int(member.agent.env_steps.numpy()),
+            member.agent.env_name,
+        )
+        history = agent.fit(member.arena, self._snapshot_steps, **options).history
+        member.standing.settle()
+        self.env_steps, agent.env_name = self.env_steps + history["env_steps"][-1] - before, name
         return {name: values[-1] for name, values in history.items()}
 
     def _end_round(self) -> None:
@@ -185,6 +194,7 @@ class League:
         self._pool.save(folder / POOL_FILE)
         record = {"format_version": FORMAT_VERSION, "members": list(self.agents)}
         record |= {"rounds": self._rounds, "payoffs": self._table.tolist()}
+        record |= {"env_steps": self.env_steps, "game": self._fingerprint}
         (folder / RECORD).write_text(json.dumps(record) + "\n")
 
     def _load(self, folder: Path) -> None:
@@ -198,7 +208,9 @@ class League:
             raise ValueError(
                 f"The league in '{folder}' has the members {record['members']}. Ask for the same."
             )
+        if record["game"] != self._fingerprint:
+            raise ValueError(f"The league in '{folder}' plays another game. Use another folder.")
         for name, agent in self.agents.items():
             contents.restore(agent, folder / name, goes_back=False)
         self._pool, self._rounds = Pool.load(folder / POOL_FILE), record["rounds"]
-        self._table = np.array(record["payoffs"])
+        self._table, self.env_steps = np.array(record["payoffs"]), int(record["env_steps"])

@@ -22,7 +22,7 @@ class Member(Matchmaker):
     def __init__(self, name: str, agent: Any, league: Any) -> None:
         super().__init__()
         self.name, self.agent, self._league = name, agent, league
-        self.arena = Arena(league._game, agent)
+        self.arena: Arena = Arena(league._game, agent)
         counters = {id(agent.iterations), id(agent.env_steps)}
         variables = [
             x for x in (*agent.weights, *agent.optimizer.variables) if id(x) not in counters
@@ -41,9 +41,12 @@ class Member(Matchmaker):
         """Returns its present policy, under its own name."""
         return freeze(self.name, self.agent, self.standing.rating)
 
+    def everyone(self) -> Sequence[Snapshot]:
+        return self._pool.snapshots
+
     def opponents(self) -> Sequence[Snapshot]:
         """Returns those that it is to beat."""
-        return self._pool.snapshots
+        return self.everyone()
 
     def draw(self, generator: np.random.Generator) -> Snapshot:
         opponents = self.opponents()

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,8 +12,10 @@ import tensorflow as tf
 
 from agents_tk.coefficients import Coefficients
 from agents_tk.distributions import MASKED_LOGIT
+from agents_tk.layers.entities import OverEntities
 from agents_tk.networks.encoder import DefaultEncoder, wants_statistics
 from agents_tk.networks.images import find_layout
+from agents_tk.networks.inspection import all_layers
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.memory import Memory
 from agents_tk.networks.normalization import ObservationNormalizer
@@ -237,6 +240,12 @@ class Policy(keras.Model, abc.ABC):
                     head.build((None, features.shape[1]))
             use(features, step)
 
+        if self.normalizer.positions and any(isinstance(x, OverEntities) for x in all_layers(self)):
+            warnings.warn(
+                "Observations are standardised place by place, which makes the order of entities "
+                "matter, and spoils float flags. Set `normalize_observations=False`.",
+                stacklevel=4,
+            )
         # Eagerly first, since some layers keep tensors that they make while building.
         example = self.example_step(2), self.initial_state(2)
         run(*example)

@@ -63,6 +63,8 @@ class Recipe:
         run = RunSettings(**{x: values.pop(x) for x in RunSettings.fields() if x in values})
         if run.workers and run.num_envs and "num_envs" not in given:
             run.change({"num_envs": run.num_envs + -run.num_envs % run.workers})
+        if run.workers and (run.num_envs or 0) % run.workers:
+            raise ValueError(f"{run.workers} workers cannot share {run.num_envs} envs evenly.")
         return cls(env.strip(), agent, AGENT_SETTINGS[agent](**values), run)
 
     def values(self) -> dict[str, Any]:

@@ -37,7 +37,7 @@ class TreeSearch:
 
     Args:
         env: A compiled env or a `Game`, whose action is one `Discrete` choice. Where it has chance,
-            each edge keeps the first outcome that it has drawn.
+            each edge keeps the first outcome after which the episode goes on.
         simulations: How many nodes each search adds.
         network: For PUCT, a function from a batch of observations to `(logits, value)`. None is
             UCT, which values a node by one random playout.

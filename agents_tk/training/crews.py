@@ -1,5 +1,6 @@
 """Choosing who plays the envs, if not the learner's own program: workers, or replicas."""
 
+import re
 from typing import Any
 
 from agents_tk.collectors.shards import Shards
@@ -15,8 +16,10 @@ def choose(agent: Any, source: EnvSource, env: EnvLike, options: Any) -> Shards 
     workers = _NOT_NEGATIVE.check("workers", options.workers)
     max_lag = _NOT_NEGATIVE.check("max_lag", options.max_lag) * agent.tolerates_lag
     address = options.ray_address
-    if address is not None and not (workers and isinstance(address, str)):
-        raise ValueError(f"`ray_address` is HOST:PORT, and needs `workers`. Received: {address!r}")
+    if address is not None and not (workers and re.fullmatch(r"auto|[^\s/]+:[0-9]+", str(address))):
+        raise ValueError(
+            f'`ray_address` is HOST:PORT or "auto", and needs `workers`. Received: {address!r}'
+        )
     replicas = agent.replicas
     if workers and replicas.strategy:
         raise ValueError(

@@ -238,7 +238,8 @@ class _Run:
             self._waited += time.perf_counter() - started
             if ready:
                 return ready
-            self._agent.stop_training = is_last_look
+            if is_last_look:
+                self._agent.stop_training = True
             for callback in hooks.callbacks:
                 if isinstance(callback, FitCallback):
                     callback.on_train_batch_begin(batch)

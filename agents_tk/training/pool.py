@@ -4,14 +4,14 @@ import dataclasses
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 FORMAT_VERSION = 1
 FIRST_RATING = 1000.0
-# The games after which an older result counts for about a third, since learners change.
-MEMORY_GAMES = 500
+# A win rate begins as a few even games, and stands for only so many, since learners change.
+PRIOR_GAMES, MEMORY_GAMES = 2, 500
 
 
 @dataclasses.dataclass
@@ -25,21 +25,35 @@ class Snapshot:
 
 @dataclasses.dataclass
 class Standing:
-    """A learner's rating, and its win rate against each opponent by name. A draw is half a win."""
+    """A learner's rating, and its win rate against each opponent by name. A draw is half a win.
+
+    Attributes:
+        games: How many each win rate stands for.
+        period: The number of the period for which its present opponents were drawn.
+        seats: The name and the rating of each of those.
+        results: Its wins, draws and losses against each in this period.
+    """
 
     rating: float = FIRST_RATING
     win_rates: dict[str, float] = dataclasses.field(default_factory=dict)
+    games: dict[str, float] = dataclasses.field(default_factory=dict)
     frozen_at: int = 0
+    period: int = -1
+    seats: list[list[Any]] = dataclasses.field(default_factory=list)
+    results: list[list[float]] = dataclasses.field(default_factory=list)
 
-    def add(self, opponent: Snapshot, wins: float, draws: float, losses: float) -> None:
-        """Takes in the results against one opponent."""
-        if games := wins + draws + losses:
-            score, share = (wins + draws / 2) / games, 1 - np.exp(-games / MEMORY_GAMES)
-            before = self.win_rates.get(opponent.name, score)
-            self.win_rates[opponent.name] = float(before + share * (score - before))
-            expected = 1 / (1 + 10 ** ((opponent.rating - self.rating) / 400))
-            # Elo's rule, with a step that levels off where many games come at once.
-            self.rating += float(400 * share * (score - expected))
+    def settle(self) -> None:
+        """Ends the period, and takes its results into the win rates and the rating."""
+        for (name, rating), (wins, draws, losses) in zip(self.seats, self.results, strict=True):
+            if games := wins + draws + losses:
+                score, earlier = (wins + draws / 2) / games, self.games.get(name, PRIOR_GAMES)
+                total = earlier * self.win_rates.get(name, 0.5) + games * score
+                self.win_rates[name] = total / (earlier + games)
+                self.games[name] = min(earlier + games, MEMORY_GAMES)
+                # Elo's rule, with a step that levels off where many games come at once.
+                expected = 1 / (1 + 10 ** ((rating - self.rating) / 400))
+                self.rating += 400 * games / (games + MEMORY_GAMES) * (score - expected)
+        self.period, self.seats, self.results = -1, [], []
 
     def chances(self, opponents: Sequence[Snapshot], exponent: float, floor: float) -> np.ndarray:
         """Prioritised fictitious self-play (Vinyals et al. 2019). Unplayed counts as 0.5."""
@@ -60,6 +74,7 @@ class Pool:
         name = self.snapshots.pop(index).name
         for standing in self.standings.values():
             standing.win_rates.pop(name, None)
+            standing.games.pop(name, None)
 
     def save(self, path: Path) -> None:
         """Writes a `.npz` file."""

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from agents_tk.envs.game import Game
-from agents_tk.envs.source import EnvSource
-from agents_tk.envs.versus import require_opponent
+from agents_tk.envs.source import EnvSource, fingerprint
+from agents_tk.envs.versus import Versus, require_opponent
+from agents_tk.networks.inspection import all_layers
 from agents_tk.rules import COUNT, Rule
 from agents_tk.training.arena import Arena
 from agents_tk.training.hooks import FitCallback, until_multiple
@@ -23,6 +24,7 @@ class Matchmaker(FitCallback, abc.ABC):
     """Draws an opponent for each slot of an arena, again and again."""
 
     arena: Arena | None = None
+    period = STEPS_PER_DRAW
 
     @property
     @abc.abstractmethod
@@ -33,24 +35,42 @@ class Matchmaker(FitCallback, abc.ABC):
     def draw(self, generator: np.random.Generator) -> Snapshot:
         """Returns an opponent."""
 
+    @abc.abstractmethod
+    def everyone(self) -> Sequence[Snapshot]:
+        """Returns the frozen opponents."""
+
+    def before_draws(self) -> None:
+        """Is called between two periods."""
+
     def steps_until_due(self, env_steps: int) -> float:
-        return until_multiple(env_steps, STEPS_PER_DRAW)
+        return until_multiple(env_steps, self.period)
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
         self._results = np.zeros(3)
 
     def on_train_batch_begin(self, batch: int, logs: Logs | None = None) -> None:
         assert self.arena is not None
-        generator = np.random.default_rng([self.model.seed, int(self.model.iterations.numpy())])
-        for slot in range(len(self.arena.seated)):
-            self.arena.seat(slot, self.draw(generator))
+        standing, period = self.standing, int(self.model.env_steps.numpy()) // self.period
+        # Within a period the same opponents go on, however it is cut into executions and calls.
+        known = {x.name: x for x in (*self.arena.seated, *self.everyone())}
+        if period == standing.period and all(name in known for name, _ in standing.seats):
+            opponents = [known[name] for name, _ in standing.seats]
+        else:
+            standing.settle()
+            self.before_draws()
+            generator = np.random.default_rng([self.model.seed, period])
+            opponents = [self.draw(generator) for _ in self.arena.seated]
+            standing.period, standing.seats = period, [[x.name, x.rating] for x in opponents]
+            standing.results = [[0.0] * 3 for _ in opponents]
+        for slot, opponent in enumerate(opponents):
+            self.arena.seat(slot, opponent)
         self.arena.take_results()
 
     def on_train_batch_end(self, batch: int, logs: Logs) -> None:
         assert self.arena is not None
-        for opponent, results in zip(self.arena.seated, self.arena.take_results(), strict=True):
-            self.standing.add(opponent, *results.tolist())
-            self._results += results
+        results = self.arena.take_results()
+        self.standing.results = (self.standing.results + results).tolist()
+        self._results += results.sum(axis=0)
         self.on_epoch_end(batch, logs)
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
@@ -90,7 +110,9 @@ class SelfPlay(Matchmaker):
         self._pool_size = COUNT.check("pool_size", pool_size)
         self._snapshot_steps = COUNT.check("snapshot_steps", snapshot_steps)
         self._priority = check_priority(exponent, floor)
-        self._given = list(rivals)
+        self._given, self.period = list(rivals), min(STEPS_PER_DRAW, self._snapshot_steps)
+        if self._given and opponents == "latest":
+            raise ValueError('With "latest" no rival would be drawn. Use "uniform" or "pfsp".')
 
     @property
     def standing(self) -> Standing:
@@ -106,17 +128,22 @@ class SelfPlay(Matchmaker):
             require_twin(name := f"rivals[{index}]", rival, self.model)
             self._rivals.append(freeze(name, rival))
 
-    def on_train_batch_begin(self, batch: int, logs: Logs | None = None) -> None:
+    def everyone(self) -> Sequence[Snapshot]:
+        return [*self._rivals, *self._pool.snapshots]
+
+    def before_draws(self) -> None:
         steps, standing = int(self.model.env_steps.numpy()), self.standing
-        if not self._pool.snapshots or steps - standing.frozen_at >= self._snapshot_steps:
+        if (
+            not self._pool.snapshots
+            or steps // self._snapshot_steps > standing.frozen_at // self._snapshot_steps
+        ):
             self._pool.snapshots.append(freeze(f"step-{steps}", self.model, standing.rating))
             standing.frozen_at = steps
         while len(self._pool.snapshots) > self._pool_size:
             self._pool.remove(0)
-        super().on_train_batch_begin(batch, logs)
 
     def draw(self, generator: np.random.Generator) -> Snapshot:
-        everyone = [*self._rivals, *self._pool.snapshots]
+        everyone = self.everyone()
         if self._opponents == "latest":
             return everyone[-1]
         chances = (
@@ -143,7 +170,10 @@ def require_twin(name: str, other: Any, agent: Any) -> None:
 
     def layout(one: Any) -> Any:
         policy = getattr(one, "policy", None)
-        return policy and (type(policy), one.settings.activation, [x.shape for x in policy.weights])
+        if policy is None:
+            return None
+        kinds = [(type(x), getattr(x, "activation", None)) for x in all_layers(policy)]
+        return kinds, [x.shape for x in policy.weights]
 
     if layout(other) != layout(agent):
         raise ValueError(f"`{name}` must be an agent with the same networks as the learner's.")
@@ -153,8 +183,15 @@ def arrange(agent: Any, source: EnvSource, listeners: list[Any]) -> None:
     """Gives an agent that needs one an arena in the place of a game, and a matchmaker."""
     matchmakers = [x for x in listeners if isinstance(x, Matchmaker)]
     is_game = isinstance(source.env, Game)
-    if agent.plays_both_sides and not is_game:
-        raise ValueError(f"{type(agent).__name__} trains on a `Game`, and {source.name} is none.")
+    if agent.plays_both_sides and source.fingerprint() != fingerprint(agent.policy.game):
+        raise ValueError(
+            f"{type(agent).__name__} searches the game that it was made for, and {source.name} "
+            "differs from that. Make an agent for this one."
+        )
+    if isinstance(source.env, Game | Versus) and getattr(agent.settings, "reward_parts", False):
+        raise ValueError(
+            "A game's reward parts would be the last mover's. Leave `reward_parts` out."
+        )
     if agent.plays_both_sides or not (is_game or isinstance(source.env, Arena)):
         if matchmakers:
             raise ValueError("`SelfPlay` needs a `Game`, and an agent that plays one side of it.")

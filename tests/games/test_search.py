@@ -105,6 +105,22 @@ def test_alphazero_saves_and_exports_with_or_without_its_search(tmp_path):
     assert searching.act(observation, greedy=False)[0][2] == 8
 
 
+class Variant(atk.envs.TicTacToe):
+    def __init__(self, stake=1):
+        super().__init__()
+        self.stake = stake
+
+
+def test_alphazero_keeps_to_the_rules_that_it_was_made_for(tmp_path):
+    atk.AlphaZero(Variant(2), hidden_units=[]).save(tmp_path / "agent.keras")
+    agent = keras.saving.load_model(tmp_path / "agent.keras", {"Variant": Variant})
+    assert agent.policy.game.stake == 2
+    with pytest.raises(ValueError, match="searches the game that it was made for"):
+        agent.fit(Variant(), 1)
+    with pytest.raises(TypeError, match="whose turn it is"):
+        atk.envs.TimeLimit(Variant(), 5)
+
+
 def test_what_alphazero_cannot_play_is_named():
     with pytest.raises(ValueError, match="needs a `Game`"):
         atk.AlphaZero("CartPole-v1")

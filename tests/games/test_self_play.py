@@ -67,11 +67,12 @@ def test_each_slot_plays_its_own_opponent_and_is_scored_apart():
     rock = always(0)
     rock.fit(
         GAME,
-        4096,
+        8192,
         callbacks=[atk.callbacks.SelfPlay("uniform", rivals=[always(1), always(2)])],
         verbose=0,
     )
-    win_rates = rock.continuity.pool.standings["self"].win_rates
+    (standing := rock.continuity.pool.standings["self"]).settle()
+    win_rates = standing.win_rates
     assert win_rates == pytest.approx({"rivals[0]": 0, "rivals[1]": 1, "step-0": 0.5}, abs=0.03)
 
 
@@ -124,3 +125,24 @@ def test_a_league_follows_its_rules_and_resumes(tmp_path):
         small_agent("CartPole-v1").fit(
             "CartPole-v1", 1, callbacks=[atk.callbacks.SelfPlay(), keras.callbacks.History()]
         )
+
+
+def test_cutting_and_resuming_self_play_changes_nothing(tmp_path):
+    def train(agent, steps):
+        self_play = atk.callbacks.SelfPlay(snapshot_steps=512)
+        agent.fit("tictactoe", steps, epochs=1, callbacks=[self_play], verbose=0)
+        return agent
+
+    whole = train(small_agent("tictactoe"), 2048)
+    train(small_agent("tictactoe"), 1280).save(tmp_path / "agent.keras")
+    resumed = train(keras.saving.load_model(tmp_path / "agent.keras"), 768)
+    assert same_weights(all_weights(whole), all_weights(resumed))
+    assert [x.name for x in whole.continuity.pool.snapshots] == [
+        f"step-{512 * i}" for i in range(4)
+    ]
+
+
+def test_one_result_does_not_settle_a_win_rate():
+    standing = Standing(seats=[["a", 1000.0]] * 2, results=[[1, 0, 0], [0, 2, 45]])
+    standing.settle()
+    assert standing.win_rates["a"] == pytest.approx((1 + 1 + 1) / 50)

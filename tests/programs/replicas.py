@@ -77,7 +77,7 @@ def process(index, *ports):
     with strategy.scope():
         agent = small_agent(Counter)
     env = Sabotaged(Counter(), 20 if index else 0, lambda *_: 1 / 0)
-    with pytest.raises(ZeroDivisionError if index else RuntimeError):
+    with pytest.raises(ZeroDivisionError if index else ConnectionError):
         agent.fit(env, 1000, verbose=0)
 
 

@@ -145,6 +145,7 @@ def test_ctrl_c_checkpoints_and_leaves_no_process(tmp_path):
         (Counter, {"workers": 3, "num_envs": 4}, "multiple of 3"),
         (Counter, {"workers": -1}, "`workers` must be"),
         (Counter, {"ray_address": "127.0.0.1:1"}, "needs `workers`"),
+        (Counter, {"workers": 1, "ray_address": ""}, "is HOST:PORT"),
         (functools.partial(lambda _: Counter(), (x for x in ())), {"workers": 1}, "cannot be sent"),
     ],
 )
@@ -164,3 +165,6 @@ def test_seeds_give_one_summary(tmp_path):
         "6": 3,
     }
     assert json.loads((tmp_path / "runs/seed-6/run.json").read_text())["run"]["seed"] == 6
+    again = "--seeds 3 --resume --out runs --discount 0.5"
+    result = python("-m", "agents_tk", "train", *again.split(), cwd=tmp_path, check=False)
+    assert "cannot resume with 0.5" in result.stderr
