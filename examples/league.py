@@ -40,7 +40,8 @@ def chances(agent):
 
 
 def mixed_chances(league):
-    return sum(share * chances(league.snapshot(name)) for name, share in league.mixture().items())
+    shares = {name: share for name, share in league.mixture().items() if share > 1e-4}
+    return np.average([chances(league.snapshot(x)) for x in shares], 0, list(shares.values()))
 
 
 if __name__ == "__main__":

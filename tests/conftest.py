@@ -4,6 +4,8 @@ import os
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # Each core has a worker of its own, so more threads would only be in the way.
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+# Ray would let the other core's tests starve its workers.
+os.environ.setdefault("RAY_worker_niceness", "0")
 # The tests compile hundreds of programs, and run each only briefly.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 os.environ.setdefault(

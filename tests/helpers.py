@@ -33,7 +33,7 @@ def features_of(agent, observation):
 def value_of(agent, observation):
     """What the agent expects from a state, by its critic or its best Q-value."""
     policy, features = agent.policy, features_of(agent, observation)
-    if isinstance(agent, atk.PPO):
+    if isinstance(agent, atk.PPO | atk.IMPALA):
         return float(policy.value(features)[0])
     if isinstance(agent, atk.DQN | atk.PQN):
         return float(np.mean(policy.quantiles(features), axis=2).max())

@@ -193,9 +193,10 @@ def test_public_settings_and_flags():
         "plot": "runs --metric --out --debug",
         "evaluate": "path --env --episodes --seed --greedy --max-episode-steps --video "
         "--json --debug",
-        "export": "path --format --out --simulations --debug",
+        "export": "path --format --out --debug",
         "inspect": "path --debug",
         "serve": "base --name --rest-port --grpc-port --host --label --all-versions --embedded "
         "--debug",
     }
+    assert "simulations" in [parameter.name for parameter in commands.commands["export"].params]
     assert {parameter.name for parameter in commands.commands["train"].params} >= set(settings)

@@ -35,13 +35,16 @@ class TimeBudget(FitCallback):
         self._seconds = Rule(float, above=0).check("seconds", seconds)
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
-        self._deadline = self._clock() + self._seconds
+        self._deadline, self._last_batch = self._clock() + self._seconds, -1
 
     def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
         if self._clock() >= self._deadline:
             self.model.stop_training = True
 
-    on_train_batch_begin = on_train_batch_end
+    def on_train_batch_begin(self, batch: int, logs: Logs | None = None) -> None:
+        if batch == self._last_batch:  # `fit` is waiting for rollouts.
+            self.on_train_batch_end(batch)
+        self._last_batch = batch
 
     def _clock(self) -> float:
         return time.monotonic() - self.model.continuity.timings.seconds[PAUSED]

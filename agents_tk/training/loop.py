@@ -230,6 +230,8 @@ class _Run:
         """Returns how many can be had, or 0 if training is to stop."""
         while not self._agent.stop_training:
             self._follow_callbacks()
+            if self._program.traceable:
+                return math.inf
             collector, started = self._program.collector, time.perf_counter()
             # Asked first, so that all that was sent before a stop is learnt from.
             is_last_look = collector.asks_to_stop()

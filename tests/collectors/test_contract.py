@@ -95,7 +95,7 @@ def test_unroll_reproduces_the_recorded_log_probabilities(env, recurrent):
     rollout = two_rollouts(env, policy, 10)[1]
     features, _ = policy.unroll(rollout.transitions.step, rollout.policy_state)
     rows = merge_axes(rollout.transitions)
-    distribution, _ = policy.distribution_and_value(features, rows.step.action_mask)
+    distribution = policy.distribution(features, rows.step.action_mask, ())
     assert np.abs(rollout.policy_state["hidden"]).max() > 0.01
     assert np.ptp(rows.extras["log_prob"]) > 0.05
     np.testing.assert_allclose(

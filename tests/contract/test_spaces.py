@@ -67,13 +67,15 @@ HYBRID = spaces.Tuple((spaces.Discrete(4), spaces.Discrete(4), spaces.Box(0, 50,
         (NESTED, spaces.Dict(x=spaces.Box(2, 7, ()), y=UNIT), BOUNDED),
     ],
 )
+# IMPALA's policy is PPO's.
+@pytest.mark.parametrize("kit", ["PPO", "DQN", "PQN", "SAC", "TD3"], indirect=True)
 def test_spaces_that_break_other_toolkits(kit, observation_space, action_space, able):
     if kit.kind not in able:
         with pytest.raises(ValueError, match=f"{kit.kind} needs .*action.* use {able}\\.$"):
             kit.agent(atk.EnvSpec.from_spaces(observation_space, action_space))
         return
-    # These handle spaces with the code of DQN, SAC and PPO, so they can skip XLA's compile time.
-    xla = kit.kind not in ("PQN", "TD3", "IMPALA")
+    # PQN and TD3 handle spaces with the code of DQN and SAC, so they can skip XLA's compile time.
+    xla = kit.kind not in ("PQN", "TD3")
     policy = check_round_trip(observation_space, action_space, xla, kit.kind)
     assert policy.spec.state == ()
     if observation_space is NESTED:

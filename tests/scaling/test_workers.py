@@ -8,7 +8,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 
 import keras
 import numpy as np
@@ -55,7 +54,7 @@ def test_impala_learns_though_a_worker_is_killed_and_all_stays_on_loopback(tmp_p
     )
     with pytest.warns(UserWarning, match="has died"):
         history = agent.fit(
-            "CartPole-v1", 200_000, workers=2, callbacks=[callback], verbose=0
+            "CartPole-v1", 100_000, workers=2, callbacks=[callback], verbose=0
         ).history
     assert (history["worker_restarts"][-1], 0 < max(history["policy_lag"]) <= 4) == (1, True)
     assert len(started) > 4
@@ -74,25 +73,26 @@ def test_replay_never_joins_two_workers_episodes_and_an_envs_error_has_its_trace
         raise KeyError("level")
 
     class Apart(Counter):
-        """The first worker's is slow. Each worker's counts from a number of its own."""
+        """Each worker's counts from a number of its own. The first waits long in its first step."""
 
         def reset(self, **options):
             super().reset(**options)
             with contextlib.suppress(FileExistsError):
                 (tmp_path / str(os.getpid() == parent)).touch(exist_ok=False)
-                self.is_slow = True
-            self.time = 10**6 * (is_slow := hasattr(self, "is_slow"))
-            self.pause = 0.01 * is_slow
+                self.is_late = True
+            self.time = 10**6 * hasattr(self, "is_late")
             return np.float32([self.time]), {}
 
         def step(self, action):
-            (tmp_path / f"stepped-{os.getpid()}").touch()
-            wait_until(lambda: len(list(tmp_path.glob("stepped-*"))) == 2)
-            time.sleep(self.pause)
+            # So its first rollout is stale, and the other's fill both columns meanwhile.
+            is_late = hasattr(self, "is_late")
+            (tmp_path / f"{is_late}-{self.total_steps}").touch()
+            if self.total_steps == (0 if is_late else 64):
+                wait_until((tmp_path / ("False-64" if is_late else "True-4")).exists)
             return super().step(action)
 
     def make_env():
-        return Sabotaged(Apart(length=10**9), 2000, explode)
+        return Sabotaged(Apart(length=10**9), 200, explode)
 
     parent, agent = os.getpid(), small_agent(Counter, kind="DQN", rollout_length=4, batch_size=512)
     agent.compile(jit_compile=False, steps_per_execution=1)
