@@ -8,11 +8,11 @@ keras.utils.set_random_seed(0)  # The agent's seed does not reach layers that yo
 encoder = keras.Sequential(
     [keras.layers.Dense(64), keras.layers.LayerNormalization(), keras.layers.ReLU()]
 )
-agent = atk.PPO("Acrobot-v1", seed=0, encoder=encoder, hidden_units=[32])
+agent = atk.PPO("CartPole-v1", seed=0, encoder=encoder, hidden_units=[32])
 agent.compile(optimizer=keras.optimizers.AdamW(1e-3))
 
 stop = keras.callbacks.EarlyStopping(
     "val_episode_return", mode="max", patience=3, restore_best_weights=True
 )
-agent.fit("Acrobot-v1", steps=200_000, validation_env="Acrobot-v1", callbacks=[stop])
-print(f"mean return {agent.evaluate('Acrobot-v1')['episode_return']:.1f}")
+agent.fit("CartPole-v1", steps=100_000, validation_env="CartPole-v1", callbacks=[stop])
+print(f"mean return {agent.evaluate('CartPole-v1')['episode_return']:.1f}")

@@ -17,7 +17,7 @@ PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("doc
 LEAST_RETURNS = {
     "quickstart": 475,
     "compiled_env": 0.8,
-    "own_network": -120,
+    "own_network": 400,
     "memory": 300,
     "pixels": 0.9,
     "own_critics": -250,

@@ -156,7 +156,10 @@ class League:
         )
         history = agent.fit(member.arena, self._snapshot_steps, **options).history
         member.standing.settle()
-        self.env_steps, agent.env_name = self.env_steps + history["env_steps"][-1] - before, name
+        self.env_steps, agent.env_name = (
+            self.env_steps + int(agent.env_steps.numpy()) - before,
+            name,
+        )
         return {name: values[-1] for name, values in history.items()}
 
     def _end_round(self) -> None:
