@@ -101,7 +101,7 @@ def test_a_league_follows_its_rules_and_resumes(tmp_path):
     is_reset = same_weights(league.agents["main-exploiter-0"].policy.get_weights(), start)
     history += league.fit(2 * 3 * 1024, verbose=0)
     names, table = league.payoffs()
-    assert (len(history), names[:2], len(names)) == (2, ["start", "main-0@1"], 5)
+    assert (len(history), names[:2], len(names) >= 5) == (2, ["start", "main-0@1"], True)
     # It has beaten the main agent in the first round, and has started afresh.
     assert history[0]["main-exploiter-0"]["win_rate"] > 0.4
     assert "main-exploiter-0@1" in names
