@@ -39,7 +39,7 @@ def steps_to_target(env, seed):
     )
     options = {"epochs": MOST_ROLLOUTS, "validation_env": make_env, "callbacks": [target]}
     history = agent.fit(env, ROLLOUT * MOST_ROLLOUTS, verbose=0, **options).history
-    return history["env_steps"][-1] if history["val_episode_return"][-1] >= 475 else np.inf
+    return int(history["env_steps"][-1]) if history["val_episode_return"][-1] >= 475 else np.inf
 
 
 def outside(seed):

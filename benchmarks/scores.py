@@ -39,7 +39,6 @@ ROWS = {
     "dqn-mountain-car": Row("dqn", "MountainCar-v0", -120),
     "dqn-lunar-lander": Row("dqn", "LunarLander-v3", 150),
     "pqn-cartpole": Row("pqn", "CartPole-v1", 475),
-    "impala-cartpole": Row("impala", "CartPole-v1", 450),
     "sac-pendulum": Row("sac", "Pendulum-v1", -180),
     "sac-mountain-car": Row("sac", "MountainCarContinuous-v0", 88),
     "td3-pendulum": Row("td3", "Pendulum-v1", -180),

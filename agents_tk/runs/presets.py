@@ -49,7 +49,7 @@ _PENDULUM = {
 }
 # The convolutional encoder ends in a hidden layer already.
 _ATARI = {"steps": 10_000_000, "hidden_units": (), "reward_clip": 1.0}
-# By agent, then by env. `benchmarks/` measures all but Atari's.
+# By agent, then by env. `benchmarks/` measures all but Atari's, and IMPALA's only with workers.
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "ppo": {
         "CartPole-v1": {"steps": 100_000, **_ANNEALED},
