@@ -1,7 +1,7 @@
 """What an env takes and gives, read from its Gymnasium spaces."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -67,6 +67,13 @@ class EnvSpec:
                 "discrete choice to mask. Remove the mask, or give it another name."
             )
         return cls(observation, action, ArraySpec((size,), "bool"))
+
+
+def without_keys(observation: Any, keys: Collection[str]) -> Any:
+    """Returns an observation, or its spec, less some keys. One that is no dict stays as it is."""
+    if not (keys and isinstance(observation, Mapping)):
+        return observation
+    return {key: value for key, value in observation.items() if key not in keys}
 
 
 def choice_counts(spec: ArraySpec) -> np.ndarray:

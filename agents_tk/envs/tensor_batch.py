@@ -38,10 +38,8 @@ class TensorBatch(EnvBatch):
             require_legal(self._mask, action - self.spec.action.minimum, "The action")
         self._state, outcome, self._seed = self._advance(self._state, action, self._seed)
         outcome = map_nest(np.asarray, outcome)
-        ended, self._mask = (
-            outcome.terminated | outcome.truncated,
-            outcome.following_step.action_mask,
-        )
+        ended = outcome.terminated | outcome.truncated
+        self._mask = outcome.following_step.action_mask
         return outcome._replace(
             reward=stack(REWARD_SPEC, outcome.reward, "reward"),
             next_step=self._read(outcome.next_step, ended),

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -23,7 +23,7 @@ from agents_tk.networks.user_layers import call_layer, require_layer
 from agents_tk.policies.actions import ActionLayout
 from agents_tk.randomness import derive, make_seed
 from agents_tk.settings import Settings
-from agents_tk.specs import EnvSpec
+from agents_tk.specs import EnvSpec, without_keys
 from agents_tk.tensors import flatten_rows, map_nest, merge_axes, scan, select, split_axes
 from agents_tk.types import Logs, Nest, PolicyStep, Seed, Tensor, TimeStep, Transition
 from exporters.acting import Actor
@@ -208,9 +208,7 @@ class Policy(keras.Model, abc.ABC):
 
     def without_hidden(self, observation: Any) -> Any:
         """Returns the part of an observation that acting sees."""
-        if not (self._hidden and isinstance(observation, Mapping)):
-            return observation
-        return {key: value for key, value in observation.items() if key not in self._hidden}
+        return without_keys(observation, self._hidden)
 
     def feature_layers(self) -> list[keras.Layer]:
         """Returns the layers with weights to learn on the way to the features."""

@@ -13,7 +13,7 @@ from agents_tk.envs.unwrapping import time_limit
 from agents_tk.envs.versus import Versus
 from agents_tk.policies.actor_critic import CRITIC_KEYS
 from agents_tk.rules import COUNT, SEED
-from agents_tk.specs import require_match
+from agents_tk.specs import require_match, without_keys
 from agents_tk.training.progress import Verbosity, announce_twin, resolve_verbosity
 
 DEFAULT_EPISODES = 20
@@ -74,7 +74,7 @@ class Evaluator:
         self._hidden = CRITIC_KEYS - set(seen) if isinstance(seen, dict) else set()
         require_match(
             policy.spec,
-            dataclasses.replace(spec, observation=self._shown(spec.observation)),
+            dataclasses.replace(spec, observation=without_keys(spec.observation, self._hidden)),
             exact=False,
         )
         self._policy = policy
@@ -106,19 +106,15 @@ class Evaluator:
             rows |= {"win_rate": returns > 0, "draw_rate": returns == 0, "loss_rate": returns < 0}
         return {name: float(values.mean()) for name, values in rows.items()}
 
-    def _shown(self, observation: Any) -> Any:
-        if not (self._hidden and isinstance(observation, dict)):
-            return observation
-        return {key: value for key, value in observation.items() if key not in self._hidden}
-
     def _round(self, seed: int, wanted: int, greedy: bool) -> np.ndarray:
         playing = np.arange(self._envs.num_envs) < wanted
         step, state = self._envs.reset(seed), None
         returns, lengths = np.zeros((2, len(playing)))
         for _ in range(self._step_cap):
             mask = step.action_mask if self._envs.spec.action_mask else None
+            observation = without_keys(step.observation, self._hidden)
             action, state = self._policy.act(
-                self._shown(step.observation), state=state, action_mask=mask, greedy=greedy
+                observation, state=state, action_mask=mask, greedy=greedy
             )
             outcome = self._envs.step(action)
             returns += np.where(playing, outcome.reward, 0)
