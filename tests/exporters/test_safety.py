@@ -14,7 +14,7 @@ from gymnasium import spaces
 import exporters
 from exporters import op_scan, versions
 from exporters.graph_session import GraphSession
-from tests.helpers import assert_nests_close, python, small_agent
+from tests.helpers import ROOT, assert_nests_close, python, small_agent
 from tests.outsiders import PROGRAMS
 from tests.toy_envs import Bandit
 from tests.toy_policies import Adder, Multiplier
@@ -82,7 +82,8 @@ def test_weights_that_a_session_cannot_find_are_caught(tmp_path):
 def test_a_users_random_and_recurrent_layers_export_for_a_cpu(tmp_path):
     layers = keras.layers
     encoder = keras.Sequential([layers.GaussianNoise(1), layers.GRU(4), layers.Dropout(0.5)])
-    env = Bandit(spaces.Box(-1, 1, (3, 2)), spaces.Box(-1, 1, (1,)))
+    # An export draws afresh in each process, so no bound may clip two draws to one value.
+    env = Bandit(spaces.Box(-1, 1, (3, 2)), spaces.Box(-np.inf, np.inf, (1,)))
     policy = exporters.load_policy(small_agent(env, encoder=encoder).export(tmp_path))
     for greedy, distinct in [(True, 1), (False, 3)]:
         actions = {policy.act(np.ones((3, 2)), greedy=greedy)[0].item() for _ in range(3)}
@@ -112,7 +113,8 @@ def test_the_graph_itself_rejects_wrong_shapes(tmp_path):
 
 
 def test_a_process_killed_at_any_point_leaves_only_whole_versions(tmp_path):
-    result = json.loads(python(PROGRAMS / "killed_exports.py", tmp_path, 50).stdout)
+    killer = PROGRAMS / "killed_exports.py"
+    result = json.loads(python(killer, tmp_path, 50, PYTHONPATH=str(ROOT)).stdout)
     # Some kills have come before the first file, some among the files, and some after the rename.
     assert result["killed"] == 50
     assert 0 < result["left_files"] < 50
