@@ -7,9 +7,10 @@ from agents_tk.deferred import register_with_keras
 from agents_tk.settings import CLASS_NAMES
 
 if TYPE_CHECKING:
-    from agents_tk import callbacks, envs, layers, schedules, search
+    from agents_tk import callbacks, envs, layers, schedules, search, world_models
     from agents_tk.agents.alphazero import AlphaZero
     from agents_tk.agents.dqn import DQN
+    from agents_tk.agents.dreamer import Dreamer
     from agents_tk.agents.impala import IMPALA
     from agents_tk.agents.ppo import PPO
     from agents_tk.agents.pqn import PQN
@@ -20,7 +21,11 @@ if TYPE_CHECKING:
     from agents_tk.envs.game import Game
     from agents_tk.envs.tensor_env import TensorEnv
     from agents_tk.external.simulators import Simulators
+    from agents_tk.imitation.cloning import imitate
+    from agents_tk.imitation.curriculum import Curriculum
+    from agents_tk.imitation.distiller import Distiller
     from agents_tk.league.league import League
+    from agents_tk.recordings.episodes import load_episodes
     from agents_tk.specs import EnvSpec
     from agents_tk.training.evaluation import evaluate
 
@@ -34,6 +39,9 @@ __all__ = [
     "TD3",
     "AlphaZero",
     "CheckpointManager",
+    "Curriculum",
+    "Distiller",
+    "Dreamer",
     "EnvSpec",
     "Game",
     "League",
@@ -43,9 +51,12 @@ __all__ = [
     "callbacks",
     "envs",
     "evaluate",
+    "imitate",
     "layers",
+    "load_episodes",
     "schedules",
     "search",
+    "world_models",
 ]
 
 # Names load on first use, since importing TensorFlow takes seconds that `--help` does not have.
@@ -53,6 +64,10 @@ _AGENT_MODULES = {name: f"agents_tk.agents.{key}" for key, name in CLASS_NAMES.i
 _MODULES = _AGENT_MODULES | {
     "CheckpointManager": "agents_tk.checkpoints.manager",
     "TrainingSession": "agents_tk.control.session",
+    "Curriculum": "agents_tk.imitation.curriculum",
+    "Distiller": "agents_tk.imitation.distiller",
+    "imitate": "agents_tk.imitation.cloning",
+    "load_episodes": "agents_tk.recordings.episodes",
     "Game": "agents_tk.envs.game",
     "League": "agents_tk.league.league",
     "EnvSpec": "agents_tk.specs",
@@ -72,6 +87,9 @@ _LAYER_MODULES |= dict.fromkeys(
     ),
     "agents_tk.layers",
 )
+_LAYER_MODULES |= dict.fromkeys(
+    ("RSSM", "BetaVAE", "BlockGRUCell", "ReturnScale", "TwoHotHead"), "agents_tk.world_models"
+)
 _SCHEDULES = ("Cyclic", "Linear", "OneCycle", "Sequence", "WarmUp")
 register_with_keras(
     _AGENT_MODULES | _LAYER_MODULES | dict.fromkeys(_SCHEDULES, "agents_tk.schedules")
@@ -79,7 +97,7 @@ register_with_keras(
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("callbacks", "envs", "layers", "schedules", "search"):
+    if name in ("callbacks", "envs", "layers", "schedules", "search", "world_models"):
         return importlib.import_module(f"agents_tk.{name}")
     if name in _MODULES:
         return getattr(importlib.import_module(_MODULES[name]), name)

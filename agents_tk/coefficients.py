@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from agents_tk.settings import Settings
+from agents_tk.settings.shared import Settings
 from agents_tk.tensors import schedule_value
 from agents_tk.types import Logs, Tensor
 

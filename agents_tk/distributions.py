@@ -2,8 +2,9 @@
 
 import functools
 import math
-from typing import Protocol
+from typing import Any, Protocol, Self
 
+import numpy as np
 import tensorflow as tf
 
 from agents_tk.tensors import map_nest, max_last, select, sum_last
@@ -26,12 +27,29 @@ class Distribution(Protocol):
     def entropy(self) -> Tensor:
         """Returns each row's entropy, in nats."""
 
+    def divergence(self, other: Any) -> Tensor:
+        """Returns each row's KL(self, other), for another of the same kind and shape."""
+
 
 class Categorical:
     """K independent choices among N. `logits` is `[B, K, N]`, and an action is `int32[B, K]`."""
 
     def __init__(self, logits: Tensor, legal: Tensor | None = None) -> None:
         self.logits = logits if legal is None else tf.where(legal, logits, MASKED_LOGIT)
+
+    @classmethod
+    def from_flat(cls, logits: Tensor, counts: np.ndarray, legal: Tensor | None = None) -> Self:
+        """Reads elements with these `counts` of choices, end to end. Any padding is illegal."""
+        widest = int(counts.max())
+        if (counts == widest).all():
+            shape = (-1, len(counts), widest)
+            return cls(
+                tf.reshape(logits, shape), None if legal is None else tf.reshape(legal, shape)
+            )
+        exists = np.arange(widest) < counts[:, None]
+        columns = np.where(exists, (np.cumsum(counts) - counts)[:, None] + np.arange(widest), 0)
+        legal = exists if legal is None else tf.gather(legal, columns, axis=1) & exists
+        return cls(tf.gather(logits, columns, axis=1), legal)
 
     def mode(self) -> Tensor:
         return tf.argmax(self.logits, -1, tf.int32)
@@ -46,6 +64,10 @@ class Categorical:
         # Without the floor, a masked logit times a gradient could overflow.
         weighted = sum_last(tf.exp(shifted) * tf.maximum(shifted, -1e3))
         return sum_last(log_total - weighted * tf.exp(-log_total))
+
+    def divergence(self, other: "Categorical") -> Tensor:
+        own, theirs = (x._normalized[0] - x._normalized[1][..., None] for x in (self, other))
+        return sum_last(sum_last(tf.exp(own) * (tf.maximum(own, -1e3) - tf.maximum(theirs, -1e3))))
 
     @functools.cached_property
     def _normalized(self) -> tuple[Tensor, Tensor]:
@@ -70,6 +92,11 @@ class Normal:
 
     def entropy(self) -> Tensor:
         return sum_last(tf.zeros_like(self.mean) + self.log_std + 0.5 + _HALF_LOG_TWO_PI)
+
+    def divergence(self, other: "Normal") -> Tensor:
+        log_ratio = self.log_std - other.log_std
+        distance = (self.mean - other.mean) * tf.exp(-other.log_std)
+        return sum_last(0.5 * (tf.square(distance) + tf.exp(2 * log_ratio) - 1) - log_ratio)
 
 
 def squashed_normal(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
@@ -102,3 +129,7 @@ class Joint:
 
     def entropy(self) -> Tensor:
         return tf.add_n([part.entropy() for part in tf.nest.flatten(self.parts)])
+
+    def divergence(self, other: "Joint") -> Tensor:
+        terms = map_nest(lambda own, theirs: own.divergence(theirs), self.parts, other.parts)
+        return tf.add_n(tf.nest.flatten(terms))

@@ -51,6 +51,14 @@ def integers(shape: Any, seed: Seed, limit: Tensor) -> Tensor:
     return tf.cast(tf.bitwise.right_shift(scaled, 32), tf.int32)
 
 
+def hash_rows(rows: Tensor, limit: int) -> Tensor:
+    """Maps each row of `int32[N, K]` into `range(limit)`, the same way in every run."""
+    words = _hash(_hash(tf.bitcast(rows, tf.uint32), (1, 2)) + _places(rows.shape[1:]), (3, 4))
+    total = tf.bitcast(tf.reduce_sum(tf.bitcast(words, tf.int32), axis=1), tf.uint32)
+    scaled = tf.cast(_hash(total, (5, 6)), tf.int64) * limit
+    return tf.cast(tf.bitwise.right_shift(scaled, 32), tf.int32)
+
+
 def permutations(count: int, size: int, seed: Seed) -> Tensor:
     """Returns `int32[count, size]`, with a random order of `range(size)` in each row.
 

@@ -54,6 +54,15 @@ def lambda_returns(
     )
 
 
+def imagined_returns(
+    rewards: Tensor, next_values: Tensor, discounts: Tensor, mixing: Tensor
+) -> Tensor:
+    """`lambda_returns` where no end is certain, and each row has a discount of its own."""
+    is_last = tf.range(rewards.shape[0])[:, None] == rewards.shape[0] - 1
+    traces = tf.where(is_last, 0.0, discounts * mixing)
+    return _recur(rewards + (discounts - traces) * next_values, traces, ahead=1)
+
+
 def v_trace(
     errors: Tensor, ratios: Tensor, decays: Tensor, v_trace_lambda: Tensor, largest_ratio: Tensor
 ) -> tuple[Tensor, Tensor]:

@@ -5,7 +5,8 @@ import pytest
 
 import agents_tk as atk
 from agents_tk.runs.presets import PRESETS, RunSettings
-from agents_tk.settings import AGENT_SETTINGS, PPOSettings
+from agents_tk.settings import AGENT_SETTINGS
+from agents_tk.settings.on_policy import PPOSettings
 
 
 @pytest.mark.parametrize(

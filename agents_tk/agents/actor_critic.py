@@ -1,5 +1,7 @@
 """What agents share that follow a policy gradient: their networks, and the critic's values."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import keras
@@ -11,10 +13,10 @@ from agents_tk.distributions import Distribution
 from agents_tk.networks.inspection import has_training_mode
 from agents_tk.networks.normalization import RewardScaler
 from agents_tk.policies.actor_critic import REWARD_PARTS, ActorCritic
-from agents_tk.settings import ActorCriticSettings
+from agents_tk.settings.on_policy import ActorCriticSettings
 from agents_tk.specs import EnvSpec
 from agents_tk.tensors import count_to, map_nest, merge_axes, select, split_axes, weighted_mean
-from agents_tk.types import Logs, Nest, Tensor, Transition
+from agents_tk.types import Logs, Nest, Rollout, Seed, Tensor, Transition
 
 # Far outside any clip range. It keeps an overflow from turning the gradient into NaN.
 LARGEST_LOG_RATIO = 20.0
@@ -54,7 +56,29 @@ class ActorCriticAgent(OnPolicyAgent):
     def user_layers(self) -> dict[str, Any]:
         return {"encoder": self.policy.user_encoder(), "network": self.policy.network}
 
-    def _judge(self, data: Transition, features: Nest, states: Nest) -> Judged:
+    def prepare(self, num_envs: int) -> int:
+        if self.settings.critic_warmup_steps and self.policy.network is not None:
+            raise ValueError(
+                "`critic_warmup_steps` needs a critic apart from the actor. Give your model as "
+                "`encoder` and not as `network`, or leave the warm-up out."
+            )
+        return super().prepare(num_envs)
+
+    def learn(self, rollout: Rollout, seed: Seed) -> tuple[Tensor, Logs]:
+        with self._held_in_warm_up(self.policy.normalizer.weights):
+            return super().learn(rollout, seed)
+
+    def raw_values(self, features: Nest, observation: Nest) -> Tensor:
+        """Returns the critic's `[B]` values in the env's units."""
+        values = self.policy.value(features, observation) * self.value_unit()
+        return tf.reduce_sum(values, 1) if self.policy.value_shape else values
+
+    def value_unit(self) -> Tensor | float:
+        """Returns the return that a value of 1 stands for."""
+        return 1 / self.reward_scaler(tf.constant(1.0)) if self.settings.normalize_rewards else 1.0
+
+    def follow_rewards(self, data: Transition) -> Tensor:
+        """Updates that unit. Returns the rewards in it, with any parts on a last axis."""
         rewards = total = data.reward
         if self.policy.value_shape:
             rewards = tf.cast(data.next_step.observation[REWARD_PARTS], tf.float32)
@@ -63,6 +87,24 @@ class ActorCriticAgent(OnPolicyAgent):
             ended, weights = data.terminated | data.truncated, tf.cast(data.valid, tf.float32)
             self.reward_scaler.update(total, ended, weights, self.coefficients["discount"])
             rewards = self.reward_scaler(rewards)
+        return rewards
+
+    def _update(self, batch: Batch) -> tuple[Tensor, Logs]:
+        critic = set(map(id, self.policy.critic_weights()))
+        with self._held_in_warm_up([x for x in self.policy.weights if id(x) not in critic]):
+            return super()._update(batch)
+
+    @contextlib.contextmanager
+    def _held_in_warm_up(self, weights: list[keras.Variable]) -> Iterator[None]:
+        """Undoes changes. After zeroed gradients, Adam's first real steps would be too long."""
+        held = weights if (steps := self.settings.critic_warmup_steps) else []
+        before = [tf.identity(weight.value) for weight in held]
+        yield
+        for weight, value in zip(held, before, strict=True):
+            weight.assign(tf.where(self.env_steps.value < steps, value, weight.value))
+
+    def _judge(self, data: Transition, features: Nest, states: Nest) -> Judged:
+        rewards = self.follow_rewards(data)
         values = self.policy.value(features, merge_axes(data.step.observation))
         values = split_axes(values, data.valid.shape[0])
         return Judged(rewards, values, self._next_values(data, values, states))

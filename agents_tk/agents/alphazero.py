@@ -13,7 +13,7 @@ from agents_tk.policies.base import seeded_actor
 from agents_tk.policies.searching import SearchingPolicy, WithSearch, find_game, storable
 from agents_tk.returns import search_returns
 from agents_tk.rules import Rule
-from agents_tk.settings import AlphaZeroSettings
+from agents_tk.settings.on_policy import AlphaZeroSettings
 from agents_tk.specs import EnvSpec
 from agents_tk.tensors import merge_axes, weighted_mean
 from agents_tk.types import Logs, Nest, Rollout, Tensor
@@ -75,6 +75,10 @@ class AlphaZero(OnPolicyAgent):
     def export(self, base: str | os.PathLike[str], simulations: int = 0) -> str:
         """Exports the network, or with `simulations` the network and a search of that size."""
         return self._export(base, {"simulations": simulations}, self._served(simulations))
+
+    def raw_values(self, features: Nest, observation: Nest) -> Tensor:
+        """Returns the critic's `[B]` values. No reward is scaled here."""
+        return self.policy.value(features, observation)
 
     def targets(self, rollout: Rollout, features: Nest, states: Nest, primed: Tensor) -> _Targets:
         data, hot = rollout.transitions, self.coefficients

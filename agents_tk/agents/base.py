@@ -13,15 +13,15 @@ from agents_tk.agents.storage import StoredModel
 from agents_tk.buffers.replay import ReplayBuffer
 from agents_tk.coefficients import Coefficients
 from agents_tk.envs.source import EnvLike, EnvSource
-from agents_tk.networks.inspection import has_convolutions
+from agents_tk.networks import intrinsic
+from agents_tk.networks.inspection import obstacle_to_xla
 from agents_tk.networks.user_layers import require_apart
 from agents_tk.policies.actions import require_servable
 from agents_tk.policies.base import Policy, seeded_actor
 from agents_tk.replicas import Replicas, outside_any_scope
 from agents_tk.rules import COUNT, SEED
-from agents_tk.settings import Settings
+from agents_tk.settings.shared import Settings
 from agents_tk.specs import EnvSpec
-from agents_tk.tensors import has_gpu
 from agents_tk.training import evaluation, loop
 from agents_tk.training.continuity import Continuity
 from agents_tk.training.progress import Verbosity
@@ -44,11 +44,11 @@ class Agent(StoredModel, abc.ABC):
     """
 
     settings_class: ClassVar[type[Settings]]
-    log_names: ClassVar[tuple[str, ...]]
+    log_names: tuple[str, ...]
     # Whether it may learn from an older policy's rollouts, so that workers need not wait.
     tolerates_lag: ClassVar[bool] = False
     # Whether it moves for both players of a game, and so needs no opponent.
-    plays_both_sides: ClassVar[bool] = False
+    plays_both_sides = False
     policy: Policy
     env_name: str | None
 
@@ -88,6 +88,9 @@ class Agent(StoredModel, abc.ABC):
             cls.__doc__ = cls.__doc__.rstrip(" ") + cls.settings_class.describe()
 
     def _finish(self) -> None:
+        self.intrinsic = None
+        if kind := self.settings.intrinsic_reward:
+            self.intrinsic = intrinsic.KINDS[kind](self.spec, self.settings, self.seed)
         self.built = True
         self.compile()
         self.follow_settings()
@@ -114,9 +117,7 @@ class Agent(StoredModel, abc.ABC):
     def follow_settings(self, changed: Collection[str] = ()) -> None:
         """Updates the weights that follow a schedule, or one of the `changed` settings."""
         self.policy.follow_schedule(self.env_steps.value, self.coefficients)
-        if "learning_rate" in changed or callable(self.settings.learning_rate):
-            for optimizer in tuning.rate_owners(self.optimizer):
-                optimizer.learning_rate.assign(self.coefficients["learning_rate"])
+        self._follow_learning_rate(changed)
 
     def restart_notes(self) -> list[str]:
         """Says what a run that continues has lost, apart from its envs."""
@@ -253,7 +254,7 @@ class Agent(StoredModel, abc.ABC):
         """Plays episodes, and returns their mean `episode_return` and `episode_length`.
 
         The options are those of `agents_tk.evaluate`: `episodes=20`, `greedy=True`, `seed=0`,
-        `max_episode_steps=None` and `verbose="auto"`.
+        `max_episode_steps=None`, `verbose="auto"` and `record=None`.
         """
         return evaluation.evaluate(self, env, **options)
 
@@ -284,6 +285,11 @@ class Agent(StoredModel, abc.ABC):
         )
 
     __call__ = call = predict = predict_on_batch = train_on_batch = test_on_batch = _refuse
+
+    def _follow_learning_rate(self, changed: Collection[str]) -> None:
+        if "learning_rate" in changed or callable(self.settings.learning_rate):
+            for optimizer in tuning.rate_owners(self.optimizer):
+                optimizer.learning_rate.assign(self.coefficients["learning_rate"])
 
     def _make_saver(self, policy: Any = None) -> PolicySaver:
         counters = {"env_steps": self.env_steps}
@@ -331,5 +337,7 @@ class Agent(StoredModel, abc.ABC):
         return optimizer
 
     def _obstacle_to_xla_loops(self) -> str | None:
-        is_slow = has_convolutions(self) and not has_gpu()
-        return "On a CPU, XLA's convolutions are slow inside a loop." if is_slow else None
+        return compiling.obstacle_to_loops(self)
+
+    def _obstacle_to_xla(self) -> str | None:
+        return obstacle_to_xla(self)

@@ -7,7 +7,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from agents_tk.networks.inspection import UPDATING_LAYERS, all_layers, obstacle_to_xla
+from agents_tk.networks.inspection import UPDATING_LAYERS, all_layers, has_convolutions
+from agents_tk.tensors import has_gpu
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,9 +39,15 @@ def choose(agent: Any, run_eagerly: bool, jit_compile: Any, loop_obstacle: str |
             return XlaUse(True, True, loop_obstacle)
     if jit_compile != "auto":
         return XlaUse(bool(jit_compile), False, None if jit_compile else "`jit_compile` is False.")
-    if obstacle := "`run_eagerly` is True." if run_eagerly else obstacle_to_xla(agent):
+    if obstacle := "`run_eagerly` is True." if run_eagerly else agent._obstacle_to_xla():
         return XlaUse(False, False, obstacle)
     return XlaUse(True, loop_obstacle is not None, loop_obstacle)
+
+
+def obstacle_to_loops(layer: keras.Layer) -> str | None:
+    """Says why XLA should compile only each update of these layers."""
+    is_slow = has_convolutions(layer) and not has_gpu()
+    return "On a CPU, XLA's convolutions are slow inside a loop." if is_slow else None
 
 
 def require_mirrored(agent: Any, optimizer: keras.optimizers.Optimizer) -> None:

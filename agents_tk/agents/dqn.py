@@ -14,7 +14,7 @@ from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.target import TargetWeights
 from agents_tk.networks.user_layers import penalties
 from agents_tk.policies.q_policy import QPolicy, of_action
-from agents_tk.settings import DQNSettings
+from agents_tk.settings.replay import DQNSettings
 from agents_tk.specs import EnvSpec
 from agents_tk.tensors import weighted_mean
 from agents_tk.types import Seed

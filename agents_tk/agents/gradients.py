@@ -23,7 +23,7 @@ def differentiate(
     """Returns the gradients of the layers' trainable variables, as one group."""
     gradients = tape.gradient(
         loss,
-        [variable for layer in layers for variable in layer.trainable_variables],
+        [variable.value for layer in layers for variable in layer.trainable_variables],
         agent.optimizer.scale_loss(tf.constant(1.0)),
         unconnected_gradients=tf.UnconnectedGradients.ZERO,
     )

@@ -9,7 +9,7 @@ from agents_tk import losses, returns
 from agents_tk.agents.actor_critic import LARGEST_LOG_RATIO, ActorCriticAgent
 from agents_tk.agents.on_policy import Batch
 from agents_tk.deferred import KERAS_PACKAGE
-from agents_tk.settings import IMPALASettings
+from agents_tk.settings.on_policy import IMPALASettings
 from agents_tk.tensors import merge_axes
 from agents_tk.types import Logs, Nest, Rollout, Tensor
 

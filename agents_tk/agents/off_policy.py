@@ -15,7 +15,7 @@ from agents_tk.networks.images import find_layout
 from agents_tk.networks.target import TargetWeights
 from agents_tk.policies.base import state_at
 from agents_tk.randomness import derive
-from agents_tk.settings import ReplaySettings
+from agents_tk.settings.replay import ReplaySettings
 from agents_tk.tensors import map_nest, merge_axes, run_if
 from agents_tk.types import Logs, Nest, Rollout, Seed, Tensor, TimeStep
 

@@ -12,7 +12,7 @@ from agents_tk.agents.base import Agent
 from agents_tk.networks.user_layers import penalties
 from agents_tk.randomness import permutations
 from agents_tk.replicas import part_of
-from agents_tk.settings import OnPolicySettings
+from agents_tk.settings.on_policy import OnPolicySettings
 from agents_tk.tensors import map_nest, merge_axes, run_if
 from agents_tk.types import Logs, Nest, Rollout, Seed, Tensor, TimeStep
 
@@ -85,10 +85,11 @@ class OnPolicyAgent(Agent):
     def _estimate(self, rollout: Rollout, primed: Tensor) -> Batch:
         """Returns the rollout as `[T * B]` rows with their targets."""
         data, num_envs = rollout.transitions, rollout.transitions.valid.shape[1]
-        features, states_after = self.policy.unroll(data.step, rollout.policy_state)
+        start = self.policy.memory_in(rollout.policy_state)
+        features, states_after = self.policy.unroll(data.step, start, actions=data.action)
         states_before = map_nest(
             lambda first, after: tf.concat([first, after[:-num_envs]], axis=0),
-            rollout.policy_state,
+            start,
             states_after,
         )
         targets = self.targets(rollout, features, states_after, primed)
@@ -98,7 +99,7 @@ class OnPolicyAgent(Agent):
     def _features(self, sequences: Batch, training: bool) -> Nest:
         """Replays sequences from the memory that they began with, giving `[T * B]` features."""
         state = map_nest(lambda x: x[0], sequences.state)
-        return self.policy.unroll(sequences.step, state, training)[0]
+        return self.policy.unroll(sequences.step, state, training, actions=sequences.action)[0]
 
     def _plan_minibatches(self, length: int, num_envs: int) -> tuple[int, int, int]:
         """Returns the length of a sequence, and the numbers of sequences and of minibatches.

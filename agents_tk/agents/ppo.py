@@ -10,7 +10,7 @@ from agents_tk.agents.actor_critic import LARGEST_LOG_RATIO, ActorCriticAgent
 from agents_tk.agents.on_policy import Batch
 from agents_tk.deferred import KERAS_PACKAGE
 from agents_tk.returns import generalized_advantages
-from agents_tk.settings import PPOSettings
+from agents_tk.settings.on_policy import PPOSettings
 from agents_tk.tensors import merge_axes, run_if
 from agents_tk.types import Logs, Nest, Rollout, Tensor
 

@@ -11,7 +11,7 @@ from agents_tk.deferred import KERAS_PACKAGE
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.policies.q_policy import QPolicy, of_action
 from agents_tk.returns import lambda_returns
-from agents_tk.settings import PQNSettings
+from agents_tk.settings.replay import PQNSettings
 from agents_tk.specs import EnvSpec
 from agents_tk.tensors import merge_axes, weighted_mean
 from agents_tk.types import Logs, Nest, Rollout, Tensor

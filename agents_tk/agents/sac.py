@@ -14,7 +14,7 @@ from agents_tk.networks.target import TargetWeights
 from agents_tk.networks.user_layers import penalties
 from agents_tk.policies.bounded import SquashedGaussianPolicy
 from agents_tk.randomness import derive
-from agents_tk.settings import SACSettings
+from agents_tk.settings.replay import SACSettings
 from agents_tk.tensors import weighted_mean
 from agents_tk.types import Seed
 

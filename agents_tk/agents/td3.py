@@ -11,7 +11,7 @@ from agents_tk.deferred import KERAS_PACKAGE
 from agents_tk.networks.target import TargetWeights
 from agents_tk.networks.user_layers import penalties
 from agents_tk.policies.bounded import DeterministicPolicy
-from agents_tk.settings import TD3Settings
+from agents_tk.settings.replay import TD3Settings
 from agents_tk.tensors import run_if
 from agents_tk.types import Seed, Tensor
 

@@ -13,7 +13,7 @@ from agents_tk.networks.critics import Critics
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.user_layers import penalties
 from agents_tk.policies.bounded import BoundedPolicy
-from agents_tk.settings import BoundedSettings
+from agents_tk.settings.replay import BoundedSettings
 from agents_tk.specs import EnvSpec
 from agents_tk.tensors import weighted_mean
 from agents_tk.types import Logs, Tensor

@@ -12,7 +12,7 @@ from agents_tk.buffers.room import making_room, require_host_room
 from agents_tk.buffers.samplers import PrioritizedSampler, UniformSampler
 from agents_tk.replicas import part_of
 from agents_tk.returns import n_step_returns
-from agents_tk.settings import ReplaySettings
+from agents_tk.settings.replay import ReplaySettings
 from agents_tk.tensors import map_nest, merge_axes, split_axes
 from agents_tk.types import Nest, Seed, Tensor, TimeStep, Transition
 

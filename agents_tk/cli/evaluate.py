@@ -33,6 +33,11 @@ def _path_or_url(context: click.Context, parameter: click.Parameter, text: str) 
     type=click.Path(dir_okay=False, path_type=Path),
     help="Also film the first episode, as this .gif or .mp4 file.",
 )
+@click.option(
+    "--record",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Also write the episodes to this new .npz file, for cloning.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 @debug_option
 def evaluate(path: Path | str, env: str | None, as_json: bool, **options: Any) -> None:

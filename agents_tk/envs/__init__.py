@@ -7,6 +7,7 @@ from agents_tk.envs.cartpole import CartPole
 from agents_tk.envs.checker import check_env
 from agents_tk.envs.godot import Godot
 from agents_tk.envs.grid_world import GridWorld
+from agents_tk.envs.mixing import mix
 from agents_tk.envs.mountain_car import MountainCar, MountainCarContinuous
 from agents_tk.envs.pendulum import Pendulum
 from agents_tk.envs.petting_zoo import from_pettingzoo
@@ -34,4 +35,5 @@ __all__ = [
     "from_pettingzoo",
     "make",
     "make_atari",
+    "mix",
 ]

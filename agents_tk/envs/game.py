@@ -63,7 +63,8 @@ class Move(NamedTuple):
         """Steps the env."""
         state, observation, *numbers = env.step(state, action, seed)
         pairs = zip(numbers, (tf.float32, tf.bool, tf.bool), strict=True)
-        numbers = [tf.broadcast_to(tf.cast(x, dtype), tf.shape(action)) for x, dtype in pairs]
+        rows = tf.shape(tf.nest.flatten(action)[0])[:1]
+        numbers = [tf.broadcast_to(tf.cast(x, dtype), rows) for x, dtype in pairs]
         return cls(*map_nest(tf.convert_to_tensor, (state, observation)), *numbers)
 
 

@@ -29,15 +29,16 @@ class GridWorld(TensorEnv):
 
     Args:
         layout: Rows of equal length, with `.` for a free cell, `#` for a wall and `G` for a goal.
+            If any free cells are marked `S`, episodes start only from those.
     """
 
     def __init__(self, layout: Sequence[str] = DEFAULT_LAYOUT) -> None:
         marks = set("".join(layout))
         is_grid = not isinstance(layout, str) and len({len(row) for row in layout}) == 1
-        if not is_grid or not {".", "G"} <= marks <= {".", "G", "#"}:
+        if not is_grid or not (marks & {".", "S"} and {"G"} <= marks <= set(".SG#")):
             raise ValueError(
-                "`layout` must be a list of rows of equal length made of '.', '#' and 'G', "
-                f"with at least one '.' and one 'G'. Received: layout={layout!r}"
+                "`layout` must be a list of rows of equal length made of '.', 'S', '#' and 'G', "
+                f"with at least one free cell and one 'G'. Received: layout={layout!r}"
             )
         grid = np.array([list(row) for row in layout])
         is_open = np.pad(grid != "#", 1)
@@ -46,7 +47,7 @@ class GridWorld(TensorEnv):
         cells = np.arange(grid.size)[:, None]
         self._successors = cells + self._legal * [r * grid.shape[1] + c for r, c in MOVES]
         self._goals = grid.ravel() == "G"
-        self._starts = np.flatnonzero(grid == ".")
+        self._starts = np.flatnonzero(grid == ("S" if "S" in marks else "."))
         if not self._legal[self._starts].any(axis=1).all():
             raise ValueError(f"A free cell has no way out. Received: layout={layout!r}")
         self.observation_space = spaces.Discrete(grid.size)

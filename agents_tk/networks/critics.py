@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.user_layers import call_layer, require_layer, require_outputs
-from agents_tk.settings import Settings
+from agents_tk.settings.shared import Settings
 from agents_tk.types import Tensor
 
 

@@ -18,18 +18,24 @@ def wants_statistics(spec: ArraySpec, image_layout: str, own_encoder: bool) -> b
     """Whether a leaf is standardised. A user's network gets integers as they are."""
     is_float = spec.dtype.kind == "f"
     is_flag = not is_float and spec.minimum.min() >= 0 and spec.maximum.max() <= 1
-    if spec.categorical or is_flag or _holds_pixels(spec, image_layout):
+    if spec.categorical or is_flag or holds_pixels(spec, image_layout):
         return False
     return is_float or not own_encoder
 
 
-def _holds_pixels(spec: ArraySpec, image_layout: str) -> bool:
+def holds_pixels(spec: ArraySpec, image_layout: str) -> bool:
     """Pixels are scaled by their bounds. An image with wider bounds is standardised instead."""
     return (
         spec.minimum.min() >= -128
         and spec.maximum.max() <= 255
         and find_layout(spec, image_layout) is not None
     )
+
+
+def scale_pixels(spec: ArraySpec, pixels: Tensor) -> Tensor:
+    """Maps float32 pixels from their bounds to 0 and 1."""
+    low, high = spec.minimum.astype(np.float32), spec.maximum.astype(np.float32)
+    return (pixels - low) / np.where(high > low, high - low, np.float32(1))
 
 
 class DefaultEncoder(keras.layers.Layer):
@@ -54,9 +60,8 @@ class DefaultEncoder(keras.layers.Layer):
                 parts.append(_one_hot(spec, value))
             elif layout := find_layout(spec, self.image_layout):
                 pixels = tf.cast(value, tf.float32)
-                if _holds_pixels(spec, self.image_layout):
-                    low, high = spec.minimum.astype(np.float32), spec.maximum.astype(np.float32)
-                    pixels = (pixels - low) / np.where(high > low, high - low, np.float32(1))
+                if holds_pixels(spec, self.image_layout):
+                    pixels = scale_pixels(spec, pixels)
                 parts.append(next(networks)(layout.to_channels_last(pixels)))
             else:
                 parts.append(flatten_rows(value))

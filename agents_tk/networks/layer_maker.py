@@ -16,13 +16,13 @@ class LayerMaker:
     With `layer_normalization`, each hidden layer is normalised before its activation.
     """
 
-    def __init__(self, seed: int, layer_normalization: bool = False) -> None:
+    def __init__(self, seed: int | None, layer_normalization: bool = False) -> None:
         self._layer_normalization = layer_normalization
         self._generator = np.random.default_rng(seed)
 
     def orthogonal(self, gain: float = math.sqrt(2)) -> keras.initializers.Initializer:
         """Returns a newly seeded initializer."""
-        return keras.initializers.Orthogonal(gain, seed=self._next_seed())
+        return keras.initializers.Orthogonal(gain, seed=self.next_seed())
 
     def hidden(self, kind: type[keras.Layer], activation: str, **options: Any) -> keras.Layer:
         """Returns a hidden layer of any class that has a kernel and an activation."""
@@ -39,7 +39,7 @@ class LayerMaker:
         # With no bias, a ReLU is flat at an input of 0, which is where a constant one is scaled to.
         bias = "zeros"
         if activation == "relu":
-            bias = keras.initializers.RandomUniform(-0.1, 0.1, seed=self._next_seed())
+            bias = keras.initializers.RandomUniform(-0.1, 0.1, seed=self.next_seed())
         return self.hidden(Dense, activation, units=units, bias_initializer=bias)
 
     def perceptron(
@@ -50,5 +50,6 @@ class LayerMaker:
         output = Dense(outputs, kernel_initializer=self.orthogonal(gain))
         return keras.Sequential([*layers, output], name=name)
 
-    def _next_seed(self) -> int:
+    def next_seed(self) -> int:
+        """Returns a seed for a layer that makes its own."""
         return int(self._generator.integers(2**31 - 1))

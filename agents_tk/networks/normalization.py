@@ -42,6 +42,13 @@ class ObservationNormalizer(keras.layers.Layer):
             leaves[index] = tf.clip_by_value(scaled, -CLIP, CLIP)
         return tf.nest.pack_sequence_as(observation, leaves)
 
+    def undo(self, observation: Nest) -> Nest:
+        """Returns standardised leaves to the env's units."""
+        leaves = tf.nest.flatten(observation)
+        for index, mean, variance in zip(self.positions, self.means, self.variances, strict=True):
+            leaves[index] = leaves[index] * tf.sqrt(variance + EPSILON) + mean
+        return tf.nest.pack_sequence_as(observation, leaves)
+
     def update(self, observation: Nest, weights: Tensor) -> None:
         """Merges in the `[N]` rows whose weight is 1 (Chan, Golub and LeVeque 1979)."""
         leaves = tf.nest.flatten(observation)

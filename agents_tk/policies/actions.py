@@ -23,6 +23,8 @@ class ActionLayout:
         size: How many outputs a network needs.
         continuous_size: How many of those are means.
         head_sizes: How many belong to each discrete element, and to each continuous leaf.
+        is_mean: Which outputs are means.
+        is_bounded: Which are the means of elements that have both bounds.
     """
 
     def __init__(self, spec: EnvSpec) -> None:
@@ -38,6 +40,14 @@ class ActionLayout:
         self.size = sum(self._choices) + self.continuous_size
         pairs = zip(self._counts, self._means, strict=True)
         self.head_sizes = [size for counts, means in pairs for size in counts.tolist() or [means]]
+        self.is_mean = np.repeat(np.array(self._means) > 0, np.add(self._choices, self._means))
+        bounded = [
+            np.broadcast_to(is_real_bound(x.minimum) & is_real_bound(x.maximum), x.shape).ravel()
+            if means
+            else np.zeros(choices, bool)
+            for x, choices, means in zip(self._leaves, self._choices, self._means, strict=True)
+        ]
+        self.is_bounded = np.concatenate(bounded)
 
     def noise(self, batch_size: Tensor, seed: Seed) -> Tensor:
         """Draws `[B, size]` noise for `sample`: Gumbel for each logit, and normal for each mean."""
@@ -50,24 +60,28 @@ class ActionLayout:
     def sample(self, outputs: Tensor, log_std: Tensor, mask: Nest, noise: Tensor) -> Nest:
         """Draws from `distribution`. Once noise has moved the outputs, the mode is a draw."""
         if self.continuous_size:
-            is_mean = np.repeat(np.array(self._means) > 0, np.add(self._choices, self._means))
-            spread = tf.gather(tf.exp(log_std), np.maximum(is_mean.cumsum() - 1, 0))
-            noise *= tf.where(is_mean, spread, 1.0)
+            places = np.maximum(self.is_mean.cumsum() - 1, 0)
+            noise *= tf.where(self.is_mean, tf.gather(tf.exp(log_std), places, axis=-1), 1.0)
         return self.distribution(outputs + noise, log_std, mask).mode()
 
     def distribution(self, outputs: Tensor, log_std: Tensor, mask: Nest) -> Joint:
-        """Reads `[B, size]` outputs. `mask` is `[B, choices]` or `()`."""
+        """Reads `[B, size]` outputs. `mask` is `[B, choices]` or `()`.
+
+        `log_std` is `[continuous_size]`, or has a row of those for each row.
+        """
         parts: list[Distribution] = []
         choices_seen = means_seen = 0
         for counts, choices, means in zip(self._counts, self._choices, self._means, strict=True):
             start = choices_seen + means_seen
             own = outputs[:, start : start + choices + means]
             if means:
-                parts.append(Normal(own, log_std[means_seen : means_seen + means]))
+                parts.append(Normal(own, log_std[..., means_seen : means_seen + means]))
             elif tf.is_tensor(mask):
-                parts.append(_categorical(own, mask[:, choices_seen:][:, :choices], counts))
+                parts.append(
+                    Categorical.from_flat(own, counts, mask[:, choices_seen:][:, :choices])
+                )
             else:
-                parts.append(_categorical(own, None, counts))
+                parts.append(Categorical.from_flat(own, counts))
             choices_seen += choices
             means_seen += means
         return Joint(tf.nest.pack_sequence_as(self._structure, parts))
@@ -79,6 +93,10 @@ class ActionLayout:
             choices = [tf.one_hot(leaf[:, i], count) for i, count in enumerate(counts.tolist())]
             parts += choices or [tf.clip_by_value(leaf, -3.0, 3.0)]
         return tf.concat(parts, axis=1)
+
+    def within_bounds(self, values: Tensor) -> Tensor:
+        """Clips `[B, size]` outputs or encoded actions wherever `to_env` would clip both ends."""
+        return tf.where(self.is_bounded, tf.clip_by_value(values, -1.0, 1.0), values)
 
     def to_env(self, action: Nest) -> Nest:
         """Turns sampled actions into members of the env's action space."""
@@ -133,20 +151,6 @@ def _obstacles(spec: EnvSpec) -> dict[str, list[str]]:
     if combinations > MAX_CATEGORIES:
         obstacles["discrete"].append(f"the action has over {MAX_CATEGORIES} combinations to value")
     return obstacles
-
-
-def _categorical(logits: Tensor, legal: Tensor | None, counts: np.ndarray) -> Categorical:
-    """Arranges flat logits as `[B, elements, most choices]`, with any padding illegal."""
-    widest = int(counts.max())
-    if (counts == widest).all():
-        shape = (-1, len(counts), widest)
-        return Categorical(
-            tf.reshape(logits, shape), None if legal is None else tf.reshape(legal, shape)
-        )
-    exists = np.arange(widest) < counts[:, None]
-    columns = np.where(exists, (np.cumsum(counts) - counts)[:, None] + np.arange(widest), 0)
-    legal = exists if legal is None else tf.gather(legal, columns, axis=1) & exists
-    return Categorical(tf.gather(logits, columns, axis=1), legal)
 
 
 def _to_env(spec: ArraySpec, sample: Tensor) -> Tensor:

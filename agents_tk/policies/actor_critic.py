@@ -12,7 +12,7 @@ from agents_tk.networks.encoder import DefaultEncoder
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.user_layers import call_layer, require_layer, require_outputs
 from agents_tk.policies.base import Policy
-from agents_tk.settings import Settings
+from agents_tk.settings.shared import Settings
 from agents_tk.specs import EnvSpec
 from agents_tk.types import Nest, Seed, Tensor, TimeStep
 
@@ -100,6 +100,12 @@ class ActorCritic(Policy):
 
     def distribution(self, features: Nest, action_mask: Nest, action: Nest) -> Joint:
         """Runs the actor. Each later head is given the parts of `action` that come before it."""
+        parameters = self.action_parameters(features, action_mask, action)
+        return self.action_layout.distribution(*parameters, action_mask)
+
+    def action_parameters(
+        self, features: Nest, action_mask: Nest, action: Nest
+    ) -> tuple[Tensor, Tensor | None]:
         layout, outputs = self.action_layout, self.scores(features)
         if self.later_heads:
             encoded, starts = layout.encode(action), itertools.accumulate(layout.head_sizes)
@@ -108,7 +114,15 @@ class ActorCritic(Policy):
                 for x, start in zip(self.later_heads, starts, strict=False)
             ]
             outputs = tf.concat([outputs, *later], axis=1)
-        return layout.distribution(outputs, self.log_std, action_mask)
+        return outputs, self.log_std
+
+    def critic_weights(self) -> list[keras.Variable]:
+        """Returns the weights that no action depends on."""
+        parts = (self.critic, self.privileged_encoder) if self.network is None else ()
+        return [weight for part in parts if part is not None for weight in part.weights]
+
+    def obstacle_to_travel(self) -> str | None:
+        return "It is autoregressive." if self.later_heads else super().obstacle_to_travel()
 
     def drawing(self) -> tuple[str, dict[str, keras.Variable]]:
         return "stochastic", {} if self.log_std is None else {"log_std": self.log_std}

@@ -22,7 +22,7 @@ from agents_tk.networks.normalization import ObservationNormalizer
 from agents_tk.networks.user_layers import call_layer, require_layer
 from agents_tk.policies.actions import ActionLayout
 from agents_tk.randomness import derive, make_seed
-from agents_tk.settings import Settings
+from agents_tk.settings.shared import Settings
 from agents_tk.specs import EnvSpec, without_keys
 from agents_tk.tensors import flatten_rows, map_nest, merge_axes, scan, select, split_axes
 from agents_tk.types import Logs, Nest, PolicyStep, Seed, Tensor, TimeStep, Transition
@@ -69,13 +69,9 @@ class Policy(keras.Model, abc.ABC):
         if default_encoder:
             encoder = DefaultEncoder(seen, settings.image_layout, maker, name="encoder")
         self.encoder = require_layer("encoder", encoder)
-        self.projection = self.memory = None
-        state: Nest = ()
-        if settings.recurrent:
-            units = settings.recurrent_units
-            self.projection = maker.dense(units, settings.activation)
-            self.memory = Memory(settings.recurrent, units, maker, name="memory")
-            state = {name: ArraySpec((units,)) for name in self.memory.state_names}
+        self.projection: Any = None
+        self.memory: Any = None
+        state = self._add_memory(settings, maker) if settings.recurrent else ()
         self.spec = PolicySpec(seen.observation, env_spec.action, env_spec.action_mask, state)
 
     @abc.abstractmethod
@@ -104,6 +100,10 @@ class Policy(keras.Model, abc.ABC):
         """Returns the first state for `explore`."""
         return self.initial_state(batch_size)
 
+    def memory_in(self, exploring_state: Nest) -> Nest:
+        """Returns the part of `explore`'s state that is the state of `call`."""
+        return exploring_state
+
     def follow_schedule(self, env_steps: Tensor, coefficients: Coefficients) -> None:
         """Sets how to explore after this many env steps."""
 
@@ -123,13 +123,17 @@ class Policy(keras.Model, abc.ABC):
         """Returns the extras that `explore` would have, had it chosen this action."""
         return state
 
-    @abc.abstractmethod
+    def obstacle_to_travel(self) -> str | None:
+        """Says why a simulator cannot run it. If one can, it has the next two methods."""
+        return "It has inputs for its critic alone." if self._hidden else None
+
     def drawing(self) -> tuple[str, dict[str, keras.Variable]]:
         """Names the rule by which a simulator draws from `scores`, and the weights it needs."""
+        raise NotImplementedError
 
-    @abc.abstractmethod
     def own_perceptron(self) -> keras.Sequential | None:
         """Returns the network from the features to `scores`, unless it is the user's."""
+        raise NotImplementedError
 
     def as_scores(self, outputs: np.ndarray) -> np.ndarray:
         """Applies the linear map from that network's outputs to `scores`, along the last axis."""
@@ -158,6 +162,16 @@ class Policy(keras.Model, abc.ABC):
     def scores(self, features: Nest) -> Tensor:
         """Returns the `[B, N]` logits, values or means that an action is drawn from."""
 
+    @abc.abstractmethod
+    def action_parameters(
+        self, features: Nest, action_mask: Nest, action: Nest
+    ) -> tuple[Tensor, Tensor | None]:
+        """Returns its preferences in terms that all kinds of policy share, for imitation.
+
+        They are the `outputs` and the `log_std` of `ActionLayout.distribution`. `action` is laid
+        out likewise, for heads that see earlier choices.
+        """
+
     def features(self, step: TimeStep, state: Nest) -> tuple[Nest, Nest]:
         """Returns the features of a `[B]` step, and the state after it."""
         encoded = self._encode(step.observation, training=False)
@@ -166,11 +180,17 @@ class Policy(keras.Model, abc.ABC):
         return self.memory(encoded, state_at(step, state))
 
     def unroll(
-        self, steps: TimeStep, state: Nest, training: bool = False, real: Tensor | None = None
+        self,
+        steps: TimeStep,
+        state: Nest,
+        training: bool = False,
+        real: Tensor | None = None,
+        actions: Nest = (),
     ) -> tuple[Nest, Nest]:
         """Replays `[T, B]` steps. Returns features and the state after each, as `[T * B]` rows.
 
-        A step that is not `real` is padding, and leaves the state as it was.
+        A step that is not `real` is padding, and leaves the state as it was. Only a world model's
+        memory needs the `actions` that were taken.
         """
         encoded = self._encode(merge_axes(steps.observation), training)
         memory = self.memory
@@ -228,6 +248,13 @@ class Policy(keras.Model, abc.ABC):
             if (layout := find_layout(leaf, self.encoder.image_layout))
         ]
 
+    def _add_memory(self, settings: Any, maker: LayerMaker) -> Nest:
+        """Makes the `projection` and the `memory`, and returns the spec of the state."""
+        units = settings.recurrent_units
+        self.projection = maker.dense(units, settings.activation)
+        self.memory = Memory(settings.recurrent, units, maker, name="memory")
+        return {name: ArraySpec((units,)) for name in self.memory.state_names}
+
     def _build_layers(self, heads: list[keras.Layer], use: Callable[[Nest, TimeStep], Any]) -> None:
         """Makes all weights, and finds any layer that an export could not run."""
 
@@ -259,13 +286,17 @@ class Policy(keras.Model, abc.ABC):
         return TimeStep(observation, action_mask, tf.zeros((batch_size,), tf.bool))
 
     def _encode(self, observation: Nest, training: bool) -> Nest:
+        encoded = self._read(observation, training)
+        return encoded if self.projection is None else self.projection(encoded)
+
+    def _read(self, observation: Nest, training: bool) -> Nest:
         encoded = self.without_hidden(self.normalizer(observation))
         if self.encoder is not None:
             encoded = call_layer("encoder", self.encoder, encoded, training)
             if not tf.is_tensor(encoded):
                 raise ValueError(f"`encoder` must return one tensor. Received: {type(encoded)}")
             encoded = flatten_rows(tf.cast(encoded, tf.float32))
-        return encoded if self.projection is None else self.projection(encoded)
+        return encoded
 
 
 def seeded_actor(policy: Any, seed: int) -> Actor:

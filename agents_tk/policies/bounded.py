@@ -13,7 +13,7 @@ from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.user_layers import call_layer, require_layer, require_outputs
 from agents_tk.policies.base import Policy
 from agents_tk.randomness import normal
-from agents_tk.settings import BoundedSettings
+from agents_tk.settings.replay import BoundedSettings
 from agents_tk.specs import EnvSpec
 from agents_tk.types import Nest, PolicyStep, Seed, Tensor, TimeStep
 from agents_tk_client.drawing import LOG_STD_RANGE
@@ -68,6 +68,9 @@ class BoundedPolicy(Policy):
     def initial_exploring_state(self, batch_size: int) -> Nest:
         return self.initial_state(batch_size), tf.zeros((batch_size, self.size))
 
+    def memory_in(self, exploring_state: Nest) -> Nest:
+        return exploring_state[0]
+
     def follow_schedule(self, env_steps: Tensor, coefficients: Coefficients) -> None:
         self.warming_up.assign(tf.cast(env_steps < self._settings.warmup_steps, tf.float32))
 
@@ -104,6 +107,11 @@ class SquashedGaussianPolicy(BoundedPolicy):
             return tf.tanh(self._outputs(features, False)[0])
         return self.action_and_log_prob(features, noise)[0]
 
+    def action_parameters(self, features: Nest, action_mask: Nest, action: Nest) -> Nest:
+        # The spread is that before the tanh, which narrows it only near the bounds.
+        mean, log_std = self._outputs(features, False)
+        return tf.tanh(mean), tf.clip_by_value(log_std, *LOG_STD_RANGE)
+
     def action_and_log_prob(
         self, features: Tensor, noise: Tensor, training: bool = False
     ) -> tuple[Tensor, Tensor]:
@@ -127,6 +135,10 @@ class DeterministicPolicy(BoundedPolicy):
 
     def drawing(self) -> tuple[str, dict[str, keras.Variable]]:
         return "squashed", {"epsilon": self.warming_up, "spread": self.spread}
+
+    def action_parameters(self, features: Nest, action_mask: Nest, action: Nest) -> Nest:
+        log_std = tf.math.log(tf.maximum(self.spread, math.exp(LOG_STD_RANGE[0])))
+        return self.action(features, None), tf.fill([self.size], log_std)
 
     def action(self, features: Tensor, noise: Tensor | None, training: bool = False) -> Tensor:
         action = tf.tanh(self._outputs(features, training)[0])

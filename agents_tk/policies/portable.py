@@ -75,11 +75,8 @@ class PortablePolicy:
         return Message(Kind.SUCCESS, " ".join([form, rule, *names]), arrays)
 
     def _can_make(self, form: str) -> bool:
-        policy = self.policy
-        if policy.spec.observation != policy.env_spec.observation or getattr(
-            policy, "later_heads", ()
-        ):
-            self._obstacles[form] = "It is autoregressive, or has inputs for its critic alone."
+        if obstacle := self.policy.obstacle_to_travel():
+            self._obstacles[form] = obstacle
         if form in networks.FORMATS and form not in self._models | self._obstacles:
             try:
                 self._models[form] = (

@@ -10,7 +10,7 @@ from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.user_layers import call_layer, require_layer, require_outputs
 from agents_tk.policies.base import Policy
 from agents_tk.randomness import uniform
-from agents_tk.settings import DQNSettings, PQNSettings
+from agents_tk.settings.replay import DQNSettings, PQNSettings
 from agents_tk.specs import EnvSpec, choice_counts, mask_groups
 from agents_tk.types import Logs, Nest, PolicyStep, Seed, Tensor, TimeStep
 
@@ -71,11 +71,22 @@ class QPolicy(Policy):
         """Returns the legal action with the highest mean of `[B, actions, N]` scores."""
         scores = tf.reduce_mean(scores, axis=2)
         if tf.is_tensor(action_mask):
-            legal = tf.reduce_all(tf.gather(action_mask, self._mask_columns, axis=1), axis=2)
+            legal = self._legal(action_mask)
             # An episode that was cut off may end on an empty mask, and still has a value.
             legal |= ~tf.reduce_any(legal, axis=1, keepdims=True)
             scores = tf.where(legal, scores, MASKED_LOGIT)
         return tf.argmax(scores, 1, tf.int32)
+
+    def action_parameters(self, features: Nest, action_mask: Nest, action: Nest) -> Nest:
+        # A choice's logit is the value of the best legal combination that has it.
+        values = self.scores(features)
+        if tf.is_tensor(action_mask):
+            values = tf.where(self._legal(action_mask), values, MASKED_LOGIT)
+        if self._choices.shape[1] == 1:
+            return values, None
+        columns = np.arange(self.action_layout.size)[:, None, None]
+        has_choice = (self._mask_columns == columns).any(axis=2)
+        return tf.reduce_max(tf.where(has_choice, values[:, None], MASKED_LOGIT), axis=2), None
 
     def noise(self, batch_size: Tensor, seed: Seed) -> Tensor:
         return uniform((batch_size, 1 + self._shape[0]), seed)
@@ -124,6 +135,9 @@ class QPolicy(Policy):
     def user_network(self) -> keras.Layer | None:
         """Returns the network if it is the user's."""
         return self.network if self.from_user else None
+
+    def _legal(self, action_mask: Tensor) -> Tensor:
+        return tf.reduce_all(tf.gather(action_mask, self._mask_columns, axis=1), axis=2)
 
 
 def of_action(quantiles: Tensor, action: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from agents_tk.envs.game import Game
 from agents_tk.policies.actor_critic import ActorCritic
 from agents_tk.randomness import make_seed, uniform
 from agents_tk.search.tree_search import SearchResult, TreeSearch
-from agents_tk.settings import AlphaZeroSettings
+from agents_tk.settings.on_policy import AlphaZeroSettings
 from agents_tk.specs import EnvSpec
 from agents_tk.types import Nest, PolicyStep, Seed, Tensor, TimeStep
 from exporters.arrays import MASK_KEY

@@ -9,7 +9,8 @@ from agents_tk.external.opened import is_address
 from agents_tk.rules import suggestion
 from agents_tk.runs import config_file
 from agents_tk.runs.presets import RunSettings, find_preset
-from agents_tk.settings import AGENT_SETTINGS, Settings
+from agents_tk.settings import AGENT_SETTINGS
+from agents_tk.settings.shared import Settings
 
 KEYS = dict.fromkeys(["env", "agent", "out", "preset", *RunSettings.fields()]) | {
     name: None for settings in AGENT_SETTINGS.values() for name in settings.fields()

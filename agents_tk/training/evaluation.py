@@ -1,6 +1,7 @@
 """Scoring anything that can `act`, by playing whole episodes."""
 
 import dataclasses
+import os
 import warnings
 from typing import Any
 
@@ -12,6 +13,7 @@ from agents_tk.envs.tensor_env import TensorEnv
 from agents_tk.envs.unwrapping import time_limit
 from agents_tk.envs.versus import Versus
 from agents_tk.policies.actor_critic import CRITIC_KEYS
+from agents_tk.recordings.episodes import Recorder
 from agents_tk.rules import COUNT, SEED
 from agents_tk.specs import require_match, without_keys
 from agents_tk.training.progress import Verbosity, announce_twin, resolve_verbosity
@@ -31,6 +33,7 @@ def evaluate(
     seed: int = 0,
     max_episode_steps: int | None = None,
     verbose: Verbosity = "auto",
+    record: str | os.PathLike[str] | None = None,
 ) -> dict[str, float]:
     """Plays episodes, and returns their mean `episode_return` and `episode_length`.
 
@@ -45,12 +48,14 @@ def evaluate(
         max_episode_steps: Cuts off, with a warning, an episode that runs this long. By default
             it is 10,000, or the env's own time limit if that is longer.
         verbose: 0 for silence.
+        record: A new `.npz` file to write the episodes to, for `imitate` and `load_episodes`.
     """
+    recorder = None if record is None else Recorder(record)
     with EnvSource(env) as source:
         evaluator = Evaluator(policy, source, episodes, max_episode_steps)
         if resolve_verbosity(verbose):
             announce_twin(source.twin_of)
-        return evaluator.run(SEED.check("seed", seed), greedy)
+        return evaluator.run(SEED.check("seed", seed), greedy, recorder)
 
 
 class Evaluator:
@@ -87,11 +92,17 @@ class Evaluator:
         rounds = -(-self._episodes // most)
         self._envs = source.batch(source.count(None, default=-(-self._episodes // rounds)), policy)
 
-    def run(self, seed: int, greedy: bool = True) -> dict[str, float]:
+    def run(
+        self, seed: int, greedy: bool = True, recorder: Recorder | None = None
+    ) -> dict[str, float]:
         """Returns the mean return and length."""
         self._source.claim()
         starts = range(0, self._episodes, self._envs.num_envs)
-        rounds = [self._round(seed + start, self._episodes - start, greedy) for start in starts]
+        rounds = [
+            self._round(seed + start, self._episodes - start, greedy, recorder) for start in starts
+        ]
+        if recorder:
+            recorder.save(self._source.spec)
         returns, lengths, cut_off = np.concatenate(rounds, axis=1)
         cut_off = cut_off.sum()
         if cut_off:
@@ -106,7 +117,7 @@ class Evaluator:
             rows |= {"win_rate": returns > 0, "draw_rate": returns == 0, "loss_rate": returns < 0}
         return {name: float(values.mean()) for name, values in rows.items()}
 
-    def _round(self, seed: int, wanted: int, greedy: bool) -> np.ndarray:
+    def _round(self, seed: int, wanted: int, greedy: bool, recorder: Recorder | None) -> np.ndarray:
         playing = np.arange(self._envs.num_envs) < wanted
         step, state = self._envs.reset(seed), None
         returns, lengths = np.zeros((2, len(playing)))
@@ -117,10 +128,14 @@ class Evaluator:
                 observation, state=state, action_mask=mask, greedy=greedy
             )
             outcome = self._envs.step(action)
+            if recorder:
+                recorder.add(step, action, outcome)
             returns += np.where(playing, outcome.reward, 0)
             lengths += playing
             playing &= ~(outcome.terminated | outcome.truncated)
             if not playing.any():
                 break
             step = outcome.following_step
+        if recorder:
+            recorder.end_round(lengths[:wanted].astype(int).tolist())
         return np.array([returns, lengths, playing])[:, :wanted]

@@ -14,7 +14,7 @@ from agents_tk.collectors.base import DIVERGED
 from agents_tk.envs.source import EnvLike, EnvSource
 from agents_tk.randomness import make_seed
 from agents_tk.rules import COUNT, Rule
-from agents_tk.training import crews, self_play
+from agents_tk.training import crews, rewards, self_play
 from agents_tk.training.evaluation import Evaluator
 from agents_tk.training.faults import NO_FAULT
 from agents_tk.training.hooks import FitCallback, steps_until_due
@@ -145,7 +145,7 @@ class _Run:
         # A checkpoint from a later call of `fit` also covers some of the calls after this one.
         kept.restored = min(kept.restored, max(0, kept.done - ends[-1]))
         if not kept.done or kept.update_logs is None:
-            zeros = dict.fromkeys(agent.log_names, 0.0)
+            zeros = dict.fromkeys(rewards.log_names(agent), 0.0)
             kept.update_logs = UpdateLogs(zeros, zeros)
         if kept.done < ends[-1]:
             self._start()

@@ -23,6 +23,7 @@ from agents_tk.external.exchange import Exchange
 from agents_tk.networks.inspection import has_convolutions, seed_states
 from agents_tk.randomness import derive, make_seed
 from agents_tk.tensors import map_nest, repeat_while, run_if
+from agents_tk.training import rewards
 from agents_tk.training.faults import NO_FAULT, FaultFinder
 from agents_tk.training.timings import COLLECTING, COMPILING, FUSED, LEARNING
 from agents_tk.types import Logs, Nest, Rollout, Seed, Tensor
@@ -215,8 +216,8 @@ class Program:
             seed=self._seed(_COLLECT),
             totals=Totals(zero, zero, zero),
             updates=tf.constant(0),
-            logs=dict.fromkeys(self._agent.log_names, zero),
-            last_logs=dict.fromkeys(self._agent.log_names, zero),
+            logs=dict.fromkeys(rewards.log_names(self._agent), zero),
+            last_logs=dict.fromkeys(rewards.log_names(self._agent), zero),
             fault=tf.constant(NO_FAULT, tf.int64),
         )
 
@@ -229,9 +230,9 @@ class Program:
         def learn() -> tuple[Tensor, Report]:
             for index, state in enumerate(seed_states(agent)):
                 state.assign(tf.cast(derive(self._seed(_LAYERS), index), state.dtype))
-            updates, logs = agent.learn(
-                _clip_rewards(rollout, agent.coefficients["reward_clip"]), self._seed(_LEARN)
-            )
+            rewarded, means = rewards.for_learning(agent, rollout)
+            updates, logs = agent.learn(rewarded, self._seed(_LEARN))
+            logs |= {name: x * tf.cast(updates, tf.float32) for name, x in means.items()}
             agent.iterations.assign_add(1)
             agent.env_steps.assign_add(self._length * self._num_envs)
             agent.follow_settings()
@@ -253,13 +254,6 @@ class Program:
         fault = self.faults.find(rollout.transitions)
         stopped = report._replace(goes_on=tf.constant(False), fault=fault)
         return run_if(report.goes_on & (fault == NO_FAULT), learn, (unfinished, stopped))
-
-
-def _clip_rewards(rollout: Rollout, size: Tensor | None) -> Rollout:
-    if size is None:
-        return rollout
-    reward = tf.clip_by_value(rollout.transitions.reward, -size, size)
-    return rollout._replace(transitions=rollout.transitions._replace(reward=reward))
 
 
 def _with_no_iterations(position: Position, iterations: Tensor) -> Nest:

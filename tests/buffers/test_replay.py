@@ -10,7 +10,7 @@ from hypothesis import strategies
 
 from agents_tk.buffers import room
 from agents_tk.buffers.replay import ReplayBuffer
-from agents_tk.settings import DQNSettings
+from agents_tk.settings.replay import DQNSettings
 from agents_tk.types import TimeStep, Transition
 
 DISCOUNT = 0.5

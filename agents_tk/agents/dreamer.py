@@ -1,0 +1,149 @@
+"""DreamerV3 (Hafner et al. 2023): an actor and a critic that learn inside a world model."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from agents_tk.agents.base import EnvLike
+from agents_tk.agents.gradients import differentiate
+from agents_tk.agents.off_policy import OffPolicyAgent, Sample, Update
+from agents_tk.agents.world_model import Dream, WorldModel, two_hot_network
+from agents_tk.deferred import KERAS_PACKAGE
+from agents_tk.networks.layer_maker import LayerMaker
+from agents_tk.networks.target import TargetWeights
+from agents_tk.networks.user_layers import penalties
+from agents_tk.policies.dreaming import DreamingPolicy
+from agents_tk.randomness import derive, uniform
+from agents_tk.returns import imagined_returns
+from agents_tk.settings.dreamer import DreamerSettings
+from agents_tk.specs import EnvSpec
+from agents_tk.tensors import merge_axes, split_axes
+from agents_tk.types import Logs, Nest, Seed, Tensor
+from agents_tk.world_models import ReturnScale
+
+
+@keras.saving.register_keras_serializable(KERAS_PACKAGE)
+class Dreamer(OffPolicyAgent):
+    """Learns a model of the env from few steps, and a recurrent policy from the model's steps.
+
+    Args:
+        env: Any env that `fit` takes but simulators, or an `EnvSpec`. Only its spec is kept.
+        seed: Fixes the weights and all of training. None picks one, and keeps it as `seed`.
+        encoder: A Keras model from the observation to features for the world model.
+        **settings: Any of the settings below.
+
+    Settings:
+    """
+
+    settings_class = DreamerSettings
+    settings: DreamerSettings
+    policy: DreamingPolicy
+    log_names = (
+        "loss",
+        "observation_loss",
+        "reward_loss",
+        "continuation_loss",
+        "latent_kl",
+        "policy_loss",
+        "value_loss",
+        "entropy",
+        "imagined_return",
+        "return_spread",
+    )
+
+    def __init__(
+        self,
+        env: EnvLike | EnvSpec,
+        *,
+        seed: int | None = None,
+        encoder: keras.Layer | None = None,
+        **settings: Any,
+    ) -> None:
+        super().__init__(env, seed, settings, {"encoder": encoder})
+        self.policy = DreamingPolicy(self.spec, self.settings, self.seed, encoder)
+        maker = LayerMaker(self.seed + 2, layer_normalization=True)
+        self.world_model = WorldModel(self.policy, self.settings, maker)
+        self.critic = two_hot_network(self.policy, self.settings, maker, "critic")
+        self.target = TargetWeights([self.critic], name="target")
+        self.return_scale = ReturnScale(name="return_scale")
+        self._finish()
+
+    def user_layers(self) -> dict[str, Any]:
+        return {"encoder": self.policy.user_encoder()}
+
+    def imagine(self, observations: Any, actions: Any, action_masks: Any = None) -> dict[str, Nest]:
+        """Predicts where actions lead, without seeing any more of the episode.
+
+        Args:
+            observations: K observations that follow one another, stacked on a first axis.
+            actions: The K - 1 actions between them, and then N more.
+            action_masks: The masks of those observations, if the env has any.
+
+        Returns:
+            The `observations` and `rewards` that it expects from those N actions.
+        """
+        return self.world_model.predict(observations, actions, action_masks)
+
+    def update(self, sample: Sample, seed: Seed) -> Update:
+        policy, model = self.policy, self.world_model
+        with tf.GradientTape() as tape:
+            features, errors, logs = model.observe(sample, self.coefficients, derive(seed, 0))
+            logs["loss"] += penalties(policy)
+        gradients = differentiate(self, tape, logs["loss"], model, *policy.feature_layers())
+
+        count = -(-self.settings.imagined_rollouts // self.replicas.count)
+        starts = tf.gather(features, _draw_rows(sample.weight, count, derive(seed, 1)))
+        dream = model.dream(starts, self.settings.imagined_steps, derive(seed, 2))
+        with tf.GradientTape() as tape:
+            behavior = self._behavior_terms(dream)
+        # Neither loss reaches the other's network, so one pass finds both gradients.
+        gradients |= differentiate(self, tape, behavior["loss"], policy.actor, self.critic)
+        return Update(
+            gradients, logs | behavior | {"loss": logs["loss"] + behavior["loss"]}, errors
+        )
+
+    def _behavior_terms(self, dream: Dream) -> Logs:
+        hot, head = self.coefficients, self.critic.layers[-1]
+        length, count = dream.rewards.shape
+        features = merge_axes(dream.features[:-1])
+        logits = self.critic(features)
+        last = head.predict(self.critic(dream.features[-1]))
+        values = tf.stop_gradient(tf.concat([head.predict(logits), last], 0))
+        with self.target.in_use():
+            slow_values = tf.stop_gradient(head.predict(self.critic(features)))
+        discounts = hot["discount"] * dream.continuations
+        next_values = split_axes(values[count:], length)
+        returns = merge_axes(
+            imagined_returns(dream.rewards, next_values, discounts, hot["return_lambda"])
+        )
+        # A step counts as much as the chance that the episode has lasted until it.
+        weights = merge_axes(tf.math.cumprod(discounts, exclusive=True))
+
+        distribution = self.policy.distribution(features, merge_axes(dream.action_masks))
+        advantages = self.return_scale(returns - values[:-count])
+        rows = {
+            "policy_loss": -advantages * distribution.log_prob(merge_axes(dream.actions)),
+            "value_loss": head.loss(logits, returns, slow_values),
+            "entropy": distribution.entropy(),
+        }
+        logs = {name: tf.reduce_mean(weights * x) for name, x in rows.items()}
+        bonus = hot["entropy_coefficient"] * logs["entropy"]
+        return logs | {
+            "loss": logs["policy_loss"] + logs["value_loss"] - bonus,
+            "entropy": logs["entropy"] / tf.reduce_mean(weights),
+            "imagined_return": tf.reduce_mean(returns[:count]),
+            "return_spread": self.return_scale.measure(returns),
+        }
+
+    def _step(self, sample: Sample, seed: Seed) -> tuple[Logs, Tensor]:
+        logs, errors = super()._step(sample, seed)
+        self.return_scale.update(logs["return_spread"])
+        return logs, errors
+
+
+def _draw_rows(weights: Tensor, count: int, seed: Seed) -> Tensor:
+    """Draws once from each of `count` equal shares of the weight, so never padding."""
+    ends = tf.cumsum(weights)
+    places = (tf.range(count, dtype=tf.float32) + uniform((count,), seed)) / count * ends[-1]
+    return tf.reduce_sum(tf.cast(ends[:-1] < places[:, None], tf.int32), axis=1)

@@ -1,0 +1,128 @@
+"""Variants of a task, side by side in one batch."""
+
+import contextlib
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+import tensorflow as tf
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+
+from agents_tk.envs import registry
+from agents_tk.envs.game import Game, Move
+from agents_tk.envs.source import EnvLike, EnvSource
+from agents_tk.envs.tensor_env import TensorEnv
+from agents_tk.randomness import derive
+from agents_tk.rules import COUNT
+from agents_tk.specs import require_match
+from agents_tk.tensors import map_nest
+from agents_tk.types import Nest, Seed, Tensor
+
+
+def mix(variants: Sequence[EnvLike], copies: int = 4) -> Any:
+    """Returns an env whose copy number `i` is always variant number `i % len(variants)`.
+
+    Args:
+        variants: Envs with the same spaces. If all are compiled so is the mix, and if all are games
+            it is one. Otherwise each is a Gymnasium id, or a function that makes a `gymnasium.Env`.
+        copies: How many of each run in Python. A compiled mix takes `num_envs`, as any other does.
+    """
+    if not isinstance(variants, list | tuple) or not variants:
+        raise ValueError(f"`variants` must be a list of envs. Received: {variants!r}")
+    copies = COUNT.check("copies", copies)
+    with contextlib.ExitStack() as stack:
+        sources = [stack.enter_context(EnvSource(variant)) for variant in variants]
+        for index, source in enumerate(sources):
+            try:
+                require_match(sources[0].spec, source.spec)
+            except ValueError as error:
+                raise ValueError(
+                    f"Variant {index} has other spaces than variant 0. {error}"
+                ) from None
+    envs = [source.env for source in sources]
+    if (games := sum(isinstance(env, Game) for env in envs)) not in (0, len(envs)):
+        raise ValueError("Either every variant must be a `Game`, or none.")
+    if all(isinstance(env, TensorEnv) for env in envs):
+        return MixedGame(envs) if games else MixedEnv(envs)
+    makers: list[Any] = []
+    for index, (variant, source) in enumerate(zip(variants, sources, strict=True)):
+        if not (
+            source.twin_of or (isinstance(source.env, gymnasium.Env) and source.can_be_made_again)
+        ):
+            raise ValueError(
+                f"Variant {index} must be a Gymnasium id, or a function that makes a "
+                f"`gymnasium.Env`, unless all are compiled. Received: {variant!r}"
+            )
+        is_name = isinstance(variant, str)
+        makers.append(registry.find_factory(str(variant), use_twin=False) if is_name else variant)
+    options = {"observation_mode": "different", "autoreset_mode": AutoresetMode.SAME_STEP}
+    return functools.partial(SyncVectorEnv, makers * copies, **options)  # type: ignore[arg-type]
+
+
+class MixedEnv(TensorEnv):
+    """Its state has a part for each variant, which counts only in that variant's rows."""
+
+    def __init__(self, variants: Sequence[TensorEnv]) -> None:
+        self.variants: list[Any] = list(variants)
+        self.observation_space = variants[0].observation_space
+        self.action_space = variants[0].action_space
+
+    def reset(self, batch_size: int, seed: Seed) -> tuple[Nest, Nest]:
+        starts = [
+            map_nest(
+                tf.convert_to_tensor, env.reset(len(self._rows(i, batch_size)), derive(seed, i))
+            )
+            for i, env in enumerate(self.variants)
+        ]
+        states, observations = zip(*starts, strict=True)
+        return self._widened(states, batch_size), self._joined(observations, batch_size)
+
+    def step(self, state: Nest, action: Nest, seed: Seed) -> Move:
+        size = _size(state)
+        moves = [
+            Move.make(env, *self._own(i, (state[i], action)), derive(seed, i))
+            for i, env in enumerate(self.variants)
+        ]
+        rest = self._joined([move[1:] for move in moves], size)
+        return Move(self._widened([move.state for move in moves], size), *rest)
+
+    def action_mask(self, state: Nest) -> Tensor | None:
+        return self._asked("action_mask", state)
+
+    def _asked(self, method: str, state: Nest) -> Nest:
+        answers = [getattr(x, method)(self._own(i, state[i])) for i, x in enumerate(self.variants)]
+        return None if answers[0] is None else self._joined(answers, _size(state))
+
+    def _rows(self, index: int, size: int) -> np.ndarray:
+        """A variant that has no row borrows the first, and its answer is dropped."""
+        return np.arange(index, size, len(self.variants)) if index < size else np.zeros(1, int)
+
+    def _own(self, index: int, nest: Nest) -> Nest:
+        return map_nest(lambda x: tf.gather(x, self._rows(index, _size(nest))), nest)
+
+    def _widened(self, states: Sequence[Nest], size: int) -> tuple[Nest, ...]:
+        places = np.arange(size) // len(self.variants)
+        return map_nest(lambda x: tf.gather(x, np.minimum(places, x.shape[0] - 1)), tuple(states))
+
+    def _joined(self, answers: Sequence[Nest], size: int) -> Nest:
+        rows = np.concatenate([self._rows(i, size) for i in range(len(self.variants))])
+        order = np.argsort(rows[:size])
+
+        def join(*parts: Tensor) -> Tensor:
+            dtype = tf.convert_to_tensor(parts[0]).dtype
+            return tf.gather(tf.concat([tf.cast(x, dtype) for x in parts], 0), order)
+
+        return map_nest(join, *answers)
+
+
+class MixedGame(MixedEnv, Game):
+    """A search cannot tell a position's variant, so AlphaZero cannot play one."""
+
+    def player(self, state: Nest) -> Tensor:
+        return self._asked("player", state)
+
+
+def _size(nest: Nest) -> int:
+    return tf.nest.flatten(nest)[0].shape[0]

@@ -1,0 +1,1 @@
+"""Learning from others: cloning, distillation, and a curriculum that is built on that."""

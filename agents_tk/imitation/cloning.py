@@ -1,0 +1,190 @@
+"""Behaviour cloning: Keras's own `fit`, on the likelihood of demonstrated actions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from agents_tk.imitation import lessons
+from agents_tk.imitation.pieces import Batch, Pieces
+from agents_tk.networks.inspection import seed_states
+from agents_tk.networks.user_layers import penalties
+from agents_tk.randomness import derive, make_seed
+from agents_tk.recordings.demonstrations import Demonstration, read_demonstrations
+from agents_tk.replicas import outside_any_scope
+from agents_tk.rules import COUNT, Rule
+from agents_tk.tensors import map_nest, merge_axes, split_axes, weighted_mean
+from agents_tk.training.hooks import FitCallback
+from agents_tk.training.progress import Verbosity, resolve_verbosity
+from agents_tk.types import Logs, Nest, Tensor
+
+_ROWS_FOR_STATISTICS = 4096
+
+
+def imitate(
+    agent: Any,
+    demonstrations: Any,
+    *,
+    epochs: int = 20,
+    batch_size: int = 64,
+    validation_split: float = 0.1,
+    optimizer: keras.optimizers.Optimizer | str | None = None,
+    callbacks: Sequence[keras.callbacks.Callback] | None = None,
+    verbose: Verbosity = "auto",
+) -> keras.callbacks.History:
+    """Trains an agent's policy to take the demonstrated actions. Its critic is left as it is.
+
+    Args:
+        agent: Any agent. Its seed fixes the split and the order.
+        demonstrations: A recording's path, a Minari dataset or its id, or a list of paths or ids.
+            Or an episode, as `(observations, actions)`, with `action_masks` third if the env has
+            any, or as a dict with those keys. Or a list or a `tf.data.Dataset` of episodes, or a
+            dataset of single steps. All of it is read into memory.
+        epochs: Passes over the steps.
+        batch_size: Steps in an update.
+        validation_split: The share of episodes that is held out, or of a single episode's steps.
+        optimizer: Any Keras optimizer. None: Adam, at a rate of 0.001. The agent's is not used.
+        callbacks: Keras callbacks. What they save is the agent.
+        verbose: As in `fit`.
+
+    Returns:
+        A Keras `History`. It has the negative log-likelihood as `loss`, the `accuracy` of discrete
+        choices, the mean `action_error` of continuous ones in half ranges, and `val_` of each.
+    """
+    lessons.require_agent("agent", agent)
+    epochs, batch_size = COUNT.check("epochs", epochs), COUNT.check("batch_size", batch_size)
+    share = Rule(float, at_least=0, at_most=0.9).check("validation_split", validation_split)
+    verbosity, listeners = resolve_verbosity(verbose), keras.tree.flatten(callbacks or [])
+    for listener in listeners:
+        if isinstance(listener, FitCallback):
+            raise TypeError(
+                f"{type(listener).__name__} needs an env's steps. Use Keras's callbacks here."
+            )
+    parts = _split(read_demonstrations(demonstrations, agent.spec), share, agent.seed)
+    length = agent.settings.sequence_length if agent.settings.recurrent else 1
+    pieces = [Pieces(part, agent.policy, length) for part in parts if part]
+    seeds = agent.seed, None
+    training, *validation = (x.batches(batch_size, y) for x, y in zip(pieces, seeds, strict=False))
+    with outside_any_scope():
+        cloner = _Cloner(agent, pieces[0].take(np.arange(1), training.size))
+        cloner.compile(keras.optimizers.Adam(1e-3) if optimizer is None else optimizer)
+        _prepare(agent, pieces[0].rows)
+        if agent.settings.recurrent:
+            listeners.insert(0, _MemoryRefresher([training, *validation], cloner))
+        return cloner.fit(
+            training,
+            epochs=epochs,
+            validation_data=validation[0] if validation else None,
+            callbacks=listeners,
+            shuffle=False,
+            verbose=verbosity,
+        )
+
+
+class _Cloner(keras.Model):
+    """Its weights are the policy's."""
+
+    def __init__(self, agent: Any, example: Batch) -> None:
+        super().__init__(name=agent.name, autocast=False)
+        self.policy, self._agent, self._example = agent.policy, lambda: agent, lambda: example
+        names = "loss", *lessons.agreement_names(agent.policy)
+        self.means = [keras.metrics.Mean(name, "float32") for name in names]
+        self.built = True
+
+    def compile(self, optimizer: Any) -> None:
+        # A short, plain run gains less from XLA than compiling costs.
+        super().compile(optimizer, run_eagerly=self._agent().run_eagerly, jit_compile=False)
+        self.optimizer.build(self.trainable_variables)
+
+    @property
+    def metrics(self) -> list[keras.metrics.Metric]:
+        return list(self.means)
+
+    def train_step(self, data: Nest) -> Logs:
+        with tf.GradientTape() as tape:
+            loss, logs = self._judge(data, training=True)
+            loss = self.optimizer.scale_loss(loss + penalties(self.policy))
+        pairs = zip(
+            tape.gradient(loss, self.trainable_variables), self.trainable_variables, strict=True
+        )
+        self.optimizer.apply_gradients([pair for pair in pairs if pair[0] is not None])
+        return logs
+
+    def test_step(self, data: Nest) -> Logs:
+        return self._judge(data, training=False)[1]
+
+    def replay(self, batch: Batch, training: bool = False) -> tuple[Nest, Nest]:
+        """Returns the features of `[T * B]` rows, and the memory after each."""
+        length = batch.weight.shape[0]
+        taken = split_axes(self.policy.from_env(merge_axes(batch.actions)), length)
+        return self.policy.unroll(batch.steps, batch.state, training, actions=taken)
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        self._agent().save(*args, **kwargs)
+
+    def save_weights(self, *args: Any, **kwargs: Any) -> None:
+        self._agent().save_weights(*args, **kwargs)
+
+    def load_weights(self, *args: Any, **kwargs: Any) -> None:
+        self._agent().load_weights(*args, **kwargs)
+
+    def _judge(self, data: Nest, training: bool) -> tuple[Tensor, Logs]:
+        example, leaves = self._example(), tf.nest.flatten(data)
+        shapes = [
+            (x.shape[0], *y.shape[1:])
+            for x, y in zip(tf.nest.flatten(example), leaves, strict=True)
+        ]
+        batch = tf.nest.pack_sequence_as(example, leaves)
+        fixed = map_nest(lambda x: tf.ensure_shape(x, (shapes[0][0], *x.shape[1:])), batch[:3])
+        batch = Batch(*fixed, batch.state)
+        mask, weight = merge_axes((batch.steps.action_mask, batch.weight))
+        action = self.policy.action_layout.from_env(merge_axes(batch.actions))
+        found = lessons.distribution_of(self.policy, self.replay(batch, training)[0], mask, action)
+        rows = {"loss": -found.log_prob(action), **lessons.agreement(found, action)}
+        for mean in self.means:
+            mean.update_state(rows[mean.name], weight)
+        return weighted_mean(rows["loss"], weight), {x.name: x.result() for x in self.means}
+
+
+class _MemoryRefresher(keras.callbacks.Callback):
+    """Brings the memory that each piece starts from up to date, before it is used."""
+
+    def __init__(self, datasets: list[Any], cloner: _Cloner) -> None:
+        super().__init__()
+
+        def last_state(batch: Batch) -> Nest:
+            return map_nest(lambda x: x[-batch.weight.shape[1] :], cloner.replay(batch)[1])
+
+        self._datasets, self._last_state = datasets, tf.function(last_state, autograph=False)
+
+    def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
+        self._refresh(self._datasets[0])
+
+    def on_test_begin(self, logs: Logs | None = None) -> None:
+        self._refresh(self._datasets[1])
+
+    def _refresh(self, dataset: Any) -> None:
+        dataset.pieces.refresh_memory(self._last_state, dataset.size)
+
+
+def _split(episodes: list[Demonstration], share: float, seed: int) -> list[list[Demonstration]]:
+    """Steps of one episode resemble each other, so whole episodes are held out if that can be."""
+    count = len(episodes) if len(episodes) > 1 else len(episodes[0].steps.first)
+    held = min(max(round(share * count), share > 0), count - 1)
+    if len(episodes) > 1:
+        order = np.random.default_rng(seed).permutation(count)
+        return [[episodes[index] for index in part] for part in (order[held:], order[:held])]
+    head = map_nest(lambda x: x[: count - held], episodes[0])
+    return [[head], [map_nest(lambda x: x[count - held :], episodes[0])] * (held > 0)]
+
+
+def _prepare(agent: Any, rows: Demonstration) -> None:
+    """Seeds random layers, and gives a new agent its statistics. A trained one keeps its own."""
+    for index, state in enumerate(seed_states(agent.policy)):
+        state.assign(tf.cast(derive(make_seed(agent.seed, 3), index), state.dtype))
+    if not (normalizer := agent.policy.normalizer).count.numpy():
+        for start in range(0, len(rows.steps.first), _ROWS_FOR_STATISTICS):
+            part = map_nest(lambda x, i=start: x[i : i + _ROWS_FOR_STATISTICS], rows.steps)
+            normalizer.update(part.observation, tf.ones(len(part.first)))

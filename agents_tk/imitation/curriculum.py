@@ -1,0 +1,196 @@
+"""A curriculum: specialists, their distillation into one student, and its generalisation."""
+
+import contextlib
+import json
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from agents_tk.callbacks.checkpoint import Checkpoint
+from agents_tk.checkpoints import folders
+from agents_tk.envs.mixing import mix
+from agents_tk.envs.source import EnvLike, EnvSource
+from agents_tk.files import LOCK, exclusive, replacing
+from agents_tk.imitation.distiller import Distiller
+from agents_tk.randomness import make_seed
+from agents_tk.rules import COUNT, SEED, Rule
+from agents_tk.training import evaluation
+from agents_tk.training.progress import Verbosity, resolve_verbosity
+from exporters.staging import local_folder
+
+FORMAT_VERSION = 1
+RECORD = "curriculum.json"
+STUDENT = "student"
+
+
+class Curriculum:
+    """Trains a specialist on each variant, distils them into a student, and trains that on all.
+
+    Args:
+        variants: Envs with the same spaces, by name. They are those that `envs.mix` takes. Games
+            are learnt by self-play.
+        make_specialist: A function from a seed to a new agent.
+        make_student: The same for the student. None: `make_specialist`.
+        distillation: Settings for the `Distiller`.
+        copies: How many envs of each variant run in the last two phases.
+        seed: Fixes the whole curriculum.
+        folder: Where every phase keeps checkpoints. `fit` resumes from those that are there.
+
+    Attributes:
+        specialists: The agents of the first phase, by their variants' names.
+        student: The agent that it all leads to.
+    """
+
+    def __init__(
+        self,
+        variants: Mapping[str, EnvLike],
+        make_specialist: Callable[[int], Any],
+        *,
+        make_student: Callable[[int], Any] | None = None,
+        distillation: Mapping[str, Any] | None = None,
+        copies: int = 4,
+        seed: int = 0,
+        folder: str | os.PathLike[str] | None = None,
+    ) -> None:
+        if not isinstance(variants, Mapping) or not all(isinstance(x, str) for x in variants):
+            raise TypeError(f"`variants` must be a dict of envs by name. Received: {variants!r}")
+        if STUDENT in variants:
+            raise ValueError(f"{STUDENT!r} names the student. Give that variant another name.")
+        self._variants, self._seed = dict(variants), SEED.check("seed", seed)
+        self._mix, self._num_envs = mix(list(variants.values()), copies), copies * len(variants)
+        self._folder = None if folder is None else local_folder(folder)
+        seeds = (abs(int(make_seed(seed, index)[0])) for index in range(len(variants) + 1))
+        self.student = (make_student or make_specialist)(next(seeds))
+        self.specialists = {name: make_specialist(next(seeds)) for name in variants}
+        agents = [self.student, *self.specialists.values()]
+        if len(set(map(id, agents))) < len(agents):
+            raise ValueError(
+                "`make_specialist` and `make_student` must make a new agent each time."
+            )
+        if any(agent.plays_both_sides for agent in agents):
+            raise ValueError(
+                "AlphaZero searches one game, and cannot play a mix. Use another agent."
+            )
+        with EnvSource(self._mix) as source:
+            source.expect(self.student.spec)
+        self._distiller = Distiller(
+            self.student, agents[1:], specialists=True, **distillation or {}
+        )
+        # A phase's steps count from where its agent stood.
+        self._starts = {id(x): int(x.env_steps.numpy()) for x in (*agents, self._distiller)}
+        self._plan: list[int] | None = None
+
+    def fit(
+        self,
+        specialist_steps: int,
+        distillation_steps: int,
+        generalization_steps: int,
+        *,
+        callbacks: Sequence[keras.callbacks.Callback] | None = None,
+        verbose: Verbosity = "auto",
+    ) -> dict[str, dict[str, list[float]]]:
+        """Runs whatever is left of the three phases.
+
+        Args:
+            specialist_steps: The env steps of each specialist.
+            distillation_steps: Those of distillation.
+            generalization_steps: Those of the student's own learning. They may be 0, and a later
+                call may raise them.
+            callbacks: Keras callbacks for every one of those calls of `fit`.
+            verbose: As in `fit`.
+
+        Returns:
+            The logs of each epoch of this call, under "specialist/NAME", "distillation" and
+            "generalization".
+        """
+        plan = [
+            COUNT.check("specialist_steps", specialist_steps),
+            COUNT.check("distillation_steps", distillation_steps),
+        ]
+        last_steps = Rule(int, at_least=0).check("generalization_steps", generalization_steps)
+        # Each has a title, a folder, an agent, an env, a number of envs and its steps.
+        stages = [
+            (
+                f"specialist/{name}",
+                f"specialist-{index}",
+                agent,
+                self._variants[name],
+                None,
+                plan[0],
+            )
+            for index, (name, agent) in enumerate(self.specialists.items())
+        ]
+        on_mix = self._mix, self._num_envs
+        stages.append(("distillation", "distillation", self._distiller, *on_mix, plan[1]))
+        stages.append(("generalization", "generalization", self.student, *on_mix, last_steps))
+        verbosity, history = resolve_verbosity(verbose), {}
+        with exclusive(self._folder) if self._folder else contextlib.nullcontext():
+            self._settle(plan)
+            for title, place, agent, env, num_envs, steps in stages:
+                done = int(agent.env_steps.numpy()) - self._starts[id(agent)]
+                if done >= steps:
+                    continue
+                if verbosity:
+                    print(f"Phase: {title}", flush=True)
+                own = [Checkpoint(self._folder / place, keep=2)] if self._folder else []
+                options = {"num_envs": num_envs, "verbose": verbosity, "initial_step": done}
+                result = agent.fit(env, steps, callbacks=[*own, *(callbacks or [])], **options)
+                history[title] = result.history
+        return {title: logs for title, logs in history.items() if logs}
+
+    def evaluate(self, **options: Any) -> dict[str, dict[str, float]]:
+        """Returns the mean return of each specialist, and of "student", on each variant.
+
+        The options are those of `agents_tk.evaluate`.
+        """
+        return {
+            name: {
+                variant: evaluation.evaluate(agent, env, **{"verbose": 0} | options)[
+                    "episode_return"
+                ]
+                for variant, env in self._variants.items()
+            }
+            for name, agent in (self.specialists | {STUDENT: self.student}).items()
+        }
+
+    def _settle(self, plan: list[int]) -> None:
+        """A later phase is built on the earlier ones, so those cannot change any more."""
+        record = {"variants": list(self._variants), "seed": self._seed, "steps": plan}
+        before = record | {"steps": self._plan or plan}
+        if self._folder and (path := self._folder / RECORD).exists() and _has_begun(self._folder):
+            before = _read(path)
+        elif self._folder:
+            if {x.name for x in self._folder.iterdir() if _is_foreign(x)}:
+                raise ValueError(f"'{self._folder}' holds other files. Use another folder.")
+            with replacing(self._folder / RECORD) as scratch:
+                scratch.write_text(json.dumps({"format_version": FORMAT_VERSION, **record}) + "\n")
+        for name, value in record.items():
+            if before.get(name) != value:
+                raise ValueError(
+                    f"This curriculum has begun with the {name} {before.get(name)}, so it cannot "
+                    f"go on with {value}. Change that back, or start anew in another folder."
+                )
+        self._plan = plan
+
+
+def _has_begun(folder: Path) -> bool:
+    return bool(folders.listed(folder / "specialist-0"))
+
+
+def _is_foreign(path: Path) -> bool:
+    is_empty_phase = path.name == "specialist-0" and not folders.listed(path)
+    return not (path.name in (RECORD, LOCK) or path.name.startswith(".") or is_empty_phase)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        record = json.loads(path.read_bytes())
+        is_newer = record["format_version"] > FORMAT_VERSION
+    except (KeyError, TypeError, ValueError):
+        raise ValueError(f"'{path}' is damaged. Restore it, or use another folder.") from None
+    if is_newer:
+        raise ValueError(f"'{path}' has a newer format of curriculum. Upgrade agents-tk.")
+    return record

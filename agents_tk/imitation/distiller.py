@@ -1,0 +1,160 @@
+"""Policy distillation (Rusu et al. 2016), on the states that the student itself reaches."""
+
+import os
+from collections.abc import Collection
+from typing import Any, NoReturn
+
+import tensorflow as tf
+
+import exporters
+from agents_tk.agents import compiling
+from agents_tk.agents.on_policy import Batch, OnPolicyAgent
+from agents_tk.imitation import lessons
+from agents_tk.imitation.teachers import ExportedTeacher, Lesson, make_teacher, require_values
+from agents_tk.networks.inspection import obstacle_to_xla
+from agents_tk.rules import suggestion
+from agents_tk.settings.distiller import OWN_SETTINGS, DistillerSettings
+from agents_tk.tensors import map_nest, merge_axes, select, split_axes, weighted_mean
+from agents_tk.types import Logs, Nest, Rollout, Tensor
+
+
+class Distiller(OnPolicyAgent):
+    """Trains a student's policy in place. Its `fit` is an agent's, and the student plays the env.
+
+    Args:
+        student: Any agent, of any size.
+        teachers: An agent, a loaded policy or an export's path, or a list of those.
+        specialists: Whether env number `i` has only teacher number `i % len(teachers)`, as suits
+            `envs.mix`. If not, each step has them all, and their losses are averaged.
+        **settings: `temperature=1.0` divides the teachers' logits, and multiplies their variances.
+            `hard_weight=0.0` is the share of the loss that is on their greedy actions.
+            `value_coefficient=None` also teaches their values. PPO's `learning_rate`,
+            `max_gradient_norm`, `rollout_length`, `update_epochs`, `minibatches` and
+            `sequence_length` apply too.
+    """
+
+    settings_class = DistillerSettings
+    settings: DistillerSettings
+
+    def __init__(
+        self, student: Any, teachers: Any, *, specialists: bool = False, **settings: Any
+    ) -> None:
+        lessons.require_agent("student", student)
+        for name in settings.keys() - set(OWN_SETTINGS):
+            hint = suggestion(name, OWN_SETTINGS)
+            raise TypeError(f"Unknown argument `{name}`.{hint} The settings are: {OWN_SETTINGS}")
+        inherited = {name: getattr(student.settings, name) for name in ("recurrent", "activation")}
+        super().__init__(student.spec, student.seed, settings | inherited, {})
+        if wants_values := self.settings.value_coefficient is not None:
+            require_values("student", student)
+        sources = _sources(teachers, student)
+        made = [make_teacher(*pair, self.spec, wants_values) for pair in sources.items()]
+        # In closures, or Keras would count their weights among these.
+        self._student, self._teachers, self._sources = (
+            lambda: student,
+            lambda: made,
+            lambda: sources,
+        )
+        self._specialists, self.plays_both_sides = bool(specialists), student.plays_both_sides
+        self.policy, self.env_name = student.policy, student.env_name
+        self.reward_scaler = getattr(student, "reward_scaler", None)
+        self.log_names = ("loss", "soft_loss", "hard_loss", *lessons.agreement_names(self.policy))
+        self.log_names += ("value_loss",) * wants_values
+        self._finish()
+
+    def prepare(self, num_envs: int) -> int:
+        if self._specialists and num_envs < len(self._teachers()):
+            raise ValueError(
+                f"`num_envs` is {num_envs}, and each of {len(self._teachers())} specialists needs "
+                "an env. Raise it."
+            )
+        for teacher in self._teachers():
+            teacher.prepare(num_envs)
+        return super().prepare(num_envs)
+
+    def fit(self, env: Any, steps: int, **options: Any) -> Any:
+        """Takes the arguments of any agent's `fit`, but for `workers`."""
+        if options.get("workers"):
+            raise ValueError("Distillation runs in one process, so leave `workers` out.")
+        history = super().fit(env, steps, **options)
+        self._student().env_name = self.env_name
+        return history
+
+    def follow_settings(self, changed: Collection[str] = ()) -> None:
+        self._follow_learning_rate(changed)
+        # The student explores as it would after this many steps of its own.
+        steps = self.env_steps.value + (student := self._student()).env_steps.value
+        self.policy.follow_schedule(steps, student.coefficients)
+
+    def targets(self, rollout: Rollout, features: Nest, states: Nest, primed: Tensor) -> Nest:
+        data = rollout.transitions
+        if self.settings.value_coefficient and self.reward_scaler is not None:
+            self._student().follow_rewards(data)
+        actions, (length, count) = self.policy.to_env(merge_axes(data.action)), data.valid.shape
+        taught = [split_axes(x.teach(data.step, actions), length) for x in self._teachers()]
+        if not self._specialists:
+            return taught
+        own, owners = taught[0], tf.range(count)[None] % len(taught)
+        for index, lesson in enumerate(taught[1:], 1):
+            own = select(owners == index, lesson, own)
+        return [own]
+
+    def loss_terms(self, sequences: Batch) -> Logs:
+        batch, features = merge_axes(sequences), self._features(sequences, training=True)
+        each = [self._rows(features, batch, lesson) for lesson in batch.targets]
+        logs = map_nest(lambda *x: weighted_mean(tf.add_n(x) / len(x), batch.weight), *each)
+        hard = self.coefficients["hard_weight"]
+        logs["loss"] = (1 - hard) * logs["soft_loss"] + hard * logs["hard_loss"]
+        if weight := self.settings.value_coefficient:
+            logs["loss"] += weight * logs["value_loss"]
+        return logs
+
+    def get_config(self) -> NoReturn:
+        raise NotImplementedError(
+            "A Distiller cannot be saved with its teachers. Save the student, or use "
+            "`save_weights` or a `Checkpoint`."
+        )
+
+    def export(self, base: str | os.PathLike[str]) -> str:
+        """Exports the student."""
+        return self._student().export(base)
+
+    def _rows(self, features: Nest, batch: Batch, lesson: Lesson) -> Logs:
+        layout, mask = self.policy.action_layout, batch.step.action_mask
+        temperature = self.coefficients["temperature"]
+        # The floor keeps a small temperature from pushing a masked logit to infinity.
+        logits = tf.maximum(lesson.outputs, -1e20) / temperature
+        outputs = tf.where(layout.is_mean, layout.within_bounds(lesson.outputs), logits)
+        log_std = tf.maximum(lesson.log_std + 0.5 * tf.math.log(temperature), lessons.LEAST_LOG_STD)
+        found = lessons.distribution_of(self.policy, features, mask, lesson.action)
+        rows = {
+            "soft_loss": layout.distribution(outputs, log_std, mask).divergence(found),
+            "hard_loss": -found.log_prob(lesson.action),
+            **lessons.agreement(found, lesson.action),
+        }
+        if self.settings.value_coefficient:
+            student = self._student()
+            error = student.raw_values(features, batch.step.observation) - lesson.value
+            unit = 1.0 if self.reward_scaler is None else student.value_unit()
+            rows["value_loss"] = tf.square(error / unit)
+        return rows
+
+    def _obstacle_to_xla(self) -> str | None:
+        if any(isinstance(teacher, ExportedTeacher) for teacher in self._teachers()):
+            return "An exported teacher runs in Python."
+        layers = [self, *(source.policy for source in self._sources().values())]
+        return next(filter(None, map(obstacle_to_xla, layers)), None)
+
+    def _obstacle_to_xla_loops(self) -> str | None:
+        policies = [x.policy for x in self._sources().values() if hasattr(x, "policy")]
+        return next(filter(None, map(compiling.obstacle_to_loops, [self, *policies])), None)
+
+
+def _sources(teachers: Any, student: Any) -> dict[str, Any]:
+    given = list(teachers) if isinstance(teachers, list | tuple) else [teachers]
+    if not given or any(teacher is student for teacher in given):
+        raise ValueError("`teachers` must have at least one, and the student cannot be among them.")
+    return {
+        f"teachers[{index}]": exporters.load_policy(x) if isinstance(x, str | os.PathLike) else x
+        for index, x in enumerate(given)
+    }

@@ -1,0 +1,51 @@
+"""What cloning and distillation share: any two kinds of policy are compared as distributions."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from agents_tk.distributions import Joint
+from agents_tk.policies.base import Policy
+from agents_tk.tensors import map_nest
+from agents_tk.types import Nest, Tensor
+
+# With no floor, a teacher that never varies would be infinitely likely, and gradients explode.
+LEAST_LOG_STD = -3.0
+
+
+def require_agent(name: str, agent: Any) -> None:
+    """Raises unless it has a policy that can learn here."""
+    if not isinstance(getattr(agent, "policy", None), Policy):
+        raise TypeError(f"`{name}` must be an agent, such as `PPO(env)`. Received: {agent!r}")
+    if agent.replicas.strategy:
+        raise ValueError(
+            f"`{name}` was built under a strategy. Teach one that was not, and load its weights."
+        )
+
+
+def distribution_of(policy: Policy, features: Nest, action_mask: Nest, action: Nest) -> Joint:
+    """Returns what a learner would do. `action` is the one that it is shown."""
+    outputs, log_std = policy.action_parameters(features, action_mask, action)
+    log_std = None if log_std is None else tf.maximum(log_std, LEAST_LOG_STD)
+    return policy.action_layout.distribution(outputs, log_std, action_mask)
+
+
+def agreement(distribution: Joint, action: Nest) -> dict[str, Tensor]:
+    """Returns each row's `accuracy` over its choices, and `action_error` over the rest."""
+    pairs = list(zip(*map(tf.nest.flatten, (distribution.mode(), action)), strict=True))
+    parts = {
+        "accuracy": [x == y for x, y in pairs if x.dtype.is_integer],
+        "action_error": [
+            tf.abs(tf.where(tf.abs(y) == 1, tf.clip_by_value(x, -1, 1), x) - y)
+            for x, y in pairs
+            if x.dtype.is_floating
+        ],
+    }
+    parts = map_nest(lambda x: tf.cast(x, tf.float32), parts)
+    return {name: tf.reduce_mean(tf.concat(x, 1), 1) for name, x in parts.items() if x}
+
+
+def agreement_names(policy: Policy) -> tuple[str, ...]:
+    """Returns the keys of `agreement`."""
+    is_mean = policy.action_layout.is_mean
+    return ("accuracy",) * (not is_mean.all()) + ("action_error",) * bool(is_mean.any())

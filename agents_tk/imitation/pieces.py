@@ -1,0 +1,84 @@
+"""Demonstrations as shuffled batches of equal pieces, each with the memory that it starts from."""
+
+import math
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from agents_tk.policies.base import Policy
+from agents_tk.recordings.demonstrations import Demonstration
+from agents_tk.tensors import map_nest
+from agents_tk.types import Nest, Tensor, TimeStep
+
+
+class Batch(NamedTuple):
+    """`[T, B]` steps. Without memory T is 1."""
+
+    steps: TimeStep
+    actions: Nest  # In the env's units.
+    weight: Tensor  # 0 for padding.
+    state: Nest  # `[B]`.
+
+
+class Pieces:
+    """Cuts episodes into pieces of `length` steps. They stay in host memory, in their own dtypes.
+
+    Attributes:
+        rows: All the steps, end to end.
+    """
+
+    def __init__(self, episodes: list[Demonstration], policy: Policy, length: int) -> None:
+        self.rows: Demonstration = map_nest(lambda *parts: np.concatenate(parts), *episodes)
+        sizes = np.array([len(episode.steps.first) for episode in episodes])
+        self._length = min(length, int(sizes.max()))
+        counts = -(-sizes // self._length)
+        # How many pieces of its episode come before each.
+        self._places = np.concatenate([np.arange(count) for count in counts])
+        self._ends = np.repeat(sizes.cumsum(), counts)
+        self._starts = self._ends - np.repeat(sizes, counts) + self._places * self._length
+        self._states = map_nest(np.array, policy.initial_state(len(self._places)))
+
+    def batches(self, steps: int, seed: int | None) -> keras.utils.PyDataset:
+        """Returns batches of about this many steps: with a seed, in a new order each epoch."""
+        size = min(max(1, steps // self._length), len(self._places))
+        return _Batches(self, len(self._places), size, seed)
+
+    def take(self, numbers: np.ndarray, size: int) -> Batch:
+        """Returns these pieces, padded to `size` of them."""
+        padded = np.resize(numbers, size)
+        rows = self._starts[padded] + np.arange(self._length)[:, None]
+        is_real = (rows < self._ends[padded]) & (np.arange(size) < len(numbers))
+        rows = np.minimum(rows, self._ends[padded] - 1)
+        steps, actions = map_nest(lambda x: x[rows], self.rows)
+        states = map_nest(lambda x: x[padded], self._states)
+        return Batch(steps, actions, is_real.astype(np.float32), states)
+
+    def refresh_memory(self, last_state: Any, size: int) -> None:
+        """Replays each episode. `last_state` gives the memory after a batch of this size."""
+        for place in range(1, self._places.max() + 1):
+            later = np.flatnonzero(self._places == place)
+            for numbers in np.split(later, range(size, len(later), size)):
+                after = tf.nest.flatten(last_state(self.take(numbers - 1, size)))
+                for kept, found in zip(tf.nest.flatten(self._states), after, strict=True):
+                    kept[numbers] = found[: len(numbers)]
+
+
+class _Batches(keras.utils.PyDataset):
+    def __init__(self, pieces: Pieces, count: int, size: int, seed: int | None) -> None:
+        super().__init__()
+        self.pieces, self.size, self._order = pieces, size, np.arange(count)
+        self._generator = None if seed is None else np.random.default_rng(seed)
+
+    def __len__(self) -> int:
+        return math.ceil(len(self._order) / self.size)
+
+    def __getitem__(self, index: int) -> tuple[list[np.ndarray]]:
+        # Flat, since Keras takes the first axis for the batch's, and has no use for empty parts.
+        batch = self.pieces.take(self._order[index * self.size :][: self.size], self.size)
+        return (tuple(tf.nest.flatten(batch)),)  # type: ignore[return-value]
+
+    def on_epoch_begin(self) -> None:
+        if self._generator:
+            self._generator.shuffle(self._order)

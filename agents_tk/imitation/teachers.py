@@ -1,0 +1,161 @@
+"""Asking a live agent or an exported policy what it would do in a student's rollout."""
+
+import abc
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from agents_tk.distributions import MASKED_LOGIT
+from agents_tk.policies.actions import ActionLayout
+from agents_tk.policies.actor_critic import CRITIC_KEYS
+from agents_tk.policies.base import Policy, zeros
+from agents_tk.specs import EnvSpec, require_match, without_keys
+from agents_tk.tensors import map_nest, merge_axes, split_axes
+from agents_tk.types import Nest, Tensor, TimeStep
+from exporters.specs import pack
+
+# For each step, from a teacher that shows only its actions.
+DRAWS = 32
+
+
+class Lesson(NamedTuple):
+    """A teacher's answers to `[N]` steps, in the terms of `ActionLayout`."""
+
+    action: Nest  # Its greedy one.
+    outputs: Tensor
+    log_std: Tensor  # `[N, continuous_size]`.
+    value: Tensor  # In the env's units. 0 unless values are wanted.
+
+
+class Teacher(abc.ABC):
+    """Keeps a memory for each env from one rollout to the next."""
+
+    def __init__(self, name: str, source: Any, spec: EnvSpec) -> None:
+        seen = source.spec.observation
+        self._hidden = CRITIC_KEYS - set(seen) if isinstance(seen, dict) else set()
+        shown = EnvSpec(without_keys(spec.observation, self._hidden), spec.action, spec.action_mask)
+        try:
+            require_match(source.spec, shown, exact=isinstance(self, LiveTeacher))
+        except ValueError as error:
+            raise ValueError(f"`{name}` cannot act where the student does. {error}") from None
+        self._source, self._spec, self._layout = source, spec, ActionLayout(spec)
+        self._state_spec = getattr(source, "policy", source).spec.state
+        self._num_envs = 0
+
+    def prepare(self, num_envs: int) -> None:
+        """Makes room for the memories."""
+        if num_envs != self._num_envs:
+            self._num_envs, start = num_envs, zeros(self._state_spec, num_envs)
+            self._memory = map_nest(lambda x: tf.Variable(x, False), start)
+
+    def teach(self, steps: TimeStep, actions: Nest) -> Lesson:
+        """Answers `[T, B]` steps, in which the env got these `[T * B]` actions."""
+        lesson, state = self._answer(steps, actions, map_nest(tf.identity, self._memory))
+        map_nest(lambda kept, new: kept.assign(new), self._memory, state)
+        return lesson
+
+    @abc.abstractmethod
+    def _answer(self, steps: TimeStep, actions: Nest, state: Nest) -> tuple[Lesson, Nest]: ...
+
+
+class LiveTeacher(Teacher):
+    """Runs inside the training program, and gives its exact distribution."""
+
+    wants_values = False
+
+    def _answer(self, steps: TimeStep, actions: Nest, state: Nest) -> tuple[Lesson, Nest]:
+        policy: Policy = self._source.policy
+        (length, count), rows = steps.first.shape, merge_axes(steps)
+        taken = split_axes(policy.from_env(actions), length)
+        features, states = policy.unroll(steps, state, actions=taken)
+        action = self._layout.from_env(
+            policy.to_env(policy.choose(features, rows.action_mask, None)[0])
+        )
+        outputs, log_std = policy.action_parameters(features, rows.action_mask, action)
+        spreads = tf.zeros((length * count, self._layout.continuous_size))
+        value = tf.zeros(length * count)
+        if self.wants_values:
+            value = self._source.raw_values(features, rows.observation)
+        lesson = Lesson(action, outputs, spreads if log_std is None else spreads + log_std, value)
+        return lesson, map_nest(lambda x: x[-count:], states)
+
+
+class ExportedTeacher(Teacher):
+    """Runs in Python. Its distribution is estimated from its draws, since it shows no more."""
+
+    def _answer(self, steps: TimeStep, actions: Nest, state: Nest) -> tuple[Lesson, Nest]:
+        layout, rows = self._layout, int(np.prod(steps.first.shape))
+        given = steps._replace(observation=without_keys(steps.observation, self._hidden)), state
+        like = zeros(self._spec.action, rows * (1 + DRAWS)), state
+
+        def ask(*arrays: np.ndarray) -> list[np.ndarray]:
+            pairs = zip(*map(tf.nest.flatten, (self._ask(*pack(given, arrays)), like)), strict=True)
+            return [np.asarray(x, y.dtype.as_numpy_dtype) for x, y in pairs]
+
+        leaves = tf.nest.flatten(like)
+        found = tf.numpy_function(ask, tf.nest.flatten(given), [x.dtype for x in leaves])
+        answers, state = pack(
+            like, map(tf.ensure_shape, tf.nest.flatten(found), (x.shape for x in leaves))
+        )
+        answers = layout.from_env(answers)
+        encoded = tf.reshape(layout.encode(answers), (rows, 1 + DRAWS, layout.size))
+        best, drawn = encoded[:, 0], encoded[:, 1:]
+        shares = tf.reduce_mean(drawn, 1)
+        logits = tf.where(shares > 0, tf.math.log(shares), MASKED_LOGIT)
+        variances = tf.reduce_mean(tf.square(drawn - best[:, None]), 1)
+        variances = tf.gather(variances, np.flatnonzero(layout.is_mean), axis=1)
+        action = map_nest(lambda x: x[:: 1 + DRAWS], answers)
+        outputs = tf.where(layout.is_mean, best, logits)
+        return Lesson(action, outputs, 0.5 * tf.math.log(variances), tf.zeros(rows)), state
+
+    def _ask(self, steps: TimeStep, state: Nest) -> tuple[Nest, Nest]:
+        """Returns the greedy action for each row and then its draws, and the last memory."""
+        if not tf.nest.flatten(state):
+            steps = map_nest(lambda x: x.reshape(1, -1, *x.shape[2:]), steps)
+        answers = []
+        for index in range(len(steps.first)):
+            step = map_nest(lambda x, index=index: x[index], steps)
+            state = map_nest(np.array, state)
+            for leaf in tf.nest.flatten(state):
+                leaf[step.first] = 0
+            many = map_nest(lambda x: x.repeat(DRAWS, axis=0), (step, state))
+            drawn, (best, state) = self._act(*many, False)[0], self._act(step, state, True)
+            answers.append(map_nest(_side_by_side, best, drawn))
+        return map_nest(lambda *parts: np.concatenate(parts), *answers), state
+
+    def _act(self, step: TimeStep, state: Nest, greedy: bool) -> tuple[Nest, Nest]:
+        mask = None
+        if self._spec.action_mask:
+            # A row that a vector env has spent on a reset may have no legal action.
+            mask = step.action_mask | ~step.action_mask.any(axis=1, keepdims=True)
+        action, after = self._source.act(step.observation, state or None, mask, greedy)
+        return action, after if state else ()
+
+
+def make_teacher(name: str, source: Any, spec: EnvSpec, wants_values: bool) -> Teacher:
+    """Takes an agent, or anything that `evaluate` takes."""
+    if not (hasattr(source, "spec") and hasattr(source, "act")):
+        raise TypeError(
+            f"`{name}` must be an agent, a loaded policy or an export's path. Received: {source!r}"
+        )
+    if wants_values:
+        require_values(name, source)
+    if not isinstance(getattr(source, "policy", None), Policy):
+        return ExportedTeacher(name, source, spec)
+    (teacher := LiveTeacher(name, source, spec)).wants_values = wants_values
+    return teacher
+
+
+def require_values(name: str, agent: Any) -> None:
+    """Raises unless the agent has a critic of states."""
+    if not hasattr(agent, "raw_values"):
+        raise ValueError(
+            f"With `value_coefficient`, `{name}` must be a live PPO, IMPALA or AlphaZero agent. An "
+            "export has no critic, and other agents value something else. Leave that out."
+        )
+
+
+def _side_by_side(best: np.ndarray, drawn: np.ndarray) -> np.ndarray:
+    both = [best[:, None], drawn.reshape(len(best), DRAWS, *best.shape[1:])]
+    return np.concatenate(both, axis=1).reshape(-1, *best.shape[1:])

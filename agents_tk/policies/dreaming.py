@@ -1,0 +1,129 @@
+"""A policy that acts on the state of a world model."""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from agents_tk.distributions import Joint
+from agents_tk.networks.layer_maker import LayerMaker
+from agents_tk.policies.base import Policy, state_at
+from agents_tk.randomness import derive, uniform
+from agents_tk.settings.dreamer import DreamerSettings
+from agents_tk.specs import EnvSpec
+from agents_tk.tensors import merge_axes, scan, split_axes
+from agents_tk.types import Nest, PolicyStep, Seed, Tensor, TimeStep
+from agents_tk.world_models import RSSM, symlog
+from exporters.specs import ArraySpec
+
+# Of continuous actions, in half ranges.
+LEAST_SPREAD, MOST_SPREAD = 0.1, 1.0
+
+
+class DreamingPolicy(Policy):
+    """Its features are the memory and the latents. Its state is the memory after its own action.
+
+    A greedy step takes the latents' probabilities in place of a draw.
+    """
+
+    memory: RSSM
+
+    def __init__(
+        self, env_spec: EnvSpec, settings: DreamerSettings, seed: int, encoder: keras.Layer | None
+    ) -> None:
+        super().__init__(env_spec, settings, LayerMaker(seed), encoder, own_network=False)
+        layout, maker = self.action_layout, LayerMaker(seed + 1, layer_normalization=True)
+        outputs = layout.size + layout.continuous_size
+        self.actor = maker.perceptron(
+            settings.hidden_units, settings.activation, outputs, 0.01, "actor"
+        )
+        self.feature_size = settings.recurrent_units + self.memory.latent_size
+        self.memory.build(self.embed(self.example_step(2)).shape, (layout.size,))
+        self._build_layers([self.actor], lambda features, _: self.scores(features))
+
+    def noise(self, batch_size: Tensor, seed: Seed) -> Tensor:
+        for_latents = uniform((batch_size, self.memory.latent_size), derive(seed, 0))
+        return tf.concat([for_latents, self.action_layout.noise(batch_size, derive(seed, 1))], 1)
+
+    def call(self, step: TimeStep, state: Nest = (), noise: Tensor | None = None) -> PolicyStep:
+        features, _ = self.features(step, state, noise)
+        action, _ = self.choose(features, step.action_mask, noise)
+        return PolicyStep(action, {"hidden": self.advance(features, action)}, ())
+
+    def features(
+        self, step: TimeStep, state: Nest, noise: Tensor | None = None
+    ) -> tuple[Nest, Nest]:
+        """The state moves on only once there is an action."""
+        state = state_at(step, state)
+        posterior = self.memory.posterior(state["hidden"], self.embed(step))
+        return self.join(state["hidden"], posterior, noise), state
+
+    def unroll(
+        self,
+        steps: TimeStep,
+        state: Nest,
+        training: bool = False,
+        real: Tensor | None = None,
+        actions: Nest = (),
+    ) -> tuple[Nest, Nest]:
+        def remember(state: Nest, row: tuple[Any, ...]) -> tuple[Nest, Nest]:
+            hidden = state_at(row[1], state)["hidden"]
+            features = self.join(hidden, self.memory.posterior(hidden, row[0]), None)
+            return (state := {"hidden": self.advance(features, row[2])}), (features, state)
+
+        embeddings = split_axes(self.embed(merge_axes(steps), training), steps.first.shape[0])
+        starts = steps._replace(observation=(), action_mask=())
+        return merge_axes(scan(remember, state, (embeddings, starts, actions))[1])
+
+    def embed(self, step: TimeStep, training: bool = False) -> Tensor:
+        """Returns what the posterior reads of `[B]` steps. It must see a mask to foresee one."""
+        masks = [tf.cast(x, tf.float32) for x in tf.nest.flatten(step.action_mask)]
+        encoded = symlog(self._read(step.observation, training))
+        return self.projection(tf.concat([encoded, *masks], 1))
+
+    def join(self, hidden: Tensor, probabilities: Tensor, noise: Tensor | None) -> Tensor:
+        """Returns the features of a hidden state, with latents that are drawn for it."""
+        own = None if noise is None else noise[:, : self.memory.latent_size]
+        return tf.concat([hidden, self.memory.sample(probabilities, own)], 1)
+
+    def advance(self, features: Tensor, action: Nest) -> Tensor:
+        """Returns the hidden state that follows an action."""
+        hidden, latent = tf.split(features, [self.memory.cell.units, -1], 1)
+        return self.memory.advance(hidden, latent, self.encode_action(action))
+
+    def encode_action(self, action: Nest) -> Tensor:
+        """Returns `[B, size]` numbers for the action that the env gets."""
+        return self.action_layout.within_bounds(self.action_layout.encode(action))
+
+    def choose(self, features: Nest, action_mask: Nest, noise: Tensor | None) -> tuple[Nest, Nest]:
+        if noise is None:
+            return self.distribution(features, action_mask).mode(), ()
+        parameters, own = self.action_parameters(features), noise[:, self.memory.latent_size :]
+        return self.action_layout.sample(*parameters, action_mask, own), ()
+
+    def distribution(self, features: Tensor, action_mask: Nest) -> Joint:
+        """Runs the actor."""
+        return self.action_layout.distribution(*self.action_parameters(features), action_mask)
+
+    def action_parameters(self, features: Nest, action_mask: Nest = (), action: Nest = ()) -> Nest:
+        layout, outputs = self.action_layout, tf.cast(self.actor(features), tf.float32)
+        if not layout.continuous_size:
+            return outputs, None
+        outputs, spreads = outputs[:, : layout.size], outputs[:, layout.size :]
+        spreads = LEAST_SPREAD + (MOST_SPREAD - LEAST_SPREAD) * tf.sigmoid(spreads + 2)
+        return tf.where(layout.is_bounded, tf.tanh(outputs), outputs), tf.math.log(spreads)
+
+    def scores(self, features: Nest) -> Tensor:
+        return self.action_parameters(features)[0]
+
+    def obstacle_to_travel(self) -> str | None:
+        return "Its memory depends on the action, which a simulator draws by itself."
+
+    def _add_memory(self, settings: DreamerSettings, maker: LayerMaker) -> Nest:
+        units = settings.recurrent_units
+        width = int(np.max(settings.hidden_units or units))
+        self.projection = maker.dense(width, settings.activation)
+        sizes = settings.latents, settings.latent_classes, width, settings.recurrent_blocks
+        self.memory = RSSM(units, *sizes, maker.next_seed(), name="memory")
+        return {"hidden": ArraySpec((units,))}

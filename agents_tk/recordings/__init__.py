@@ -1,0 +1,1 @@
+"""Whole episodes as arrays: recording, storing, reading and checking them."""

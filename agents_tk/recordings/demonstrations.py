@@ -1,0 +1,127 @@
+"""One way in for everything that a user may pass as demonstrations."""
+
+import os
+import re
+import reprlib
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from agents_tk.recordings import checks
+from agents_tk.recordings.episodes import load_episodes
+from agents_tk.specs import EnvSpec
+from agents_tk.tensors import map_nest
+from agents_tk.types import Nest, TimeStep
+from exporters.arrays import MASK_KEY, RowError
+from exporters.specs import leaves_like, named_leaves
+
+_FIELDS = ("observations", "actions", "action_masks")
+_FORMS = (
+    "`(observations, actions)`, `(observations, actions, action_masks)`, or a dict with those keys"
+)
+
+
+class Demonstration(NamedTuple):
+    """The `[T]` steps of one episode, and the env's action in each."""
+
+    steps: TimeStep
+    actions: Nest
+
+
+def read_demonstrations(source: Any, spec: EnvSpec) -> list[Demonstration]:
+    """Returns checked episodes, or names the episode and the field that do not fit the spec."""
+    found = []
+    for name, episode in _episodes(source, spec):
+        try:
+            found.append(_checked(episode, spec))
+        except RowError as error:
+            raise ValueError(f"{name}, step {error.row}: {error}") from None
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from None
+    if not found:
+        raise ValueError("`demonstrations` holds no episode.")
+    return found
+
+
+def _episodes(source: Any, spec: EnvSpec) -> Iterator[tuple[str, Any]]:
+    if isinstance(source, list) and source and all(map(_is_name, source)):
+        for name in source:
+            yield from _episodes(name, spec)
+        return
+    where = f" of '{source}'" if _is_name(source) else ""
+    if _is_name(source):
+        is_id = re.fullmatch(r"[\w/.-]+-v\d+", str(source)) and not Path(source).exists()
+        source = _load_minari(str(source)) if is_id else load_episodes(source)
+    if hasattr(source, "iterate_episodes"):
+        source = map(_from_minari, source.iterate_episodes())
+    elif isinstance(source, tf.data.Dataset):
+        source = _from_dataset(source, spec)
+    elif isinstance(source, tuple | Mapping):
+        source = [source]
+    elif isinstance(source, np.ndarray) or not isinstance(source, Iterable):
+        raise TypeError(
+            "`demonstrations` must be a recording's path, a Minari dataset or its id, an episode, "
+            f"or a list or a `tf.data.Dataset` of episodes. An episode is {_FORMS}. Received: "
+            + reprlib.repr(source)
+        )
+    for index, episode in enumerate(source):
+        yield f"Episode {index}{where}", episode
+
+
+def _is_name(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike)
+
+
+def _load_minari(name: str) -> Any:
+    try:
+        import minari
+    except ImportError as error:
+        raise ImportError(
+            f'The dataset {name} needs the `minari` extra: pip install "agents-tk[minari]"'
+        ) from error
+    return minari.load_dataset(name)
+
+
+def _from_minari(episode: Any) -> tuple[Any, ...]:
+    return episode.observations, episode.actions, (episode.infos or {}).get(MASK_KEY)
+
+
+def _from_dataset(dataset: tf.data.Dataset, spec: EnvSpec) -> list[Any]:
+    if dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
+        raise ValueError("The dataset never ends. Leave its `repeat` out, or `take` a part.")
+    elements = list(dataset.as_numpy_iterator())
+    try:
+        action = leaves_like(spec.action, _unpacked(elements[0])[1], "actions")[0]
+        if np.ndim(action) == len(named_leaves(spec.action, "")[0][1].shape):
+            return [map_nest(lambda *steps: np.stack(steps), *elements)]
+    except (IndexError, ValueError):
+        pass  # The checks name what is wrong, and where.
+    return elements
+
+
+def _unpacked(episode: Any) -> tuple[Any, ...]:
+    if isinstance(episode, Mapping) and set(_FIELDS[:2]) <= episode.keys():
+        return tuple(map(episode.get, _FIELDS))
+    if isinstance(episode, tuple) and len(episode) in (2, 3):
+        return (*episode, None)[:3]
+    given = f"the keys {list(episode)}" if isinstance(episode, Mapping) else reprlib.repr(episode)
+    raise ValueError(f"It must be {_FORMS}. Received: {given}")
+
+
+def _checked(episode: Any, spec: EnvSpec) -> Demonstration:
+    observations, actions, masks = _unpacked(episode)
+    steps = checks.checked_steps(spec, observations, masks)
+    actions = checks.checked_actions(spec, actions)
+    length = checks.count_rows(actions)
+    if len(steps.first) - length not in (0, 1):
+        raise ValueError(
+            f"`actions` has {length} steps, so `observations` must have as many, or one more. "
+            f"Received: {len(steps.first)}"
+        )
+    steps = map_nest(lambda x: x[:length], steps)
+    if spec.action_mask:
+        checks.require_legal(spec, actions, steps.action_mask)
+    return Demonstration(steps, actions)

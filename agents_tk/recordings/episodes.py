@@ -1,0 +1,108 @@
+"""The file of recorded episodes: NumPy's `.npz`, with each field's episodes end to end."""
+
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from agents_tk.files import replacing
+from agents_tk.specs import EnvSpec
+from agents_tk.tensors import map_nest
+from agents_tk.types import Nest, Outcome, TimeStep
+from exporters.specs import named_leaves, nests_from_json, pack, spec_to_json
+
+FORMAT_VERSION = 1
+SUFFIX = ".npz"
+# These have one more row, for where the last action has led.
+_WITH_LAST = ("observations", "action_masks")
+
+Episode = dict[str, Nest]
+
+
+class Recorder:
+    """Gathers the episodes of envs that are played side by side."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path = Path(path).expanduser()
+        if self._path.suffix != SUFFIX:
+            raise ValueError(f"A recording's name must end in {SUFFIX}. Received: '{path}'")
+        if self._path.exists():
+            raise FileExistsError(f"'{path}' exists. Record under another name, or remove it.")
+        self._episodes: list[Episode] = []
+        self._rows: list[Nest] = []
+
+    def add(self, step: TimeStep, action: Nest, outcome: Outcome) -> None:
+        """Takes a step of every env."""
+        if not self._rows:
+            self._start = step[:2]
+        ends = outcome.reward, outcome.terminated, outcome.truncated
+        self._rows.append((outcome.next_step[:2], action, ends))
+
+    def end_round(self, lengths: Sequence[int]) -> None:
+        """Keeps the first steps of the first envs, each as one episode."""
+        columns, self._rows = map_nest(lambda *rows: np.stack(rows), *self._rows), []
+        for env, length in enumerate(lengths):
+            rows = (slice(length), env)
+            seen, actions, (rewards, terminated, _) = map_nest(lambda x: x[rows].copy(), columns)  # noqa: B023
+            seen = map_nest(lambda x, y: np.concatenate([x[None, env], y]), self._start, seen)  # noqa: B023
+            # One that was cut off at the cap is truncated too.
+            truncated = (np.arange(length) == length - 1) & ~terminated
+            values = *seen, actions, rewards, terminated, truncated
+            self._episodes.append(dict(zip(_fields(None), values, strict=True)))
+
+    def save(self, spec: EnvSpec) -> None:
+        """Writes the file, whole or not at all."""
+        joined = map_nest(lambda *parts: np.concatenate(parts), *self._episodes)
+        arrays = {name: x for field in joined for name, x in named_leaves(joined[field], field)}
+        arrays["lengths"] = np.array([len(episode["rewards"]) for episode in self._episodes])
+        header = {"format_version": FORMAT_VERSION, "spec": spec_to_json(spec)}
+        with replacing(self._path) as scratch:
+            np.savez_compressed(scratch, header=json.dumps(header), **arrays)
+
+
+def load_episodes(path: str | os.PathLike[str]) -> list[Episode]:
+    """Reads what `evaluate(record=...)` or `agents-tk evaluate --record` has written.
+
+    Returns:
+        For each episode of T steps, a dict of arrays: T + 1 `observations` and, if the env has
+        masks, `action_masks`; and T `actions`, `rewards`, `terminations` and `truncations`.
+    """
+    if not (file := Path(path).expanduser()).is_file():
+        raise FileNotFoundError(f"There is no recording at '{path}'.")
+    try:
+        with file.open("rb") as stream, np.load(stream, allow_pickle=False) as arrays:
+            header = json.loads(str(arrays["header"]))
+            if (version := header["format_version"]) <= FORMAT_VERSION:
+                return _split(EnvSpec(**nests_from_json(header["spec"])), arrays)
+    except (EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile, zlib.error):
+        raise ValueError(
+            f"'{path}' is damaged, or is no recording. Make one with `agents-tk evaluate --record`."
+            " Give arrays of your own as `(observations, actions)`."
+        ) from None
+    raise ValueError(
+        f"'{path}' has recording format {version}, and this release reads up to {FORMAT_VERSION}. "
+        "Upgrade agents-tk."
+    )
+
+
+def _fields(spec: Any) -> dict[str, Nest]:
+    """Returns the structure of each field."""
+    nests = (spec.observation, spec.action_mask, spec.action) if spec else (0, 0, 0)
+    names = *_WITH_LAST, "actions", "rewards", "terminations", "truncations"
+    return dict(zip(names, (*nests, 0, 0, 0), strict=True))
+
+
+def _split(spec: EnvSpec, arrays: Any) -> list[Episode]:
+    lengths = arrays["lengths"]
+    episodes: list[Episode] = [{} for _ in lengths]
+    for field, structure in _fields(spec).items():
+        ends = np.cumsum(lengths + (field in _WITH_LAST))[:-1]
+        leaves = [np.split(arrays[name], ends) for name, _ in named_leaves(structure, field)]
+        for episode, parts in zip(episodes, zip(*leaves, strict=True), strict=False):
+            episode[field] = pack(structure, parts)
+    return episodes

@@ -1,0 +1,22 @@
+"""Every hyperparameter, once: its type, default, meaning and range.
+
+Constructors, saved configs and command-line flags all read these classes, so this package must not
+import TensorFlow.
+"""
+
+from agents_tk.settings.dreamer import DreamerSettings
+from agents_tk.settings.on_policy import AlphaZeroSettings, IMPALASettings, PPOSettings
+from agents_tk.settings.replay import DQNSettings, PQNSettings, SACSettings, TD3Settings
+from agents_tk.settings.shared import Settings
+
+AGENT_SETTINGS: dict[str, type[Settings]] = {
+    "ppo": PPOSettings,
+    "dqn": DQNSettings,
+    "pqn": PQNSettings,
+    "sac": SACSettings,
+    "td3": TD3Settings,
+    "impala": IMPALASettings,
+    "alphazero": AlphaZeroSettings,
+    "dreamer": DreamerSettings,
+}
+CLASS_NAMES = {key: x.__name__.removesuffix("Settings") for key, x in AGENT_SETTINGS.items()}

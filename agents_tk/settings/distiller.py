@@ -1,0 +1,40 @@
+"""The hyperparameters of distillation."""
+
+import dataclasses
+
+from agents_tk.rules import HOT, setting
+from agents_tk.settings.on_policy import OnPolicySettings
+from agents_tk.settings.shared import Coefficient
+
+# All others shape the networks or the rewards, and so are the student's or have no use.
+OWN_SETTINGS = (
+    "temperature",
+    "hard_weight",
+    "value_coefficient",
+    "learning_rate",
+    "max_gradient_norm",
+    "rollout_length",
+    "update_epochs",
+    "minibatches",
+    "sequence_length",
+)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DistillerSettings(OnPolicySettings):
+    """Only `OWN_SETTINGS` can be given."""
+
+    temperature: Coefficient = setting(
+        1.0, "Softens the teachers' distributions, or below 1 sharpens them.", float, HOT, above=0
+    )
+    hard_weight: Coefficient = setting(
+        0.0,
+        "Share of the loss that is on their greedy actions.",
+        float,
+        HOT,
+        at_least=0,
+        at_most=1,
+    )
+    value_coefficient: float | None = setting(
+        None, "Also learn their values, with this weight.", float, above=0
+    )

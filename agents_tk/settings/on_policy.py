@@ -1,0 +1,165 @@
+"""The hyperparameters of the agents that learn from each rollout."""
+
+import dataclasses
+
+from agents_tk.rules import HOT, IMMUTABLE, RECOMPILE, same_as, setting
+from agents_tk.settings.shared import Coefficient, Settings
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OnPolicySettings(Settings):
+    """The hyperparameters of agents that learn from each rollout and then drop it."""
+
+    update_epochs: int = setting(10, "Passes over each rollout.", int, RECOMPILE, at_least=1)
+    minibatches: int | None = setting(
+        None,
+        "Updates in each pass. None: one for every 256 steps, up to 32.",
+        int,
+        RECOMPILE,
+        at_least=1,
+    )
+    sequence_length: int = setting(
+        32,
+        "Most steps that a recurrent policy's gradient reaches back.",
+        int,
+        RECOMPILE,
+        at_least=1,
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ActorCriticSettings(OnPolicySettings):
+    """The hyperparameters of agents that follow a policy gradient."""
+
+    entropy_coefficient: Coefficient = setting(
+        0.0, "Weight of the entropy bonus.", float, HOT, at_least=0
+    )
+    value_coefficient: Coefficient = setting(
+        0.5, "Weight of the value loss.", float, HOT, at_least=0
+    )
+    normalize_rewards: bool = setting(
+        True, "Divide rewards by the running size of the return. Logs stay raw.", bool, RECOMPILE
+    )
+    initial_log_std: float = setting(
+        0.0,
+        "Log of the first spread of continuous actions, in half ranges.",
+        float,
+        IMMUTABLE,
+        at_least=-20,
+        at_most=5,
+    )
+    critic_warmup_steps: int = setting(
+        0,
+        "The agent's first env steps, in which only the critic learns.",
+        int,
+        RECOMPILE,
+        at_least=0,
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PPOSettings(ActorCriticSettings):
+    """PPO's hyperparameters."""
+
+    gae_lambda: Coefficient = setting(
+        0.95,
+        "Trades bias (0) against variance (1) in advantages.",
+        float,
+        HOT,
+        at_least=0,
+        at_most=1,
+    )
+    clip_range: Coefficient = setting(
+        0.2, "How far the probability ratio may move from 1 with profit.", float, HOT, above=0
+    )
+    value_clip_range: Coefficient = setting(
+        None, "How far a value may move in an iteration with profit.", float, HOT, above=0
+    )
+    dual_clip: Coefficient = setting(
+        None, "Caps the ratio where the advantage is negative.", float, HOT, above=1
+    )
+    target_kl: Coefficient = setting(
+        None, "Ends an iteration's updates once the KL passes 1.5 times this.", float, HOT, above=0
+    )
+    autoregressive: bool = setting(
+        False, "Each part of an action sees those chosen before it.", bool
+    )
+    privileged: bool = setting(
+        False, "Only the critic sees the observation's key of this name.", bool
+    )
+    reward_parts: bool = setting(
+        False, "Learn a value for each element of the observation's key of this name.", bool
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.reward_parts and self.intrinsic_reward:
+            raise ValueError("An intrinsic reward is none of the `reward_parts`. Leave either out.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class IMPALASettings(ActorCriticSettings):
+    """IMPALA's hyperparameters."""
+
+    learning_rate: Coefficient = same_as(Settings, "learning_rate", 2e-3)
+    rollout_length: int | None = same_as(Settings, "rollout_length", 32)
+    update_epochs: int = same_as(OnPolicySettings, "update_epochs", 1)
+    minibatches: int | None = same_as(OnPolicySettings, "minibatches", 1)
+    entropy_coefficient: Coefficient = same_as(ActorCriticSettings, "entropy_coefficient", 0.001)
+    v_trace_lambda: Coefficient = setting(
+        0.95, "Trades bias (0) against variance (1) in V-trace.", float, HOT, at_least=0, at_most=1
+    )
+    ratio_clip: Coefficient = setting(
+        1.0, "Caps the weight of a step that an older policy has taken.", float, HOT, above=0
+    )
+    upgo_coefficient: Coefficient = setting(
+        None, "Weight of the upgoing policy update.", float, HOT, at_least=0
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AlphaZeroSettings(OnPolicySettings):
+    """AlphaZero's hyperparameters."""
+
+    actions = "game"
+    discount: Coefficient = same_as(Settings, "discount", 1.0)
+    hidden_units: tuple[int, ...] = same_as(Settings, "hidden_units", (128, 128))
+    activation: str = same_as(Settings, "activation", "relu")
+    max_gradient_norm: Coefficient = same_as(Settings, "max_gradient_norm", 10.0)
+    update_epochs: int = same_as(OnPolicySettings, "update_epochs", 4)
+    value_coefficient: Coefficient = same_as(ActorCriticSettings, "value_coefficient", 1.0)
+    simulations: int = setting(
+        32,
+        "Simulations of the search for each move in training.",
+        int,
+        RECOMPILE,
+        at_least=2,
+        at_most=4096,
+    )
+    exploration: float = setting(
+        1.25, "Weight of the prior in that search.", float, RECOMPILE, above=0
+    )
+    root_noise: float = setting(
+        0.25, "Share of noise in the prior at the root.", float, RECOMPILE, at_least=0, at_most=1
+    )
+    random_moves: float = setting(
+        0.05,
+        "Share of moves that are random, to vary the games.",
+        float,
+        RECOMPILE,
+        at_least=0,
+        at_most=1,
+    )
+    value_lambda: Coefficient = setting(
+        0.8,
+        "Learn values from the search (0) or the result (1).",
+        float,
+        HOT,
+        at_least=0,
+        at_most=1,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.recurrent:
+            raise ValueError("A search sees the whole position, so leave `recurrent` out.")

@@ -1,0 +1,72 @@
+"""The hyperparameters that every agent has."""
+
+import dataclasses
+from typing import Any, ClassVar
+
+from agents_tk.rules import HOT, RECOMPILE, BaseSettings, setting
+
+# A number or a schedule, and for some None.
+Coefficient = Any
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings(BaseSettings):
+    """The hyperparameters that every agent has."""
+
+    # Which actions the agent can serve: "any", "discrete", "bounded" or those of a "game".
+    actions: ClassVar[str] = "any"
+
+    discount: Coefficient = setting(
+        0.99, "Weight of a reward one step later.", float, HOT, at_least=0, at_most=1
+    )
+    learning_rate: Coefficient = setting(
+        1e-3, "Step size of the default Adam optimizer.", float, HOT, at_least=0
+    )
+    rollout_length: int | None = setting(
+        None,
+        "Steps of each env in an iteration. None: the agent chooses, by the number of envs.",
+        int,
+        RECOMPILE,
+        at_least=1,
+    )
+    hidden_units: tuple[int, ...] = setting(
+        (64, 64), "Layer sizes of each of the agent's own networks.", tuple, at_least=1
+    )
+    activation: str = setting(
+        "tanh", "Activation of those layers.", str, choices=("tanh", "relu", "elu", "gelu", "silu")
+    )
+    recurrent: str | None = setting(
+        None, "Gives the policy a memory of this kind.", str, choices=("gru", "lstm")
+    )
+    recurrent_units: int = setting(64, "Size of that memory.", int, at_least=1)
+    normalize_observations: bool = setting(
+        True, "Standardise observations by running statistics, which are exported.", bool
+    )
+    image_layout: str = setting(
+        "auto",
+        "Which axis of an image holds its channels. auto: the smaller end.",
+        str,
+        choices=("auto", "channels_first", "channels_last"),
+    )
+    max_gradient_norm: Coefficient = setting(
+        0.5, "Clips the global norm of each gradient.", float, HOT, above=0, optional=True
+    )
+    reward_clip: Coefficient = setting(
+        None, "Learn from rewards clipped to this size. Logs stay raw.", float, HOT, above=0
+    )
+    intrinsic_reward: str | None = setting(
+        None,
+        "Also learn from a bonus for exploring, of this kind. It is logged apart.",
+        str,
+        choices=("counts", "entropy_reduction"),
+    )
+    intrinsic_coefficient: Coefficient = setting(
+        0.1, "Weight of that bonus.", float, HOT, at_least=0
+    )
+    hash_bits: int = setting(
+        16,
+        "Random planes that cut floats and images into states for it.",
+        int,
+        at_least=1,
+        at_most=256,
+    )

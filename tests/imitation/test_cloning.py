@@ -1,0 +1,110 @@
+import math
+
+import keras
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import agents_tk as atk
+import exporters
+from tests.helpers import same_weights, small_agent, value_of
+from tests.toy_envs import TWO, UNIT, Bandit, TensorCounter, Vault
+
+PLACES = np.random.default_rng(0).uniform(-1, 1, (400, 1))
+RIGHT = (PLACES[:, 0] > 0).astype(int)
+
+
+def clone(agent, demonstrations, epochs=10, **options):
+    optimizer = keras.optimizers.Adam(0.02)
+    options = {"epochs": epochs, "optimizer": optimizer, "verbose": 0} | options
+    return atk.imitate(agent, demonstrations, **options).history
+
+
+@pytest.mark.parametrize(
+    ("kind", "space", "left", "right", "settings"),
+    [
+        ("IMPALA", spaces.MultiBinary((2, 1)), [[0], [1]], [[1], [1]], {}),
+        (
+            "PPO",
+            spaces.MultiDiscrete([2, 3], start=[4, 0]),
+            [4, 2],
+            [5, 0],
+            {"autoregressive": True},
+        ),
+        ("PPO", spaces.Box(-np.inf, np.inf, (1,)), [-3.0], [2.0], {}),
+        ("SAC", spaces.Box(2, 7, (1,)), [3.0], [7.0], {}),
+        ("TD3", spaces.Box(2, 7, (1,)), [3.0], [6.0], {}),
+        ("DQN", spaces.MultiDiscrete([2, 3]), [0, 2], [1, 0], {}),
+    ],
+)
+def test_every_kind_of_policy_and_action_is_cloned(kind, space, left, right, settings):
+    agent = small_agent(Bandit(action_space=space), kind=kind, **settings)
+    clone(agent, (PLACES, np.array([left, right])[RIGHT]), epochs=20)
+    np.testing.assert_allclose(agent.act([[-0.6], [0.6]])[0], [left, right], atol=0.3)
+
+
+@pytest.mark.parametrize("kind", ["PPO", "Dreamer"])
+def test_a_memory_is_cloned_from_a_recording_and_exported(kind, vault_expert, tmp_path):
+    atk.evaluate(vault_expert, Vault, episodes=60, record=tmp_path / "vault.npz")
+    # Each episode is two pieces, so the second must start from the memory of the first.
+    own = {"recurrent": "lstm"} if kind == "PPO" else {"latents": 4}
+    agent = getattr(atk, kind)(Vault, seed=0, recurrent_units=16, sequence_length=3, **own)
+    history = clone(agent, tmp_path / "vault.npz", epochs=25)
+    assert history["val_accuracy"][-1] == 1
+    assert history["val_action_error"][-1] < 0.1
+    policy = exporters.load_policy(agent.export(tmp_path)) if kind == "PPO" else agent
+    assert atk.evaluate(policy, Vault)["episode_return"] > 1.9
+
+
+def test_the_loss_is_the_likelihood_and_whole_episodes_are_held_out():
+    agent = small_agent(Bandit(), hidden_units=())
+    agent.policy.actor.set_weights([np.zeros((1, 2)), np.log([0.2, 0.8])])
+    episodes = [(PLACES[:7], np.ones(7, int)), (PLACES[:3], np.zeros(3, int))]
+    logs = clone(agent, episodes, 1, optimizer=keras.optimizers.SGD(0.0), batch_size=2)
+    assert sorted(logs["loss"] + logs["val_loss"]) == pytest.approx(
+        [-math.log(0.8), -math.log(0.2)]
+    )
+    assert agent.policy.normalizer.count.numpy() == (7 if logs["accuracy"] == [1] else 3)
+
+
+def test_keras_callbacks_stop_it_and_save_the_agent_and_a_seed_fixes_it(tmp_path):
+    def run(*callbacks):
+        # The held-out end contradicts the rest, so the first epoch is the best.
+        actions = np.concatenate([RIGHT[:360], 1 - RIGHT[360:]])
+        stop = keras.callbacks.EarlyStopping(patience=2, restore_best_weights=True)
+        history = clone(
+            agent := small_agent(Bandit()), (PLACES, actions), callbacks=[stop, *callbacks]
+        )
+        assert len(history["loss"]) == 3
+        return agent
+
+    agent = run(keras.callbacks.ModelCheckpoint(tmp_path / "best.keras", save_best_only=True))
+    for other in (keras.saving.load_model(tmp_path / "best.keras"), run()):
+        assert same_weights(other.get_weights(), agent.get_weights())
+    with pytest.raises(TypeError, match="TimeBudget needs an env's steps"):
+        clone(agent, (PLACES, RIGHT), callbacks=[atk.callbacks.TimeBudget(1)])
+
+
+def test_a_warm_up_trains_the_critic_and_holds_all_that_acts():
+    env = TensorCounter(length=1)
+    encoder = keras.Sequential([keras.layers.Dense(4)])
+    settings = {"update_epochs": 30, "learning_rate": 0.01, "normalize_rewards": False}
+    agent = small_agent(env, xla=True, encoder=encoder, critic_warmup_steps=1024, **settings)
+    clone(agent, (PLACES, RIGHT))
+
+    def acting():
+        parts = agent.policy.normalizer, encoder, agent.policy.actor
+        return [weight for part in parts for weight in part.get_weights()]
+
+    cloned = acting()
+    agent.fit(env, 1024, verbose=0)
+    assert same_weights(cloned, acting())
+    assert value_of(agent, [0]) == pytest.approx(1, abs=0.1)
+    agent.fit(env, 1, verbose=0)
+    assert not same_weights(cloned[-2:], acting()[-2:])
+
+    inputs = keras.Input((1,))
+    network = keras.Model(inputs, [keras.layers.Dense(size)(inputs) for size in (2, 1)])
+    shared = small_agent(Bandit(UNIT, TWO), network=network, critic_warmup_steps=1)
+    with pytest.raises(ValueError, match="needs a critic apart from the actor"):
+        shared.fit(Bandit(), 1)
