@@ -9,16 +9,31 @@ os.environ.setdefault("RAY_worker_niceness", "0")
 # The tests compile hundreds of programs, and run each only briefly.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 os.environ.setdefault(
-    "XLA_FLAGS", "--xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1"
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1 "
+    "--xla_llvm_disable_expensive_passes=true --xla_backend_extra_options="
+    "xla_cpu_disable_new_fusion_emitters,xla_cpu_disable_loop_unrolling,"
+    "xla_cpu_disable_slp_vectorizer",
 )
 
 import pytest
 import tensorflow as tf
+from tensorflow.python.util import tf_stack
 
 # Likewise. Exports, the command line and the code in the docs are still optimised as a user's are.
 tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
 # Tracing makes objects by the million, and frequent collections would walk them all each time.
 gc.set_threshold(100_000, 20, 20)
+# Each op would note the Python stack that made it, which is deep under pytest.
+_STACK = tf_stack.extract_stack()
+tf_stack.extract_stack = lambda *_, **__: _STACK
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _spare_old_objects():
+    """What earlier modules have left alive is not walked again."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(params=["eager", "graph", "xla"])

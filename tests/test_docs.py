@@ -27,6 +27,9 @@ LEAST_RETURNS = {
     "entities": 0.9,
     "strategies": 1.7,
     "tictactoe": 0.8,
+    "cloning": 450,
+    "curriculum": 0.8,
+    "latent_strategies": 1.2,
 }
 
 

@@ -1,5 +1,6 @@
 """The main job works outside the checkout, from each way of installing."""
 
+import os
 import shutil
 import subprocess
 
@@ -42,6 +43,8 @@ def test_the_installed_package_trains_exports_and_acts(package, tmp_path):
     # The dependencies come from this environment, which was made from the same setup.cfg.
     python("-m", "pip", "install", "--no-deps", "--target", site, package(project))
     outside = {"cwd": tmp_path, "PYTHONPATH": str(site)}
+    # The other tests cut XLA's compiler short. This one runs it as users do.
+    outside["XLA_FLAGS"] = "" if package is wheel else os.environ["XLA_FLAGS"]
     flags = ("--steps", 20_000, "--seed", 0, "--out", "run")
     python(site / "bin" / "agents-tk", "train", "CartPole-v1", *flags, **outside)
     assert float(python("-c", USE, site, **outside).stdout.split()[-1]) > 100

@@ -6,7 +6,9 @@ import inspect
 import agents_tk as atk
 import agents_tk_client as client
 import exporters
+from agents_tk import world_models as models
 from agents_tk.cli import commands
+from agents_tk.settings.distiller import OWN_SETTINGS
 
 
 def arguments(function):
@@ -15,8 +17,12 @@ def arguments(function):
 
 def test_public_names():
     assert " ".join(atk.__all__) == (
-        "DQN IMPALA PPO PQN SAC TD3 AlphaZero CheckpointManager EnvSpec Game League Simulators "
-        "TensorEnv TrainingSession callbacks envs evaluate layers schedules search"
+        "DQN IMPALA PPO PQN SAC TD3 AlphaZero CheckpointManager Curriculum Distiller Dreamer "
+        "EnvSpec Game League Simulators TensorEnv TrainingSession callbacks envs evaluate imitate "
+        "layers load_episodes schedules search world_models"
+    )
+    assert " ".join(atk.world_models.__all__) == (
+        "RSSM BetaVAE BlockGRUCell ReturnScale TwoHotHead symexp symlog"
     )
     assert " ".join(atk.callbacks.__all__) == (
         "Checkpoint ExportPolicy Phase Phases SelfPlay TargetReturn TimeBudget"
@@ -34,7 +40,7 @@ def test_public_names():
     assert " ".join(atk.envs.__all__) == (
         "Acrobot CartPole ClipReward ConnectFour FrameStack Godot GridWorld MountainCar "
         "MountainCarContinuous Pendulum TicTacToe TimeLimit Versus WithStrategy check_env "
-        "from_pettingzoo make make_atari"
+        "from_pettingzoo make make_atari mix"
     )
     assert " ".join(client.__all__) == "Client Decision EpisodeBuffer Result Trainer"
     assert all(hasattr(module, name) for module in (atk, exporters) for name in module.__all__)
@@ -54,7 +60,7 @@ def test_public_arguments():
         atk.PPO.set_parameter: "name value",
         atk.PPO.act: "observation state action_mask greedy",
         atk.PPO.export: "base",
-        atk.evaluate: "policy env episodes greedy seed max_episode_steps verbose",
+        atk.evaluate: "policy env episodes greedy seed max_episode_steps verbose record",
         atk.EnvSpec: "observation action action_mask",
         atk.EnvSpec.from_spaces: "observation_space action_space masked",
         atk.PPO.compile_report: "",
@@ -66,6 +72,37 @@ def test_public_arguments():
         atk.AlphaZero.__init__: "env seed encoder network game settings",
         atk.AlphaZero.export: "base simulations",
         atk.AlphaZero.with_search: "simulations",
+        atk.Dreamer.__init__: "env seed encoder settings",
+        atk.Dreamer.imagine: "observations actions action_masks",
+        atk.imitate: "agent demonstrations epochs batch_size validation_split optimizer callbacks "
+        "verbose",
+        atk.load_episodes: "path",
+        atk.Distiller.__init__: "student teachers specialists settings",
+        atk.Curriculum: "variants make_specialist make_student distillation copies seed folder",
+        atk.Curriculum.fit: "specialist_steps distillation_steps generalization_steps callbacks "
+        "verbose",
+        atk.Curriculum.evaluate: "options",
+        atk.envs.mix: "variants copies",
+        models.BetaVAE.__init__: "latent_size beta hidden_units encoder decoder seed kwargs",
+        models.BetaVAE.decode: "latents",
+        models.BetaVAE.encode: "examples",
+        models.BlockGRUCell.__init__: "units blocks seed kwargs",
+        models.RSSM.__init__: "units latents classes hidden_units blocks seed kwargs",
+        models.RSSM.advance: "hidden latent action",
+        models.RSSM.call: "embeddings actions hidden noise",
+        models.RSSM.divergences: "posterior prior free_nats",
+        models.RSSM.posterior: "hidden embedding",
+        models.RSSM.prior: "hidden",
+        models.RSSM.sample: "probabilities noise",
+        models.ReturnScale.__init__: "rate kwargs",
+        models.ReturnScale.measure: "returns",
+        models.ReturnScale.update: "spread",
+        models.TwoHotHead.__init__: "bins limit kwargs",
+        models.TwoHotHead.encode: "targets",
+        models.TwoHotHead.loss: "logits targets",
+        models.TwoHotHead.predict: "logits",
+        models.symexp: "values",
+        models.symlog: "values",
         atk.Game.player: "state",
         atk.Game.state_of: "observation",
         atk.League: "game make_agent main_agents main_exploiters league_exploiters pool_size "
@@ -153,10 +190,12 @@ def test_public_arguments():
 def test_public_settings_and_flags():
     shared = (
         "discount learning_rate rollout_length hidden_units activation recurrent recurrent_units "
-        "normalize_observations image_layout max_gradient_norm reward_clip"
+        "normalize_observations image_layout max_gradient_norm reward_clip intrinsic_reward "
+        "intrinsic_coefficient hash_bits"
     )
     on_policy = f"{shared} update_epochs minibatches sequence_length"
     critic = f"{on_policy} entropy_coefficient value_coefficient normalize_rewards initial_log_std"
+    critic += " critic_warmup_steps"
     replay = (
         f"{shared} batch_size replay_capacity warmup_steps updates_per_step n_step prioritized "
         "priority_exponent importance_exponent target_update_period target_update_rate "
@@ -174,7 +213,17 @@ def test_public_settings_and_flags():
         atk.SAC: f"{replay} noise_correlation temperature learn_temperature target_entropy",
         atk.TD3: f"{replay} noise_correlation policy_delay exploration_noise target_noise "
         "target_noise_clip",
+        atk.Dreamer: " ".join(
+            x for x in replay.split() if x not in ["recurrent", "n_step", "burn_in"]
+        )
+        + " entropy_coefficient recurrent_blocks latents latent_classes free_nats "
+        "representation_coefficient reconstruction_coefficient imagined_rollouts imagined_steps "
+        "return_lambda",
     }
+    assert " ".join(OWN_SETTINGS) == (
+        "temperature hard_weight value_coefficient learning_rate max_gradient_norm rollout_length "
+        "update_epochs minibatches sequence_length"
+    )
     for agent, names in expected.items():
         assert " ".join(field.name for field in dataclasses.fields(agent.settings_class)) == names
     settings = " ".join(expected.values()).split()
@@ -192,7 +241,7 @@ def test_public_settings_and_flags():
         "mcp": "run --enable --disable --debug",
         "plot": "runs --metric --out --debug",
         "evaluate": "path --env --episodes --seed --greedy --max-episode-steps --video "
-        "--json --debug",
+        "--record --json --debug",
         "export": "path --format --out --debug",
         "inspect": "path --debug",
         "serve": "base --name --rest-port --grpc-port --host --label --all-versions --embedded "

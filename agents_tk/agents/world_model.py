@@ -65,8 +65,8 @@ class WorldModel(keras.layers.Layer):
         steps = map_nest(lambda x, y: tf.concat([x[0], y], 0), sample.steps, sample.next_step)
         actions = tf.pad(policy.encode_action(sample.action), [(0, size), (0, 0)])
         noise = uniform((actions.shape[0], memory.latent_size), seed)
-        inputs = split_axes((policy.embed(steps, training=True), actions, noise), length + 1)
-        hidden, latent, posterior = merge_axes(memory(*inputs))
+        *inputs, noise = split_axes((policy.embed(steps, True), actions, noise), length + 1)
+        hidden, latent, posterior = merge_axes(memory(*inputs, sample.state["hidden"], noise))
         features = tf.concat([hidden, latent], 1)
 
         dynamics, representation = memory.divergences(

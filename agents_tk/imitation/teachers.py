@@ -129,8 +129,7 @@ class ExportedTeacher(Teacher):
         if self._spec.action_mask:
             # A row that a vector env has spent on a reset may have no legal action.
             mask = step.action_mask | ~step.action_mask.any(axis=1, keepdims=True)
-        action, after = self._source.act(step.observation, state or None, mask, greedy)
-        return action, after if state else ()
+        return self._source.act(step.observation, state, mask, greedy)
 
 
 def make_teacher(name: str, source: Any, spec: EnvSpec, wants_values: bool) -> Teacher:

@@ -19,6 +19,7 @@ from exporters.specs import ArraySpec
 
 # Of continuous actions, in half ranges.
 LEAST_SPREAD, MOST_SPREAD = 0.1, 1.0
+LARGEST_LOGIT = 3.0
 
 
 class DreamingPolicy(Policy):
@@ -50,6 +51,9 @@ class DreamingPolicy(Policy):
         features, _ = self.features(step, state, noise)
         action, _ = self.choose(features, step.action_mask, noise)
         return PolicyStep(action, {"hidden": self.advance(features, action)}, ())
+
+    def explore(self, step: TimeStep, state: Nest, noise: Tensor) -> PolicyStep:
+        return self.call(step, state, noise)._replace(extras=state)
 
     def features(
         self, step: TimeStep, state: Nest, noise: Tensor | None = None
@@ -108,11 +112,14 @@ class DreamingPolicy(Policy):
 
     def action_parameters(self, features: Nest, action_mask: Nest = (), action: Nest = ()) -> Nest:
         layout, outputs = self.action_layout, tf.cast(self.actor(features), tf.float32)
+        # Bounded logits leave each choice a chance, so that the model keeps seeing it tried.
+        logits = LARGEST_LOGIT * tf.tanh(outputs[:, : layout.size] / LARGEST_LOGIT)
         if not layout.continuous_size:
-            return outputs, None
+            return logits, None
         outputs, spreads = outputs[:, : layout.size], outputs[:, layout.size :]
         spreads = LEAST_SPREAD + (MOST_SPREAD - LEAST_SPREAD) * tf.sigmoid(spreads + 2)
-        return tf.where(layout.is_bounded, tf.tanh(outputs), outputs), tf.math.log(spreads)
+        means = tf.where(layout.is_bounded, tf.tanh(outputs), outputs)
+        return tf.where(layout.is_mean, means, logits), tf.math.log(spreads)
 
     def scores(self, features: Nest) -> Tensor:
         return self.action_parameters(features)[0]

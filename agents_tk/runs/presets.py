@@ -173,6 +173,16 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             **_GAME,
         },
     },
+    "dreamer": {
+        "CartPole-v1": {
+            "steps": 16_000,
+            "num_envs": 4,
+            "free_nats": 0.1,
+            "reconstruction_coefficient": 3.0,
+            **_ANNEALED,
+        },
+        "Pendulum-v1": {"steps": 10_000, "num_envs": 4, "discount": 0.98, **_ANNEALED},
+    },
     "impala": {"CartPole-v1": {"steps": 1_000_000, **_ANNEALED}},
     "pqn": {"CartPole-v1": {"steps": 500_000, **_ANNEALED}},
     "sac": {

@@ -69,9 +69,9 @@ class RSSM(keras.layers.Layer):
         self.to_posterior.build((None, self.cell.units + embeddings_shape[-1]))
 
     def call(
-        self, embeddings: Tensor, actions: Tensor, noise: Tensor | None = None
+        self, embeddings: Tensor, actions: Tensor, hidden: Tensor, noise: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Follows `[T, B, ...]` embedded observations and the action after each, from no memory.
+        """Follows `[T, B, ...]` embedded observations and the action after each, from `hidden`.
 
         Returns:
             The `hidden` state before each observation, its `latent`, and its posterior.
@@ -82,9 +82,7 @@ class RSSM(keras.layers.Layer):
             latent = self.sample(posterior, *row[2:])
             return self.advance(hidden, latent, row[1]), (hidden, latent, posterior)
 
-        start = tf.zeros((tf.shape(embeddings)[1], self.cell.units))
-        start.set_shape((embeddings.shape[1], self.cell.units))
-        return scan(observe, start, (embeddings, actions, *([] if noise is None else [noise])))[1]
+        return scan(observe, hidden, (embeddings, actions, *([] if noise is None else [noise])))[1]
 
     def advance(self, hidden: Tensor, latent: Tensor, action: Tensor) -> Tensor:
         """Returns the next hidden state."""

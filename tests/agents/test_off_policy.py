@@ -57,7 +57,10 @@ def test_the_target_moves_by_its_rate_once_a_period(rate):
         np.testing.assert_allclose(copy, old + rate * (new - old), atol=1e-7)
 
 
-@pytest.mark.parametrize("name", ENCODERS)
+# Those with weights that no gradient trains, or with a state. PPO's tests have the rest.
+@pytest.mark.parametrize(
+    "name", ["dropout and batch norm", "recurrent layers", "lookup table", "spectral norm"]
+)
 def test_an_encoder_with_stock_layers_has_a_target_and_is_saved(name, tmp_path):
     keras.utils.set_random_seed(0)
     space, build = ENCODERS[name]

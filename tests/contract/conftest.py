@@ -8,8 +8,8 @@ from agents_tk.settings import AGENT_SETTINGS
 from tests.helpers import small_agent
 from tests.toy_envs import TWO, UNIT
 
-# AlphaZero takes only games, and is tested with them.
-KINDS = [name.upper() for name, settings in AGENT_SETTINGS.items() if settings.actions != "game"]
+# AlphaZero takes only games, and Dreamer is slow to trace. Each has tests of its own.
+KINDS = [name.upper() for name in AGENT_SETTINGS if name not in ("alphazero", "dreamer")]
 
 
 @dataclasses.dataclass

@@ -45,9 +45,9 @@ def check_round_trip(observation_space, action_space, xla=False, kind="PPO"):
 
 
 ANY, DISCRETE, BOUNDED = (
-    "PPO or IMPALA",
-    "PPO or DQN or PQN or IMPALA",
-    "PPO or SAC or TD3 or IMPALA",
+    "PPO or IMPALA or Dreamer",
+    "PPO or DQN or PQN or IMPALA or Dreamer",
+    "PPO or SAC or TD3 or IMPALA or Dreamer",
 )
 NESTED = spaces.Dict(a=spaces.Box(-1, 1, ()), b=spaces.Tuple((TWO, spaces.Box(-1, 1, (2, 1)))))
 HYBRID = spaces.Tuple((spaces.Discrete(4), spaces.Discrete(4), spaces.Box(0, 50, (1,))))

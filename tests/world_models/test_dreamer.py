@@ -36,7 +36,8 @@ def dreamer(env, xla=False, **settings):
 
 @pytest.fixture(scope="module")
 def vault():
-    (agent := dreamer(Vault, xla=True, updates_per_step=0.5)).fit(Vault, 4000, verbose=0)
+    agent = dreamer(Vault, xla=True, updates_per_step=1, entropy_coefficient=0.05)
+    agent.fit(Vault, 10_000, verbose=0)
     return agent
 
 
@@ -78,8 +79,8 @@ def test_a_keras_file_has_all_its_weights(vault, tmp_path):
 
 def test_values_end_with_the_episode_and_a_checkpoint_resumes_bit_for_bit(tmp_path):
     env, settings = TensorCounter(length=3), {"discount": 0.9, "updates_per_step": 0.5}
-    agent = dreamer(env, xla=True, **settings)
-    agent.fit(env, 1600, verbose=0)
+    agent = dreamer(env, **settings)
+    agent.fit(env, 1280, verbose=0)
     steps = agent.policy.example_step(1)._replace(observation=tf.zeros((1, 1)))
     features, _ = agent.policy.features(steps, agent.policy.initial_state(1))
     value = agent.critic.layers[-1].predict(agent.critic(features))
@@ -108,8 +109,8 @@ def test_it_learns_from_pictures():
     def make():
         return Spot(spaces.Box(0, 255, (8, 8, 1), np.uint8))
 
-    agent = dreamer(make, sequence_length=1, imagined_steps=1, batch_size=16)
-    agent.fit(make, 1600, verbose=0)
+    agent = dreamer(make, sequence_length=1, imagined_steps=1, batch_size=16, warmup_steps=1000)
+    agent.fit(make, 4000, verbose=0)
     assert agent.evaluate(make)["episode_return"] == 1
 
 

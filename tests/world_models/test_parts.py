@@ -106,7 +106,7 @@ def test_the_parts_work_in_a_users_model_and_are_saved(tmp_path):
     np.testing.assert_array_equal(loaded(examples), model(examples))
 
     rssm = RSSM.from_config(RSSM(8, latents=2, classes=3, hidden_units=4, seed=0).get_config())
-    hidden, latent, posterior = rssm(tf.constant(examples), tf.ones((2, 5, 1)))
+    hidden, latent, posterior = rssm(tf.constant(examples), tf.ones((2, 5, 1)), tf.zeros((5, 8)))
     assert (hidden.shape, latent.shape, posterior.shape) == ((2, 5, 8), (2, 5, 6), (2, 5, 3, 2))
     assert not hidden[0].numpy().any()
     np.testing.assert_allclose(hidden[1], rssm.advance(hidden[0], latent[0], tf.ones((5, 1))))
