@@ -1,6 +1,7 @@
 """Files from earlier releases, written under another Python, still open whole."""
 
 import json
+import shutil
 
 import keras
 import pytest
@@ -10,8 +11,8 @@ import exporters
 from agents_tk.runs import config_file
 from agents_tk.runs.folder import RunFolder
 from agents_tk.runs.recipe import KEYS, Recipe
-from tests.data.make_samples import QUESTIONS, answer, make_league, total
-from tests.helpers import DATA, all_weights, same_weights
+from tests.data.make_samples import QUESTIONS, answer, make_curriculum, make_league, total
+from tests.helpers import DATA, all_weights, assert_nests_close, same_weights
 
 SAMPLES = ["version-1"]
 
@@ -59,6 +60,18 @@ def test_pools_and_leagues_open(sample):
     assert (league.env_steps, league.payoffs()[0]) == (16, ["start", "main-0@1"])
     policies = league.snapshot("main-0@1").policy, league.agents["main-0"].policy
     assert same_weights(*(policy.get_weights() for policy in policies))
+
+
+@pytest.mark.parametrize("sample", SAMPLES)
+def test_curricula_recordings_and_vaes_open(sample, tmp_path):
+    folder = shutil.copytree(DATA / sample / "curriculum", tmp_path / "curriculum")
+    assert (curriculum := make_curriculum(folder)).fit(1, 1, 1) == {}
+    curriculum.student.evaluate("GridWorld-v0", episodes=2, record=tmp_path / "again.npz")
+    paths = DATA / sample / "recording.npz", tmp_path / "again.npz"
+    assert_nests_close(*map(atk.load_episodes, paths))
+    expected = json.loads((DATA / sample / "expected.json").read_text())["vae"]
+    vae = keras.saving.load_model(DATA / sample / "vae.keras")
+    assert total(vae.trainable_weights) == pytest.approx(expected)
 
 
 def test_a_newer_or_damaged_run_record_is_named(tmp_path):

@@ -82,7 +82,7 @@ class MixedEnv(TensorEnv):
     def step(self, state: Nest, action: Nest, seed: Seed) -> Move:
         size = _size(state)
         moves = [
-            Move.make(env, *self._own(i, (state[i], action)), derive(seed, i))
+            Move.make(env, self._own(i, state[i]), self._own(i, action), derive(seed, i))
             for i, env in enumerate(self.variants)
         ]
         rest = self._joined([move[1:] for move in moves], size)

@@ -131,14 +131,11 @@ class _Cloner(keras.Model):
         self._agent().load_weights(*args, **kwargs)
 
     def _judge(self, data: Nest, training: bool) -> tuple[Tensor, Logs]:
-        example, leaves = self._example(), tf.nest.flatten(data)
-        shapes = [
-            (x.shape[0], *y.shape[1:])
-            for x, y in zip(tf.nest.flatten(example), leaves, strict=True)
-        ]
-        batch = tf.nest.pack_sequence_as(example, leaves)
-        fixed = map_nest(lambda x: tf.ensure_shape(x, (shapes[0][0], *x.shape[1:])), batch[:3])
-        batch = Batch(*fixed, batch.state)
+        batch = map_nest(
+            lambda like, x: tf.ensure_shape(x, like.shape),
+            example := self._example(),
+            tf.nest.pack_sequence_as(example, tf.nest.flatten(data)),
+        )
         mask, weight = merge_axes((batch.steps.action_mask, batch.weight))
         action = self.policy.action_layout.from_env(merge_axes(batch.actions))
         found = lessons.distribution_of(self.policy, self.replay(batch, training)[0], mask, action)

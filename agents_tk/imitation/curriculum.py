@@ -13,11 +13,10 @@ from agents_tk.callbacks.checkpoint import Checkpoint
 from agents_tk.checkpoints import folders
 from agents_tk.envs.mixing import mix
 from agents_tk.envs.source import EnvLike, EnvSource
-from agents_tk.files import LOCK, exclusive, replacing
+from agents_tk.files import exclusive, replacing
 from agents_tk.imitation.distiller import Distiller
 from agents_tk.randomness import make_seed
 from agents_tk.rules import COUNT, SEED, Rule
-from agents_tk.training import evaluation
 from agents_tk.training.progress import Verbosity, resolve_verbosity
 from exporters.staging import local_folder
 
@@ -112,7 +111,7 @@ class Curriculum:
         ]
         last_steps = Rule(int, at_least=0).check("generalization_steps", generalization_steps)
         # Each has a title, a folder, an agent, an env, a number of envs and its steps.
-        stages = [
+        stages: list[tuple[Any, ...]] = [
             (
                 f"specialist/{name}",
                 f"specialist-{index}",
@@ -146,11 +145,10 @@ class Curriculum:
 
         The options are those of `agents_tk.evaluate`.
         """
+        options = {"verbose": 0} | options
         return {
             name: {
-                variant: evaluation.evaluate(agent, env, **{"verbose": 0} | options)[
-                    "episode_return"
-                ]
+                variant: agent.evaluate(env, **options)["episode_return"]
                 for variant, env in self._variants.items()
             }
             for name, agent in (self.specialists | {STUDENT: self.student}).items()
@@ -163,7 +161,7 @@ class Curriculum:
         if self._folder and (path := self._folder / RECORD).exists() and _has_begun(self._folder):
             before = _read(path)
         elif self._folder:
-            if {x.name for x in self._folder.iterdir() if _is_foreign(x)}:
+            if any(map(_is_foreign, self._folder.iterdir())):
                 raise ValueError(f"'{self._folder}' holds other files. Use another folder.")
             with replacing(self._folder / RECORD) as scratch:
                 scratch.write_text(json.dumps({"format_version": FORMAT_VERSION, **record}) + "\n")
@@ -182,7 +180,7 @@ def _has_begun(folder: Path) -> bool:
 
 def _is_foreign(path: Path) -> bool:
     is_empty_phase = path.name == "specialist-0" and not folders.listed(path)
-    return not (path.name in (RECORD, LOCK) or path.name.startswith(".") or is_empty_phase)
+    return not (path.name == RECORD or path.name.startswith(".") or is_empty_phase)
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -74,10 +74,10 @@ class _Batches(keras.utils.PyDataset):
     def __len__(self) -> int:
         return math.ceil(len(self._order) / self.size)
 
-    def __getitem__(self, index: int) -> tuple[list[np.ndarray]]:
-        # Flat, since Keras takes the first axis for the batch's, and has no use for empty parts.
+    def __getitem__(self, index: int) -> tuple[Nest]:
+        # Flat, since Keras cannot describe a nest with empty parts.
         batch = self.pieces.take(self._order[index * self.size :][: self.size], self.size)
-        return (tuple(tf.nest.flatten(batch)),)  # type: ignore[return-value]
+        return (tuple(tf.nest.flatten(batch)),)
 
     def on_epoch_begin(self) -> None:
         if self._generator:

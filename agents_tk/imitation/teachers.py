@@ -119,8 +119,9 @@ class ExportedTeacher(Teacher):
             state = map_nest(np.array, state)
             for leaf in tf.nest.flatten(state):
                 leaf[step.first] = 0
-            many = map_nest(lambda x: x.repeat(DRAWS, axis=0), (step, state))
-            drawn, (best, state) = self._act(*many, False)[0], self._act(step, state, True)
+            steps_again, states_again = map_nest(lambda x: x.repeat(DRAWS, 0), (step, state))
+            drawn, _ = self._act(steps_again, states_again, greedy=False)
+            best, state = self._act(step, state, greedy=True)
             answers.append(map_nest(_side_by_side, best, drawn))
         return map_nest(lambda *parts: np.concatenate(parts), *answers), state
 

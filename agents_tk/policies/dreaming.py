@@ -3,7 +3,6 @@
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from agents_tk.distributions import Joint
@@ -103,20 +102,22 @@ class DreamingPolicy(Policy):
     def choose(self, features: Nest, action_mask: Nest, noise: Tensor | None) -> tuple[Nest, Nest]:
         if noise is None:
             return self.distribution(features, action_mask).mode(), ()
-        parameters, own = self.action_parameters(features), noise[:, self.memory.latent_size :]
-        return self.action_layout.sample(*parameters, action_mask, own), ()
+        outputs, log_std = self.action_parameters(features)
+        own = noise[:, self.memory.latent_size :]
+        return self.action_layout.sample(outputs, log_std, action_mask, own), ()
 
     def distribution(self, features: Tensor, action_mask: Nest) -> Joint:
         """Runs the actor."""
-        return self.action_layout.distribution(*self.action_parameters(features), action_mask)
+        outputs, log_std = self.action_parameters(features)
+        return self.action_layout.distribution(outputs, log_std, action_mask)
 
     def action_parameters(self, features: Nest, action_mask: Nest = (), action: Nest = ()) -> Nest:
         layout, outputs = self.action_layout, tf.cast(self.actor(features), tf.float32)
+        outputs, spreads = outputs[:, : layout.size], outputs[:, layout.size :]
         # Bounded logits leave each choice a chance, so that the model keeps seeing it tried.
-        logits = LARGEST_LOGIT * tf.tanh(outputs[:, : layout.size] / LARGEST_LOGIT)
+        logits = LARGEST_LOGIT * tf.tanh(outputs / LARGEST_LOGIT)
         if not layout.continuous_size:
             return logits, None
-        outputs, spreads = outputs[:, : layout.size], outputs[:, layout.size :]
         spreads = LEAST_SPREAD + (MOST_SPREAD - LEAST_SPREAD) * tf.sigmoid(spreads + 2)
         means = tf.where(layout.is_bounded, tf.tanh(outputs), outputs)
         return tf.where(layout.is_mean, means, logits), tf.math.log(spreads)
@@ -129,7 +130,7 @@ class DreamingPolicy(Policy):
 
     def _add_memory(self, settings: DreamerSettings, maker: LayerMaker) -> Nest:
         units = settings.recurrent_units
-        width = int(np.max(settings.hidden_units or units))
+        width = max(settings.hidden_units, default=units)
         self.projection = maker.dense(width, settings.activation)
         sizes = settings.latents, settings.latent_classes, width, settings.recurrent_blocks
         self.memory = RSSM(units, *sizes, maker.next_seed(), name="memory")

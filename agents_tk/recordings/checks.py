@@ -20,21 +20,21 @@ def checked_steps(spec: EnvSpec, observations: Any, action_masks: Any) -> TimeSt
         observations, embedded = arrays.split_mask(observations)
         action_masks = embedded if action_masks is None else action_masks
     observation = _checked(spec.observation, observations, "observations")
-    length, mask = count_rows(observation), ()
+    length = count_rows(observation)
+    mask: Nest = ()
     if spec.action_mask:
         if action_masks is None:
             raise ValueError("`action_masks` is missing, and the env has masks.")
         joined = arrays.join_mask(action_masks, spec.action, (length,))
-        mask = arrays.cast_batch(spec.action_mask, joined, "action_masks")  # type: ignore[assignment]
+        mask = arrays.cast_batch(spec.action_mask, joined, "action_masks")
     return TimeStep(observation, mask, np.arange(length) == 0)
 
 
 def checked_actions(spec: EnvSpec, actions: Any) -> Nest:
     """Returns `[T]` members of the action space."""
     checked = _checked(spec.action, actions, "actions")
-    for (name, leaf), (_, rows) in zip(
-        *(named_leaves(x, "actions") for x in (spec.action, checked)), strict=True
-    ):
+    leaves = leaves_like(spec.action, checked, "actions")
+    for (name, leaf), rows in zip(named_leaves(spec.action, "actions"), leaves, strict=True):
         low, high = leaf.minimum.astype(float), leaf.maximum.astype(float)
         outside = (rows < low - _ROUNDING * abs(low)) | (rows > high + _ROUNDING * abs(high))
         if outside.any():

@@ -14,12 +14,13 @@ from agents_tk.files import replacing
 from agents_tk.specs import EnvSpec
 from agents_tk.tensors import map_nest
 from agents_tk.types import Nest, Outcome, TimeStep
-from exporters.specs import named_leaves, nests_from_json, pack, spec_to_json
+from exporters.specs import ArraySpec, named_leaves, nests_from_json, pack, spec_to_json
 
 FORMAT_VERSION = 1
 SUFFIX = ".npz"
 # These have one more row, for where the last action has led.
 _WITH_LAST = ("observations", "action_masks")
+_FIELDS = (*_WITH_LAST, "actions", "rewards", "terminations", "truncations")
 
 Episode = dict[str, Nest]
 
@@ -40,20 +41,12 @@ class Recorder:
         """Takes a step of every env."""
         if not self._rows:
             self._start = step[:2]
-        ends = outcome.reward, outcome.terminated, outcome.truncated
-        self._rows.append((outcome.next_step[:2], action, ends))
+        self._rows.append((outcome.next_step[:2], action, outcome.reward, outcome.terminated))
 
     def end_round(self, lengths: Sequence[int]) -> None:
         """Keeps the first steps of the first envs, each as one episode."""
         columns, self._rows = map_nest(lambda *rows: np.stack(rows), *self._rows), []
-        for env, length in enumerate(lengths):
-            rows = (slice(length), env)
-            seen, actions, (rewards, terminated, _) = map_nest(lambda x: x[rows].copy(), columns)  # noqa: B023
-            seen = map_nest(lambda x, y: np.concatenate([x[None, env], y]), self._start, seen)  # noqa: B023
-            # One that was cut off at the cap is truncated too.
-            truncated = (np.arange(length) == length - 1) & ~terminated
-            values = *seen, actions, rewards, terminated, truncated
-            self._episodes.append(dict(zip(_fields(None), values, strict=True)))
+        self._episodes += [self._episode(columns, *pair) for pair in enumerate(lengths)]
 
     def save(self, spec: EnvSpec) -> None:
         """Writes the file, whole or not at all."""
@@ -63,6 +56,13 @@ class Recorder:
         header = {"format_version": FORMAT_VERSION, "spec": spec_to_json(spec)}
         with replacing(self._path) as scratch:
             np.savez_compressed(scratch, header=json.dumps(header), **arrays)
+
+    def _episode(self, columns: Nest, env: int, length: int) -> Episode:
+        later, actions, rewards, terminated = map_nest(lambda x: x[:length, env].copy(), columns)
+        seen = map_nest(lambda x, y: np.concatenate([x[None, env], y]), self._start, later)
+        # One that was cut off at the cap is truncated too.
+        truncated = (np.arange(length) == length - 1) & ~terminated
+        return dict(zip(_FIELDS, (*seen, actions, rewards, terminated, truncated), strict=True))
 
 
 def load_episodes(path: str | os.PathLike[str]) -> list[Episode]:
@@ -90,17 +90,11 @@ def load_episodes(path: str | os.PathLike[str]) -> list[Episode]:
     )
 
 
-def _fields(spec: Any) -> dict[str, Nest]:
-    """Returns the structure of each field."""
-    nests = (spec.observation, spec.action_mask, spec.action) if spec else (0, 0, 0)
-    names = *_WITH_LAST, "actions", "rewards", "terminations", "truncations"
-    return dict(zip(names, (*nests, 0, 0, 0), strict=True))
-
-
 def _split(spec: EnvSpec, arrays: Any) -> list[Episode]:
     lengths = arrays["lengths"]
     episodes: list[Episode] = [{} for _ in lengths]
-    for field, structure in _fields(spec).items():
+    structures = spec.observation, spec.action_mask, spec.action, *[ArraySpec(())] * 3
+    for field, structure in zip(_FIELDS, structures, strict=True):
         ends = np.cumsum(lengths + (field in _WITH_LAST))[:-1]
         leaves = [np.split(arrays[name], ends) for name, _ in named_leaves(structure, field)]
         for episode, parts in zip(episodes, zip(*leaves, strict=True), strict=False):

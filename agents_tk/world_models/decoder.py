@@ -70,7 +70,9 @@ class Decoder(keras.layers.Layer):
     def observation(self, features: Tensor) -> Nest:
         """Returns the likeliest category of each element, and float32 for all others."""
         leaves = []
-        for output, leaf in zip(self(features), tf.nest.flatten(self.spec.observation)):  # noqa: B905
+        for output, leaf in zip(
+            self(features), tf.nest.flatten(self.spec.observation), strict=False
+        ):
             shape = (-1, *leaf.shape)
             if leaf.categorical:
                 chosen = Categorical.from_flat(output, choice_counts(leaf)).mode()

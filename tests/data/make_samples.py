@@ -15,6 +15,7 @@ from gymnasium import spaces
 import agents_tk as atk
 from tests.toy_envs import Bandit, Vault
 
+DREAMER = {"warmup_steps": 0, "recurrent_units": 2, "recurrent_blocks": 2, "latents": 1}
 AGENTS = {
     "vault": (atk.PPO, Vault, {"recurrent": "lstm", "recurrent_units": 2}),
     "dqn": (atk.DQN, "GridWorld-v0", {"warmup_steps": 0, "dueling": True, "quantiles": 2}),
@@ -23,6 +24,8 @@ AGENTS = {
     "alphazero": (atk.AlphaZero, "tictactoe", {"simulations": 2}),
     "sac": (atk.SAC, "Pendulum-v1", {"warmup_steps": 0}),
     "td3": (atk.TD3, "Pendulum-v1", {"warmup_steps": 0}),
+    "dreamer": (atk.Dreamer, "Pendulum-v1", DREAMER),
+    "counts": (atk.PPO, "Pendulum-v1", {"intrinsic_reward": "counts"}),
 }
 PICTURES = functools.partial(Bandit, spaces.Box(0, 255, (8, 8, 1), np.uint8))
 REPLAY = {"replay_capacity": 8, "warmup_steps": 8, "rollout_length": 4, "pixel_storage": "host"}
@@ -37,7 +40,7 @@ QUESTIONS = {
         name: {"observation": 2, "action_mask": [True, False, True, True]}
         for name in ("dqn", "pqn", "impala")
     },
-    **{name: {"observation": [0.6, 0.8, -1.0]} for name in ("sac", "td3")},
+    **{name: {"observation": [0.6, 0.8, -1.0]} for name in ("sac", "td3", "dreamer", "counts")},
 }
 
 
@@ -57,6 +60,22 @@ def make_player(seed):
 def make_league(folder):
     roles = {"main_exploiters": 0, "league_exploiters": 0}
     return atk.League("tictactoe", make_player, snapshot_steps=1, folder=folder, **roles)
+
+
+def make_curriculum(folder):
+    def make_agent(seed):
+        return atk.PPO("GridWorld-v0", seed=seed, hidden_units=[], rollout_length=2)
+
+    variants, distillation = {"maze": "GridWorld-v0"}, {"rollout_length": 2}
+    return atk.Curriculum(variants, make_agent, distillation=distillation, folder=folder)
+
+
+def write_imitation(folder):
+    (curriculum := make_curriculum(folder / "curriculum")).fit(1, 1, 1, verbose=0)
+    curriculum.student.evaluate("GridWorld-v0", episodes=2, record=folder / "recording.npz")
+    vae = atk.world_models.BetaVAE(1, hidden_units=[2], seed=0)
+    vae.fit(np.eye(2), verbose=0)
+    vae.save(folder / "vae.keras")
 
 
 def main(folder):
@@ -81,6 +100,7 @@ def main(folder):
     make_league(folder / "league").fit(1, num_envs=2, verbose=0)
     (agent := make_player(0)).fit("tictactoe", 1, num_envs=2, verbose=0)
     agent.save(folder / "self-play.keras")
+    write_imitation(folder)
     for lock in folder.rglob(".lock"):
         lock.unlink()
 
@@ -93,6 +113,7 @@ def main(folder):
             "weight_sum": total(agent.weights),
             "optimizer_sum": total(agent.optimizer.variables),
         }
+    expected["vae"] = total(keras.saving.load_model(folder / "vae.keras").trainable_weights)
     (folder / "expected.json").write_text(json.dumps(expected, indent=2) + "\n")
 
 
