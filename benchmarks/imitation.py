@@ -4,7 +4,9 @@ Usage: python benchmarks/imitation.py [teachers] [curriculum] [maze]
 """
 
 import argparse
+import contextlib
 import functools
+import io
 import math
 import runpy
 import statistics
@@ -29,7 +31,7 @@ MAZE = (
     "##.#.#####.#.##",
     "...#.......#..G",
 )
-MAZE_STEPS, MAZE_LIMIT = 200_000, 120
+MAZE_STEPS, MAZE_LIMIT, WARM_UP = 250_000, 120, 20_480
 
 
 def score(agent, env):
@@ -57,10 +59,12 @@ def teachers():
             report(f"{env}: teacher, of {acting_parameters(teacher):,}", [score(teacher, env)])
             rows = {}
             for seed in range(3):
-                discount = teacher.settings.discount
-                clone = atk.PPO(env, seed=seed, discount=discount, learning_rate=3e-4)
+                own = {"discount": teacher.settings.discount, "critic_warmup_steps": WARM_UP}
+                clone = atk.PPO(env, seed=seed, learning_rate=3e-4, **own)
                 atk.imitate(clone, f"{folder}/expert.npz", epochs=50, verbose=0)
                 rows.setdefault("clone", []).append(score(clone, env))
+                clone.fit(env, 2 * WARM_UP, verbose=0)
+                rows.setdefault("clone, after PPO", []).append(score(clone, env))
                 for name, source in [("the agent", teacher), ("its export", export)]:
                     student = atk.PPO(env, seed=seed, hidden_units=(16, 16))
                     atk.Distiller(student, source).fit(env, 100_000, verbose=0)
@@ -72,10 +76,10 @@ def teachers():
 
 def curriculum():
     example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "curriculum.py"))
-    variants, rows = {mark: example["starting_at"](mark) for mark in "abc"}, {}
+    variants, rows = example["VARIANTS"], {}
     for seed in range(3):
-        made = atk.Curriculum(variants, example["make_agent"], seed=seed)
-        made.fit(15_000, 10_000, 10_000, verbose=0)
+        with contextlib.redirect_stdout(io.StringIO()):
+            made = example["train"](seed)
         for name, agent in (made.specialists | {"student": made.student}).items():
             scores = [score(agent, env) for env in variants.values()]
             rows.setdefault(name, []).append(statistics.mean(scores))
@@ -86,13 +90,11 @@ def curriculum():
 def maze():
     env = atk.envs.TimeLimit(atk.envs.ClipReward(atk.envs.GridWorld(MAZE), 0, 1), MAZE_LIMIT)
     for bonus in (None, "counts", "entropy_reduction"):
-        scores = []
-        for seed in range(5):
-            (agent := atk.PPO(env, seed=seed, intrinsic_reward=bonus)).fit(
-                env, MAZE_STEPS, verbose=0
-            )
-            scores.append(score(agent, env))
-        report(f"Maze: {bonus}", scores, 0)
+        agents = [atk.PPO(env, seed=seed, intrinsic_reward=bonus) for seed in range(5)]
+        for half in (1, 2):
+            for agent in agents:
+                agent.fit(env, MAZE_STEPS, verbose=0)
+            report(f"Maze: {bonus}, {half * MAZE_STEPS:,}", [score(x, env) for x in agents], 0)
 
 
 def main():

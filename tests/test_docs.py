@@ -29,7 +29,7 @@ LEAST_RETURNS = {
     "tictactoe": 0.8,
     "cloning": 450,
     "curriculum": 0.8,
-    "latent_strategies": 1.2,
+    "latent_strategies": 1.5,
 }
 
 

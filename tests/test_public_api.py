@@ -78,7 +78,7 @@ def test_public_arguments():
         "verbose",
         atk.load_episodes: "path",
         atk.Distiller.__init__: "student teachers specialists settings",
-        atk.Curriculum: "variants make_specialist make_student distillation copies seed folder",
+        atk.Curriculum: "variants make_agent make_student distillation copies seed folder",
         atk.Curriculum.fit: "specialist_steps distillation_steps generalization_steps callbacks "
         "verbose",
         atk.Curriculum.evaluate: "options",
@@ -87,7 +87,7 @@ def test_public_arguments():
         models.BetaVAE.decode: "latents",
         models.BetaVAE.encode: "examples",
         models.BlockGRUCell.__init__: "units blocks seed kwargs",
-        models.RSSM.__init__: "units latents classes hidden_units blocks seed kwargs",
+        models.RSSM.__init__: "units latents latent_classes layer_units blocks seed kwargs",
         models.RSSM.advance: "hidden latent action",
         models.RSSM.call: "embeddings actions hidden noise",
         models.RSSM.divergences: "posterior prior free_nats",
@@ -221,7 +221,7 @@ def test_public_settings_and_flags():
         "return_lambda",
     }
     assert " ".join(OWN_SETTINGS) == (
-        "temperature hard_weight value_coefficient learning_rate max_gradient_norm rollout_length "
+        "temperature hard_share value_coefficient learning_rate max_gradient_norm rollout_length "
         "update_epochs minibatches sequence_length"
     )
     for agent, names in expected.items():

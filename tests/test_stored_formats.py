@@ -65,7 +65,8 @@ def test_pools_and_leagues_open(sample):
 @pytest.mark.parametrize("sample", SAMPLES)
 def test_curricula_recordings_and_vaes_open(sample, tmp_path):
     folder = shutil.copytree(DATA / sample / "curriculum", tmp_path / "curriculum")
-    assert (curriculum := make_curriculum(folder)).fit(1, 1, 1) == {}
+    curriculum = make_curriculum(folder)
+    assert curriculum.fit(1, 1, 1) == {}
     curriculum.student.evaluate("GridWorld-v0", episodes=2, record=tmp_path / "again.npz")
     paths = DATA / sample / "recording.npz", tmp_path / "again.npz"
     assert_nests_close(*map(atk.load_episodes, paths))

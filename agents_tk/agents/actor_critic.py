@@ -77,18 +77,6 @@ class ActorCriticAgent(OnPolicyAgent):
         """Returns the return that a value of 1 stands for."""
         return 1 / self.reward_scaler(tf.constant(1.0)) if self.settings.normalize_rewards else 1.0
 
-    def follow_rewards(self, data: Transition) -> Tensor:
-        """Updates that unit. Returns the rewards in it, with any parts on a last axis."""
-        rewards = total = data.reward
-        if self.policy.value_shape:
-            rewards = tf.cast(data.next_step.observation[REWARD_PARTS], tf.float32)
-            total = tf.reduce_sum(rewards, axis=2)
-        if self.settings.normalize_rewards:
-            ended, weights = data.terminated | data.truncated, tf.cast(data.valid, tf.float32)
-            self.reward_scaler.update(total, ended, weights, self.coefficients["discount"])
-            rewards = self.reward_scaler(rewards)
-        return rewards
-
     def _update(self, batch: Batch) -> tuple[Tensor, Logs]:
         critic = set(map(id, self.policy.critic_weights()))
         with self._held_in_warm_up([x for x in self.policy.weights if id(x) not in critic]):
@@ -104,7 +92,14 @@ class ActorCriticAgent(OnPolicyAgent):
             weight.assign(tf.where(self.env_steps.value < steps, value, weight.value))
 
     def _judge(self, data: Transition, features: Nest, states: Nest) -> Judged:
-        rewards = self.follow_rewards(data)
+        rewards = total = data.reward
+        if self.policy.value_shape:
+            rewards = tf.cast(data.next_step.observation[REWARD_PARTS], tf.float32)
+            total = tf.reduce_sum(rewards, axis=2)
+        if self.settings.normalize_rewards:
+            ended, weights = data.terminated | data.truncated, tf.cast(data.valid, tf.float32)
+            self.reward_scaler.update(total, ended, weights, self.coefficients["discount"])
+            rewards = self.reward_scaler(rewards)
         values = self.policy.value(features, merge_axes(data.step.observation))
         values = split_axes(values, data.valid.shape[0])
         return Judged(rewards, values, self._next_values(data, values, states))

@@ -77,8 +77,12 @@ class AlphaZero(OnPolicyAgent):
         return self._export(base, {"simulations": simulations}, self._served(simulations))
 
     def raw_values(self, features: Nest, observation: Nest) -> Tensor:
-        """Returns the critic's `[B]` values. No reward is scaled here."""
+        """Returns the critic's `[B]` values in the env's units."""
         return self.policy.value(features, observation)
+
+    def value_unit(self) -> float:
+        """Returns the return that a value of 1 stands for."""
+        return 1.0
 
     def targets(self, rollout: Rollout, features: Nest, states: Nest, primed: Tensor) -> _Targets:
         data, hot = rollout.transitions, self.coefficients

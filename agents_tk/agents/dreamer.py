@@ -41,7 +41,7 @@ class Dreamer(OffPolicyAgent):
     policy: DreamingPolicy
     log_names = (
         "loss",
-        "observation_loss",
+        "reconstruction_loss",
         "reward_loss",
         "continuation_loss",
         "latent_kl",

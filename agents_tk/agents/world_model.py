@@ -69,9 +69,8 @@ class WorldModel(keras.layers.Layer):
         hidden, latent, posterior = merge_axes(memory(*inputs, sample.state["hidden"], noise))
         features = tf.concat([hidden, latent], 1)
 
-        dynamics, representation = memory.divergences(
-            posterior, memory.prior(hidden), hot["free_nats"]
-        )
+        prior = memory.prior(hidden)
+        dynamics, representation = memory.divergences(posterior, prior, hot["free_nats"])
         seen = self.decoder.errors(
             features, policy.normalizer(steps.observation), steps.action_mask
         )
@@ -85,10 +84,10 @@ class WorldModel(keras.layers.Layer):
         of_steps += hot["representation_coefficient"] * representation
         logs = {
             "loss": tf.reduce_sum(weight * of_steps) + sample.mean(rewarded + continued),
-            "observation_loss": sample.mean(seen[size:]),
+            "reconstruction_loss": sample.mean(seen[size:]),
             "reward_loss": sample.mean(rewarded),
             "continuation_loss": sample.mean(continued),
-            "latent_kl": sample.mean(dynamics[size:]),
+            "latent_kl": sample.mean(memory.divergences(posterior, prior, 0.0)[0][size:]),
         }
         return features[:-size], of_steps[size:] + rewarded + continued, logs
 

@@ -48,8 +48,8 @@ def make_agent(folder: Path) -> Any:
     """Returns the checkpoint's agent, without its replay."""
     if not (folder / AGENT).exists():
         raise ValueError(
-            f"A layer of the agent in '{folder}' has no `get_config`. Make the agent yourself, "
-            "and pass it to `load_checkpoint`."
+            f"The agent in '{folder}' is a Distiller, or a layer of it has no `get_config`. Make "
+            "the agent yourself, and pass it to `load_checkpoint`."
         )
     return keras.saving.load_model(folder / AGENT)
 

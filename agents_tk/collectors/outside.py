@@ -26,6 +26,8 @@ class OutsideCollector(Collector):
     traceable = False
 
     def __init__(self, exchange: Exchange, policy: Policy, iterations: int, replays: bool) -> None:
+        if obstacle := policy.obstacle_to_travel():
+            raise ValueError(f"No simulator can run this policy. {obstacle} Use another agent.")
         self._exchange, self._policy = exchange, policy
         self._from_env = tf.function(policy.from_env, autograph=False)
         self._review = tf.function(self._reviewed, autograph=False)

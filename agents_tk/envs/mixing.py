@@ -12,7 +12,8 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from agents_tk.envs import registry
 from agents_tk.envs.game import Game, Move
-from agents_tk.envs.source import EnvLike, EnvSource
+from agents_tk.envs.petting_zoo import TurnBased
+from agents_tk.envs.source import EnvLike, EnvSource, adapt
 from agents_tk.envs.tensor_env import TensorEnv
 from agents_tk.randomness import derive
 from agents_tk.rules import COUNT
@@ -55,8 +56,13 @@ def mix(variants: Sequence[EnvLike], copies: int = 4) -> Any:
                 f"Variant {index} must be a Gymnasium id, or a function that makes a "
                 f"`gymnasium.Env`, unless all are compiled. Received: {variant!r}"
             )
-        is_name = isinstance(variant, str)
-        makers.append(registry.find_factory(str(variant), use_twin=False) if is_name else variant)
+        if isinstance(getattr(source.env, "unwrapped", None), TurnBased):
+            raise ValueError(
+                f"Variant {index} takes turns, and in a mix nobody would play its other seats. "
+                "Write it as a `Game`."
+            )
+        make = registry.find_factory(variant, False) if isinstance(variant, str) else variant
+        makers.append(functools.partial(_made, make))
     options = {"observation_mode": "different", "autoreset_mode": AutoresetMode.SAME_STEP}
     return functools.partial(SyncVectorEnv, makers * copies, **options)  # type: ignore[arg-type]
 
@@ -104,7 +110,9 @@ class MixedEnv(TensorEnv):
 
     def _widened(self, states: Sequence[Nest], size: int) -> tuple[Nest, ...]:
         places = np.arange(size) // len(self.variants)
-        return map_nest(lambda x: tf.gather(x, np.minimum(places, x.shape[0] - 1)), tuple(states))
+        parts = map_nest(lambda x: tf.gather(x, np.minimum(places, x.shape[0] - 1)), states)
+        # The last part tells the batch size, even if the others are empty.
+        return *parts, tf.zeros(size)
 
     def _joined(self, answers: Sequence[Nest], size: int) -> Nest:
         rows = np.concatenate([self._rows(i, size) for i in range(len(self.variants))])
@@ -122,6 +130,10 @@ class MixedGame(MixedEnv, Game):
 
     def player(self, state: Nest) -> Tensor:
         return self._asked("player", state)
+
+
+def _made(make: Any) -> gymnasium.Env:
+    return adapt(make())
 
 
 def _size(nest: Nest) -> int:

@@ -49,7 +49,7 @@ class EnvSource:
         self.twin_of = self.built_in if registry.has_twin(self.built_in or "") else None
         if isinstance(env, str):
             env = opened.open_address(env) if opened.is_address(env) else registry.find_factory(env)
-        env = _adapt(env)
+        env = adapt(env)
         is_instance = isinstance(env, gymnasium.Env | VectorEnv | TensorEnv)
         self._factory = env if callable(env) and not is_instance else None
         self._made = contextlib.ExitStack()
@@ -161,7 +161,7 @@ class EnvSource:
 
     def _make(self) -> Any:
         assert self._factory is not None
-        env = _adapt(self._factory())
+        env = adapt(self._factory())
         if isinstance(env, gymnasium.Env | VectorEnv | Simulators):
             self._made.callback(env.close)
         return env
@@ -172,7 +172,8 @@ def fingerprint(env: Any) -> str:
     return hashlib.sha256(_describe(env).encode()).hexdigest()
 
 
-def _adapt(env: Any) -> Any:
+def adapt(env: Any) -> Any:
+    """Gives an env of PettingZoo or TF-Agents Gymnasium's interface, and returns any other."""
     return from_pettingzoo(env) if is_petting_zoo(env) else py_environment.adapt(env)
 
 

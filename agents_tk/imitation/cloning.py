@@ -62,13 +62,15 @@ def imitate(
             raise TypeError(
                 f"{type(listener).__name__} needs an env's steps. Use Keras's callbacks here."
             )
-    parts = _split(read_demonstrations(demonstrations, agent.spec), share, agent.seed)
-    length = agent.settings.sequence_length if agent.settings.recurrent else 1
-    pieces = [Pieces(part, agent.policy, length) for part in parts if part]
-    seeds = agent.seed, None
-    training, *validation = (x.batches(batch_size, y) for x, y in zip(pieces, seeds, strict=False))
+    episodes = read_demonstrations(demonstrations, agent.spec)
+    longest = max(len(episode.steps.first) for episode in episodes)
+    length = min(agent.settings.sequence_length, longest) if agent.settings.recurrent else 1
+    pieces = [Pieces(x, agent.policy, length) for x in _split(episodes, share, agent.seed) if x]
+    size = min(max(1, batch_size // length), len(pieces[0]))
+    training = pieces[0].batches(size, agent.seed)
+    validation = [part.batches(size, None) for part in pieces[1:]]
     with outside_any_scope():
-        cloner = _Cloner(agent, pieces[0].take(np.arange(1), training.size))
+        cloner = _Cloner(agent, pieces[0].take(np.arange(1), size))
         cloner.compile(keras.optimizers.Adam(1e-3) if optimizer is None else optimizer)
         _prepare(agent, pieces[0].rows)
         if agent.settings.recurrent:

@@ -31,8 +31,8 @@ class Curriculum:
     Args:
         variants: Envs with the same spaces, by name. They are those that `envs.mix` takes. Games
             are learnt by self-play.
-        make_specialist: A function from a seed to a new agent.
-        make_student: The same for the student. None: `make_specialist`.
+        make_agent: A function from a seed to a new agent.
+        make_student: The same for the student. None: `make_agent`.
         distillation: Settings for the `Distiller`.
         copies: How many envs of each variant run in the last two phases.
         seed: Fixes the whole curriculum.
@@ -46,7 +46,7 @@ class Curriculum:
     def __init__(
         self,
         variants: Mapping[str, EnvLike],
-        make_specialist: Callable[[int], Any],
+        make_agent: Callable[[int], Any],
         *,
         make_student: Callable[[int], Any] | None = None,
         distillation: Mapping[str, Any] | None = None,
@@ -62,13 +62,11 @@ class Curriculum:
         self._mix, self._num_envs = mix(list(variants.values()), copies), copies * len(variants)
         self._folder = None if folder is None else local_folder(folder)
         seeds = (abs(int(make_seed(seed, index)[0])) for index in range(len(variants) + 1))
-        self.student = (make_student or make_specialist)(next(seeds))
-        self.specialists = {name: make_specialist(next(seeds)) for name in variants}
+        self.student = (make_student or make_agent)(next(seeds))
+        self.specialists = {name: make_agent(next(seeds)) for name in variants}
         agents = [self.student, *self.specialists.values()]
         if len(set(map(id, agents))) < len(agents):
-            raise ValueError(
-                "`make_specialist` and `make_student` must make a new agent each time."
-            )
+            raise ValueError("`make_agent` and `make_student` must make a new agent each time.")
         if any(agent.plays_both_sides for agent in agents):
             raise ValueError(
                 "AlphaZero searches one game, and cannot play a mix. Use another agent."
@@ -80,7 +78,8 @@ class Curriculum:
         )
         # A phase's steps count from where its agent stood.
         self._starts = {id(x): int(x.env_steps.numpy()) for x in (*agents, self._distiller)}
-        self._plan: list[int] | None = None
+        self._record: dict[str, Any] = {}
+        self._finished = 0  # The stages whose results these agents hold.
 
     def fit(
         self,
@@ -98,7 +97,8 @@ class Curriculum:
             distillation_steps: Those of distillation.
             generalization_steps: Those of the student's own learning. They may be 0, and a later
                 call may raise them.
-            callbacks: Keras callbacks for every one of those calls of `fit`.
+            callbacks: Keras callbacks for every one of those calls of `fit`. One that stops
+                training ends that call, and the next begins.
             verbose: As in `fit`.
 
         Returns:
@@ -127,17 +127,21 @@ class Curriculum:
         stages.append(("generalization", "generalization", self.student, *on_mix, last_steps))
         verbosity, history = resolve_verbosity(verbose), {}
         with exclusive(self._folder) if self._folder else contextlib.nullcontext():
-            self._settle(plan)
-            for title, place, agent, env, num_envs, steps in stages:
-                done = int(agent.env_steps.numpy()) - self._starts[id(agent)]
-                if done >= steps:
-                    continue
-                if verbosity:
-                    print(f"Phase: {title}", flush=True)
+            finished = self._settle(plan)
+            for index, (title, place, agent, env, num_envs, steps) in enumerate(stages):
                 own = [Checkpoint(self._folder / place, keep=2)] if self._folder else []
-                options = {"num_envs": num_envs, "verbose": verbosity, "initial_step": done}
-                result = agent.fit(env, steps, callbacks=[*own, *(callbacks or [])], **options)
-                history[title] = result.history
+                done = int(agent.env_steps.numpy()) - self._starts[id(agent)]
+                if self._finished <= index < finished:
+                    own[0].manager.load_checkpoint(agent)
+                elif index >= finished and done < steps:
+                    if verbosity:
+                        print(f"Phase: {title}", flush=True)
+                    options = {"num_envs": num_envs, "verbose": verbosity, "initial_step": done}
+                    result = agent.fit(env, steps, callbacks=[*own, *(callbacks or [])], **options)
+                    history[title] = result.history
+                # The last one can always go on.
+                self._finished = max(self._finished, min(index + 1, len(stages) - 1))
+                self._note(max(finished, self._finished))
         return {title: logs for title, logs in history.items() if logs}
 
     def evaluate(self, **options: Any) -> dict[str, dict[str, float]]:
@@ -154,24 +158,29 @@ class Curriculum:
             for name, agent in (self.specialists | {STUDENT: self.student}).items()
         }
 
-    def _settle(self, plan: list[int]) -> None:
-        """A later phase is built on the earlier ones, so those cannot change any more."""
-        record = {"variants": list(self._variants), "seed": self._seed, "steps": plan}
-        before = record | {"steps": self._plan or plan}
-        if self._folder and (path := self._folder / RECORD).exists() and _has_begun(self._folder):
-            before = _read(path)
-        elif self._folder:
-            if any(map(_is_foreign, self._folder.iterdir())):
-                raise ValueError(f"'{self._folder}' holds other files. Use another folder.")
-            with replacing(self._folder / RECORD) as scratch:
-                scratch.write_text(json.dumps({"format_version": FORMAT_VERSION, **record}) + "\n")
-        for name, value in record.items():
+    def _settle(self, plan: list[int]) -> int:
+        """Returns how many stages are over. Later ones build on them, so the plan cannot change."""
+        wanted = {"variants": list(self._variants), "seed": self._seed, "steps": plan}
+        before = self._record or wanted
+        if self._folder and (self._folder / RECORD).exists() and _has_begun(self._folder):
+            before = _read(self._folder / RECORD)
+        elif self._folder and any(map(_is_foreign, self._folder.iterdir())):
+            raise ValueError(f"'{self._folder}' holds other files. Use another folder.")
+        for name, value in wanted.items():
             if before.get(name) != value:
                 raise ValueError(
                     f"This curriculum has begun with the {name} {before.get(name)}, so it cannot "
                     f"go on with {value}. Change that back, or start anew in another folder."
                 )
-        self._plan = plan
+        self._record = dict(wanted)
+        self._note(finished := before.get("finished", 0))
+        return finished
+
+    def _note(self, finished: int) -> None:
+        self._record |= {"format_version": FORMAT_VERSION, "finished": finished}
+        if self._folder:
+            with replacing(self._folder / RECORD) as scratch:
+                scratch.write_text(json.dumps(self._record) + "\n")
 
 
 def _has_begun(folder: Path) -> bool:

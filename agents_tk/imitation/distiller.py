@@ -4,6 +4,7 @@ import os
 from collections.abc import Collection
 from typing import Any, NoReturn
 
+import numpy as np
 import tensorflow as tf
 
 import exporters
@@ -17,6 +18,9 @@ from agents_tk.settings.distiller import OWN_SETTINGS, DistillerSettings
 from agents_tk.tensors import map_nest, merge_axes, select, split_axes, weighted_mean
 from agents_tk.types import Logs, Nest, Rollout, Tensor
 
+# How many of the student's own steps that unit then counts for.
+STEPS_OF_A_BORROWED_UNIT = 10_000
+
 
 class Distiller(OnPolicyAgent):
     """Trains a student's policy in place. Its `fit` is an agent's, and the student plays the env.
@@ -27,7 +31,7 @@ class Distiller(OnPolicyAgent):
         specialists: Whether env number `i` has only teacher number `i % len(teachers)`, as suits
             `envs.mix`. If not, each step has them all, and their losses are averaged.
         **settings: `temperature=1.0` divides the teachers' logits, and multiplies their variances.
-            `hard_weight=0.0` is the share of the loss that is on their greedy actions.
+            `hard_share=0.0` is the share of the loss that is on their greedy actions.
             `value_coefficient=None` also teaches their values. PPO's `learning_rate`,
             `max_gradient_norm`, `rollout_length`, `update_epochs`, `minibatches` and
             `sequence_length` apply too.
@@ -70,6 +74,12 @@ class Distiller(OnPolicyAgent):
             )
         for teacher in self._teachers():
             teacher.prepare(num_envs)
+        scaler = self.reward_scaler
+        if self.settings.value_coefficient and scaler and not scaler.mean_square.numpy():
+            # A student that has met no reward has no unit for values, and takes its teachers'.
+            units = [float(teacher.value_unit()) for teacher in self._sources().values()]
+            scaler.mean_square.assign(np.mean(np.square(units)))
+            scaler.count.assign(STEPS_OF_A_BORROWED_UNIT)
         return super().prepare(num_envs)
 
     def fit(self, env: Any, steps: int, **options: Any) -> Any:
@@ -88,8 +98,6 @@ class Distiller(OnPolicyAgent):
 
     def targets(self, rollout: Rollout, features: Nest, states: Nest, primed: Tensor) -> Nest:
         data = rollout.transitions
-        if self.settings.value_coefficient and self.reward_scaler is not None:
-            self._student().follow_rewards(data)
         actions, (length, count) = self.policy.to_env(merge_axes(data.action)), data.valid.shape
         taught = [split_axes(x.teach(data.step, actions), length) for x in self._teachers()]
         if not self._specialists:
@@ -103,7 +111,7 @@ class Distiller(OnPolicyAgent):
         batch, features = merge_axes(sequences), self._features(sequences, training=True)
         each = [self._rows(features, batch, lesson) for lesson in batch.targets]
         logs = map_nest(lambda *x: weighted_mean(tf.add_n(x) / len(x), batch.weight), *each)
-        hard = self.coefficients["hard_weight"]
+        hard = self.coefficients["hard_share"]
         logs["loss"] = (1 - hard) * logs["soft_loss"] + hard * logs["hard_loss"]
         if weight := self.settings.value_coefficient:
             logs["loss"] += weight * logs["value_loss"]
@@ -115,9 +123,11 @@ class Distiller(OnPolicyAgent):
             "`save_weights` or a `Checkpoint`."
         )
 
-    def export(self, base: str | os.PathLike[str]) -> str:
-        """Exports the student."""
-        return self._student().export(base)
+    def list_parameters(self) -> dict[str, dict[str, Any]]:
+        return {name: x for name, x in super().list_parameters().items() if name in OWN_SETTINGS}
+
+    def _export(self, base: str | os.PathLike[str], notes: Logs, policy: Any = None) -> str:
+        return self._student()._export(base, notes | {"env": self.env_name}, policy)
 
     def _rows(self, features: Nest, batch: Batch, lesson: Lesson) -> Logs:
         layout, mask = self.policy.action_layout, batch.step.action_mask
@@ -135,8 +145,7 @@ class Distiller(OnPolicyAgent):
         if self.settings.value_coefficient:
             student = self._student()
             error = student.raw_values(features, batch.step.observation) - lesson.value
-            unit = 1.0 if self.reward_scaler is None else student.value_unit()
-            rows["value_loss"] = tf.square(error / unit)
+            rows["value_loss"] = tf.square(error / student.value_unit())
         return rows
 
     def _obstacle_to_xla(self) -> str | None:

@@ -32,7 +32,7 @@ class Pieces:
     def __init__(self, episodes: list[Demonstration], policy: Policy, length: int) -> None:
         self.rows: Demonstration = map_nest(lambda *parts: np.concatenate(parts), *episodes)
         sizes = np.array([len(episode.steps.first) for episode in episodes])
-        self._length = min(length, int(sizes.max()))
+        self._length = length
         counts = -(-sizes // self._length)
         # How many pieces of its episode come before each.
         self._places = np.concatenate([np.arange(count) for count in counts])
@@ -40,10 +40,12 @@ class Pieces:
         self._starts = self._ends - np.repeat(sizes, counts) + self._places * self._length
         self._states = map_nest(np.array, policy.initial_state(len(self._places)))
 
-    def batches(self, steps: int, seed: int | None) -> keras.utils.PyDataset:
-        """Returns batches of about this many steps: with a seed, in a new order each epoch."""
-        size = min(max(1, steps // self._length), len(self._places))
-        return _Batches(self, len(self._places), size, seed)
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def batches(self, size: int, seed: int | None) -> keras.utils.PyDataset:
+        """Returns batches of this many pieces: with a seed, in a new order each epoch."""
+        return _Batches(self, size, seed)
 
     def take(self, numbers: np.ndarray, size: int) -> Batch:
         """Returns these pieces, padded to `size` of them."""
@@ -66,9 +68,9 @@ class Pieces:
 
 
 class _Batches(keras.utils.PyDataset):
-    def __init__(self, pieces: Pieces, count: int, size: int, seed: int | None) -> None:
+    def __init__(self, pieces: Pieces, size: int, seed: int | None) -> None:
         super().__init__()
-        self.pieces, self.size, self._order = pieces, size, np.arange(count)
+        self.pieces, self.size, self._order = pieces, size, np.arange(len(pieces))
         self._generator = None if seed is None else np.random.default_rng(seed)
 
     def __len__(self) -> int:

@@ -51,6 +51,7 @@ class Teacher(abc.ABC):
 
     def teach(self, steps: TimeStep, actions: Nest) -> Lesson:
         """Answers `[T, B]` steps, in which the env got these `[T * B]` actions."""
+        steps = steps._replace(observation=without_keys(steps.observation, self._hidden))
         lesson, state = self._answer(steps, actions, map_nest(tf.identity, self._memory))
         map_nest(lambda kept, new: kept.assign(new), self._memory, state)
         return lesson
@@ -86,7 +87,7 @@ class ExportedTeacher(Teacher):
 
     def _answer(self, steps: TimeStep, actions: Nest, state: Nest) -> tuple[Lesson, Nest]:
         layout, rows = self._layout, int(np.prod(steps.first.shape))
-        given = steps._replace(observation=without_keys(steps.observation, self._hidden)), state
+        given = steps, state
         like = zeros(self._spec.action, rows * (1 + DRAWS)), state
 
         def ask(*arrays: np.ndarray) -> list[np.ndarray]:

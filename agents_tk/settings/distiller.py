@@ -9,7 +9,7 @@ from agents_tk.settings.shared import Coefficient
 # All others shape the networks or the rewards, and so are the student's or have no use.
 OWN_SETTINGS = (
     "temperature",
-    "hard_weight",
+    "hard_share",
     "value_coefficient",
     "learning_rate",
     "max_gradient_norm",
@@ -27,7 +27,7 @@ class DistillerSettings(OnPolicySettings):
     temperature: Coefficient = setting(
         1.0, "Softens the teachers' distributions, or below 1 sharpens them.", float, HOT, above=0
     )
-    hard_weight: Coefficient = setting(
+    hard_share: Coefficient = setting(
         0.0,
         "Share of the loss that is on their greedy actions.",
         float,

@@ -49,7 +49,7 @@ class BetaVAE(keras.Model):
         self.decoder: Any = decoder
         self._given = encoder is not None, decoder is not None
         self.draws = keras.random.SeedGenerator(self.seed)
-        self.means = [keras.metrics.Mean(name) for name in ("reconstruction_loss", "kl")]
+        self.means = [keras.metrics.Mean(name) for name in ("reconstruction_loss", "latent_kl")]
         self.compile("adam")
 
     def get_config(self) -> dict[str, Any]:

@@ -21,14 +21,14 @@ class RSSM(keras.layers.Layer):
     """A memory of the past, and categorical latents for what each observation adds to it.
 
     A `hidden` state is `[B, units]`, and zeros at first. Probabilities are
-    `[B, classes, latents]`, and a `latent` is that flattened. `noise` has a latent's shape, and is
-    uniform between 0 and 1.
+    `[B, latent_classes, latents]`, and a `latent` is that flattened. `noise` has a latent's shape,
+    and is uniform between 0 and 1.
 
     Args:
         units: The size of the memory.
         latents: How many categorical variables there are.
-        classes: The classes of each.
-        hidden_units: The size of every hidden layer.
+        latent_classes: The classes of each.
+        layer_units: The size of every hidden layer.
         blocks: The blocks of the memory's `BlockGRUCell`.
         seed: Fixes the first weights.
     """
@@ -37,34 +37,40 @@ class RSSM(keras.layers.Layer):
         self,
         units: int = 128,
         latents: int = 16,
-        classes: int = 8,
-        hidden_units: int = 64,
+        latent_classes: int = 8,
+        layer_units: int = 64,
         blocks: int = 4,
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**{"autocast": False} | kwargs)
         self.latents = COUNT.check("latents", latents)
-        self.classes = COUNT.check("classes", classes)
-        self.hidden_units, self.seed = COUNT.check("hidden_units", hidden_units), seed
-        self.latent_size, maker = latents * classes, LayerMaker(seed, layer_normalization=True)
+        self.latent_classes = COUNT.check("latent_classes", latent_classes)
+        self.layer_units, self.seed = COUNT.check("layer_units", layer_units), seed
+        self.latent_size, maker = (
+            latents * latent_classes,
+            LayerMaker(seed, layer_normalization=True),
+        )
         self.cell = BlockGRUCell(units, blocks, maker.next_seed())
-        self.from_state = maker.dense(hidden_units, "silu")
+        self.from_state = maker.dense(layer_units, "silu")
         # Normalising would keep only the sign of a single number.
-        self.from_action = LayerMaker(maker.next_seed()).dense(hidden_units, "silu")
+        self.from_action = LayerMaker(maker.next_seed()).dense(layer_units, "silu")
         self.to_prior, self.to_posterior = (
-            maker.perceptron([hidden_units], "silu", self.latent_size, 1.0, name)
+            maker.perceptron([layer_units], "silu", self.latent_size, 1.0, name)
             for name in ("prior", "posterior")
         )
 
     def get_config(self) -> dict[str, Any]:
-        own = {name: getattr(self, name) for name in ("latents", "classes", "hidden_units", "seed")}
+        own = {
+            name: getattr(self, name)
+            for name in ("latents", "latent_classes", "layer_units", "seed")
+        }
         return super().get_config() | own | {"units": self.cell.units, "blocks": self.cell.blocks}
 
     def build(self, embeddings_shape: Any, actions_shape: Any) -> None:
         self.from_state.build((None, self.cell.units + self.latent_size))
         self.from_action.build((None, actions_shape[-1]))
-        self.cell.build((None, 2 * self.hidden_units))
+        self.cell.build((None, 2 * self.layer_units))
         self.to_prior.build((None, self.cell.units))
         self.to_posterior.build((None, self.cell.units + embeddings_shape[-1]))
 
@@ -127,7 +133,7 @@ class RSSM(keras.layers.Layer):
 
     def _probabilities(self, logits: Tensor) -> Tensor:
         # Classes are not last, because XLA is slow at reducing a short last axis.
-        logits = tf.reshape(tf.cast(logits, tf.float32), (-1, self.classes, self.latents))
+        logits = tf.reshape(tf.cast(logits, tf.float32), (-1, self.latent_classes, self.latents))
         weights = tf.exp(logits - tf.stop_gradient(tf.reduce_max(logits, 1, keepdims=True)))
         shares = weights / tf.reduce_sum(weights, 1, keepdims=True)
-        return (1 - UNIFORM_SHARE) * shares + UNIFORM_SHARE / self.classes
+        return (1 - UNIFORM_SHARE) * shares + UNIFORM_SHARE / self.latent_classes

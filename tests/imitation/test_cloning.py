@@ -1,3 +1,4 @@
+import functools
 import math
 
 import keras
@@ -8,7 +9,7 @@ from gymnasium import spaces
 import agents_tk as atk
 import exporters
 from tests.helpers import same_weights, small_agent, value_of
-from tests.toy_envs import TWO, UNIT, Bandit, TensorCounter, Vault
+from tests.toy_envs import TWO, UNIT, Bandit, Vault
 
 PLACES = np.random.default_rng(0).uniform(-1, 1, (400, 1))
 RIGHT = (PLACES[:, 0] > 0).astype(int)
@@ -86,7 +87,7 @@ def test_keras_callbacks_stop_it_and_save_the_agent_and_a_seed_fixes_it(tmp_path
 
 
 def test_a_warm_up_trains_the_critic_and_holds_all_that_acts():
-    env = TensorCounter(length=1)
+    env = functools.partial(Bandit, reward=lambda _, action: action)
     encoder = keras.Sequential([keras.layers.Dense(4)])
     settings = {"update_epochs": 30, "learning_rate": 0.01, "normalize_rewards": False}
     agent = small_agent(env, xla=True, encoder=encoder, critic_warmup_steps=1024, **settings)
@@ -99,7 +100,7 @@ def test_a_warm_up_trains_the_critic_and_holds_all_that_acts():
     cloned = acting()
     agent.fit(env, 1024, verbose=0)
     assert same_weights(cloned, acting())
-    assert value_of(agent, [0]) == pytest.approx(1, abs=0.1)
+    assert value_of(agent, [0.8]) == pytest.approx(1, abs=0.1)
     agent.fit(env, 1, verbose=0)
     assert not same_weights(cloned[-2:], acting()[-2:])
 
@@ -108,3 +109,9 @@ def test_a_warm_up_trains_the_critic_and_holds_all_that_acts():
     shared = small_agent(Bandit(UNIT, TWO), network=network, critic_warmup_steps=1)
     with pytest.raises(ValueError, match="needs a critic apart from the actor"):
         shared.fit(Bandit(), 1)
+
+
+def test_a_validation_part_may_be_smaller_than_a_batch_and_shorter_than_a_piece():
+    agent = small_agent(Bandit(), recurrent="gru", recurrent_units=2)
+    history = clone(agent, (PLACES[:100], RIGHT[:100]), 1)
+    assert 0 < history["val_loss"][0] < 1

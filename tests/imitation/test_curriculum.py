@@ -20,10 +20,10 @@ class Sign(atk.TensorEnv):
         self.number = number
 
     def reset(self, batch_size, seed):
-        return tf.zeros(batch_size), tf.fill([batch_size], self.number)
+        return (), tf.fill([batch_size], self.number)
 
     def step(self, state, action, seed):
-        shown = tf.fill(state.shape, self.number)
+        shown = tf.fill(action.shape, self.number)
         return state, shown, tf.cast(action == self.number, tf.float32), True, False
 
 
@@ -96,6 +96,15 @@ def test_it_resumes_in_every_phase_and_ends_as_an_unbroken_run_does(tmp_path):
         curriculum(tmp_path, {"two": Sign(2), "one": Sign(1)}).fit(512, 512, 512)
     with pytest.raises(ValueError, match="holds other files"):
         curriculum(tmp_path / "distillation").fit(512, 512, 512)
+
+
+def test_a_phase_that_a_callback_has_ended_stays_ended(tmp_path):
+    stop = [atk.callbacks.TargetReturn(0)]
+    history = (first := curriculum(tmp_path)).fit(512, 512, 0, callbacks=stop, verbose=0)
+    assert [len(logs["loss"]) for logs in history.values()] == [1, 1, 1]
+    for again in (curriculum(tmp_path), first):
+        assert again.fit(512, 512, 0) == {}
+        assert same_weights(again.student.get_weights(), first.student.get_weights())
 
 
 def test_variants_of_a_game_are_learnt_by_self_play():

@@ -46,7 +46,7 @@ def test_divergences_by_hand(run):
 @pytest.mark.parametrize(
     ("kind", "settings", "expected"),
     [
-        ("PPO", {"hard_weight": 0.5}, [0.05, 0.15, 0.8]),
+        ("PPO", {"hard_share": 0.5}, [0.05, 0.15, 0.8]),
         ("DQN", {"temperature": 0.5}, np.array([1, 9, 36]) / 46),
     ],
 )
@@ -74,6 +74,7 @@ def test_a_gaussian_and_its_values_are_taught_in_the_envs_units():
     assert student.policy.log_std.numpy() == pytest.approx([-1.5], abs=0.05)
     value = student.raw_values(features_of(student, [1]), ())
     assert value.numpy() == pytest.approx([2], abs=0.1)
+    assert student.value_unit().numpy() == pytest.approx(4)
 
 
 def test_a_replay_agent_can_be_the_student():

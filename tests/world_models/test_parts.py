@@ -105,7 +105,9 @@ def test_the_parts_work_in_a_users_model_and_are_saved(tmp_path):
     loaded = keras.saving.load_model(tmp_path / "model.keras")
     np.testing.assert_array_equal(loaded(examples), model(examples))
 
-    rssm = RSSM.from_config(RSSM(8, latents=2, classes=3, hidden_units=4, seed=0).get_config())
+    rssm = RSSM.from_config(
+        RSSM(8, latents=2, latent_classes=3, layer_units=4, seed=0).get_config()
+    )
     hidden, latent, posterior = rssm(tf.constant(examples), tf.ones((2, 5, 1)), tf.zeros((5, 8)))
     assert (hidden.shape, latent.shape, posterior.shape) == ((2, 5, 8), (2, 5, 6), (2, 5, 3, 2))
     assert not hidden[0].numpy().any()
@@ -118,7 +120,7 @@ def test_the_vae_loss_by_hand():
     vae.decoder.set_weights([np.array([[1, 0]]), np.zeros(2)])
     logs = vae.evaluate(np.float32([[2, 3]]), return_dict=True, verbose=0)
     kl = 0.5 * (2**2 + 4 - 1 - math.log(4))
-    assert logs == pytest.approx({"reconstruction_loss": 9, "kl": kl, "loss": 9 + 3 * kl})
+    assert logs == pytest.approx({"reconstruction_loss": 9, "latent_kl": kl, "loss": 9 + 3 * kl})
 
 
 def test_a_vae_finds_the_one_factor_of_its_data_and_is_saved(tmp_path):
