@@ -55,6 +55,7 @@ class WorldModel(keras.layers.Layer):
         )
         for head in (self.decoder, self.continuation):
             head.build((None, policy.feature_size))
+        self._traced_foresight = tf.function(self._foresight, autograph=False)
         self.built = True
 
     def observe(self, sample: Sample, hot: Coefficients, seed: Seed) -> tuple[Tensor, Tensor, Logs]:
@@ -117,17 +118,20 @@ class WorldModel(keras.layers.Layer):
             raise ValueError(
                 f"{known} observations need at least {known} `actions`. Received: {total}"
             )
-        steps: TimeStep = map_nest(lambda x: tf.constant(x[:, None]), seen)
-        before = map_nest(lambda x: x[:known, None], taken)
+        return map_nest(np.asarray, self._traced_foresight(seen, taken))
+
+    def _foresight(self, seen: TimeStep, taken: Nest) -> dict[str, Nest]:
+        policy, known = self._policy(), seen.first.shape[0]
+        steps, before = map_nest(lambda x: x[:known, None], (seen, taken))
         features = policy.unroll(steps, policy.initial_state(1), actions=before)[0][-1:]
 
         def step(features: Tensor, action: Nest) -> tuple[Tensor, Tensor]:
             return (following := self._follow(features, action, None)), following
 
         after = map_nest(lambda x: x[known - 1 :, None], taken)
-        rows = merge_axes(scan(step, features, after)[1])
+        rows = merge_axes(scan(step, features, after, differentiable=False)[1])
         observations = policy.normalizer.undo(self.decoder.observation(rows))
-        return map_nest(np.asarray, {"observations": observations, "rewards": self._rewards(rows)})
+        return {"observations": observations, "rewards": self._rewards(rows)}
 
     def _follow(self, features: Tensor, action: Nest, noise: Tensor | None) -> Tensor:
         policy = self._policy()
