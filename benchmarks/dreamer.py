@@ -18,7 +18,7 @@ from scores import EPISODES, agents_tk
 import agents_tk as atk
 
 TARGETS = {"CartPole-v1": 400, "Pendulum-v1": -250}
-SEEDS, SEEN, AHEAD = 3, 5, 10
+SEEDS, AHEAD = 3, 10
 
 
 def open_loop_errors(agent, episodes):
@@ -26,9 +26,9 @@ def open_loop_errors(agent, episodes):
     spread = np.concatenate([episode["observations"] for episode in episodes]).std(0)
     errors = []
     for episode in episodes:
-        for start in range(0, len(episode["actions"]) - SEEN - AHEAD, 100):
-            seen, true = np.split(episode["observations"][start:][: SEEN + AHEAD], [SEEN])
-            actions = episode["actions"][start:][: SEEN + AHEAD - 1]
+        for known in range(5, len(episode["actions"]) - AHEAD, 100):
+            seen, true = np.split(episode["observations"][: known + AHEAD], [known])
+            actions = episode["actions"][: known + AHEAD - 1]
             guesses = agent.imagine(seen, actions)["observations"], seen[-1]
             errors.append([np.mean(np.square((guess - true) / spread)) for guess in guesses])
     return np.mean(errors, axis=0)

@@ -76,7 +76,7 @@ class Dreamer(OffPolicyAgent):
         """Predicts where actions lead, without seeing any more of the episode.
 
         Args:
-            observations: K observations that follow one another, stacked on a first axis.
+            observations: An episode's first K observations, stacked on a first axis.
             actions: The K - 1 actions between them, and then N more.
             action_masks: The masks of those observations, if the env has any.
 

@@ -55,7 +55,9 @@ class WorldModel(keras.layers.Layer):
         )
         for head in (self.decoder, self.continuation):
             head.build((None, policy.feature_size))
-        self._traced_foresight = tf.function(self._foresight, autograph=False)
+        # Single steps, so that one trace serves episodes of any length.
+        steps = [tf.function(x, autograph=False) for x in (self._observe_one, self._foresee_one)]
+        self._traced_steps = lambda: steps
         self.built = True
 
     def observe(self, sample: Sample, hot: Coefficients, seed: Seed) -> tuple[Tensor, Tensor, Logs]:
@@ -118,20 +120,27 @@ class WorldModel(keras.layers.Layer):
             raise ValueError(
                 f"{known} observations need at least {known} `actions`. Received: {total}"
             )
-        return map_nest(np.asarray, self._traced_foresight(seen, taken))
+        observe, foresee = self._traced_steps()
+        state, predictions = policy.initial_state(1), []
+        for index in range(total):
+            action = map_nest(lambda x, i=index: x[i : i + 1], taken)
+            if index < known:
+                features, state = observe(
+                    map_nest(lambda x, i=index: x[i : i + 1], seen), state, action
+                )
+            if index >= known - 1:
+                features, prediction = foresee(features, action)
+                predictions.append(prediction)
+        return map_nest(lambda *rows: np.concatenate(rows), *predictions)
 
-    def _foresight(self, seen: TimeStep, taken: Nest) -> dict[str, Nest]:
-        policy, known = self._policy(), seen.first.shape[0]
-        steps, before = map_nest(lambda x: x[:known, None], (seen, taken))
-        features = policy.unroll(steps, policy.initial_state(1), actions=before)[0][-1:]
+    def _observe_one(self, step: TimeStep, state: Nest, action: Nest) -> tuple[Tensor, Nest]:
+        features, _ = self._policy().features(step, state)
+        return features, {"hidden": self._policy().advance(features, action)}
 
-        def step(features: Tensor, action: Nest) -> tuple[Tensor, Tensor]:
-            return (following := self._follow(features, action, None)), following
-
-        after = map_nest(lambda x: x[known - 1 :, None], taken)
-        rows = merge_axes(scan(step, features, after, differentiable=False)[1])
-        observations = policy.normalizer.undo(self.decoder.observation(rows))
-        return {"observations": observations, "rewards": self._rewards(rows)}
+    def _foresee_one(self, features: Tensor, action: Nest) -> tuple[Tensor, dict[str, Nest]]:
+        following = self._follow(features, action, None)
+        observations = self._policy().normalizer.undo(self.decoder.observation(following))
+        return following, {"observations": observations, "rewards": self._rewards(following)}
 
     def _follow(self, features: Tensor, action: Nest, noise: Tensor | None) -> Tensor:
         policy = self._policy()

@@ -109,8 +109,8 @@ def test_it_learns_from_pictures():
     def make():
         return Spot(spaces.Box(0, 255, (8, 8, 1), np.uint8))
 
-    agent = dreamer(make, sequence_length=1, imagined_steps=1, batch_size=16, warmup_steps=1000)
-    agent.fit(make, 4000, verbose=0)
+    agent = dreamer(make, sequence_length=1, imagined_steps=1, batch_size=16, warmup_steps=500)
+    agent.fit(make, 6000, verbose=0)
     assert agent.evaluate(make)["episode_return"] == 1
 
 
