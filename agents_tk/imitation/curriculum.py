@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 
@@ -23,6 +23,17 @@ from exporters.staging import local_folder
 FORMAT_VERSION = 1
 RECORD = "curriculum.json"
 STUDENT = "student"
+
+
+class _Stage(NamedTuple):
+    """One agent's call of `fit`."""
+
+    title: str
+    folder: str
+    agent: Any
+    env: EnvLike
+    steps: int
+    num_envs: int | None = None
 
 
 class Curriculum:
@@ -110,25 +121,21 @@ class Curriculum:
             COUNT.check("distillation_steps", distillation_steps),
         ]
         last_steps = Rule(int, at_least=0).check("generalization_steps", generalization_steps)
-        # Each has a title, a folder, an agent, an env, a number of envs and its steps.
-        stages: list[tuple[Any, ...]] = [
-            (
-                f"specialist/{name}",
-                f"specialist-{index}",
-                agent,
-                self._variants[name],
-                None,
-                plan[0],
-            )
-            for index, (name, agent) in enumerate(self.specialists.items())
+        stages = [
+            _Stage(f"specialist/{name}", f"specialist-{i}", self.specialists[name], env, plan[0])
+            for i, (name, env) in enumerate(self._variants.items())
         ]
-        on_mix = self._mix, self._num_envs
-        stages.append(("distillation", "distillation", self._distiller, *on_mix, plan[1]))
-        stages.append(("generalization", "generalization", self.student, *on_mix, last_steps))
+        stages += [
+            _Stage(name, name, agent, self._mix, steps, self._num_envs)
+            for name, agent, steps in [
+                ("distillation", self._distiller, plan[1]),
+                ("generalization", self.student, last_steps),
+            ]
+        ]
         verbosity, history = resolve_verbosity(verbose), {}
         with exclusive(self._folder) if self._folder else contextlib.nullcontext():
             finished = self._settle(plan)
-            for index, (title, place, agent, env, num_envs, steps) in enumerate(stages):
+            for index, (title, place, agent, env, steps, num_envs) in enumerate(stages):
                 own = [Checkpoint(self._folder / place, keep=2)] if self._folder else []
                 done = int(agent.env_steps.numpy()) - self._starts[id(agent)]
                 if self._finished <= index < finished:

@@ -18,7 +18,7 @@ from agents_tk.settings.distiller import OWN_SETTINGS, DistillerSettings
 from agents_tk.tensors import map_nest, merge_axes, select, split_axes, weighted_mean
 from agents_tk.types import Logs, Nest, Rollout, Tensor
 
-# How many of the student's own steps that unit then counts for.
+# A student may take its teachers' unit for values, which then weighs as this many steps would.
 STEPS_OF_A_BORROWED_UNIT = 10_000
 
 
@@ -54,11 +54,9 @@ class Distiller(OnPolicyAgent):
         sources = _sources(teachers, student)
         made = [make_teacher(*pair, self.spec, wants_values) for pair in sources.items()]
         # In closures, or Keras would count their weights among these.
-        self._student, self._teachers, self._sources = (
-            lambda: student,
-            lambda: made,
-            lambda: sources,
-        )
+        self._student = lambda: student
+        self._teachers = lambda: made
+        self._sources = lambda: sources
         self._specialists, self.plays_both_sides = bool(specialists), student.plays_both_sides
         self.policy, self.env_name = student.policy, student.env_name
         self.reward_scaler = getattr(student, "reward_scaler", None)
