@@ -110,7 +110,7 @@ def test_it_learns_from_pictures():
         return Spot(spaces.Box(0, 255, (8, 8, 1), np.uint8))
 
     agent = dreamer(make, sequence_length=1, imagined_steps=1, batch_size=16, warmup_steps=500)
-    agent.fit(make, 6000, verbose=0)
+    agent.fit(make, 20_000, epochs=40, callbacks=[atk.callbacks.TargetReturn(0.9)], verbose=0)
     assert agent.evaluate(make)["episode_return"] == 1
 
 
