@@ -47,16 +47,14 @@ def gumbel(shape: Any, seed: Seed) -> Tensor:
 
 def integers(shape: Any, seed: Seed, limit: Tensor) -> Tensor:
     """Draws int32 from `range(limit)`."""
-    scaled = tf.cast(_hash(_places(shape), seed), tf.int64) * tf.cast(limit, tf.int64)
-    return tf.cast(tf.bitwise.right_shift(scaled, 32), tf.int32)
+    return _below(_hash(_places(shape), seed), limit)
 
 
 def hash_rows(rows: Tensor, limit: int) -> Tensor:
     """Maps each row of `int32[N, K]` into `range(limit)`, the same way in every run."""
     words = _hash(_hash(tf.bitcast(rows, tf.uint32), (1, 2)) + _places(rows.shape[1:]), (3, 4))
     total = tf.bitcast(tf.reduce_sum(tf.bitcast(words, tf.int32), axis=1), tf.uint32)
-    scaled = tf.cast(_hash(total, (5, 6)), tf.int64) * limit
-    return tf.cast(tf.bitwise.right_shift(scaled, 32), tf.int32)
+    return _below(_hash(total, (5, 6)), limit)
 
 
 def permutations(count: int, size: int, seed: Seed) -> Tensor:
@@ -76,6 +74,11 @@ def permutations(count: int, size: int, seed: Seed) -> Tensor:
 
     start = tf.constant(0), tf.broadcast_to(count_to(size), (count, size))
     return tf.while_loop(lambda done, _: done < SHUFFLE_ROUNDS, swap, start)[1]
+
+
+def _below(words: Tensor, limit: Tensor) -> Tensor:
+    scaled = tf.cast(words, tf.int64) * tf.cast(limit, tf.int64)
+    return tf.cast(tf.bitwise.right_shift(scaled, 32), tf.int32)
 
 
 def _places(shape: Any) -> Tensor:

@@ -9,9 +9,9 @@ import tensorflow as tf
 
 from agents_tk.imitation import lessons
 from agents_tk.imitation.pieces import Batch, Pieces
-from agents_tk.networks.inspection import seed_states
+from agents_tk.networks.inspection import seed_random_layers
 from agents_tk.networks.user_layers import penalties
-from agents_tk.randomness import derive, make_seed
+from agents_tk.randomness import make_seed
 from agents_tk.recordings.demonstrations import Demonstration, read_demonstrations
 from agents_tk.replicas import outside_any_scope
 from agents_tk.rules import COUNT, Rule
@@ -181,8 +181,7 @@ def _split(episodes: list[Demonstration], share: float, seed: int) -> list[list[
 
 def _prepare(agent: Any, rows: Demonstration) -> None:
     """Seeds random layers, and gives a new agent its statistics. A trained one keeps its own."""
-    for index, state in enumerate(seed_states(agent.policy)):
-        state.assign(tf.cast(derive(make_seed(agent.seed, 3), index), state.dtype))
+    seed_random_layers(agent.policy, make_seed(agent.seed, 3))
     if not (normalizer := agent.policy.normalizer).count.numpy():
         for start in range(0, len(rows.steps.first), _ROWS_FOR_STATISTICS):
             part = map_nest(lambda x, i=start: x[i : i + _ROWS_FOR_STATISTICS], rows.steps)

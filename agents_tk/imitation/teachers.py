@@ -8,9 +8,9 @@ import tensorflow as tf
 
 from agents_tk.distributions import MASKED_LOGIT
 from agents_tk.policies.actions import ActionLayout
-from agents_tk.policies.actor_critic import CRITIC_KEYS
+from agents_tk.policies.actor_critic import keys_to_hide
 from agents_tk.policies.base import Policy, zeros
-from agents_tk.specs import EnvSpec, require_match, without_keys
+from agents_tk.specs import EnvSpec, without_keys
 from agents_tk.tensors import map_nest, merge_axes, split_axes
 from agents_tk.types import Nest, Tensor, TimeStep
 from exporters.specs import pack
@@ -32,11 +32,8 @@ class Teacher(abc.ABC):
     """Keeps a memory for each env from one rollout to the next."""
 
     def __init__(self, name: str, source: Any, spec: EnvSpec) -> None:
-        seen = source.spec.observation
-        self._hidden = CRITIC_KEYS - set(seen) if isinstance(seen, dict) else set()
-        shown = EnvSpec(without_keys(spec.observation, self._hidden), spec.action, spec.action_mask)
         try:
-            require_match(source.spec, shown, exact=isinstance(self, LiveTeacher))
+            self._hidden = keys_to_hide(source.spec, spec, exact=isinstance(self, LiveTeacher))
         except ValueError as error:
             raise ValueError(f"`{name}` cannot act where the student does. {error}") from None
         self._source, self._spec, self._layout = source, spec, ActionLayout(spec)

@@ -5,8 +5,11 @@ import itertools
 from collections.abc import Iterator
 
 import keras
+import tensorflow as tf
 
+from agents_tk.randomness import derive
 from agents_tk.tensors import has_gpu
+from agents_tk.types import Seed
 
 UPDATING_LAYERS = keras.layers.BatchNormalization, keras.layers.SpectralNormalization
 _CONVOLUTIONS = tuple(
@@ -59,9 +62,11 @@ def build_declared(layer: keras.layers.Layer) -> None:
                 inner.build(first.batch_shape)
 
 
-def seed_states(layer: keras.layers.Layer) -> list[keras.Variable]:
-    """Returns the states of random layers, such as Dropout. Keras does not save them."""
-    return [variable for variable in layer.variables if variable.name == "seed_generator_state"]
+def seed_random_layers(layer: keras.layers.Layer, seed: Seed) -> None:
+    """Sets the states of random layers, such as Dropout. Keras does not save them."""
+    states = [variable for variable in layer.variables if variable.name == "seed_generator_state"]
+    for index, state in enumerate(states):
+        state.assign(tf.cast(derive(seed, index), state.dtype))
 
 
 def has_training_mode(layer: keras.layers.Layer) -> bool:

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Mapping
+from typing import Any
 
 import keras
 import tensorflow as tf
@@ -13,7 +14,7 @@ from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.user_layers import call_layer, require_layer, require_outputs
 from agents_tk.policies.base import Policy
 from agents_tk.settings.shared import Settings
-from agents_tk.specs import EnvSpec
+from agents_tk.specs import EnvSpec, require_match, without_keys
 from agents_tk.types import Nest, Seed, Tensor, TimeStep
 
 PRIVILEGED, REWARD_PARTS = "privileged", "reward_parts"
@@ -165,6 +166,15 @@ class ActorCritic(Policy):
         return require_outputs(
             "network", result, meaning, (self.action_layout.size,), self.value_shape
         )
+
+
+def keys_to_hide(policy_spec: Any, spec: EnvSpec, exact: bool) -> set[str]:
+    """Returns the critic's keys that a policy does not take. The rest must match, or it raises."""
+    seen = policy_spec.observation
+    hidden = CRITIC_KEYS - set(seen) if isinstance(seen, dict) else set()
+    shown = dataclasses.replace(spec, observation=without_keys(spec.observation, hidden))
+    require_match(policy_spec, shown, exact)
+    return hidden
 
 
 def _through(perceptron: keras.Sequential, *inputs: Tensor) -> Tensor:

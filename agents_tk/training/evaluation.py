@@ -1,6 +1,5 @@
 """Scoring anything that can `act`, by playing whole episodes."""
 
-import dataclasses
 import os
 import warnings
 from typing import Any
@@ -12,10 +11,10 @@ from agents_tk.envs.source import EnvLike, EnvSource
 from agents_tk.envs.tensor_env import TensorEnv
 from agents_tk.envs.unwrapping import time_limit
 from agents_tk.envs.versus import Versus
-from agents_tk.policies.actor_critic import CRITIC_KEYS
+from agents_tk.policies.actor_critic import keys_to_hide
 from agents_tk.recordings.episodes import Recorder
 from agents_tk.rules import COUNT, SEED
-from agents_tk.specs import require_match, without_keys
+from agents_tk.specs import without_keys
 from agents_tk.training.progress import Verbosity, announce_twin, resolve_verbosity
 
 DEFAULT_EPISODES = 20
@@ -75,13 +74,7 @@ class Evaluator:
         if isinstance(source.env, Game):
             source.env = Versus(source.env)
         # An exported policy does not take what only its critic saw.
-        seen, spec = policy.spec.observation, source.spec
-        self._hidden = CRITIC_KEYS - set(seen) if isinstance(seen, dict) else set()
-        require_match(
-            policy.spec,
-            dataclasses.replace(spec, observation=without_keys(spec.observation, self._hidden)),
-            exact=False,
-        )
+        self._hidden = keys_to_hide(policy.spec, source.spec, exact=False)
         self._policy = policy
         self._source = source
         self._episodes = COUNT.check("episodes", episodes)

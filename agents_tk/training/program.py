@@ -20,7 +20,7 @@ from agents_tk.envs.auto_reset import AutoReset
 from agents_tk.envs.batch import EnvBatch
 from agents_tk.envs.source import EnvSource
 from agents_tk.external.exchange import Exchange
-from agents_tk.networks.inspection import has_convolutions, seed_states
+from agents_tk.networks.inspection import has_convolutions, seed_random_layers
 from agents_tk.randomness import derive, make_seed
 from agents_tk.tensors import map_nest, repeat_while, run_if
 from agents_tk.training import rewards
@@ -228,8 +228,7 @@ class Program:
         agent = self._agent
 
         def learn() -> tuple[Tensor, Report]:
-            for index, state in enumerate(seed_states(agent)):
-                state.assign(tf.cast(derive(self._seed(_LAYERS), index), state.dtype))
+            seed_random_layers(agent, self._seed(_LAYERS))
             rewarded, means = rewards.for_learning(agent, rollout)
             updates, logs = agent.learn(rewarded, self._seed(_LEARN))
             logs |= {name: x * tf.cast(updates, tf.float32) for name, x in means.items()}
