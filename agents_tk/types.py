@@ -3,6 +3,7 @@
 Acting data is `[B, ...]` and stored data `[T, B, ...]`. An absent part is `()`.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 Nest: TypeAlias = Any  # Dicts and tuples of arrays or tensors, to any depth.
@@ -38,6 +39,15 @@ class PolicyStep(NamedTuple):
     action: Nest  # As sampled. `Policy.to_env` turns it into the env's units.
     state: Nest
     extras: Nest  # Whatever the learner will need, such as the log-probability.
+    scores: Sequence[Tensor] = ()  # The floats that led to the action, which may hide their NaN.
+
+
+class Choice(NamedTuple):
+    """A `PolicyStep`, less its state."""
+
+    action: Nest
+    extras: Nest
+    scores: Tensor
 
 
 class Transition(NamedTuple):

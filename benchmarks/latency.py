@@ -60,7 +60,7 @@ def ways(stack):
     policies = {"`agent.act`": agent, "`load_policy`": exporters.load_policy(version)}
     for name, title in {"litert": "LiteRT", "onnx": "ONNX Runtime"}.items():
         content = Path(exporters.convert_policy(version, folder, name)).read_bytes()
-        policies[title] = Actor(agent.policy.spec, FORMATS[name].load(content))
+        policies[title] = Actor(agent.policy.spec, FORMATS[name].load(content, agent.policy.spec))
     flags = "--embedded", "--rest-port", "0", "--grpc-port", "0"
     server = start(stack, sys.executable, "-m", "agents_tk", "serve", folder, *flags)
     for _ in range(2):

@@ -1,17 +1,34 @@
 """`act` on NumPy values, shared by live agents, loaded exports and clients of a server."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
-from exporters import arrays
+from exporters import arrays, guards
 from exporters.graph_session import Arrays
 from exporters.signatures import input_specs, output_specs
 from exporters.specs import ArraySpec, Nest, PolicySpec, leaves_like, named_leaves, pack
+from exporters.wrapper_stack import WrapperStack
 
 # From a signature's named inputs, and whether to be greedy, to its named outputs.
 Run = Callable[[Arrays, bool], Arrays]
+
+
+def in_batches(call: Callable[[Arrays], Arrays], size: int | None) -> Callable[[Arrays], Arrays]:
+    """Lets a function that was traced with a fixed batch `size` take any number of rows."""
+    if size is None:
+        return call
+
+    def call_all(inputs: Arrays) -> Arrays:
+        rows = len(next(iter(inputs.values())))
+        # The last row also fills the last batch.
+        batches = np.minimum(np.arange(-(-rows // size) * size), rows - 1).reshape(-1, size)
+        parts = [call({name: x[batch] for name, x in inputs.items()}) for batch in batches]
+        return {name: np.concatenate([part[name] for part in parts])[:rows] for name in parts[0]}
+
+    return call_all
 
 
 class Actor:
@@ -19,13 +36,17 @@ class Actor:
 
     Attributes:
         spec: What the policy takes and returns.
+        folded_wrappers: The names of the env's wrappers that it applies by itself.
+        wrappers: All those that it was trained under, if its files are at hand.
     """
 
-    def __init__(self, spec: PolicySpec, run: Run) -> None:
-        self.spec = spec
+    def __init__(self, spec: PolicySpec, run: Run, folded_wrappers: Sequence[str] = ()) -> None:
+        self.spec, self.folded_wrappers = spec, tuple(folded_wrappers)
+        self.wrappers = WrapperStack()
         self._run = run
         self._observation_leaves = named_leaves(spec.observation, "observation")
         self._input_specs = input_specs(spec)
+        self._state_specs = [leaf for _, leaf in named_leaves(spec.state, "state")]
         self._output_names = [name for name, _ in output_specs(spec)]
 
     def act(
@@ -43,6 +64,9 @@ class Actor:
         Returns:
             `(action, state)`, batched if the observation was. The state is `()` for a policy
             without memory.
+
+        Raises:
+            FloatingPointError: The network gives NaN.
         """
         if self.spec.action_mask:
             observation, embedded_mask = arrays.split_mask(observation)
@@ -53,19 +77,22 @@ class Actor:
 
         inputs = {}
         for (name, spec), value in zip(self._input_specs, values, strict=True):
-            if value.shape != (*batch_shape, *spec.shape):
+            if value.shape != batch_shape + spec.shape:
                 raise ValueError(
                     f"`{name}` must have shape {(*batch_shape, *spec.shape)}. "
                     f"Received: shape {value.shape}"
                 )
             inputs[name] = arrays.cast_batch(spec, value if batch_shape else value[None], name)
 
-        results = self._run(inputs, bool(greedy))
-        outputs = [results[name] for name in self._output_names]
-        if not batch_shape:
-            # An integer comes back as a scalar, since envs use discrete actions as dict keys.
-            outputs = [x[0, ...] if x.dtype.kind == "f" else x[0] for x in outputs]
-        return pack((self.spec.action, self.spec.state), outputs)
+        try:
+            results = self._run(inputs, bool(greedy))
+        except (tf.errors.InvalidArgumentError, ValueError) as error:
+            if guards.NAN_NETWORK in str(error):
+                raise FloatingPointError(guards.NO_ACTION) from None
+            raise
+        outputs = map(results.__getitem__, self._output_names)
+        outputs = outputs if batch_shape else map(_only_row, outputs)
+        return pack(self.spec.action, outputs), self.spec.state and pack(self.spec.state, outputs)
 
     def _batch_shape(self, first_leaf: np.ndarray) -> tuple[int, ...]:
         name, spec = self._observation_leaves[0]
@@ -81,8 +108,7 @@ class Actor:
     def _read_state(self, state: Any, batch_shape: tuple[int, ...]) -> list[np.ndarray]:
         if state is not None:
             return self._read(self.spec.state, state, "state")
-        leaves = named_leaves(self.spec.state, "state")
-        return [np.zeros((*batch_shape, *spec.shape), spec.dtype) for _, spec in leaves]
+        return [np.zeros(batch_shape + spec.shape, spec.dtype) for spec in self._state_specs]
 
     def _read_mask(self, mask: Any, batch_shape: tuple[int, ...]) -> list[np.ndarray]:
         if self.spec.action_mask and mask is None:
@@ -99,6 +125,8 @@ class Actor:
 
     @staticmethod
     def _read(spec: Nest, value: Any, name: str) -> list[np.ndarray]:
+        if type(value) is np.ndarray and isinstance(spec, ArraySpec):  # The usual case, in haste.
+            return [arrays.as_numbers(value, name)]
         is_pair = isinstance(value, tuple) and len(value) == 2
         if is_pair and isinstance(value[1], dict) and not isinstance(spec, tuple):
             raise ValueError(
@@ -112,3 +140,8 @@ class Actor:
                 "batch as its first axis, as a vector env gives it."
             )
         return [arrays.as_numbers(leaf, name) for leaf in leaves_like(spec, value, name)]
+
+
+def _only_row(batch: np.ndarray) -> Any:
+    """An integer comes back as a scalar, since envs use discrete actions as dict keys."""
+    return batch[0, ...] if batch.dtype.kind == "f" else batch[0]

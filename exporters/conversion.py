@@ -1,21 +1,23 @@
 """An export's greedy policy as one LiteRT or ONNX file."""
 
+import contextlib
 import os
 import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
-from exporters import converters, staging, verification
-from exporters.acting import Run
+from exporters import converters, guards, samples, staging, verification
+from exporters.acting import Run, in_batches
 from exporters.godot_layout import GodotLayout
-from exporters.graph_session import Arrays, plainly_named, shape_of
-from exporters.loader import open_export, policy_spec_of
+from exporters.graph_session import Arrays, GraphSession, plainly_named
+from exporters.loader import batch_size_of, open_export, policy_spec_of
 from exporters.quiet import without_advice
 from exporters.signatures import DESCRIBE_SIGNATURE, GREEDY_SIGNATURE
-from exporters.specs import PolicySpec
+from exporters.specs import PolicySpec, named_leaves
 from exporters.versions import find_version
 
 
@@ -47,15 +49,15 @@ def convert_policy(path: str | os.PathLike[str], out: str | os.PathLike[str], fo
     model, specs = open_export(folder := find_version(Path(path).expanduser()))
     if DESCRIBE_SIGNATURE not in model.signatures:
         raise ValueError(f"'{folder}' was saved by TF-Agents. Convert it where that is installed.")
-    rows = shape_of(next(iter(model.signatures[GREEDY_SIGNATURE].inputs.values())))[0]
-    questions = verification.make_questions(spec := policy_spec_of(model, specs), rows)
+    spec, size = policy_spec_of(model, specs), batch_size_of(model)
     if format == "godot":
         GodotLayout(spec)
-    exam = verification.Exam(questions, model.call(GREEDY_SIGNATURE, questions))
+    exam = _set_exam(folder, spec, size)
     try:
         with without_advice(), plainly_named(folder) as source:
             content = kind.convert(source, spec)
-        outputs = kind.load(content, spec)(questions, True)
+        run = kind.load(content, spec)
+        outputs = in_batches(lambda rows: run(rows, True), size)(exam.questions)
     except Exception as error:  # Neither the converters nor the runtimes have a base class.
         ops = sorted(set(re.findall(r"(?:'tf\.|Tensorflow op \[.*: )(\w+)", str(error))))
         cause = f"it has no builtin op for {', '.join(ops)}" if ops else str(error)[:500]
@@ -74,6 +76,29 @@ def require_format(name: str) -> Format:
         raise ValueError(f"`format` must be one of {list(FORMATS)}. Received: {name!r}")
     converters.require_packages(FORMATS[name].extra)
     return FORMATS[name]
+
+
+def _set_exam(folder: Path, spec: PolicySpec, size: int | None) -> verification.Exam:
+    """Asks the export itself, on the CPU, since a GPU's TF32 would fail a valid file."""
+    if all(guards.marker(leaf) is None for _, leaf in named_leaves(spec.action, "")):
+        raise ValueError(
+            f"The action is {spec.action}, which leaves no value to answer a bad input with. "
+            "Give its space a wider dtype, such as int32."
+        )
+    model = GraphSession(folder, strict=True)
+    ask = in_batches(lambda rows: model.call(GREEDY_SIGNATURE, rows), size)
+    made_up, pairs = samples.make_questions(spec, samples.read_ranges(folder)), []
+    for row in range(samples.ROWS):
+        question = {name: x[row : row + 1] for name, x in made_up.items()}
+        # The network may give NaN for a row that no real env would show.
+        with contextlib.suppress(tf.errors.InvalidArgumentError):
+            pairs.append((question, ask(question)))
+    if not pairs:
+        raise ValueError(f"'{folder}' refuses every made-up input, so no file could be checked.")
+    sides = zip(*pairs, strict=True)
+    return verification.Exam(
+        *({name: np.concatenate([x[name] for x in side]) for name in side[0]} for side in sides)
+    )
 
 
 def _to_litert(folder: Path, spec: PolicySpec) -> bytes:

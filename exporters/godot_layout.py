@@ -28,6 +28,13 @@ class GodotLayout:
         if any(leaf.dtype.kind != "f" and leaf.shape for leaf in self._actions.values()):
             raise ValueError("Each of Godot's discrete actions is one choice. Use the onnx format.")
         self._keys = {name: name.partition("/")[2] or "obs" for name in self._observations}
+        for name, key in self._keys.items():
+            if "2d" in key and self._observations[name].dtype == np.uint8:
+                raise ValueError(
+                    f"Godot's plugin cannot feed the camera {key!r} to a model: its cameras give "
+                    "hex text, and its inference takes only arrays of floats. Use the onnx format, "
+                    "and run that from your own code, or train on sensors that give floats."
+                )
         # Unless all actions are continuous, the plugin skips log-spreads after each one's means.
         self._copies = 2 if any(x.dtype.kind != "f" for x in self._actions.values()) else 1
 

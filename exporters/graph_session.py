@@ -11,6 +11,7 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf.config_pb2 import CallableOptions, ConfigProto
 from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef
+from tensorflow.python.eager import context
 
 from exporters.quiet import without_advice
 
@@ -29,12 +30,18 @@ class Model(Protocol):
         """Runs a signature on arrays of its dtypes."""
 
 
-def acting_config() -> ConfigProto:
+def acting_config(cpu_only: bool = False) -> ConfigProto:
     """Returns the options of every session that acts, so that all round alike."""
     # On the calling thread, since handing a small network to another takes longer than it does.
     config = ConfigProto(inter_op_parallelism_threads=-1)
     # Where oneDNN is on, its fused matrix product takes longer to set up than to run.
     config.graph_options.rewrite_options.remapping = config.graph_options.rewrite_options.OFF
+    # A session with a config of its own knows nothing of `tf.config`, and would take every GPU.
+    chosen = context.context().config
+    config.device_count["GPU"] = 0 if cpu_only else chosen.device_count["GPU"]
+    if config.device_count["GPU"]:
+        config.gpu_options.CopyFrom(chosen.gpu_options)
+        config.gpu_options.allow_growth = True
     return config
 
 
@@ -47,11 +54,9 @@ class GraphSession:
     """
 
     def __init__(self, folder: Path, strict: bool = False) -> None:
-        config = acting_config()
+        config = acting_config(cpu_only=strict)
         config.allow_soft_placement = not strict
-        config.gpu_options.allow_growth = True
         if strict:
-            config.device_count["GPU"] = 0
             config.graph_options.rewrite_options.disable_meta_optimizer = True
         self._session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
         for name in (SAVED_MODEL_FILE, "variables/variables.index"):
@@ -92,7 +97,7 @@ class GraphSession:
             # Unlike `run`, this checks no shape, just as TF Serving does not. It is also quicker.
             self._callables[signature] = self._session._make_callable_from_options(options), *order
         run, input_names, output_names = self._callables[signature]
-        return dict(zip(output_names, run(*(inputs[key] for key in input_names)), strict=True))
+        return dict(zip(output_names, run(*map(inputs.__getitem__, input_names)), strict=True))
 
 
 @contextlib.contextmanager

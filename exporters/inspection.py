@@ -12,9 +12,10 @@ from exporters import server_config, versions
 from exporters.graph_session import GraphSession, dtype_of, shape_of
 from exporters.legacy_functions import ACTION_SIGNATURE
 from exporters.loader import open_export, policy_spec_of
-from exporters.manifest import read_manifest
+from exporters.manifest import CHECKSUMS, MANIFEST, read_manifest
 from exporters.signatures import GREEDY_SIGNATURE, input_specs, output_specs
 from exporters.specs import ArraySpec, PolicySpec
+from exporters.wrapper_stack import EXPECTED, FOLDED, STACK
 
 # A longer request, such as an image's, is made by a line of Python and piped in.
 _LONGEST_INLINE = 256
@@ -29,10 +30,13 @@ def describe(path: Path) -> str:
     name = server_config.default_name(folder.resolve().parent if is_numbered else folder)
     made = dict(read_manifest(folder))
     made |= made.pop("versions", {})
+    made = {key: value for key, value in made.items() if key not in (CHECKSUMS, STACK)}
+    wrappers = _wrappers(made.pop(FOLDED, []), made.pop(EXPECTED, []))
     sections = {
         f"Policy '{folder}'": _table(made) or ["Saved by TF-Agents"],
         "Takes": _table(dict(input_specs(spec))),
         "Returns": _table(dict(output_specs(spec))),
+        **wrappers,
         **{f"Signature {key}": _tensors(value) for key, value in model.signatures.items()},
         "Serve and call it": [
             f"agents-tk serve {shlex.quote(str(path))} --name {name}",
@@ -42,9 +46,22 @@ def describe(path: Path) -> str:
     return "\n\n".join("\n  ".join([title, *lines]) for title, lines in sections.items())
 
 
+def _wrappers(folded: list[str], expected: list[dict[str, Any]]) -> dict[str, list[str]]:
+    numbered = {
+        f"{place}. {x['name']}": f"changes the {x['changes']}"
+        + (f"; its numbers are in {MANIFEST.as_posix()}" if "scale" in x else "")
+        for place, x in enumerate(expected, 1)
+    }
+    sections = {
+        "Applies these wrappers itself": _table({", ".join(folded): ""} if folded else {}),
+        "Expects the client to apply these wrappers, from the env outwards": _table(numbered),
+    }
+    return {title: lines for title, lines in sections.items() if lines}
+
+
 def _table(rows: dict[str, Any]) -> list[str]:
     width = max(map(len, rows), default=0)
-    lines = [f"{key:{width}}  {value}" for key, value in rows.items() if value is not None]
+    lines = [f"{key:{width}}  {value}".rstrip() for key, value in rows.items() if value is not None]
     # Text from a file must not steer the terminal.
     return [line if line.isprintable() else ascii(line) for line in lines]
 

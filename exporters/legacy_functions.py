@@ -8,7 +8,13 @@ import tensorflow as tf
 
 from exporters import time_steps
 from exporters.quiet import without_advice
-from exporters.signatures import ExportablePolicy, concrete, output_specs, savable_names
+from exporters.signatures import (
+    ExportablePolicy,
+    concrete,
+    output_specs,
+    refuse_bad_rows,
+    savable_names,
+)
 from exporters.specs import Nest, pack
 from exporters.time_steps import (
     InputFnAndSpecType,
@@ -31,7 +37,7 @@ class Deterministic(NamedTuple):
 
 
 class LegacyFunctions:
-    """Wraps the greedy signature, so that old and new clients run one graph.
+    """Wraps the traced function of the greedy signature, so that old and new clients run one graph.
 
     Attributes:
         functions: The attributes of the loaded object, by name.
@@ -62,8 +68,8 @@ class LegacyFunctions:
 
         inputs = tf.nest.map_structure(lambda x: add_batch_dim(x, [batch_size]), self.input_spec)
         sizes = () if batch_size else (tf.TensorSpec((), tf.int32, "batch_size"),)
-        self.functions = {
-            ACTION_SIGNATURE: self._acting(self._action, inputs),
+        self.functions = {ACTION_SIGNATURE: self._acting(self._action, inputs)}
+        self.functions |= {
             "distribution": self._acting(self._distribution, inputs),
             "get_initial_state": _traced(self._fixed_state if batch_size else self._state, sizes),
         }
@@ -113,12 +119,18 @@ class LegacyFunctions:
 
     def _action(self, time_step: TimeStep, state: Nest) -> PolicyStep:
         spec = self._policy.spec
-        outputs = self._greedy(*tf.nest.flatten(self._inputs(time_step, state)))
+        verdict = self._greedy(*tf.nest.flatten(self._inputs(time_step, state)))
+        # TF-Agents' loader tries a policy on zeros, whether or not they are in its spaces.
+        sizes = [tf.abs(tf.cast(x, tf.float32)) for x in tf.nest.flatten(time_step)]
+        is_trial = tf.add_n([tf.reduce_sum(x) for x in sizes]) <= 0
+        outputs = refuse_bad_rows(spec, verdict, excused=is_trial)
         ordered = [outputs[name] for name, _ in output_specs(spec)]
         return PolicyStep(*pack((spec.action, spec.state), ordered))
 
     def _distribution(self, time_step: TimeStep, state: Nest) -> PolicyStep:
-        step, find = self._action(time_step, state), getattr(self._policy, "serve_logits", None)
+        # Calling what has been traced already is quicker than tracing it again.
+        act = self._action if self._input_fn else self.functions[ACTION_SIGNATURE]
+        step, find = act(time_step, state), getattr(self._policy, "serve_logits", None)
         logits = find(*self._inputs(time_step, state)) if find else None
         if logits is None:
             return step._replace(action=tf.nest.map_structure(Deterministic, step.action))

@@ -23,7 +23,8 @@ def live_actor(policy: signatures.ExportablePolicy, make_seed: Callable[[], tf.T
 
     def run(inputs: Arrays, greedy: bool) -> Arrays:
         if greedy not in calls:
-            traced = signatures.trace(policy, None if greedy else make_seed)
+            judge = signatures.judging(policy, None if greedy else make_seed, None)
+            traced = signatures.trace(policy.spec, judge)
             # Drawing moves a seed on, which a session would do to its own copy.
             is_quick = greedy and SessionFunction.can_run(traced)
             calls[greedy] = _in_session(traced) if is_quick else _eagerly(traced)

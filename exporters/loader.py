@@ -6,15 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
-from exporters.acting import Actor, Run
+from exporters.acting import Actor, in_batches
 from exporters.graph_session import Arrays, GraphSession, Model, shape_of
 from exporters.legacy_acting import Specs, legacy_run, legacy_spec, specs_from_signature
 from exporters.legacy_functions import ACTION_SIGNATURE
-from exporters.manifest import read_manifest
+from exporters.manifest import read_manifest, require_unchanged
 from exporters.signatures import DESCRIBE_SIGNATURE, GREEDY_SIGNATURE, SAMPLE_SIGNATURE
 from exporters.spec_file import POLICY_SPECS_PBTXT, read_policy_specs
 from exporters.specs import PolicySpec, nests_from_json
 from exporters.versions import find_version
+from exporters.wrapper_stack import FOLDED, STACK, WrapperStack
 
 
 def load_policy(path: str | os.PathLike[str]) -> Actor:
@@ -25,7 +26,10 @@ def load_policy(path: str | os.PathLike[str]) -> Actor:
     """
     if "://" in str(path):
         raise ValueError(f"'{path}' is not a local folder. For a server, use `connect_policy`.")
-    return _actor_of(*open_export(find_version(Path(path).expanduser())))
+    actor = _actor_of(*open_export(folder := find_version(Path(path).expanduser())))
+    if stack := read_manifest(folder).get(STACK):
+        actor.wrappers = WrapperStack.from_json(stack)
+    return actor
 
 
 def connect_policy(url: str, timeout: float = 30.0) -> Actor:
@@ -45,7 +49,7 @@ def connect_policy(url: str, timeout: float = 30.0) -> Actor:
 
 def open_export(folder: Path) -> tuple[GraphSession, Specs]:
     """Returns a version folder's model and the contents of its spec file."""
-    read_manifest(folder)
+    require_unchanged(folder)
     if not (folder / POLICY_SPECS_PBTXT).is_file():
         raise FileNotFoundError(
             f"'{folder}' is not a whole exported policy: no {POLICY_SPECS_PBTXT}."
@@ -55,11 +59,23 @@ def open_export(folder: Path) -> tuple[GraphSession, Specs]:
 
 def policy_spec_of(model: Model, specs: Specs | None) -> PolicySpec:
     """Returns what `act` takes and gives. `specs` are the spec file's, if that is at hand."""
+    return _description_of(model, specs)[0]
+
+
+def batch_size_of(model: Model) -> int | None:
+    """Returns the `batch_size` that a policy was saved with."""
+    name = GREEDY_SIGNATURE if DESCRIBE_SIGNATURE in model.signatures else ACTION_SIGNATURE
+    return shape_of(next(iter(model.signatures[name].inputs.values())))[0]
+
+
+def _description_of(model: Model, specs: Specs | None) -> tuple[PolicySpec, list[str]]:
+    """Returns the spec, and the names of the wrappers that are folded in."""
     if DESCRIBE_SIGNATURE in model.signatures:
         text = model.call(DESCRIBE_SIGNATURE, {"rows": np.zeros(1, np.int32)})["spec"][0]
-        return PolicySpec(**nests_from_json(json.loads(text)))
+        folded = (parts := json.loads(text)).pop(FOLDED, [])
+        return PolicySpec(**nests_from_json(parts)), folded
     if ACTION_SIGNATURE in model.signatures:
-        return legacy_spec(specs or specs_from_signature(model))
+        return legacy_spec(specs or specs_from_signature(model)), []
     raise ValueError(
         f"This model is not an exported policy: its signatures are {list(model.signatures)}."
     )
@@ -69,21 +85,10 @@ def _actor_of(model: Model, specs: Specs | None = None) -> Actor:
     def run_own(inputs: Arrays, greedy: bool) -> Arrays:
         return model.call(GREEDY_SIGNATURE if greedy else SAMPLE_SIGNATURE, inputs)
 
-    spec, is_own = policy_spec_of(model, specs), DESCRIBE_SIGNATURE in model.signatures
+    def run_in_batches(inputs: Arrays, greedy: bool) -> Arrays:
+        return in_batches(lambda batch: run(batch, greedy), size)(inputs)
+
+    spec, folded = _description_of(model, specs)
+    is_own, size = DESCRIBE_SIGNATURE in model.signatures, batch_size_of(model)
     run = run_own if is_own else legacy_run(model, spec, specs or specs_from_signature(model))
-    inputs = model.signatures[GREEDY_SIGNATURE if is_own else ACTION_SIGNATURE].inputs
-    batch_size = shape_of(next(iter(inputs.values())))[0]
-    return Actor(spec, _in_batches(run, batch_size) if batch_size else run)
-
-
-def _in_batches(run: Run, size: int) -> Run:
-    """Serves any number of rows from a policy that was saved with a fixed `batch_size`."""
-
-    def run_all(inputs: Arrays, greedy: bool) -> Arrays:
-        rows = len(next(iter(inputs.values())))
-        # The last row also fills the last batch.
-        batches = np.minimum(np.arange(-(-rows // size) * size), rows - 1).reshape(-1, size)
-        parts = [run({name: x[batch] for name, x in inputs.items()}, greedy) for batch in batches]
-        return {name: np.concatenate([part[name] for part in parts])[:rows] for name in parts[0]}
-
-    return run_all
+    return Actor(spec, run_in_batches if size else run, folded)

@@ -1,5 +1,6 @@
 """Writing a policy as a SavedModel that serves TF Serving's clients and TF-Agents' alike."""
 
+import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,25 +9,44 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from exporters import op_scan, server_config, signatures, staging, verification, versions, warm_up
+from exporters import (
+    compatibility,
+    op_scan,
+    samples,
+    server_config,
+    signatures,
+    staging,
+    verification,
+    versions,
+    warm_up,
+)
+from exporters.folding import Folded, wrappers_of
 from exporters.graph_session import SAVED_MODEL_FILE
 from exporters.legacy_functions import LegacyFunctions
 from exporters.manifest import write_manifest
 from exporters.quiet import without_advice
 from exporters.signatures import ExportablePolicy
 from exporters.spec_file import write_specs
-from exporters.specs import Nest, PolicySpec
+from exporters.specs import Nest, PolicySpec, spec_to_json
 from exporters.time_steps import InputFnAndSpecType, add_batch_dim
+from exporters.wrapper_stack import FOLDED
 
 FolderName = str | os.PathLike[str]
 
 
-def export_policy(policy: ExportablePolicy, base: FolderName) -> str:
+def export_policy(
+    policy: ExportablePolicy,
+    base: FolderName,
+    *,
+    allow_changes: bool = False,
+    wrappers_applied: bool = False,
+) -> str:
     """Writes `policy` as the next numbered version under `base`, and returns that folder.
 
-    This is short for `PolicySaver(policy).export(base)`.
+    This is short for `PolicySaver(policy).export(base)`, which document the options.
     """
-    return PolicySaver(policy).export(base)
+    saver = PolicySaver(policy, wrappers_applied=wrappers_applied)
+    return saver.export(base, allow_changes=allow_changes)
 
 
 class PolicySaver:
@@ -46,6 +66,8 @@ class PolicySaver:
         input_fn_and_spec: A function from a batch of some input to `(time_step, state)`, and that
             input's nest of named `tf.TensorSpec`s. `action` and `distribution` then take it.
         metadata: More variables to store, by name.
+        wrappers_applied: Says that the serving side applies those of the env's wrappers that an
+            export cannot hold.
     """
 
     def __init__(
@@ -57,26 +79,45 @@ class PolicySaver:
         train_step: tf.Variable | None = None,
         input_fn_and_spec: InputFnAndSpecType | None = None,
         metadata: Mapping[str, tf.Variable] | None = None,
+        *,
+        wrappers_applied: bool = False,
     ) -> None:
         _check_arguments(policy, batch_size, seed)
-        self._live, self._batch_size = policy, batch_size
+        if not wrappers_applied and (obstacle := wrappers_of(policy).obstacle()):
+            raise ValueError(f"Nothing was exported. {obstacle}")
+        self._given, self._live, self._batch_size = policy, Folded(policy), batch_size
         self._takes_time_steps = input_fn_and_spec is None
         if train_step is None:
             train_step = tf.Variable(np.int64(-1), trainable=False)
         self._train_step = _variable("train_step", train_step, ValueError)
+        # The first export format had its weights in any order, and its `train_step` in the given
+        # dtype. TensorFlow checks all dtypes before it restores anything, so with another dtype
+        # here no checkpoint of either format can scramble a policy of the other.
+        dtype = tf.float32 if self._train_step.dtype == tf.float64 else tf.float64
+        self._step_copy = tf.Variable(tf.cast(self._train_step, dtype), trainable=False)
         self._metadata = _metadata_variables(metadata)
 
-        greedy = signatures.trace(policy, None, batch_size)
-        self._signatures = {
-            signatures.GREEDY_SIGNATURE: greedy,
-            signatures.SAMPLE_SIGNATURE: signatures.trace(policy, lambda: _draw(seed), batch_size),
-            signatures.DESCRIBE_SIGNATURE: signatures.trace_description(policy.spec),
-        }
-        for function in self._signatures.values():
+        spec = self._live.spec
+        # Traced once, so that every greedy function runs the one graph that is examined.
+        self._greedy = signatures.concrete(
+            signatures.judging(self._live, None, batch_size),
+            *signatures.tensor_specs(spec, batch_size),
+        )
+        drawing = signatures.judging(self._live, lambda: _draw(seed), batch_size)
+        sample = signatures.trace(spec, drawing, batch_size)
+        for function in (self._greedy, sample):
             op_scan.require_servable_ops(function.graph.as_graph_def())
             op_scan.require_no_writes(function)
+        folded = {key: x for key, x in wrappers_of(policy).record().items() if key == FOLDED}
+        self._signatures = {
+            signatures.GREEDY_SIGNATURE: signatures.trace(spec, self._greedy, batch_size),
+            signatures.SAMPLE_SIGNATURE: sample,
+            signatures.DESCRIBE_SIGNATURE: signatures.trace_description(
+                spec_to_json(spec) | folded
+            ),
+        }
         self._legacy = LegacyFunctions(
-            policy, greedy, batch_size, use_nest_path_signatures, input_fn_and_spec
+            self._live, self._greedy, batch_size, use_nest_path_signatures, input_fn_and_spec
         )
         self._legacy.add_reader("get_train_step", self._train_step)
         self._legacy.add_reader("get_metadata", self._metadata)
@@ -87,10 +128,14 @@ class PolicySaver:
         self._root.policy = tf.Module()
         # A graph session finds a variable only if the root tracks the tf.Variable itself. Tracking
         # the Keras model around it saves without complaint, and then fails in TF Serving.
-        used = {id(v): v for function in self._signatures.values() for v in function.variables}
         counters = set(map(id, [self._train_step, *self._metadata.values()]))
-        self._track("model_variables", [used[key] for key in used if key not in counters])
-        self._track("train_step", self._train_step)
+        used = _in_order_of_use([self._greedy, *self._signatures.values()])
+        self._weights = [variable for variable in used if id(variable) not in counters]
+        self._root.model_variables = list(self._weights)
+        # TF-Agents matches them by this name, and so restores none from a policy of another layout.
+        self._track(f"weights_{_layout_name(self._weights)}", list(self._weights))
+        self._track("train_step", self._step_copy)
+        self._track("exact_train_step", self._train_step)
         self._track("metadata", dict(self._metadata))
         self._track("_all_assets", _resources(policy))
         for name, function in self._legacy.functions.items():
@@ -154,7 +199,13 @@ class PolicySaver:
         """Writes the policy into this very folder. `options` are `tf.saved_model.SaveOptions`."""
         staging.place(versions.own_folder(export_dir), self._writer(options, {}))
 
-    def export(self, base: FolderName, record: Mapping[str, Any] | None = None) -> str:
+    def export(
+        self,
+        base: FolderName,
+        record: Mapping[str, Any] | None = None,
+        *,
+        allow_changes: bool = False,
+    ) -> str:
         """Writes the policy as the next numbered version under `base`, and returns that folder.
 
         The version appears whole or not at all, so a server may poll `base` meanwhile.
@@ -162,15 +213,21 @@ class PolicySaver:
         Args:
             base: A local folder. It is made if need be.
             record: Plain values to note in the version's `assets/export.json`.
+            allow_changes: Whether it may take or give other things than the newest version does.
         """
         folder = staging.local_folder(base)
-        version = versions.publish(folder, self._writer(None, record or {}))
+
+        def admit(staged: Path) -> None:
+            if not allow_changes:
+                compatibility.require_same(folder, staged)
+
+        version = versions.publish(folder, self._writer(None, record or {}), admit)
         server_config.write_missing(folder)
         return str(version)
 
     def save_checkpoint(self, export_dir: FolderName, options: Any = None) -> None:
         """Writes only `variables/`. `options` are `tf.train.CheckpointOptions`."""
-        _require_finite(self._root.model_variables)
+        self._take_up_weights()
         if ((target := staging.local_folder(export_dir)) / SAVED_MODEL_FILE).exists():
             raise FileExistsError(
                 f"'{export_dir}' holds a whole policy, which a checkpoint would spoil. Name "
@@ -182,8 +239,11 @@ class PolicySaver:
         self, options: Any, record: Mapping[str, Any], snapshot: Path | None = None
     ) -> staging.Write:
         """With a `snapshot` folder to hold the weights of this moment, training may go on."""
-        _require_finite(self._root.model_variables)
-        exam = verification.set_exam(self._live, self._batch_size)
+        self._take_up_weights()
+        spec, seen, size = self._live.spec, self._live.seen, self._batch_size
+        questions, made_up = verification.choose_questions(spec, seen, self._greedy, size)
+        exam, ranges = verification.set_exam(self._live, questions, size), seen.ranges()
+        record = {**record, **wrappers_of(self._given).record()}
         if snapshot:
             self._write_variables(snapshot, None)
 
@@ -195,12 +255,19 @@ class PolicySaver:
                 (folder / "fingerprint.pb").unlink()
                 for file in (snapshot / "variables").iterdir():
                     tf.io.gfile.copy(file, folder / "variables" / file.name, overwrite=True)
-            write_specs(self._live.spec, folder)
+            write_specs(spec, folder)
+            samples.write_ranges(folder, ranges)
+            warm_up.write(folder, made_up, size)
             write_manifest(folder, record)
-            warm_up.write(folder, exam.questions, self._batch_size)
-            verification.verify(folder, self._live.spec, exam, self._takes_time_steps)
+            verification.verify(folder, spec, exam, self._takes_time_steps)
 
         return write
+
+    def _take_up_weights(self) -> None:
+        self._live.refresh()
+        self._live.require_resolution()
+        _require_finite(self._weights)
+        self._step_copy.assign(tf.cast(self._train_step, self._step_copy.dtype))
 
     def _write_variables(self, folder: Path, options: Any) -> None:
         tf.train.Checkpoint(self._root).write(str(folder / "variables" / "variables"), options)
@@ -245,6 +312,26 @@ def _draw(seed: int | None) -> tf.Tensor:
     # The raw op ignores any global seed, which would make every server replay the same draws.
     seeds = {} if seed is None else {"seed": int(seed), "seed2": 1}
     return tf.raw_ops.RandomUniformInt(shape=[2], minval=0, maxval=2**31 - 1, **seeds)
+
+
+def _in_order_of_use(functions: Sequence[Any]) -> list[tf.Variable]:
+    """A function's `variables` come in the order of their addresses, which no two runs share."""
+    used: dict[int, tf.Variable] = {}
+    for function in functions:
+        places = {id(handle): place for place, handle in enumerate(function.captured_inputs)}
+        for variable in sorted(function.variables, key=lambda v: _place_of(v, places)):
+            used.setdefault(id(variable), variable)
+    return list(used.values())
+
+
+def _place_of(variable: tf.Variable, places: Mapping[int, int]) -> int:
+    copies = getattr(variable, "values", [variable])  # A mirrored variable has one a device.
+    return min(places.get(id(copy.handle), len(places)) for copy in copies)
+
+
+def _layout_name(variables: Sequence[tf.Variable]) -> str:
+    layout = ";".join(f"{variable.dtype.name}{variable.shape}" for variable in variables)
+    return hashlib.sha256(layout.encode()).hexdigest()[:8]
 
 
 def _resources(policy: Any) -> dict[str, Any]:

@@ -42,7 +42,7 @@ class SessionFunction:
             outputs = function.inference_fn.call_flat(
                 *inputs, *(captures[id(tensor)] for tensor in function.captured_inputs)
             )
-        config = acting_config()
+        config = acting_config(cpu_only=True)
         config.experimental.executor_type = "SINGLE_THREADED_EXECUTOR"
         self._session = tf.compat.v1.Session(graph=graph, config=config)
         self._assign = self._callable(values, target=[assign.name])

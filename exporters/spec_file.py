@@ -15,14 +15,19 @@ from exporters.time_steps import Trajectory, policy_step_spec, time_step_spec
 POLICY_SPECS_PBTXT = "policy_specs.pbtxt"
 
 
-def write_specs(spec: PolicySpec, folder: Path) -> None:
-    """Writes the spec file into `folder`."""
+def specs_of(spec: PolicySpec) -> dict[str, Nest]:
+    """Returns the contents of a policy's spec file."""
     step, (action, state, info) = time_step_spec(spec), policy_step_spec(spec)
     trajectory = Trajectory(
         **step._asdict(), action=action, policy_info=info, next_step_type=step.step_type
     )
+    return {"collect_data_spec": trajectory, "policy_state_spec": state}
+
+
+def write_specs(spec: PolicySpec, folder: Path) -> None:
+    """Writes the spec file into `folder`."""
     root = StructuredValue()
-    _encode({"collect_data_spec": trajectory, "policy_state_spec": state}, root)
+    _encode(specs_of(spec), root)
     (folder / POLICY_SPECS_PBTXT).write_text(text_format.MessageToString(root), encoding="utf-8")
 
 

@@ -64,6 +64,12 @@ class ArraySpec:
         )
         return f"{self.dtype}{list(self.shape)}" + ("" if self.dtype == bool else f" in {bounds}")
 
+    def nearest(self, values: np.ndarray) -> np.ndarray:
+        """Returns floats in this dtype. For integers they are rounded, and kept in bounds."""
+        is_float = self.dtype.kind == "f"
+        values = values if is_float else values.round().clip(self.minimum, self.maximum)
+        return values.astype(self.dtype)
+
     def to_json(self) -> dict[str, Any]:
         """Returns the constructor's arguments as plain values."""
         return {

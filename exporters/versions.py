@@ -48,12 +48,16 @@ def own_folder(path: str | os.PathLike[str]) -> Path:
     return folder
 
 
-def publish(base: Path, write: Write) -> Path:
-    """Has `write` fill a staging folder, then makes that the next version in one rename."""
+def publish(base: Path, write: Write, admit: Write = bool) -> Path:
+    """Has `write` fill a staging folder, then makes that the next version in one rename.
+
+    `admit` may refuse the folder by raising. No other version can appear meanwhile.
+    """
     require_base(base)
     with staged(base) as staging:
         fill(staging, write)
         with locked(base):
+            admit(staging)
             while True:
                 target = base / str(max(numbered(base), default=0) + 1)
                 try:

@@ -59,7 +59,8 @@ def wait_until(condition, seconds=120):
 @contextlib.contextmanager
 def serving(base, *flags, kind="embedded"):
     """Runs `agents-tk serve` on free ports, and checks that it stops cleanly."""
-    flags = (*flags, "--rest-port", 0, "--grpc-port", 0, *["--embedded"] * (kind == "embedded"))
+    choice = ["--embedded"] if kind == "embedded" else ["--host", "0.0.0.0"]
+    flags = (*flags, "--rest-port", 0, "--grpc-port", 0, *choice)
     command = [sys.executable, "-m", "agents_tk", "serve", *map(str, (base, *flags))]
     with (
         tempfile.TemporaryFile("w+") as log,

@@ -1,10 +1,12 @@
 """The main job works outside the checkout, from each way of installing."""
 
+import importlib.metadata
 import os
 import shutil
 import subprocess
 
 import pytest
+from packaging.requirements import Requirement
 
 from tests.helpers import ROOT, python
 
@@ -19,6 +21,14 @@ for name, module in list(sys.modules.items()):
     if name.split(".")[0] in ("agents_tk", "agents_tk_client", "exporters"):
         assert pathlib.Path(module.__file__).is_relative_to(sys.argv[1]), module
 """
+
+
+def test_numpy_1_is_refused_and_the_gpu_extra_brings_cuda():
+    needs = list(map(Requirement, importlib.metadata.requires("agents-tk")))
+    # TensorFlow allows it, and crashes under it.
+    assert ["1.26.4" in x.specifier for x in needs if x.name == "numpy"] == [False]
+    (cuda,) = (x for x in needs if "and-cuda" in x.extras)
+    assert "gpu" in str(cuda.marker)
 
 
 def wheel(project):

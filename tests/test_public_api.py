@@ -59,7 +59,7 @@ def test_public_arguments():
         "verbose initial_step aggregation workers ray_address max_lag",
         atk.PPO.set_parameter: "name value",
         atk.PPO.act: "observation state action_mask greedy",
-        atk.PPO.export: "base",
+        atk.PPO.export: "base allow_changes wrappers_applied",
         atk.evaluate: "policy env episodes greedy seed max_episode_steps verbose record",
         atk.EnvSpec: "observation action action_mask",
         atk.EnvSpec.from_spaces: "observation_space action_space masked",
@@ -70,7 +70,7 @@ def test_public_arguments():
         atk.CheckpointManager.load_checkpoint: "agent best",
         atk.CheckpointManager.save_checkpoint: "agent logs",
         atk.AlphaZero.__init__: "env seed encoder network game settings",
-        atk.AlphaZero.export: "base simulations",
+        atk.AlphaZero.export: "base simulations options",
         atk.AlphaZero.with_search: "simulations",
         atk.Dreamer.__init__: "env seed encoder settings",
         atk.Dreamer.imagine: "observations actions action_masks",
@@ -138,7 +138,7 @@ def test_public_arguments():
         client.Trainer: "out flags address device log_level wait_seconds python",
         client.Trainer.close: "",
         client.Trainer.output: "",
-        atk.TrainingSession: "agent export_base evaluation_env rebuild run_folder",
+        atk.TrainingSession: "agent export_base evaluation_env rebuild run_folder wrappers_applied",
         atk.TrainingSession.events: "cursor",
         atk.TrainingSession.fit: "env steps options",
         atk.TrainingSession.list_parameters: "",
@@ -154,7 +154,8 @@ def test_public_arguments():
         atk.callbacks.Phases: "phases",
         atk.callbacks.TargetReturn: "target monitor",
         atk.callbacks.TimeBudget: "seconds",
-        atk.callbacks.ExportPolicy: "base every_steps monitor mode keep",
+        atk.callbacks.ExportPolicy: "base every_steps monitor mode baseline keep allow_changes "
+        "wrappers_applied",
         atk.envs.CartPole: "velocities",
         atk.envs.ClipReward: "env minimum maximum",
         atk.envs.FrameStack: "env frames",
@@ -168,8 +169,8 @@ def test_public_arguments():
         exporters.AsyncPolicySaver.save: "export_dir blocking",
         exporters.AsyncPolicySaver.save_checkpoint: "export_dir blocking",
         exporters.PolicySaver: "policy batch_size use_nest_path_signatures seed train_step "
-        "input_fn_and_spec metadata",
-        exporters.PolicySaver.export: "base record",
+        "input_fn_and_spec metadata wrappers_applied",
+        exporters.PolicySaver.export: "base record allow_changes",
         exporters.PolicySaver.register_concrete_function: "name fn assets",
         exporters.PolicySaver.register_function: "name fn input_spec outer_dims",
         exporters.PolicySaver.save: "export_dir options",
@@ -178,7 +179,7 @@ def test_public_arguments():
         exporters.add_batch_dim: "spec outer_dims",
         exporters.connect_policy: "url timeout",
         exporters.convert_policy: "path out format",
-        exporters.export_policy: "policy base",
+        exporters.export_policy: "policy base allow_changes wrappers_applied",
         exporters.load_policy: "path",
         exporters.read_policy_specs: "export_dir",
         exporters.rename_spec_with_nest_paths: "spec",
@@ -235,17 +236,18 @@ def test_public_settings_and_flags():
         "train": "env --config --resume --agent --out --preset --steps --seed --num-envs "
         "--workers --max-lag --epochs --anneal-learning-rate --validation-episodes "
         "--target-return --time-budget "
-        "--checkpoint-seconds --keep-checkpoints --ray-address --seeds "
+        "--checkpoint-seconds --keep-checkpoints --wrappers-applied --ray-address --seeds "
+        "--allow-changes "
         "--device --log-level --managed --quiet --debug",
         "control": "run command words --episodes --expected-revision --timeout --json --debug",
         "mcp": "run --enable --disable --debug",
         "plot": "runs --metric --out --debug",
         "evaluate": "path --env --episodes --seed --greedy --max-episode-steps --video "
-        "--record --json --debug",
-        "export": "path --format --out --debug",
+        "--record --json --device --debug",
+        "export": "path --format --out --allow-changes --wrappers-applied --device --debug",
         "inspect": "path --debug",
         "serve": "base --name --rest-port --grpc-port --host --label --all-versions --embedded "
-        "--debug",
+        "--device --debug",
     }
     assert "simulations" in [parameter.name for parameter in commands.commands["export"].params]
     assert {parameter.name for parameter in commands.commands["train"].params} >= set(settings)

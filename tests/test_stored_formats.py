@@ -29,6 +29,25 @@ def test_agents_and_exports_give_their_recorded_answers(sample, name):
     assert total(agent.optimizer.variables) == pytest.approx(expected["optimizer_sum"])
 
 
+def test_an_agent_and_an_export_keep_their_wrappers(tmp_path):
+    folder = DATA / "version-2" / "wrapped"
+    expected = json.loads((folder / "expected.json").read_text())
+    agent = keras.saving.load_model(folder / "agent.keras")
+    assert answer(agent, "sac") == pytest.approx(expected["agent"], abs=1e-5)
+    assert total(agent.policy.seen.rows.values()) == pytest.approx(expected["seen"])
+    for version in (folder / "policy", agent.export(tmp_path)):
+        found = answer(exporters.load_policy(version), "sac")
+        assert found == pytest.approx(expected["policy"], abs=1e-5)
+
+
+@pytest.mark.parametrize("name", QUESTIONS)
+def test_an_agent_of_the_first_format_exports_over_its_own_export(name, tmp_path):
+    base = shutil.copytree(DATA / "version-1" / name / "policy", tmp_path / "policy")
+    expected = json.loads((DATA / "version-1" / "expected.json").read_text())[name]["answer"]
+    version = keras.saving.load_model(DATA / "version-1" / name / "agent.keras").export(base)
+    assert answer(exporters.load_policy(version), name) == pytest.approx(expected, abs=1e-5)
+
+
 @pytest.mark.parametrize("sample", SAMPLES)
 def test_a_run_continues_in_its_env_without_a_restart(sample, capsys):
     run = RunFolder(DATA / sample / "run")

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from agents_tk.agents.base import EnvLike
 from agents_tk.agents.on_policy import Batch, OnPolicyAgent
+from agents_tk.consent import Consent
 from agents_tk.deferred import KERAS_PACKAGE
 from agents_tk.policies.base import seeded_actor
 from agents_tk.policies.searching import SearchingPolicy, WithSearch, find_game, storable
@@ -72,9 +73,13 @@ class AlphaZero(OnPolicyAgent):
         """Returns a policy with `act`, which searches with the agent's present weights."""
         return seeded_actor(self._served(simulations), self.seed)
 
-    def export(self, base: str | os.PathLike[str], simulations: int = 0) -> str:
-        """Exports the network, or with `simulations` the network and a search of that size."""
-        return self._export(base, {"simulations": simulations}, self._served(simulations))
+    def export(self, base: str | os.PathLike[str], simulations: int = 0, **options: bool) -> str:
+        """Exports the network, or with `simulations` the network and a search of that size.
+
+        The options are those of any agent's `export`.
+        """
+        notes = {"simulations": simulations}
+        return self._export(base, notes, Consent(**options), self._served(simulations))
 
     def raw_values(self, features: Nest, observation: Nest) -> Tensor:
         """Returns the critic's `[B]` values in the env's units."""

@@ -12,6 +12,7 @@ from agents_tk.agents import compiling, tuning
 from agents_tk.agents.storage import StoredModel
 from agents_tk.buffers.replay import ReplayBuffer
 from agents_tk.coefficients import Coefficients
+from agents_tk.consent import Consent
 from agents_tk.envs.source import EnvLike, EnvSource
 from agents_tk.networks import intrinsic
 from agents_tk.networks.inspection import obstacle_to_xla
@@ -28,6 +29,7 @@ from agents_tk.training.progress import Verbosity
 from agents_tk.types import Logs, Nest, Rollout, Seed, Tensor
 from exporters import PolicySaver
 from exporters.acting import Actor
+from exporters.wrapper_stack import WrapperStack
 
 
 class Agent(StoredModel, abc.ABC):
@@ -71,10 +73,11 @@ class Agent(StoredModel, abc.ABC):
         seed = secrets.randbelow(2**31) if seed is None else SEED.check("seed", seed)
         self.seed = self.replicas.poll(seed)[0]
         if isinstance(env, EnvSpec):
-            self.spec, self.env_name = env, None
+            self.spec, self.env_name, self._first_wrappers = env, None, WrapperStack()
         else:
             with EnvSource(env) as source:
                 self.spec, self.env_name = source.spec, source.name
+                self._first_wrappers = source.wrappers
         require_servable(self.spec, type(self).__name__, self.settings.actions)
         # int64, because TensorFlow keeps int32 variables on the host.
         self.iterations = self.add_weight((), "zeros", "int64", trainable=False, name="iterations")
@@ -88,6 +91,8 @@ class Agent(StoredModel, abc.ABC):
             cls.__doc__ = cls.__doc__.rstrip(" ") + cls.settings_class.describe()
 
     def _finish(self) -> None:
+        if self._first_wrappers.wrappers:  # A Distiller's policy is its student's, and has its own.
+            self.enter(self._first_wrappers)
         self.intrinsic = None
         if kind := self.settings.intrinsic_reward:
             self.intrinsic = intrinsic.KINDS[kind](self.spec, self.settings, self.seed)
@@ -110,6 +115,10 @@ class Agent(StoredModel, abc.ABC):
     def replay_buffer(self, num_envs: int | None = None) -> ReplayBuffer | None:
         """Returns the buffer, if there is one. Another number of envs gets a new, empty one."""
         return None
+
+    def enter(self, wrappers: WrapperStack) -> None:
+        """Notes the wrappers that it is about to train under. Like ones keep their statistics."""
+        self.policy.wrappers = wrappers.carrying(self.policy.wrappers)
 
     def confirm_room(self) -> None:
         """Raises if the steps so far show that training will run out of memory."""
@@ -265,12 +274,24 @@ class Agent(StoredModel, abc.ABC):
 
     act.__doc__ = Actor.act.__doc__
 
-    def export(self, base: str | os.PathLike[str]) -> str:
+    def export(
+        self,
+        base: str | os.PathLike[str],
+        *,
+        allow_changes: bool = False,
+        wrappers_applied: bool = False,
+    ) -> str:
         """Writes the policy as the next numbered SavedModel under `base`, and returns its path.
 
         Of a strategy's processes only the chief writes, and the others return "".
+
+        Args:
+            base: A local folder, which a server may be polling.
+            allow_changes: Whether it may take or give other things than the newest version does.
+            wrappers_applied: Says that the serving side applies those of the env's wrappers that
+                an export cannot hold.
         """
-        return self._export(base, {})
+        return self._export(base, {}, Consent(allow_changes, wrappers_applied))
 
     def summary(self, *args: Any, **kwargs: Any) -> None:
         """Prints the policy's layers, and how it reads images. Takes Keras's arguments."""
@@ -291,19 +312,31 @@ class Agent(StoredModel, abc.ABC):
             for optimizer in tuning.rate_owners(self.optimizer):
                 optimizer.learning_rate.assign(self.coefficients["learning_rate"])
 
-    def _make_saver(self, policy: Any = None) -> PolicySaver:
-        counters = {"env_steps": self.env_steps}
+    def _make_saver(self, consent: Consent, policy: Any = None) -> PolicySaver:
         return PolicySaver(
-            policy or self.policy, train_step=self.optimizer.iterations, metadata=counters
+            policy or self.policy,
+            train_step=self.optimizer.iterations,
+            metadata={"env_steps": self.env_steps},
+            wrappers_applied=consent.wrappers_applied,
         )
 
-    def _export(self, base: str | os.PathLike[str], notes: Logs, policy: Any = None) -> str:
+    def _export(
+        self, base: str | os.PathLike[str], notes: Logs, consent: Consent, policy: Any = None
+    ) -> str:
+        self._require_update()
         if not self.replicas.is_chief:
             return ""
         record = {"agent": type(self).__name__, "env": self.env_name, "seed": self.seed}
         record["env_steps"] = int(self.env_steps.numpy())
+        # Cloning and distilling take none of its own steps, but leave statistics.
+        if not (record["env_steps"] or self.policy.normalizer.count.numpy()):
+            record["is_untrained"] = True
         with outside_any_scope():
-            return self._make_saver(policy).export(base, record | notes)
+            saver = self._make_saver(consent, policy)
+            return saver.export(base, record | notes, allow_changes=consent.allow_changes)
+
+    def _require_update(self) -> None:
+        """Raises if training has ended, or still is, inside a warm-up."""
 
     def _as_update(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Compiles one update by itself, if that pays and the loops around it are not compiled."""

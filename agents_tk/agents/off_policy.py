@@ -3,7 +3,8 @@
 import abc
 import gc
 import math
-from typing import Any, NamedTuple
+import zlib
+from typing import Any, NamedTuple, Self
 
 import tensorflow as tf
 
@@ -17,6 +18,7 @@ from agents_tk.policies.base import state_at
 from agents_tk.randomness import derive
 from agents_tk.settings.replay import ReplaySettings
 from agents_tk.tensors import map_nest, merge_axes, run_if
+from agents_tk.training.saving import InsideWarmUp
 from agents_tk.types import Logs, Nest, Rollout, Seed, Tensor, TimeStep
 
 STEPS_PER_ROLLOUT = 64
@@ -127,6 +129,32 @@ class OffPolicyAgent(Agent):
         start = tf.constant(0), dict.fromkeys(self.log_names, tf.constant(0.0))
         return tf.while_loop(lambda done, _: done < count, update, start)
 
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"first_checksums": self._first_checksums}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        agent = super().from_config(config)
+        # An earlier release's file has none, and its seed gives the same first weights again.
+        agent._first_checksums = config.get("first_checksums", agent._first_checksums)
+        return agent
+
+    def _require_update(self) -> None:
+        if self.updates.numpy() or not (steps := int(self.env_steps.numpy())):
+            return
+        # Cloning, distilling and loading weights all teach a policy without an update.
+        if set(self._checksums()) <= set(self._first_checksums.split()):
+            raise InsideWarmUp(
+                f"{type(self).__name__} is still inside its warm-up: it has made no update in "
+                f"{steps:,} steps, with `warmup_steps` at {self.settings.warmup_steps:,}. Its "
+                "policy is untrained, so it is not exported. Train for more steps, or lower "
+                "`warmup_steps`."
+            )
+
+    def _checksums(self) -> list[str]:
+        weights = self.policy.trainable_weights
+        return [f"{zlib.crc32(weight.numpy().tobytes()):08x}" for weight in weights]
+
     def _step(self, sample: Sample, seed: Seed) -> tuple[Logs, Tensor]:
         def differentiate(part: Sample, replica: Tensor | None, seed: Seed) -> Nest:
             *means, errors = self.update(part, seed if replica is None else derive(seed, replica))
@@ -139,6 +167,7 @@ class OffPolicyAgent(Agent):
     def _finish(self) -> None:
         self.updates = self.add_weight((), "zeros", "int64", trainable=False, name="updates")
         self._replay = None
+        self._first_checksums: str = " ".join(self._checksums())
         super()._finish()
 
     def _is_due(self, period: int) -> Tensor | bool:

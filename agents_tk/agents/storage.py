@@ -1,5 +1,6 @@
 """An agent's side of Keras's `.keras` format."""
 
+import io
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -9,9 +10,15 @@ import keras
 
 from agents_tk.files import replacing
 from agents_tk.specs import EnvSpec
+from agents_tk.training.saving import require_finite
 from exporters.specs import nests_from_json, spec_to_json
+from exporters.wrapper_stack import WrapperStack
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+
+class _Weights(list[Any]):
+    wrappers: WrapperStack
 
 
 class StoredModel(keras.Model):
@@ -45,6 +52,12 @@ class StoredModel(keras.Model):
                 f"reads up to {FORMAT_VERSION}. Upgrade agents-tk."
             )
         arguments = keras.saving.deserialize_keras_object(config["arguments"])
+        # A game is saved as a built-in name or as an object. `module:factory` would be imported.
+        if isinstance(game := arguments.get("game"), str) and ":" in game:
+            raise ValueError(
+                f"This agent's file names the code {game!r}, which is not imported. No release "
+                "writes that, so get another copy."
+            )
         # The agent's own layers take their precision from Keras's global setting.
         global_policy = keras.config.dtype_policy()
         keras.config.set_dtype_policy(config["dtype_policy"])
@@ -73,6 +86,23 @@ class StoredModel(keras.Model):
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(**keras.saving.deserialize_keras_object(config))
 
+    def get_weights(self) -> list[Any]:
+        """Returns Keras's list, with the statistics of any wrappers that the weights go with."""
+        weights = _Weights(super().get_weights())
+        weights.wrappers = self.policy.wrappers
+        return weights
+
+    def set_weights(self, weights: list[Any]) -> None:
+        """Takes such a list, as `EarlyStopping` does to restore the best, or any other."""
+        super().set_weights(weights)
+        if isinstance(weights, _Weights) and any(weights.wrappers.moments()):
+            self.policy.wrappers = weights.wrappers
+
+    def save_own_variables(self, store: Any) -> None:
+        # The functions of `keras.saving` pass by `save` and `save_weights`, but not by this.
+        require_finite(self)
+        super().save_own_variables(store)
+
     def save_assets(self, dir_path: str) -> None:
         self.continuity.save(Path(dir_path))
 
@@ -87,6 +117,7 @@ class StoredModel(keras.Model):
                 f"`filepath` must end in `.keras`. For a SavedModel to serve, use `export`. "
                 f"Received: {str(filepath)!r}"
             )
+        require_finite(self)
         if self.replicas.is_chief:
             _write(super().save, filepath, overwrite, kwargs)
 
@@ -96,8 +127,16 @@ class StoredModel(keras.Model):
         """Writes a `.weights.h5` file. An earlier file survives a failed save."""
         if not str(filepath).endswith((".weights.h5", ".weights.json")):
             raise ValueError(f"`filepath` must end in `.weights.h5`. Received: {str(filepath)!r}")
+        require_finite(self)
         if self.replicas.is_chief:
             _write(super().save_weights, filepath, overwrite, kwargs)
+
+
+class _WeightsInMemory(io.BytesIO):
+    """HDF5 never meets the disk, since after a failed write it can crash the whole process."""
+
+    def __str__(self) -> str:
+        return "memory.weights.h5"  # Keras checks the end of the name.
 
 
 def _write(
@@ -109,6 +148,10 @@ def _write(
         save(filepath, overwrite, **options)
     elif path.exists() and not overwrite:
         raise FileExistsError(f"'{path}' exists, and `overwrite` is False.")
+    elif path.name.endswith(".weights.h5"):
+        save(content := _WeightsInMemory(), **options)
+        with replacing(path) as scratch:
+            scratch.write_bytes(content.getvalue())
     else:
         with replacing(path) as scratch:
             save(scratch, **options)

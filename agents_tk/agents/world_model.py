@@ -100,7 +100,7 @@ class WorldModel(keras.layers.Layer):
 
         def step(features: Tensor, noise: Tensor) -> tuple[Tensor, Nest]:
             mask = self.decoder.action_mask(features)
-            action, _ = policy.choose(features, mask, noise)
+            action = policy.choose(features, mask, noise).action
             return (following := self._follow(features, action, noise)), (following, mask, action)
 
         noise = split_axes(policy.noise(length * starts.shape[0], seed), length)

@@ -1,6 +1,7 @@
 """Storage for one array of each row: on the device, or as shared frames in host memory."""
 
 import math
+from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
@@ -10,6 +11,7 @@ from agents_tk.types import Tensor
 
 # What Python itself spends on a frame, and on the two tuples of a row that point to frames.
 _BYTES_OF_BOOKKEEPING = 256
+BYTES_AT_ONCE = 2**23
 
 
 class FrameFile:
@@ -56,13 +58,29 @@ class DeviceColumn:
         """Returns the values in `slots`, which may have any shape."""
         return tf.cast(tf.gather(self._values, slots), self._dtype)
 
-    def dump(self, count: int, frames: FrameFile) -> np.ndarray:
-        """Returns the first `count` rows, to be saved."""
-        return self.read(tf.range(count)).numpy()
+    def dump(self, path: Path, count: int, frames: FrameFile) -> None:
+        """Writes the first `count` rows as a `.npy` file."""
+        header = {
+            "descr": np.lib.format.dtype_to_descr(np.dtype(self._dtype.as_numpy_dtype)),
+            "fortran_order": False,
+            "shape": (count, *self._values.shape[1:]),
+        }
+        with path.open("wb") as file:
+            np.lib.format.write_array_header_1_0(file, header)
+            for start, end in self._pieces(count):
+                file.write(self.read(tf.range(start, end)).numpy().tobytes())
 
-    def fill(self, rows: np.ndarray, frames: FrameFile) -> None:
+    def fill(self, path: Path, frames: FrameFile) -> None:
         """Undoes `dump`."""
-        self.write(tf.range(len(rows)), tf.constant(rows))
+        rows = np.load(path, mmap_mode="r")
+        for start, end in self._pieces(len(rows)):
+            self.write(tf.range(start, end), tf.constant(np.array(rows[start:end])))
+
+    def _pieces(self, count: int) -> list[tuple[int, int]]:
+        """Replay may take most of the device, which then has no room for a whole column more."""
+        row_bytes = math.prod(self._values.shape[1:]) * self._values.dtype.size
+        size = max(1, BYTES_AT_ONCE // max(row_bytes, 1))
+        return [(start, min(start + size, count)) for start in range(0, count, size)]
 
 
 def _stored(dtype: tf.DType) -> tf.DType:
@@ -125,13 +143,14 @@ class HostColumn:
         images = tf.numpy_function(self._read, [slots], self._frames.dtype)
         return tf.reshape(images, (*slots.shape, *self._frames.shape))
 
-    def dump(self, count: int, frames: FrameFile) -> np.ndarray:
-        """Writes the frames of the first `count` rows, and returns where they are in the file."""
-        return np.array([list(map(frames.put, row)) for row in self._rows[:count]], np.int64)
+    def dump(self, path: Path, count: int, frames: FrameFile) -> None:
+        """Writes the frames of the first `count` rows, and as a `.npy` file where they are."""
+        offsets = [list(map(frames.put, row)) for row in self._rows[:count]]
+        np.save(path, np.array(offsets, np.int64))
 
-    def fill(self, rows: np.ndarray, frames: FrameFile) -> None:
+    def fill(self, path: Path, frames: FrameFile) -> None:
         """Undoes `dump`."""
-        size = self._frames.frame_bytes
+        rows, size = np.load(path), self._frames.frame_bytes
         self._rows[: len(rows)] = [tuple(frames.get(x, size) for x in row) for row in rows.tolist()]
 
     def _write(self, slots: np.ndarray, images: np.ndarray) -> np.ndarray:

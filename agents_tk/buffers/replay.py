@@ -189,7 +189,7 @@ class ReplayBuffer:
         with (folder / "frames.bin").open("wb") as file:
             frames, count = FrameFile(file), int(self.size())
             for index, column in enumerate(tf.nest.flatten(self._columns)):
-                np.save(folder / f"column-{index}.npy", column.dump(count, frames))
+                column.dump(folder / f"column-{index}.npy", count, frames)
         for index, variable in enumerate([self._written, *self._sampler.variables()]):
             np.save(folder / f"variable-{index}.npy", variable.numpy())
 
@@ -198,7 +198,7 @@ class ReplayBuffer:
         with (folder / "frames.bin").open("rb") as file:
             frames = FrameFile(file)
             for index, column in enumerate(tf.nest.flatten(self._columns)):
-                column.fill(np.load(folder / f"column-{index}.npy"), frames)
+                column.fill(folder / f"column-{index}.npy", frames)
         for index, variable in enumerate([self._written, *self._sampler.variables()]):
             variable.assign(np.load(folder / f"variable-{index}.npy"))
 

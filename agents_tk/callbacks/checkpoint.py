@@ -6,13 +6,13 @@ import os
 import signal
 import threading
 import time
-import warnings
 from typing import Any
 
 from agents_tk.checkpoints import contents, folders
 from agents_tk.checkpoints.manager import CheckpointManager
 from agents_tk.files import exclusive
 from agents_tk.rules import OPTIONAL_COUNT, Rule
+from agents_tk.training import saving
 from agents_tk.training.hooks import FitCallback, until_multiple
 from agents_tk.types import Logs
 
@@ -23,7 +23,8 @@ class Checkpoint(FitCallback):
     """Makes `fit` resumable: run the same script again, and it goes on to the same `steps`.
 
     It saves periodically, on a new best, and at the end. On Ctrl-C or SIGTERM it saves, and then
-    raises `KeyboardInterrupt` or `SystemExit`. A second Ctrl-C does not wait.
+    raises `KeyboardInterrupt` or `SystemExit`. A second Ctrl-C does not wait. A save that fails
+    costs that checkpoint and a warning, but if it is the last, `fit` raises.
 
     Args:
         folder: A local folder for this one run. A second process is refused it.
@@ -90,7 +91,8 @@ class Checkpoint(FitCallback):
         self._exit_if_signalled()
         is_first = not folders.listed(self.manager.folder)
         if is_first or self._epoch_logs or self._env_steps() != self._saved_steps:
-            self._save_or_warn()
+            with saving.at_the_end(f"The last checkpoint in '{self.manager.folder}'"):
+                self._save()
         self._exit_if_signalled()
 
     def on_fit_exit(self, error: BaseException | None) -> None:
@@ -114,12 +116,8 @@ class Checkpoint(FitCallback):
         return path
 
     def _save_or_warn(self) -> None:
-        try:
+        with saving.in_mid_run(f"No checkpoint could be saved in '{self.manager.folder}'"):
             self._save()
-        except (OSError, FloatingPointError) as error:
-            # The earlier checkpoints are whole, and a full disk may have room again later.
-            message = f"No checkpoint could be saved in '{self.manager.folder}': {error}"
-            warnings.warn(message, stacklevel=2)
 
     def _save_progress(self) -> None:
         if self._env_steps() != self._tried_steps:

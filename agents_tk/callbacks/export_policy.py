@@ -7,28 +7,37 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from agents_tk.rules import MODE, OPTIONAL_COUNT
+from agents_tk.consent import Consent
+from agents_tk.rules import MODE, OPTIONAL_COUNT, Rule
+from agents_tk.training import saving
 from agents_tk.training.hooks import FitCallback, monitored, until_multiple
 from agents_tk.types import Logs
 from exporters import versions
 from exporters.manifest import read_manifest
-from exporters.staging import local_folder
+from exporters.staging import local_folder, locked
+
+_SCORE = Rule(float, optional=True)
 
 
 class ExportPolicy(FitCallback):
     """Exports the policy as new versions under `base`, and removes its own old ones.
 
-    Its own are those that a callback with this `every_steps` and `monitor` has exported from an
-    agent with this seed. So the best is remembered across restarts.
+    Its own are those that a callback with this `every_steps` and `monitor` has exported from such
+    an agent with this seed. Nothing is exported inside a warm-up. An export that fails costs that
+    version and a warning, but if it is the last, `fit` raises.
 
     Args:
         base: The base folder, which a server may be polling.
         every_steps: Exports each time that this many env steps have passed, and when training
             ends. None exports after each epoch.
         monitor: A key of the logs, such as `"val_episode_return"`. With one, a version is exported
-            only after an epoch that sets a new best.
+            only after an epoch that beats every version in `base`, whoever wrote it.
         mode: Whether the best is the `"max"` or the `"min"`.
+        baseline: A score that must be beaten too. It is required if the live version was trained
+            and has no score by `monitor`.
         keep: How many of its newest versions stay. None keeps all.
+        allow_changes: As in `Agent.export`.
+        wrappers_applied: Likewise.
     """
 
     def __init__(
@@ -38,68 +47,139 @@ class ExportPolicy(FitCallback):
         every_steps: int | None = None,
         monitor: str | None = None,
         mode: str = "max",
+        baseline: float | None = None,
         keep: int | None = 5,
+        allow_changes: bool = False,
+        wrappers_applied: bool = False,
     ) -> None:
         super().__init__()
         if every_steps is not None and monitor is not None:
             raise ValueError("Give `every_steps` or `monitor`. For both, use two base folders.")
+        if baseline is not None and monitor is None:
+            raise ValueError(f"`baseline` is {baseline!r}, so give the `monitor` that it is of.")
         self._base, self._monitor = local_folder(base), monitor
         self._every_steps = OPTIONAL_COUNT.check("every_steps", every_steps)
+        self._baseline = _SCORE.check("baseline", baseline)
         self._keep = OPTIONAL_COUNT.check("keep", keep)
+        self.consent = Consent(allow_changes, wrappers_applied)
         self._sign = 1 if MODE.check("mode", mode) == "max" else -1
-        self._exported_at = 0
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
         # A policy that cannot be exported should fail now, and not after the first epoch.
         versions.require_base(self._base)
-        self.model._make_saver()
-        self._exported_at = -1
+        self._require_score_to_beat()
+        self.consent.require_exportable(self.model, self._base)
+        self.model._make_saver(Consent(wrappers_applied=True))
+        self._tried_at = self._exported_at = -1
+        self._failure: Exception | None = None
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
-        if self._exported_at < 0:  # By now any checkpoint has been restored.
-            self._exported_at = int(self.model.env_steps.numpy())
+        if self._tried_at < 0:  # By now any checkpoint has been restored.
+            self._tried_at = int(self.model.env_steps.numpy())
 
     def steps_until_due(self, env_steps: int) -> float:
         return until_multiple(env_steps, self._every_steps)
 
     def on_train_batch_end(self, batch: int, logs: Logs) -> None:
         period = self._every_steps
-        if period and logs["env_steps"] // period > self._exported_at // period:
-            self._export(logs)
+        if period and logs["env_steps"] // period > self._tried_at // period:
+            self._export_or_warn(logs)
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
-        if self._monitor is None:
-            if not self._every_steps:
-                self._export(logs)
-            return
-        scores = [self._sign * manifest[self._monitor] for manifest in self._own().values()]
-        if self._sign * monitored(self._monitor, logs) > max(scores, default=-math.inf):
-            self._export(logs)
+        if self._monitor:
+            self._export_or_warn(logs, monitored(self._monitor, logs))
+        elif not self._every_steps:
+            self._export_or_warn(logs)
 
     def on_train_end(self, logs: Logs) -> None:
-        if self._every_steps and logs and logs["env_steps"] > self._exported_at:
-            self._export(logs)
+        self.model._require_update()
+        with saving.at_the_end(f"The last export to '{self._base}'"):
+            if self._monitor is None and self._owes_an_export(logs):
+                self._export(None)
+            elif self._monitor and self._failure:
+                # The weights that had that score may be gone, so there is no second try.
+                raise self._failure
 
-    def _export(self, logs: Logs) -> None:
-        if not (math.isfinite(logs["loss"]) and self.model.replicas.is_chief):
+    def _owes_an_export(self, logs: Logs) -> bool:
+        if logs:
+            return math.isfinite(logs["loss"]) and logs["env_steps"] != self._exported_at
+        # A finished run has been resumed, perhaps because its last export failed.
+        steps = int(self.model.env_steps.numpy())
+        wanted = self._mark() | {"env_steps": steps}
+        return bool(steps) and not self._versions_with(wanted)
+
+    def _export_or_warn(self, logs: Logs, score: float | None = None) -> None:
+        if not math.isfinite(logs["loss"]):
             return
-        self._exported_at = logs["env_steps"]
-        notes: Logs = {self._monitor: float(logs[self._monitor])} if self._monitor else {}
+        self._tried_at = logs["env_steps"]
+        with saving.in_mid_run(f"Exporting to '{self._base}' has failed", ValueError):
+            try:
+                self.model._require_update()
+                self._export(score)
+                self._exported_at = self._tried_at
+            except saving.InsideWarmUp:
+                pass
+            except Exception as error:
+                self._failure = error
+                raise
+
+    def _export(self, score: float | None) -> None:
+        if not self.model.replicas.is_chief or (score is not None and not self._is_best(score)):
+            return
+        saving.require_finite(self.model.policy)
+        notes = self._mark()
+        with contextlib.ExitStack() as stack:
+            if self._monitor and score is not None:
+                notes[self._monitor] = score
+                # Runs that share the base take turns. Publishing locks the base itself.
+                self._base.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(locked(self._base.resolve().parent))
+                if not self._is_best(score):
+                    return
+            version = Path(self.model._export(self._base, notes, self.consent))
+        self._failure = None
         try:
-            self.model._export(self._base, notes | self._mark())
-            if self._keep:
-                versions.remove(self._base, list(self._own())[: -self._keep])
+            self._prune(read_manifest(version))
         except (OSError, ValueError) as error:
-            # A full disk or a failed check should cost a version, and not the run.
-            warnings.warn(f"Exporting to '{self._base}' has failed: {error}", stacklevel=2)
+            warnings.warn(f"Old versions stay in '{self._base}': {error}", stacklevel=2)
+
+    def _prune(self, newest: dict[str, Any]) -> None:
+        if self._keep:
+            own = self._mark() | {name: newest.get(name) for name in ("agent", "env")}
+            versions.remove(self._base, self._versions_with(own)[: -self._keep])
+
+    def _is_best(self, score: float) -> bool:
+        others = [self._baseline, *map(self._score_in, self._manifests().values())]
+        beats = (self._sign * score > self._sign * x for x in others if x is not None)
+        return math.isfinite(score) and all(beats)
+
+    def _score_in(self, manifest: dict[str, Any]) -> float | None:
+        score = manifest.get(self._monitor or "")
+        return score if isinstance(score, int | float) and math.isfinite(score) else None
+
+    def _require_score_to_beat(self) -> None:
+        if self._monitor is None or self._baseline is not None:
+            return
+        for live, manifest in list(self._manifests().items())[-1:]:
+            # An untrained one is only there for a server to start with.
+            if self._score_in(manifest) is None and not manifest.get("is_untrained"):
+                raise ValueError(
+                    f"The live version '{live}' has no score by {self._monitor!r}, so a worse "
+                    "policy could replace it. Give its score as `baseline`, or use another folder."
+                )
 
     def _mark(self) -> dict[str, Any]:
         arguments = f"every_steps={self._every_steps}, monitor={self._monitor!r}"
         return {"exported_by": f"ExportPolicy({arguments})", "seed": self.model.seed}
 
-    def _own(self) -> dict[Path, dict[str, Any]]:
-        manifests = {}
+    def _versions_with(self, record: dict[str, Any]) -> list[Path]:
+        return [path for path, x in self._manifests().items() if record.items() <= x.items()]
+
+    def _manifests(self) -> dict[Path, dict[str, Any]]:
+        """From the oldest version. One that cannot be read is empty."""
+        manifests: dict[Path, dict[str, Any]] = {}
         for version in versions.numbered(self._base).values():
+            manifests[version] = {}
             with contextlib.suppress(OSError, ValueError):
                 manifests[version] = read_manifest(version)
-        return {path: x for path, x in manifests.items() if self._mark().items() <= x.items()}
+        return manifests

@@ -32,6 +32,7 @@ def write(agent: Any, folder: Path, notes: Mapping[str, Any]) -> None:
         "trainable": [weight.trainable for weight in agent.weights],
         "optimizer": _shapes(agent.optimizer.variables),
         "replay_envs": replay.num_envs if replay else None,
+        "first_checksums": getattr(agent, "_first_checksums", None),
         "changed": keras.saving.serialize_keras_object(changed),
         "logs": agent.continuity.log_state(),
         **notes,
@@ -73,6 +74,8 @@ def restore(agent: Any, folder: Path, goes_back: bool) -> None:
     undone = agent.continuity.changed if goes_back else {}
     tuning.change(agent, undone | keras.saving.deserialize_keras_object(state["changed"]))
     agent.seed = state["seed"]
+    if checksums := state.get("first_checksums"):
+        agent._first_checksums = checksums
     if state["replay_envs"]:
         agent.replay_buffer(state["replay_envs"]).load(folder / REPLAY)
     agent.load_weights(folder / (AGENT if (folder / AGENT).exists() else WEIGHTS))

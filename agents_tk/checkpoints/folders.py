@@ -15,6 +15,10 @@ MANIFEST = "checkpoint.json"
 BEST = "best"
 
 
+class AllDamaged(ValueError):
+    """There are checkpoints, and none is whole."""
+
+
 def listed(parent: Path) -> list[Path]:
     """Returns the checkpoints in a folder, from the newest."""
     children = parent.iterdir() if parent.is_dir() else ()
@@ -59,7 +63,7 @@ def find(path: Path) -> Path:
     if not candidates:
         raise FileNotFoundError(f"There is no checkpoint in '{path}'.")
     if not (folder := first_whole(candidates)):
-        raise ValueError(
+        raise AllDamaged(
             f"Every checkpoint in '{path}' is damaged. Restore one from a backup, or move the "
             "folder away to start afresh."
         )

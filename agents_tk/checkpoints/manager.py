@@ -8,8 +8,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from agents_tk.checkpoints import contents, folders
 from agents_tk.files import require_free
 from agents_tk.rules import MODE, OPTIONAL_COUNT
@@ -54,8 +52,6 @@ class CheckpointManager:
         if not agent.replicas.is_chief:
             return ""
         require_free(self.folder)
-        if any(np.isnan(weight.numpy().astype(np.float32)).any() for weight in agent.weights):
-            raise FloatingPointError("Training has diverged to NaN weights, which are not saved.")
         is_best = self._is_best(logs)
         score = float(logs[self._monitor]) if logs and self._monitor else None
         notes = {"monitor": [self._monitor, self._mode], "score": score, "metadata": self.metadata}

@@ -7,8 +7,9 @@ from typing import Any
 
 import click
 
+from agents_tk.cli.device import device_option, use_device
 from agents_tk.cli.options import Checked
-from agents_tk.cli.reporting import debug_option, import_quietly
+from agents_tk.cli.reporting import allow_own_modules, debug_option, import_quietly
 from agents_tk.rules import COUNT, SEED
 
 
@@ -22,7 +23,10 @@ def _path_or_url(context: click.Context, parameter: click.Parameter, text: str) 
 
 @click.command()
 @click.argument("path", callback=_path_or_url)
-@click.option("--env", help="A Gymnasium id, or module:factory.  [default: the run's env]")
+@click.option(
+    "--env",
+    help="A Gymnasium id, or module:factory.  [default: the run's env, unless that is a module's]",
+)
 @click.option("--episodes", type=Checked(COUNT), default=20, show_default=True, help="How many.")
 @click.option("--seed", type=Checked(SEED), default=0, show_default=True, help="Seeds them.")
 @click.option("--greedy/--sample", default=True, help="Take the best actions, or draw them.")
@@ -39,13 +43,17 @@ def _path_or_url(context: click.Context, parameter: click.Parameter, text: str) 
     help="Also write the episodes to this new .npz file, for cloning.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+@device_option
 @debug_option
-def evaluate(path: Path | str, env: str | None, as_json: bool, **options: Any) -> None:
+def evaluate(path: Path | str, env: str | None, as_json: bool, device: str, **options: Any) -> None:
     """Score a policy on the real env.
 
     PATH is a run folder, an export (a version, or its base folder), a checkpoint, a .keras file, or
     a server's URL: http://HOST:8501/v1/models/NAME or grpc://HOST:8500/NAME.
     """
+    if env and ":" in env and "://" not in env:
+        allow_own_modules()
+    use_device(device)
     result = import_quietly().score(path, env, **options) | {"episodes": options["episodes"]}
     template = (
         "{env}: mean return {episode_return:.2f}, mean length {episode_length:.1f}, "

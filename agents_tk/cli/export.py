@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from agents_tk.cli.device import device_option, use_device
 from agents_tk.cli.options import Checked
 from agents_tk.cli.reporting import debug_option, import_quietly, without_noise
 from agents_tk.rules import COUNT
@@ -29,19 +30,38 @@ _SUFFIXES = {".tflite": "litert", ".onnx": "onnx"}
 @click.option(
     "--simulations", type=Checked(COUNT), help="For AlphaZero: export a search of this size too."
 )
+@click.option(
+    "--allow-changes",
+    is_flag=True,
+    help="Publish it though it takes or gives other things than the newest version.",
+)
+@click.option(
+    "--wrappers-applied",
+    is_flag=True,
+    help="The serving side applies those of the env's wrappers that an export cannot hold.",
+)
+@device_option
 @debug_option
-def export(path: Path, format_name: str | None, out: Path | None, simulations: int | None) -> None:
+def export(
+    path: Path,
+    format_name: str | None,
+    out: Path | None,
+    simulations: int | None,
+    device: str,
+    **consent: bool,
+) -> None:
     """Export a policy as a new version, or as a LiteRT or ONNX file.
 
     PATH is a run folder, a checkpoint or a .keras file. For LiteRT and ONNX it may be an export.
     """
+    use_device(device)
     actions = import_quietly()
     format_name = format_name or _SUFFIXES.get(out.suffix.lower() if out else "", "savedmodel")
     if format_name == "savedmodel":
-        result = actions.export(path, out, simulations)
+        result = actions.export(path, out, simulations, **consent)
     elif simulations:
         raise click.UsageError("--simulations needs the savedmodel format.")
     else:
         with without_noise():
-            result = actions.convert(path, out, format_name)
+            result = actions.convert(path, out, format_name, **consent)
     click.echo(f"Exported the policy to {result}")

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import signal
 import threading
 import time
@@ -10,30 +9,18 @@ from typing import Any
 
 import click
 
-from agents_tk.cli.reporting import import_quietly
+from agents_tk.cli.device import device_option, use_device
 from agents_tk.external import opened
 
 # For a managed trainer to finish by itself, and then to heed SIGTERM.
 _GRACE_SECONDS = 120
 
 
-def _device(context: click.Context, parameter: click.Parameter, text: str) -> str:
-    if not re.fullmatch(r"auto|cpu|gpu(:[0-9]{1,3})?", text := text.strip().lower()):
-        raise click.BadParameter(f"it must be auto, cpu, gpu or gpu:N, not {text!r}.")
-    return text
-
-
 def process_options(command: Any) -> Any:
     """Adds `device`, `log_level` and `managed`."""
     levels = click.Choice(["debug", "info", "warning", "error"], case_sensitive=False)
     options = [
-        click.option(
-            "--device",
-            default="auto",
-            show_default=True,
-            callback=_device,
-            help="auto, cpu, gpu or gpu:N.",
-        ),
+        device_option,
         click.option(
             "--log-level",
             type=levels,
@@ -58,14 +45,7 @@ def set_up(device: str, log_level: str, managed: bool) -> None:
     logger.propagate = False
     if managed:
         threading.Thread(target=_stop_with_input, daemon=True).start()
-    if device != "auto":
-        config = import_quietly("tensorflow").config
-        cards, index = config.list_physical_devices("GPU"), int(device.partition(":")[2] or 0)
-        if device != "cpu" and index >= len(cards):
-            raise ValueError(
-                f"--device is {device}, and TensorFlow finds {len(cards)} GPU(s). Use cpu or auto."
-            )
-        config.set_visible_devices([] if device == "cpu" else [cards[index]], "GPU")
+    use_device(device)
 
 
 def _stop_with_input() -> None:

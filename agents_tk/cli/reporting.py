@@ -31,9 +31,8 @@ debug_option = click.option(
 def run_reporting_errors(command: click.Command) -> None:
     """Runs `command`, and exits with one line on standard error if it fails."""
     debug = "--debug" in sys.argv[1:]
-    # As with `python -m`, so that `module:factory` finds the user's files. Last, so that none of
-    # them hides a library.
-    sys.path.append(os.getcwd())
+    # TensorFlow would take all of a card, which a trainer may have to share with a server.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     if not debug:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
         warnings.formatwarning = _format_warning
@@ -49,6 +48,16 @@ def run_reporting_errors(command: click.Command) -> None:
         if debug:
             raise
         _fail(f"error: {_describe(error)}", 1)
+
+
+def allow_own_modules() -> None:
+    """Lets `module:factory` find the user's files, as `python -m` does.
+
+    Only for a command that is to run them: libraries try optional imports, which a file in a
+    folder that someone has sent could answer.
+    """
+    # Last, so that none of them hides a library.
+    sys.path.append(os.getcwd())
 
 
 def import_quietly(module: str = "agents_tk.runs.actions") -> Any:

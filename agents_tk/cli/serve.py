@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from agents_tk.cli.device import device_option, use_device
 from agents_tk.cli.reporting import debug_option, import_quietly
 from agents_tk.runs.folder import policy_folder
 
@@ -27,7 +28,12 @@ def _read_labels(context: Any, parameter: Any, texts: tuple[str, ...]) -> dict[s
 @click.option("--name", help="The model's name in URLs.  [default: the base folder's]")
 @click.option("--rest-port", type=_PORT, default=8501, show_default=True, help="0 picks one.")
 @click.option("--grpc-port", type=_PORT, default=8500, show_default=True, help="0 picks one.")
-@click.option("--host", help="The address to listen on: 0.0.0.0 for all.  [default: 127.0.0.1]")
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    show_default=True,
+    help="The address to listen on. 0.0.0.0 is every interface.",
+)
 @click.option(
     "--label",
     "labels",
@@ -37,16 +43,17 @@ def _read_labels(context: Any, parameter: Any, texts: tuple[str, ...]) -> dict[s
     help="Name a version. It may be repeated, and implies --all-versions.",
 )
 @click.option("--all-versions", is_flag=True, help="Serve older versions too.")
-@click.option(
-    "--embedded", is_flag=True, help="Use the embedded server even if TF Serving is here."
-)
+@click.option("--embedded", is_flag=True, help="Use the embedded server even for --host 0.0.0.0.")
+@device_option
 @debug_option
 def serve(base: Path, **options: Any) -> None:
     """Serve a policy over REST and gRPC, and pick up its new versions.
 
-    BASE is a base folder of versions, one version, or a run folder. This starts
-    tensorflow_model_server if that is on PATH, and otherwise an embedded server with its protocols.
+    BASE is a base folder of versions, one version, or a run folder. This starts an embedded
+    server with TF Serving's protocols. TF Serving itself cannot listen on one address alone, so
+    it starts only for --host 0.0.0.0, if tensorflow_model_server is on PATH.
     """
+    use_device(options["device"])
     launch = import_quietly("exporters.serving.launch")
     logger = logging.getLogger("exporters")
     logger.addHandler(logging.StreamHandler())

@@ -9,7 +9,7 @@ import click
 
 from agents_tk.cli import process
 from agents_tk.cli.options import Checked, given, settings_options
-from agents_tk.cli.reporting import debug_option, import_quietly
+from agents_tk.cli.reporting import allow_own_modules, debug_option, import_quietly
 from agents_tk.cli.seeds import train_seeds
 from agents_tk.external import opened
 from agents_tk.rules import Rule
@@ -57,16 +57,24 @@ from agents_tk.settings import AGENT_SETTINGS
     type=Checked(Rule(int, at_least=2, at_most=1000)),
     help="Train this many seeds in turn, from --seed or 0, and sum up their scores.",
 )
+@click.option(
+    "--allow-changes",
+    is_flag=True,
+    help="With --resume: export though the policy takes or gives other things than the run's last.",
+)
 @process.process_options
 @click.option("--quiet", is_flag=True, help="Print only the exported policy's path.")
 @debug_option
-def train(config: Path | None, resume: bool, quiet: bool, **flags: Any) -> None:
+def train(
+    config: Path | None, resume: bool, quiet: bool, allow_changes: bool, **flags: Any
+) -> None:
     """Train an agent on ENV, and export its policy.
 
     ENV is a Gymnasium id, or module:factory for a function that makes your own env. It may also be
     an address to listen at: godot://HOST:PORT for a game, and tcp://HOST:PORT or shm://NAME for
     simulators that act by themselves.
     """
+    allow_own_modules()
     log_level = flags.pop("log_level") or ("warning" if quiet else "info")
     device, managed, ray_address, seeds = map(
         flags.pop, ("device", "managed", "ray_address", "seeds")
@@ -77,6 +85,7 @@ def train(config: Path | None, resume: bool, quiet: bool, **flags: Any) -> None:
         switches = {
             "--resume": resume,
             "--quiet": quiet,
+            "--allow-changes": allow_changes,
             "--debug": "--debug" in sys.argv,
             f"--ray-address={ray_address}": ray_address,
         }
@@ -84,7 +93,7 @@ def train(config: Path | None, resume: bool, quiet: bool, **flags: Any) -> None:
         return
     process.set_up(device, log_level, managed)
     try:
-        path = _train(values, resume, quiet, ray_address)
+        path = _train(values, resume, quiet, ray_address, allow_changes)
     except opened.NobodyCame as reason:
         click.echo(reason, err=True)
         return
@@ -94,7 +103,9 @@ def train(config: Path | None, resume: bool, quiet: bool, **flags: Any) -> None:
     click.echo(path if quiet else f"Exported the policy to {path}")
 
 
-def _train(values: dict[str, Any], resume: bool, quiet: bool, ray_address: str | None) -> str:
+def _train(
+    values: dict[str, Any], resume: bool, quiet: bool, ray_address: str | None, allow_changes: bool
+) -> str:
     if out := values.pop("out", None):
         folder = RunFolder(Path(str(out)).expanduser())
     elif resume and "env" not in values:
@@ -106,16 +117,21 @@ def _train(values: dict[str, Any], resume: bool, quiet: bool, ray_address: str |
         recipe, start = _settle(folder, values, resume)
         if not quiet:
             click.echo(f"Training {recipe.agent} on {recipe.env} from {start}, into {folder.root}")
+        training = import_quietly("agents_tk.runs.training")
         try:
-            training = import_quietly("agents_tk.runs.training")
-            return training.train(folder, recipe, 0 if quiet else "auto", ray_address)
-        except BaseException:
+            return training.train(
+                folder, recipe, 0 if quiet else "auto", ray_address, allow_changes
+            )
+        except BaseException as error:
             if folder.has_checkpoint() and not quiet:
                 where = shlex.quote(str(folder.root))
                 again = f"agents-tk train --resume --out {where}"
                 again += f" --ray-address {shlex.quote(ray_address)}" if ray_address else ""
-                click.echo(f"To go on from the newest checkpoint: {again}")
-                click.echo(f"To export it: agents-tk export {where}")
+                if isinstance(error, training.saving.InsideWarmUp):
+                    click.echo(f"To go on, with a greater N: {again} --steps N")
+                else:
+                    click.echo(f"To go on from the newest checkpoint: {again}")
+                    click.echo(f"To export it: agents-tk export {where}")
             raise
 
 

@@ -28,6 +28,8 @@ class PythonCollector(Collector):
         self.num_envs = envs.num_envs
 
     def start(self, seed: Seed) -> Carry:
+        if self._envs.normalizers:
+            self._envs.normalizers.write(self._policy.wrappers)
         # Room is left for each env's index, which is added to the seed.
         step = self._envs.reset(int(seed[0]) % 2**30)
         return Carry((), step, self._policy.initial_exploring_state(self.num_envs))
@@ -35,11 +37,15 @@ class PythonCollector(Collector):
     def collect(self, carry: Carry, length: int, seed: Seed) -> tuple[Carry, Rollout]:
         step, state = carry.step, [np.asarray(x) for x in tf.nest.flatten(carry.policy_state)]
         rows = []
+        if normalizers := self._envs.normalizers:
+            normalizers.write(self._policy.wrappers)
         for noise in self._act.begin_rollout(seed):
             action, state, recorded = self._act(step, state, noise)
             outcome = self._envs.step(action)
             rows.append((step, outcome[:-1], tuple(recorded)))
             step = outcome.following_step
+        if normalizers:
+            self._policy.wrappers = normalizers.read()
 
         layout = step, outcome[:-1], self._act.recorded
         # Most of the time that it takes to make a small tensor would go to choosing its device.

@@ -16,6 +16,7 @@ from agents_tk.collectors.ray_cluster import import_ray
 from agents_tk.envs.source import EnvSource
 from agents_tk.networks.inspection import all_layers
 from agents_tk.types import Rollout
+from exporters.wrapper_stack import WrapperStack
 
 
 def write_order(agent: Any, env: Any, share: Share) -> bytes:
@@ -50,12 +51,15 @@ class Worker:
         tf.config.set_visible_devices([], "GPU")
         tf.config.threading.set_intra_op_parallelism_threads(1)
 
-    def play(self, weights: Sequence[np.ndarray]) -> Rollout:
-        """Returns a rollout of the policy with these weights."""
+    def play(
+        self, weights: Sequence[np.ndarray], wrappers: WrapperStack
+    ) -> tuple[Rollout, WrapperStack]:
+        """Returns a rollout of the policy with these weights, and its wrappers after that."""
         try:
-            self._player = self._player or self._set_up(weights)
+            self._player = self._player or self._set_up(weights, wrappers)
             self._assign(weights)
-            return self._player.play()
+            self._policy.wrappers = wrappers
+            return self._player.play(), self._policy.wrappers
         except Exception as error:
             error.add_note(note := f"Raised in worker {self._number}:\n{traceback.format_exc()}")
             try:
@@ -69,7 +73,7 @@ class Worker:
         if self._player:
             self._source.__exit__()
 
-    def _set_up(self, weights: Sequence[np.ndarray]) -> Player:
+    def _set_up(self, weights: Sequence[np.ndarray], wrappers: WrapperStack) -> Player:
         kind, config, objects, known, env, share = import_ray().cloudpickle.loads(self._order)
         gymnasium.registry.update(known)
         # For Lambda layers. The order is code already.
@@ -83,5 +87,6 @@ class Worker:
 
         # Before any trace, since some layers are traced with a snapshot of their weights.
         assign(weights)
+        self._policy, policy.wrappers = policy, wrappers
         self._assign, self._source = tf.function(assign, autograph=False), EnvSource(env)
         return Player(policy, self._source, share, self._seed)

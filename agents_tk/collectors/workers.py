@@ -12,8 +12,10 @@ import numpy as np
 from agents_tk.collectors import ray_cluster
 from agents_tk.collectors.player import Gatherer, Share
 from agents_tk.collectors.worker import Worker, write_order
+from agents_tk.envs.normalizers import pool
 from agents_tk.tensors import map_nest
 from agents_tk.types import Logs, Rollout
+from exporters.wrapper_stack import WrapperStack
 
 MOST_DEATHS_IN_A_ROW = 3
 _POLL_SECONDS, _PATIENCE_SECONDS = 0.1, 120
@@ -64,6 +66,7 @@ class Workers(Gatherer):
         self._jobs: dict[Any, Job] = {}
         self._arrived: collections.deque[tuple[Job, Rollout]] = collections.deque()
         self._ends, self._columns = [-1] * self.count, [-1] * self.count
+        self._wrappers: dict[int, WrapperStack] = {}
         self._deaths, self.rollouts = [0] * self.count, []
         for number in range(self.count):
             self._hire(number)
@@ -82,6 +85,9 @@ class Workers(Gatherer):
         taken = [self._arrived.popleft() for _ in range(self.count)]
         self._lag = float(np.mean([self._version - job.version for job, _ in taken]))
         self.rollouts = self._arrange(taken)
+        if (policy := self._agent.policy).wrappers.moments():
+            seen = zip(*(x.moments() for _, x in sorted(self._wrappers.items())), strict=True)
+            policy.wrappers = policy.wrappers.with_moments(list(map(pool, seen)))
         self._version, self._weights = self._version + 1, None
         return 1
 
@@ -117,7 +123,7 @@ class Workers(Gatherer):
             version, weights = self._offer()
             job = Job(number, version, self._ends[number], next(self._marks))
             self._ends[number] = job.end
-            self._jobs[self._actors[number].play.remote(weights)] = job
+            self._jobs[self._actors[number].play.remote(weights, self._agent.policy.wrappers)] = job
 
     def _offer(self) -> tuple[int, Any]:
         if self._weights is None:
@@ -130,7 +136,8 @@ class Workers(Gatherer):
             for answer in ray.wait(list(self._jobs), num_returns=len(self._jobs), timeout=0)[0]:
                 job = self._jobs.pop(answer)
                 try:
-                    self._arrived.append((job, ray.get(answer)))
+                    rollout, self._wrappers[job.worker] = ray.get(answer)
+                    self._arrived.append((job, rollout))
                     self._deaths[job.worker], self._heard_at = 0, time.monotonic()
                 except ray.exceptions.RayTaskError as error:
                     raise error.cause from None

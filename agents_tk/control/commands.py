@@ -26,6 +26,7 @@ class Commands:
     export_base: Any
     evaluation_env: Any
     rebuild_handler: Callable[[Any, dict[str, Any]], Any] | None
+    wrappers_applied: bool = False
     checkpointer: Checkpoint | None = None
     num_envs: int = 0
     # Changes that wait for a recompile or a rebuild.
@@ -74,7 +75,7 @@ class Commands:
     def export(self) -> str:
         if self.export_base is None:
             raise ValueError("Give the session an `export_base`.")
-        return self.agent.export(self.export_base)
+        return self.agent.export(self.export_base, wrappers_applied=self.wrappers_applied)
 
     def set(self, name: str, value: Any) -> dict[str, Any]:
         value, needs = tuning.classify(self.agent, name, value)

@@ -37,6 +37,7 @@ class TrainingSession:
         rebuild: A function from the agent and a dict of changed settings to a new agent, for the
             `rebuild` command.
         run_folder: Lets `agents-tk control` and `agents-tk mcp` reach the session by this folder.
+        wrappers_applied: For the `export` command, as in `Agent.export`.
     """
 
     def __init__(
@@ -47,9 +48,12 @@ class TrainingSession:
         evaluation_env: EnvLike | None = None,
         rebuild: Callable[[Any, dict[str, Any]], Any] | None = None,
         run_folder: str | os.PathLike[str] | None = None,
+        wrappers_applied: bool = False,
     ) -> None:
         self._board, self._has_begun = Board(), False
-        self._commands = Commands(self._board, agent, export_base, evaluation_env, rebuild)
+        self._commands = Commands(
+            self._board, agent, export_base, evaluation_env, rebuild, wrappers_applied
+        )
         self._run_folder = None if run_folder is None else Path(run_folder).expanduser().absolute()
         self._commands.describe(metrics={}, error=None, **_progress(agent))
 

@@ -1,6 +1,6 @@
 """Single Gymnasium envs, stepped in turn."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium
@@ -10,9 +10,8 @@ from agents_tk.envs import gymnasium_batch
 from agents_tk.envs.batch import stack_results
 from agents_tk.envs.gymnasium_batch import GymnasiumBatch
 from agents_tk.envs.masks import (
-    MASK_METHOD,
     find_mask,
-    read_masks,
+    mask_method,
     refuse_late_mask,
     spec_with_mask,
 )
@@ -26,14 +25,8 @@ def read_spec(env: gymnasium.Env) -> EnvSpec:
     for name in ("observation_space", "action_space"):
         if getattr(env, name, None) is None:
             raise ValueError(f"{type(env).__name__} must set `{name}` to a Gymnasium space.")
-    mask = find_mask(*gymnasium_batch.probe(env), _mask_method(env))
+    mask = find_mask(*gymnasium_batch.probe(env), mask_method(env))
     return spec_with_mask(env.observation_space, env.action_space, mask)
-
-
-def _mask_method(env: gymnasium.Env) -> Callable[[], Any] | None:
-    if not env.has_wrapper_attr(MASK_METHOD):
-        return None
-    return lambda: read_masks(env.get_wrapper_attr(MASK_METHOD))
 
 
 class EnvList(GymnasiumBatch):
@@ -42,7 +35,7 @@ class EnvList(GymnasiumBatch):
     def __init__(self, envs: Sequence[gymnasium.Env], spec: EnvSpec) -> None:
         super().__init__(spec, len(envs))
         self._envs = envs
-        self._mask_methods = [_mask_method(env) for env in envs]
+        self._mask_methods = [mask_method(env) for env in envs]
         self._none = np.zeros(self.num_envs, bool)
         self._all = np.ones(self.num_envs, bool)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import gymnasium
 import numpy as np
 from gymnasium import spaces
 
@@ -12,6 +13,13 @@ from exporters.arrays import MASK_KEY, RowError, is_nested_mask, mask_parts, spl
 from exporters.specs import named_leaves
 
 MASK_METHOD = "action_masks"
+
+
+def mask_method(env: gymnasium.Env) -> Callable[[], Any] | None:
+    """Returns what asks a single env for its mask, if it has such a method."""
+    if not env.has_wrapper_attr(MASK_METHOD):
+        return None
+    return lambda: read_masks(env.get_wrapper_attr(MASK_METHOD))
 
 
 def find_mask(observation: Any, info: Any, method: Callable[[], Any] | None) -> Any:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import weakref
 from collections.abc import Callable
@@ -12,9 +13,18 @@ import numpy as np
 import tensorflow as tf
 from gymnasium.vector import VectorEnv
 
-from agents_tk.envs import auto_reset, env_list, py_environment, registry, unwrapping, vector_env
+from agents_tk.envs import (
+    auto_reset,
+    env_list,
+    py_environment,
+    registry,
+    unwrapping,
+    vector_env,
+    wrapper_survey,
+)
 from agents_tk.envs.auto_reset import AutoReset
 from agents_tk.envs.batch import EnvBatch
+from agents_tk.envs.normalizers import Normalizers
 from agents_tk.envs.petting_zoo import TurnBased, from_pettingzoo, is_petting_zoo
 from agents_tk.envs.tensor_batch import TensorBatch
 from agents_tk.envs.tensor_env import TensorEnv
@@ -23,6 +33,7 @@ from agents_tk.external import opened
 from agents_tk.external.exchange import Exchange
 from agents_tk.external.simulators import Simulators, ending_for
 from agents_tk.specs import EnvSpec, require_match
+from exporters.wrapper_stack import WrapperStack
 
 EnvLike = str | gymnasium.Env | VectorEnv | TensorEnv | Simulators | Callable[[], Any]
 
@@ -128,7 +139,7 @@ class EnvSource:
         if isinstance(self.env, TensorEnv):
             return TensorBatch(AutoReset(self.env, self.spec, num_envs))
         if isinstance(self.env, VectorEnv):
-            return vector_env.VectorBatch(self.env, self.spec)
+            return self._normalized(vector_env.VectorBatch(self.env, self.spec), [self.env])
         envs = [self.env, *(self._make() for _ in range(num_envs - 1))]
         if len({id(env.unwrapped) for env in envs}) < num_envs:
             raise ValueError(
@@ -138,12 +149,12 @@ class EnvSource:
         for env in envs:
             if isinstance(env.unwrapped, TurnBased):
                 env.unwrapped.policy = others
-        return env_list.EnvList(envs, self.spec)
+        return self._normalized(env_list.EnvList(envs, self.spec), envs)
 
-    def changing_wrappers(self) -> list[str]:
-        """Names the wrappers that change observations or actions, unless an id brought them."""
-        from_id = self._name is not None and ":" not in self._name
-        return [] if from_id else unwrapping.changing_wrappers(self.env)
+    @functools.cached_property
+    def wrappers(self) -> WrapperStack:
+        """Those that change observations or actions. Finding them may reset the env."""
+        return wrapper_survey.survey(self.env)
 
     def claim(self) -> None:
         """Notes that this source is about to reset the env, which another may share."""
@@ -165,6 +176,11 @@ class EnvSource:
         if isinstance(env, gymnasium.Env | VectorEnv | Simulators):
             self._made.callback(env.close)
         return env
+
+    def _normalized(self, batch: EnvBatch, envs: list[Any]) -> EnvBatch:
+        if self.wrappers.moments():
+            batch.normalizers = Normalizers(envs, self.wrappers)
+        return batch
 
 
 def fingerprint(env: Any) -> str:

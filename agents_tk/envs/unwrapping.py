@@ -1,24 +1,12 @@
 """Looking inside wrapped envs."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
 import gymnasium
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
+from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from agents_tk.envs.tensor_env import TensorEnv
-from agents_tk.envs.wrappers import FrameStack
-
-_CHANGING_WRAPPERS = (
-    FrameStack,
-    gymnasium.ObservationWrapper,
-    gymnasium.ActionWrapper,
-    gymnasium.wrappers.AtariPreprocessing,
-    gymnasium.wrappers.FrameStackObservation,
-    gymnasium.vector.VectorObservationWrapper,
-    gymnasium.vector.VectorActionWrapper,
-)
 
 
 def unwrap(env: Any) -> Iterator[Any]:
@@ -28,31 +16,18 @@ def unwrap(env: Any) -> Iterator[Any]:
         env = env.envs[0] if isinstance(env, SyncVectorEnv) else vars(env).get("env")
 
 
-def changing_wrappers(env: Any) -> list[str]:
-    """Names the wrappers that change observations or actions."""
-    names = []
-    for layer in unwrap(env):
-        if isinstance(layer, _CHANGING_WRAPPERS) or _changes_spaces(layer):
-            names.append(type(layer).__name__)
-        if isinstance(layer, AsyncVectorEnv):
-            # A worker can give only the names, as in "<NormalizeObservation<TimeLimit<...>>>".
-            known = {kind.__name__ for kind in _subclasses(_CHANGING_WRAPPERS)}
-            names += [n for n in re.findall(r"<(\w+)", layer.call("__str__")[0]) if n in known]
-    return names
+def peel(env: Any) -> tuple[list[Any], Any]:
+    """Returns an env's wrappers from the outermost, and the env or the vector env inside them."""
+    wrappers = []
+    while isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper) or (
+        isinstance(env, TensorEnv) and isinstance(vars(env).get("env"), TensorEnv)
+    ):
+        wrappers.append(env)
+        env = vars(env)["env"]
+    return wrappers, env
 
 
 def time_limit(env: Any) -> int:
     """Returns the env's own limit on an episode's steps, or 0 if none is known."""
     holders = [holder for layer in unwrap(env) for holder in (layer, getattr(layer, "spec", None))]
     return max(getattr(holder, "max_episode_steps", None) or 0 for holder in holders)
-
-
-def _subclasses(kinds: Any) -> list[type]:
-    return [found for kind in kinds for found in (kind, *_subclasses(kind.__subclasses__()))]
-
-
-def _changes_spaces(env: Any) -> bool:
-    return isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper) and (
-        env.observation_space != env.env.observation_space
-        or env.action_space != env.env.action_space
-    )

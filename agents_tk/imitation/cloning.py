@@ -186,3 +186,5 @@ def _prepare(agent: Any, rows: Demonstration) -> None:
         for start in range(0, len(rows.steps.first), _ROWS_FOR_STATISTICS):
             part = map_nest(lambda x, i=start: x[i : i + _ROWS_FOR_STATISTICS], rows.steps)
             normalizer.update(part.observation, tf.ones(len(part.first)))
+    agent.policy.keep_sample(rows.steps, np.ones(len(rows.steps.first), bool))
+    agent.follow_settings()

@@ -146,6 +146,9 @@ class Curriculum:
                     options = {"num_envs": num_envs, "verbose": verbosity, "initial_step": done}
                     result = agent.fit(env, steps, callbacks=[*own, *(callbacks or [])], **options)
                     history[title] = result.history
+                elif index >= finished and own and done and not _is_saved(agent, own[0]):
+                    # An earlier call has trained it, and failed to save it.
+                    own[0].manager.save_checkpoint(agent)
                 # The last one can always go on.
                 self._finished = max(self._finished, min(index + 1, len(stages) - 1))
                 self._note(max(finished, self._finished))
@@ -188,6 +191,11 @@ class Curriculum:
         if self._folder:
             with replacing(self._folder / RECORD) as scratch:
                 scratch.write_text(json.dumps(self._record) + "\n")
+
+
+def _is_saved(agent: Any, checkpoint: Checkpoint) -> bool:
+    newest = folders.listed(checkpoint.manager.folder)[:1]
+    return any(path.name.endswith(f"-step-{agent.env_steps.numpy()}") for path in newest)
 
 
 def _has_begun(folder: Path) -> bool:

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 import exporters
 from agents_tk.agents import compiling
+from agents_tk.agents.base import Agent
 from agents_tk.agents.on_policy import Batch, OnPolicyAgent
 from agents_tk.imitation import lessons
 from agents_tk.imitation.teachers import ExportedTeacher, Lesson, make_teacher, require_values
@@ -17,6 +18,7 @@ from agents_tk.rules import suggestion
 from agents_tk.settings.distiller import OWN_SETTINGS, DistillerSettings
 from agents_tk.tensors import map_nest, merge_axes, select, split_axes, weighted_mean
 from agents_tk.types import Logs, Nest, Rollout, Tensor
+from exporters.wrapper_stack import WrapperStack
 
 # A student may take its teachers' unit for values, which then weighs as this many steps would.
 STEPS_OF_A_BORROWED_UNIT = 10_000
@@ -80,6 +82,26 @@ class Distiller(OnPolicyAgent):
             scaler.count.assign(STEPS_OF_A_BORROWED_UNIT)
         return super().prepare(num_envs)
 
+    def enter(self, wrappers: WrapperStack) -> None:
+        for name, teacher in self._sources().items():
+            if shared := wrappers.affine_among(getattr(teacher, "folded_wrappers", ())):
+                raise ValueError(
+                    f"`{name}` applies {', '.join(shared)} itself, and so does this env. Distil on "
+                    "the env without that, or give the teacher as an agent."
+                )
+            if isinstance(teacher, Agent):
+                names = [x.name for x in teacher.policy.wrappers.wrappers if x.inner]
+                if wrappers.affine_among(names) != names:
+                    raise ValueError(
+                        f"`{name}` was trained under {', '.join(names)}, which this env lacks. "
+                        "Distil on an env with the same wrappers, or give the teacher's export."
+                    )
+        super().enter(wrappers)
+        # A new student starts from the statistics that its teachers were trained under.
+        for teacher in self._sources().values():
+            if isinstance(teacher, Agent):
+                self.policy.wrappers = self.policy.wrappers.carrying(teacher.policy.wrappers)
+
     def fit(self, env: Any, steps: int, **options: Any) -> Any:
         """Takes the arguments of any agent's `fit`, but for `workers`."""
         if options.get("workers"):
@@ -124,8 +146,8 @@ class Distiller(OnPolicyAgent):
     def list_parameters(self) -> dict[str, dict[str, Any]]:
         return {name: x for name, x in super().list_parameters().items() if name in OWN_SETTINGS}
 
-    def _export(self, base: str | os.PathLike[str], notes: Logs, policy: Any = None) -> str:
-        return self._student()._export(base, notes | {"env": self.env_name}, policy)
+    def _export(self, base: str | os.PathLike[str], notes: Logs, *more: Any) -> str:
+        return self._student()._export(base, notes | {"env": self.env_name}, *more)
 
     def _rows(self, features: Nest, batch: Batch, lesson: Lesson) -> Logs:
         layout, mask = self.policy.action_layout, batch.step.action_mask

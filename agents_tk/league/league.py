@@ -17,6 +17,7 @@ from agents_tk.league import payoffs
 from agents_tk.league.members import MainAgent, MainExploiter, Member
 from agents_tk.randomness import make_seed
 from agents_tk.rules import COUNT, SEED, Rule, suggestion
+from agents_tk.training import saving
 from agents_tk.training.continuity import POOL_FILE
 from agents_tk.training.pool import Pool, Snapshot
 from agents_tk.training.progress import Verbosity, resolve_verbosity
@@ -99,6 +100,7 @@ class League:
             self._load(folders.find(self._folder))
         else:
             self._admit(freeze("start", self._members[0].agent))
+        self._saved_rounds = self._rounds
 
     def fit(
         self, steps: int, *, num_envs: int | None = None, verbose: Verbosity = "auto"
@@ -115,6 +117,9 @@ class League:
                     {member.name: self._train(member, num_envs) for member in self._members}
                 )
                 self._end_round()
+                if self.env_steps < steps:
+                    with saving.in_mid_run(f"No checkpoint could be saved in '{self._folder}'"):
+                        self._checkpoint()
                 if verbosity:
                     rates = (f"{name} wins {x['win_rate']:.0%}" for name, x in history[-1].items())
                     print(
@@ -123,6 +128,8 @@ class League:
                         sep="  ",
                         flush=True,
                     )
+            with saving.at_the_end(f"The last checkpoint in '{self._folder}'"):
+                self._checkpoint()
         return history
 
     def payoffs(self) -> tuple[list[str], np.ndarray]:
@@ -172,8 +179,11 @@ class League:
             member.standing.frozen_at = self._rounds
             if generator.random() < member.reset_chance:
                 member.reset()
-        if self._folder:
+
+    def _checkpoint(self) -> None:
+        if self._folder and self._saved_rounds != self._rounds:
             folders.publish(self._folder, self.env_steps, self._save)
+            self._saved_rounds = self._rounds
             versions.remove(self._folder, folders.listed(self._folder)[KEPT_CHECKPOINTS:])
 
     def _admit(self, new: Snapshot) -> None:

@@ -15,7 +15,7 @@ from agents_tk.networks.user_layers import call_layer, require_layer, require_ou
 from agents_tk.policies.base import Policy
 from agents_tk.settings.shared import Settings
 from agents_tk.specs import EnvSpec, require_match, without_keys
-from agents_tk.types import Nest, Seed, Tensor, TimeStep
+from agents_tk.types import Choice, Nest, Seed, Tensor, TimeStep
 
 PRIVILEGED, REWARD_PARTS = "privileged", "reward_parts"
 CRITIC_KEYS = {PRIVILEGED, REWARD_PARTS}
@@ -77,7 +77,7 @@ class ActorCritic(Policy):
         )
         return tf.cast(outputs, tf.float32)
 
-    def choose(self, features: Nest, action_mask: Nest, noise: Tensor | None) -> tuple[Nest, Nest]:
+    def choose(self, features: Nest, action_mask: Nest, noise: Tensor | None) -> Choice:
         layout, outputs = self.action_layout, self.scores(features)
 
         def draw(outputs: Tensor) -> Nest:
@@ -92,9 +92,9 @@ class ActorCritic(Policy):
             earlier = layout.encode(draw(outputs))[:, : outputs.shape[1]]
             outputs = tf.concat([outputs, _through(head, features, earlier)], axis=1)
         if noise is None:
-            return draw(outputs), ()
+            return Choice(draw(outputs), (), outputs)
         distribution = layout.distribution(outputs, self.log_std, action_mask)
-        return (action := draw(outputs)), {"log_prob": distribution.log_prob(action)}
+        return Choice(action := draw(outputs), {"log_prob": distribution.log_prob(action)}, outputs)
 
     def extras_of(self, features: Nest, action_mask: Nest, state: Nest, action: Nest) -> Nest:
         return {"log_prob": self.distribution(features, action_mask, action).log_prob(action)}

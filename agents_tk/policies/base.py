@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import json
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -25,10 +26,15 @@ from agents_tk.randomness import derive, make_seed
 from agents_tk.settings.shared import Settings
 from agents_tk.specs import EnvSpec, without_keys
 from agents_tk.tensors import flatten_rows, map_nest, merge_axes, scan, select, split_axes
-from agents_tk.types import Logs, Nest, PolicyStep, Seed, Tensor, TimeStep, Transition
+from agents_tk.types import Choice, Logs, Nest, PolicyStep, Seed, Tensor, TimeStep, Transition
 from exporters.acting import Actor
 from exporters.live_acting import live_actor
+from exporters.samples import ROWS, ObservationSample
+from exporters.signatures import input_specs
 from exporters.specs import ArraySpec, PolicySpec, named_leaves
+from exporters.wrapper_stack import WrapperStack
+
+_NOTES = "notes"
 
 
 class Policy(keras.Model, abc.ABC):
@@ -42,6 +48,10 @@ class Policy(keras.Model, abc.ABC):
         own_network: Whether the subclass has a user's network, which reads the observation itself
             unless an encoder or a memory comes before it.
         hidden: Keys of the observation that acting never sees, and an export does not take.
+
+    Attributes:
+        seen: A few observations from training, for an export to be checked on.
+        wrappers: Those of the env that it was last trained in, or else was made for.
     """
 
     def __init__(
@@ -73,20 +83,23 @@ class Policy(keras.Model, abc.ABC):
         self.memory: Any = None
         state = self._add_memory(settings, maker) if settings.recurrent else ()
         self.spec = PolicySpec(seen.observation, env_spec.action, env_spec.action_mask, state)
+        self.seen, self.wrappers = ObservationSample(), WrapperStack()
 
     @abc.abstractmethod
     def noise(self, batch_size: Tensor, seed: Seed) -> Tensor:
         """Draws all the `[B, N]` random numbers that acting needs. A rollout draws them at once."""
 
     @abc.abstractmethod
-    def choose(self, features: Nest, action_mask: Nest, noise: Tensor | None) -> tuple[Nest, Nest]:
-        """Returns `(action, extras)`. Without noise, the action is the greedy one."""
+    def choose(self, features: Nest, action_mask: Nest, noise: Tensor | None) -> Choice:
+        """Chooses an action. Without noise, it is the greedy one."""
 
     def call(self, step: TimeStep, state: Nest = (), noise: Tensor | None = None) -> PolicyStep:
         """Takes one acting step for a batch."""
         features, state = self.features(step, state)
-        action, extras = self.choose(features, step.action_mask, noise)
-        return PolicyStep(action, state, extras)
+        action, extras, scores = self.choose(features, step.action_mask, noise)
+        # Where it is fused with a matrix product, a ReLU turns the NaN of an encoder into 0.
+        watched = [scores] if self.user_encoder() is None else [scores, features]
+        return PolicyStep(action, state, extras, watched)
 
     def initial_state(self, batch_size: int) -> Nest:
         """Returns the state at the start of an episode."""
@@ -143,20 +156,29 @@ class Policy(keras.Model, abc.ABC):
         self, observation: Nest, state: Nest, action_mask: Nest, seed: Seed | None
     ) -> tuple[Nest, Nest]:
         """Acts for `exporters`, whose clients clear the state themselves."""
+        return self.serve_with_scores(observation, state, action_mask, seed)[:2]
+
+    def serve_with_scores(
+        self, observation: Nest, state: Nest, action_mask: Nest, seed: Seed | None
+    ) -> tuple[Nest, Nest, list[Tensor]]:
+        """Also returns the floats that the action is chosen by."""
         step = self._served_step(observation, action_mask)
         noise = None if seed is None else self.noise(tf.size(step.first), seed)
         chosen = self.call(step, state, noise)
-        return self.to_env(chosen.action), chosen.state
+        return self.to_env(chosen.action), chosen.state, list(chosen.scores)
 
     def serve_logits(self, observation: Nest, state: Nest, action_mask: Nest) -> Tensor | None:
-        """Returns the `[B, N]` scores of an action that is one choice, and None for any other."""
+        """Returns the `[B, N]` logits that an action of one choice is drawn from, or else None."""
         action = self.spec.action
         if not isinstance(action, ArraySpec) or action.shape or self.action_layout.continuous_size:
             return None
-        scores = self.scores(self.features(self._served_step(observation, action_mask), state)[0])
-        if not tf.is_tensor(action_mask):
-            return scores
-        return tf.where(action_mask, scores, MASKED_LOGIT)
+        features, _ = self.features(self._served_step(observation, action_mask), state)
+        logits = self.drawing_logits(features, action_mask)
+        return tf.where(action_mask, logits, MASKED_LOGIT) if tf.is_tensor(action_mask) else logits
+
+    def drawing_logits(self, features: Nest, action_mask: Nest) -> Tensor:
+        """Returns the logits of `choose` with noise. Those of illegal choices do not matter."""
+        return self.scores(features)
 
     @abc.abstractmethod
     def scores(self, features: Nest) -> Tensor:
@@ -229,6 +251,35 @@ class Policy(keras.Model, abc.ABC):
     def without_hidden(self, observation: Any) -> Any:
         """Returns the part of an observation that acting sees."""
         return without_keys(observation, self._hidden)
+
+    def keep_sample(self, steps: TimeStep, is_real: Tensor) -> None:
+        """Adds some real steps to `seen`. `is_real` has their leading axes."""
+        places = np.argwhere(is_real)
+        count = min(len(places), ROWS)
+        rows = tuple(places[np.arange(count) * len(places) // max(count, 1)].T)
+        inputs = self.without_hidden(steps.observation), (), steps.action_mask
+        leaves = input_specs(dataclasses.replace(self.spec, state=()))
+        pairs = zip(leaves, tf.nest.flatten(inputs), strict=True)
+        self.seen.add({name: np.asarray(x)[rows].astype(leaf.dtype) for (name, leaf), x in pairs})
+
+    def save_own_variables(self, store: Any) -> None:
+        """The wrappers and the sample belong with the weights, in every kind of file."""
+        super().save_own_variables(store)
+        notes = json.dumps({"wrappers": self.wrappers.to_json(), "seen": list(self.seen.rows)})
+        store[_NOTES] = np.frombuffer(notes.encode(), np.uint8)
+        for index, rows in enumerate(self.seen.rows.values()):
+            store[f"{_NOTES}_{index}"] = rows
+
+    def load_own_variables(self, store: Any) -> None:
+        """Undoes `save_own_variables`. A file of the first format has weights alone."""
+        keys = list(store.keys())
+        super().load_own_variables({k: store[k] for k in keys if not k.startswith(_NOTES)})
+        if _NOTES in keys:
+            notes = json.loads(np.asarray(store[_NOTES]).tobytes())
+            self.wrappers = WrapperStack.from_json(notes["wrappers"])
+            self.seen.rows = {
+                name: np.array(store[f"{_NOTES}_{i}"]) for i, name in enumerate(notes["seen"])
+            }
 
     def feature_layers(self) -> list[keras.Layer]:
         """Returns the layers with weights to learn on the way to the features."""

@@ -15,7 +15,7 @@ from agents_tk.policies.base import Policy
 from agents_tk.randomness import normal
 from agents_tk.settings.replay import BoundedSettings
 from agents_tk.specs import EnvSpec
-from agents_tk.types import Nest, PolicyStep, Seed, Tensor, TimeStep
+from agents_tk.types import Choice, Nest, PolicyStep, Seed, Tensor, TimeStep
 from agents_tk_client.drawing import LOG_STD_RANGE
 
 
@@ -53,8 +53,8 @@ class BoundedPolicy(Policy):
     def noise(self, batch_size: Tensor, seed: Seed) -> Tensor:
         return normal((batch_size, self.size), seed)
 
-    def choose(self, features: Nest, action_mask: Nest, noise: Tensor | None) -> tuple[Nest, Nest]:
-        return self.action(features, noise), ()
+    def choose(self, features: Nest, action_mask: Nest, noise: Tensor | None) -> Choice:
+        return Choice(action := self.action(features, noise), (), action)
 
     def explore(self, step: TimeStep, state: Nest, noise: Tensor) -> PolicyStep:
         memory, last_noise = state

@@ -12,7 +12,7 @@ from agents_tk.randomness import derive, uniform
 from agents_tk.settings.dreamer import DreamerSettings
 from agents_tk.specs import EnvSpec
 from agents_tk.tensors import merge_axes, scan, split_axes
-from agents_tk.types import Nest, PolicyStep, Seed, Tensor, TimeStep
+from agents_tk.types import Choice, Nest, PolicyStep, Seed, Tensor, TimeStep
 from agents_tk.world_models import RSSM, symlog
 from exporters.specs import ArraySpec
 
@@ -48,8 +48,8 @@ class DreamingPolicy(Policy):
 
     def call(self, step: TimeStep, state: Nest = (), noise: Tensor | None = None) -> PolicyStep:
         features, _ = self.features(step, state, noise)
-        action, _ = self.choose(features, step.action_mask, noise)
-        return PolicyStep(action, {"hidden": self.advance(features, action)}, ())
+        action, _, scores = self.choose(features, step.action_mask, noise)
+        return PolicyStep(action, {"hidden": self.advance(features, action)}, (), [scores])
 
     def explore(self, step: TimeStep, state: Nest, noise: Tensor) -> PolicyStep:
         return self.call(step, state, noise)._replace(extras=state)
@@ -99,12 +99,12 @@ class DreamingPolicy(Policy):
         """Returns `[B, size]` numbers for the action that the env gets."""
         return self.action_layout.within_bounds(self.action_layout.encode(action))
 
-    def choose(self, features: Nest, action_mask: Nest, noise: Tensor | None) -> tuple[Nest, Nest]:
+    def choose(self, features: Nest, action_mask: Nest, noise: Tensor | None) -> Choice:
+        layout, (outputs, log_std) = self.action_layout, self.action_parameters(features)
         if noise is None:
-            return self.distribution(features, action_mask).mode(), ()
-        outputs, log_std = self.action_parameters(features)
+            return Choice(layout.distribution(outputs, log_std, action_mask).mode(), (), outputs)
         own = noise[:, self.memory.latent_size :]
-        return self.action_layout.sample(outputs, log_std, action_mask, own), ()
+        return Choice(layout.sample(outputs, log_std, action_mask, own), (), outputs)
 
     def distribution(self, features: Tensor, action_mask: Nest) -> Joint:
         """Runs the actor."""

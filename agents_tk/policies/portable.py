@@ -18,7 +18,7 @@ from agents_tk.specs import choice_counts
 from agents_tk.types import Tensor, TimeStep
 from agents_tk_client import networks
 from agents_tk_client.wire import Kind, Message, WireError
-from exporters import converters, verification
+from exporters import converters, samples, verification
 from exporters.direct_call import direct_reader
 from exporters.quiet import without_advice
 from exporters.specs import pack
@@ -123,7 +123,7 @@ class PortablePolicy:
     def _convert(self, form: str) -> bytes:
         converters.require_packages(form)
         spec, weights = self.policy.spec, self.snapshot()
-        questions = verification.make_questions(spec, None).items()
+        questions = samples.make_questions(spec, self.policy.seen.ranges()).items()
         inputs = {
             f"{part}_{index}": value
             for part in ("observation", "state")
@@ -149,7 +149,8 @@ class PortablePolicy:
         inputs |= {f"weight_{index}": weights[place] for index, place in enumerate(self._used)}
         with without_advice():
             model = converters.FROM_FUNCTION[form](function, signature)
-        answers = {name: x.numpy() for name, x in function(*inputs.values()).items()}
+        with tf.device("CPU:0"):  # A GPU's TF32 would fail a valid model.
+            answers = {name: x.numpy() for name, x in function(*inputs.values()).items()}
         exam = verification.Exam(inputs, answers)
         verification.mark(exam, networks.load_model(form, model)(inputs), f"The {form} model")
         return model

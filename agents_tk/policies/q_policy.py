@@ -12,7 +12,7 @@ from agents_tk.policies.base import Policy
 from agents_tk.randomness import uniform
 from agents_tk.settings.replay import DQNSettings, PQNSettings
 from agents_tk.specs import EnvSpec, choice_counts, mask_groups
-from agents_tk.types import Logs, Nest, PolicyStep, Seed, Tensor, TimeStep
+from agents_tk.types import Choice, Logs, Nest, PolicyStep, Seed, Tensor, TimeStep
 
 
 class QPolicy(Policy):
@@ -91,24 +91,34 @@ class QPolicy(Policy):
     def noise(self, batch_size: Tensor, seed: Seed) -> Tensor:
         return uniform((batch_size, 1 + self._shape[0]), seed)
 
-    def choose(self, features: Nest, action_mask: Nest, noise: Tensor | None) -> tuple[Nest, Nest]:
-        scores = self.quantiles(features)
+    def choose(self, features: Nest, action_mask: Nest, noise: Tensor | None) -> Choice:
+        scores = values = self.quantiles(features)
         if noise is not None:
             # The best of random scores is any legal action, with equal chances.
             coin, at_random = tf.split(noise[:, :, None], [1, self._shape[0]], axis=1)
             scores = tf.where(coin < self.epsilon, at_random, scores)
-        return self.best(scores, action_mask), ()
+        return Choice(self.best(scores, action_mask), (), values)
+
+    def drawing_logits(self, features: Nest, action_mask: Nest) -> Tensor:
+        greedy = tf.one_hot(self.best(self.quantiles(features), action_mask), self._shape[0])
+        legal = self._shape[0]
+        if tf.is_tensor(action_mask):
+            legal = tf.maximum(tf.reduce_sum(tf.cast(action_mask, tf.float32), 1, True), 1.0)
+        chances = (1 - self.epsilon) * greedy + self.epsilon / legal
+        return tf.maximum(tf.math.log(chances), MASKED_LOGIT)
 
     def explore(self, step: TimeStep, state: Nest, noise: Tensor) -> PolicyStep:
         return self.call(step, state, noise)._replace(extras=state)
 
     def follow_schedule(self, env_steps: Tensor, coefficients: Coefficients) -> None:
         settings, env_steps = self._settings, tf.cast(env_steps, tf.float32)
-        share = tf.minimum(env_steps / settings.epsilon_decay_steps, 1.0)
+        # Only cloning gives statistics without env steps. Such a policy is no beginner.
+        is_cloned = (env_steps <= 0) & (self.normalizer.count > 0)
+        share = tf.where(is_cloned, 1.0, tf.minimum(env_steps / settings.epsilon_decay_steps, 1.0))
         epsilon = (1 - share) * settings.initial_epsilon + share * settings.final_epsilon
         epsilon = coefficients.otherwise("epsilon", epsilon)
         warmup_steps = getattr(settings, "warmup_steps", 0)
-        self.epsilon.assign(tf.where(env_steps < warmup_steps, 1.0, epsilon))
+        self.epsilon.assign(tf.where((env_steps < warmup_steps) & ~is_cloned, 1.0, epsilon))
 
     def schedule_logs(self) -> Logs:
         return {"epsilon": float(self.epsilon.numpy())}

@@ -13,7 +13,7 @@ from agents_tk.randomness import make_seed, uniform
 from agents_tk.search.tree_search import SearchResult, TreeSearch
 from agents_tk.settings.on_policy import AlphaZeroSettings
 from agents_tk.specs import EnvSpec
-from agents_tk.types import Nest, PolicyStep, Seed, Tensor, TimeStep
+from agents_tk.types import Choice, Nest, PolicyStep, Seed, Tensor, TimeStep
 from exporters.arrays import MASK_KEY
 
 
@@ -56,7 +56,7 @@ class SearchingPolicy(ActorCritic):
         """Uniform: for each move one number to draw it and one for its prior, and then two more."""
         return uniform((batch_size, 2 * self.action_layout.size + 2), seed)
 
-    def choose(self, features: Nest, action_mask: Nest, noise: Tensor | None) -> tuple[Nest, Nest]:
+    def choose(self, features: Nest, action_mask: Nest, noise: Tensor | None) -> Choice:
         return super().choose(features, action_mask, None if noise is None else self._gumbel(noise))
 
     def explore(self, step: TimeStep, state: Nest, noise: Tensor) -> PolicyStep:
@@ -83,24 +83,24 @@ class SearchingPolicy(ActorCritic):
         self, step: TimeStep, simulations: int, seed: Seed, root_prior: Any = None
     ) -> SearchResult:
         """Searches from the positions that are shown."""
-
-        def network(observation: Nest) -> tuple[Tensor, Tensor]:
-            features, _ = self.features(TimeStep(observation, (), None), ())
-            if self.network is None:
-                return self.scores(features), self.value(features)
-            return tuple(self._both(features, False))
-
         options = {
             "exploration": self._settings.exploration,
             "discount": self._coefficients["discount"],
         }
         search, observation = (
-            TreeSearch(self.game, simulations, network=network, **options),
+            TreeSearch(self.game, simulations, network=self.judge, **options),
             step.observation,
         )
         if MASK_KEY in getattr(self.game.observation_space, "spaces", ()):
             observation = {**observation, MASK_KEY: step.action_mask}
         return search(self.game.state_of(step.observation), observation, seed, root_prior)
+
+    def judge(self, observation: Nest) -> tuple[Tensor, Tensor]:
+        """Returns the network's logits and values of positions."""
+        features, _ = self.features(TimeStep(observation, (), None), ())
+        if self.network is None:
+            return self.scores(features), self.value(features)
+        return tuple(self._both(features, False))
 
     def keeps_turn(self, before: Nest, after: Nest) -> Tensor:
         """Whether the same player is to move in both batches of observations."""
@@ -116,6 +116,7 @@ class WithSearch:
 
     def __init__(self, policy: SearchingPolicy, simulations: int) -> None:
         self._policy, self._simulations, self.spec = policy, simulations, policy.spec
+        self.seen, self.wrappers = policy.seen, policy.wrappers
         # Always traced, since a game that runs eagerly refuses a mask that does not fit its board.
         self._search = tf.function(policy.search, autograph=False)
 
@@ -129,3 +130,10 @@ class WithSearch:
             return found.action, state
         noise = self._policy._gumbel(self._policy.noise(tf.size(found.action), seed))
         return tf.cast(tf.argmax(tf.math.log(found.visits) + noise, 1), found.action.dtype), state
+
+    def serve_with_scores(
+        self, observation: Nest, state: Nest, action_mask: Nest, seed: Seed | None
+    ) -> tuple[Nest, Nest, list[Tensor]]:
+        """Its scores are the network's for the position that the search starts from."""
+        scores = list(self._policy.judge(observation))
+        return *self.serve(observation, state, action_mask, seed), scores

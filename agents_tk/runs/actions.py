@@ -1,6 +1,7 @@
 """Scoring and exporting a run."""
 
 import contextlib
+import shlex
 import tempfile
 import zipfile
 from pathlib import Path
@@ -15,6 +16,8 @@ from agents_tk.external.opened import is_address
 from agents_tk.runs import video
 from agents_tk.runs.folder import RunFolder
 from agents_tk.training.evaluation import evaluate
+from agents_tk_client.addresses import parse_address
+from exporters import versions
 from exporters.conversion import require_format
 
 
@@ -26,7 +29,7 @@ def score(
     make_env: Any = env if is_address(env) else find_factory(env, use_twin=False)
     if isinstance(path, str):
         policy = exporters.connect_policy(path)
-    elif RunFolder(path).policy.is_dir():
+    elif versions.numbered(RunFolder(path).policy):
         policy = exporters.load_policy(RunFolder(path).policy)
     else:
         policy = load_agent(path) if _holds_agent(path) else exporters.load_policy(path)
@@ -39,7 +42,7 @@ def score(
     return result
 
 
-def export(path: Path, base: Path | None, simulations: int | None = None) -> str:
+def export(path: Path, base: Path | None, simulations: int | None = None, **consent: bool) -> str:
     """Exports the agent of a run or a `.keras` file, and returns the new version's path."""
     if base is None:
         if not (run := _run_around(path)):
@@ -48,16 +51,17 @@ def export(path: Path, base: Path | None, simulations: int | None = None) -> str
     agent = load_agent(path)
     if simulations and not hasattr(agent, "with_search"):
         raise ValueError(f"{type(agent).__name__} has no search, so leave --simulations out.")
-    return agent.export(base, simulations) if simulations else agent.export(base)
+    search = {"simulations": simulations} if simulations else {}
+    return agent.export(base, **search, **consent)
 
 
-def convert(path: Path, out: Path | None, format_name: str) -> str:
+def convert(path: Path, out: Path | None, format_name: str, **consent: bool) -> str:
     """Converts the policy of a run, a `.keras` file or an export, and returns the file's path."""
     require_format(format_name)
     if out is None and not RunFolder(path).record.exists():
         raise ValueError("Name the file to write with --out.")
     with tempfile.TemporaryDirectory() as scratch:
-        source = load_agent(path).export(scratch) if _holds_agent(path) else path
+        source = load_agent(path).export(scratch, **consent) if _holds_agent(path) else path
         return exporters.convert_policy(source, out or path, format_name)
 
 
@@ -75,23 +79,49 @@ def _run_around(path: Path) -> RunFolder | None:
 
 
 def _env_of(path: Path | str) -> str:
-    if not isinstance(path, str) and (run := _run_around(path)):
-        return run.env()
-    raise ValueError(f"'{path}' is not part of a run folder, so name the env with --env.")
+    """The folder may be anyone's, so it chooses no code to import and no port to open to others."""
+    if isinstance(path, str) or not (run := _run_around(path)):
+        raise ValueError(f"'{path}' is not part of a run folder, so name the env with --env.")
+    env = run.env()
+    if is_address(env):
+        risk = "opens a port to other hosts" if _allows_remote(env) else None
+    else:
+        # Both `module:factory` and Gymnasium's `module:Id-v0`.
+        risk = "imports a module" if ":" in env else None
+    if risk:
+        raise ValueError(
+            f"The env that '{run.record}' names {risk}. If you trust it, add "
+            f"--env {shlex.quote(env)}"
+        )
+    return env
+
+
+def _allows_remote(address: str) -> bool:
+    return "allow_remote" in parse_address(address, ("tcp", "shm", "godot")).options
 
 
 def load_agent(path: Path) -> Any:
     """Loads a `.keras` file, a checkpoint, or the newest in a run folder or a folder of them."""
     if (path / "saved_model.pb").exists():
         raise ValueError(f"'{path}' is already an export. Name its run folder or a .keras file.")
-    for place in (RunFolder(path).checkpoints, path):
-        if _holds_checkpoints(place):
-            agents = [contents.make_agent(folders.find(place))]
-            # The last checkpoint may have found the disk full, or be damaged.
-            with contextlib.suppress(FileNotFoundError, ValueError):
-                agents += [] if place == path else [_load_file(RunFolder(path).agent)]
-            return max(agents, key=lambda agent: agent.env_steps.numpy())
-    return _load_file(RunFolder(path).agent if path.is_dir() else path)
+    if _holds_checkpoints((run := RunFolder(path)).checkpoints):
+        return _newest_agent(run)
+    if _holds_checkpoints(path):
+        return contents.make_agent(folders.find(path))
+    return _load_file(run.agent if path.is_dir() else path)
+
+
+def _newest_agent(run: RunFolder) -> Any:
+    """Either of a run's two copies may have found the disk full, or be damaged."""
+    agents = []
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        agents.append(_load_file(run.agent))
+    try:
+        agents.insert(0, contents.make_agent(folders.find(run.checkpoints)))
+    except folders.AllDamaged:
+        if not agents:
+            raise
+    return max(agents, key=lambda agent: agent.env_steps.numpy())
 
 
 def _load_file(path: Path) -> Any:

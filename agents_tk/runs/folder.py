@@ -107,7 +107,8 @@ class RunFolder:
             try:
                 yield
             except BaseException:
-                if is_new and not self.has_checkpoint() and not self.policy.exists():
+                is_kept = self.has_checkpoint() or self.policy.exists() or self.agent.exists()
+                if is_new and not is_kept:
                     self._clear(made)
                 raise
 

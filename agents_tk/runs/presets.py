@@ -34,6 +34,9 @@ class RunSettings(BaseSettings):
     keep_checkpoints: int | None = setting(
         3, "How many of the newest stay, besides the best.", int, at_least=1, optional=True
     )
+    wrappers_applied: bool = setting(
+        False, "The serving side applies the env's wrappers that an export cannot hold.", bool
+    )
 
 
 _ANNEALED = {"anneal_learning_rate": True}

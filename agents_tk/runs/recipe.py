@@ -15,7 +15,7 @@ from agents_tk.settings.shared import Settings
 KEYS = dict.fromkeys(["env", "agent", "out", "preset", *RunSettings.fields()]) | {
     name: None for settings in AGENT_SETTINGS.values() for name in settings.fields()
 }
-# These say when to stop and save, and where to collect, and so may differ when a run resumes.
+# These say when to stop, how to save, and where to collect, and so may differ when a run resumes.
 _LIMITS = (
     "workers",
     "max_lag",
@@ -24,6 +24,7 @@ _LIMITS = (
     "time_budget",
     "checkpoint_seconds",
     "keep_checkpoints",
+    "wrappers_applied",
 )
 
 

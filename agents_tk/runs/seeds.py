@@ -30,8 +30,10 @@ def train_one(folder: Path, values: Mapping[str, Any], flags: Sequence[str]) -> 
             *flags,
             capture="--quiet" in flags,
         )
+    # `evaluate` imports an env's module only if it is given one.
+    options = [f"--env={values['env']}", *(x for x in flags if x.startswith("--device="))]
     answer = _run(
-        "evaluate", "--episodes", str(EPISODES), "--json", "--", str(folder), capture=True
+        "evaluate", *options, "--episodes", str(EPISODES), "--json", "--", str(folder), capture=True
     )
     return json.loads(answer.splitlines()[-1])["episode_return"]
 

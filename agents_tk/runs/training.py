@@ -1,7 +1,9 @@
 """Training a run, from its start or from its newest checkpoint."""
 
+import functools
 import inspect
 import warnings
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -9,6 +11,7 @@ import keras
 import agents_tk
 from agents_tk import callbacks, schedules
 from agents_tk.checkpoints import contents, folders
+from agents_tk.consent import Consent
 from agents_tk.control.session import TrainingSession
 from agents_tk.external.opened import is_for_simulators
 from agents_tk.policies.portable import PortablePolicy
@@ -19,6 +22,7 @@ from agents_tk.runs.recipe import Recipe
 from agents_tk.runs.run_log import RunLog
 from agents_tk.settings import CLASS_NAMES
 from agents_tk.specs import EnvSpec
+from agents_tk.training import saving
 from agents_tk.training.evaluation import DEFAULT_EPISODES
 from agents_tk.training.progress import Verbosity
 from agents_tk.types import Logs
@@ -46,7 +50,24 @@ class _LastingTarget(callbacks.TargetReturn):
             self.on_epoch_end(row["epoch"], row)
 
 
-def train(folder: RunFolder, recipe: Recipe, verbose: Verbosity, ray_address: str | None) -> str:
+class _ExportCheck(keras.callbacks.Callback):
+    """Refuses to start a run whose policy could not be exported at its end."""
+
+    def __init__(self, consent: Consent, base: Path) -> None:
+        super().__init__()
+        self.consent, self._base = consent, base
+
+    def on_train_begin(self, logs: Logs | None = None) -> None:
+        self.consent.require_exportable(self.model, self._base)
+
+
+def train(
+    folder: RunFolder,
+    recipe: Recipe,
+    verbose: Verbosity,
+    ray_address: str | None,
+    allow_changes: bool,
+) -> str:
     """Trains in a folder that has been claimed, and returns the path of the exported policy."""
     agent, run = _make_agent(recipe, _saved_spec(folder, recipe)), recipe.run
     monitor = "val_episode_return" if run.validation_episodes else "episode_return"
@@ -56,33 +77,76 @@ def train(folder: RunFolder, recipe: Recipe, verbose: Verbosity, ray_address: st
         monitor=monitor,
         every_seconds=run.checkpoint_seconds,
     )
-    listeners: list[Any] = [checkpoint, RunLog(folder, checkpoint.manager)]
+    consent = Consent(allow_changes, run.wrappers_applied)
+    listeners: list[Any] = [
+        _ExportCheck(consent, folder.policy),
+        checkpoint,
+        RunLog(folder, checkpoint.manager),
+    ]
     if run.target_return is not None:
         listeners.append(_LastingTarget(run.target_return, monitor, checkpoint.manager))
     if run.time_budget:
         listeners.append(callbacks.TimeBudget(run.time_budget))
-    with warnings.catch_warnings():
-        # Here `epochs` is only a most.
-        warnings.filterwarnings("ignore", message="`steps` makes only")
-        TrainingSession(agent, export_base=folder.policy, run_folder=folder.root).fit(
-            recipe.env,
-            run.steps,
-            epochs=run.epochs,
-            num_envs=run.num_envs,
-            validation_env=recipe.env if run.validation_episodes else None,
-            validation_episodes=run.validation_episodes or DEFAULT_EPISODES,
-            callbacks=listeners,
-            verbose=verbose,
-            workers=run.workers,
-            ray_address=ray_address,
-            max_lag=run.max_lag,
-        )
-    agent.save(folder.agent)
-    # A finished run that is resumed has nothing new to publish.
+    session = TrainingSession(
+        agent,
+        export_base=folder.policy,
+        run_folder=folder.root,
+        wrappers_applied=run.wrappers_applied,
+    )
+    fit = functools.partial(
+        session.fit,
+        recipe.env,
+        run.steps,
+        epochs=run.epochs,
+        num_envs=run.num_envs,
+        validation_env=recipe.env if run.validation_episodes else None,
+        validation_episodes=run.validation_episodes or DEFAULT_EPISODES,
+        callbacks=listeners,
+        verbose=verbose,
+        workers=run.workers,
+        ray_address=ray_address,
+        max_lag=run.max_lag,
+    )
+    try:
+        with warnings.catch_warnings():
+            # Here `epochs` is only a most.
+            warnings.filterwarnings("ignore", message="`steps` makes only")
+            fit()
+    except saving.LastSaveError as error:
+        # The agent is about to go with this process, and without its replay it may still fit.
+        try:
+            error.add_note(f"The policy has been exported to {_keep(agent, folder, consent)}")
+        except (OSError, ValueError) as other:
+            error.add_note(f"Also: {other}")
+        raise
+    return _keep(agent, folder, consent)
+
+
+def _keep(agent: Any, folder: RunFolder, consent: Consent) -> str:
+    """Saves and exports the agent, each though the other fails, and returns the export's path."""
+    paths: list[str] = []
+
+    def save() -> None:
+        with saving.at_the_end(f"'{folder.agent}'"):
+            agent.save(folder.agent)
+
+    def export() -> None:
+        with saving.at_the_end(f"The export to '{folder.policy}'"):
+            paths.append(
+                _published(agent, folder) or agent.export(folder.policy, **consent._asdict())
+            )
+
+    saving.try_all([save, export])
+    return paths[0]
+
+
+def _published(agent: Any, folder: RunFolder) -> str | None:
+    """A finished run that is resumed has nothing new to publish."""
+    agent._require_update()
     for newest in list(versions.numbered(folder.policy).values())[-1:]:
         if not agent.history.epoch and read_manifest(newest).get("env_steps") == agent.env_steps:
             return str(newest)
-    return agent.export(folder.policy)
+    return None
 
 
 def require_trainable(recipe: Recipe, spec: EnvSpec, policy_formats: list[str]) -> None:

@@ -10,8 +10,10 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from agents_tk.envs.batch import EnvBatch
 from agents_tk.envs.source import EnvSource
 from agents_tk.files import replacing
+from agents_tk.training.entrant import Entrant
 
 # A GIF is built in memory.
 MOST_FRAMES = {".gif": 1000, ".mp4": 100_000}
@@ -49,15 +51,18 @@ def record(
         steps = min(most or MOST_FRAMES[suffix], MOST_FRAMES[suffix])
         write = _write_gif if suffix == ".gif" else _write_mp4
         fps = env.metadata.get("render_fps") or _DEFAULT_FPS
-        write(_frames(policy, source, seed, greedy, steps), scratch, fps)
+        entrant, envs = Entrant(policy, source), source.batch(1)
+        with entrant.playing(envs):
+            write(_frames(entrant, envs, env, seed, greedy, steps), scratch, fps)
 
 
-def _frames(policy: Any, source: EnvSource, seed: int, greedy: bool, steps: int) -> Iterator[Any]:
-    envs = source.batch(1)
+def _frames(
+    policy: Entrant, envs: EnvBatch, env: Any, seed: int, greedy: bool, steps: int
+) -> Iterator[Any]:
     step, state = envs.reset(seed), None
     for _ in range(steps):
-        yield np.ascontiguousarray(source.env.render(), np.uint8)
-        mask = step.action_mask if source.spec.action_mask else None
+        yield np.ascontiguousarray(env.render(), np.uint8)
+        mask = step.action_mask if envs.spec.action_mask else None
         action, state = policy.act(step.observation, state, mask, greedy)
         outcome = envs.step(action)
         if outcome.terminated[0] or outcome.truncated[0]:

@@ -15,6 +15,7 @@ from agents_tk.training.plan import UpdateLogs
 from agents_tk.training.pool import Pool
 from agents_tk.training.program import Position, Program
 from agents_tk.training.timings import Timings
+from exporters.wrapper_stack import WrapperStack
 
 POSITION_FILE, POOL_FILE = "position.npz", "pool.npz"
 
@@ -30,6 +31,7 @@ class Continuity:
         pool: Its opponents in self-play.
         arena: The name of the built-in game that it last played, and its arena for that.
         interrupted: The signal that training is to end on, or 0.
+        wrappers: Those that the present call of `fit` will leave its policy with.
     """
 
     def __init__(self) -> None:
@@ -37,6 +39,7 @@ class Continuity:
         self.update_logs: UpdateLogs | None = None
         self.timings = Timings()
         self.pool = Pool()
+        self.wrappers = WrapperStack()
         self.arena: tuple[str | None, Any] = None, None
         self.done = self.restored = self.interrupted = 0
         self.changed: dict[str, Any] = {}

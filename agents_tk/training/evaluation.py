@@ -15,7 +15,9 @@ from agents_tk.policies.actor_critic import keys_to_hide
 from agents_tk.recordings.episodes import Recorder
 from agents_tk.rules import COUNT, SEED
 from agents_tk.specs import without_keys
+from agents_tk.training.entrant import Entrant
 from agents_tk.training.progress import Verbosity, announce_twin, resolve_verbosity
+from exporters.wrapper_stack import WrapperStack
 
 DEFAULT_EPISODES = 20
 DEFAULT_STEP_CAP = 10_000
@@ -60,11 +62,17 @@ def evaluate(
 class Evaluator:
     """Plays in rounds, in each of which every env counts one episode.
 
-    Counting the first episodes to finish instead would favour short ones.
+    Counting the first episodes to finish instead would favour short ones. `wrappers` is as for
+    `Entrant`.
     """
 
     def __init__(
-        self, policy: Any, source: EnvSource, episodes: int, max_episode_steps: int | None = None
+        self,
+        policy: Any,
+        source: EnvSource,
+        episodes: int,
+        max_episode_steps: int | None = None,
+        wrappers: WrapperStack | None = None,
     ) -> None:
         if source.is_outside:
             raise ValueError(
@@ -73,9 +81,9 @@ class Evaluator:
             )
         if isinstance(source.env, Game):
             source.env = Versus(source.env)
+        self._entrant = Entrant(policy, source, wrappers)
         # An exported policy does not take what only its critic saw.
-        self._hidden = keys_to_hide(policy.spec, source.spec, exact=False)
-        self._policy = policy
+        self._hidden = keys_to_hide(self._entrant.spec, source.spec, exact=False)
         self._source = source
         self._episodes = COUNT.check("episodes", episodes)
         if max_episode_steps is None:
@@ -91,9 +99,8 @@ class Evaluator:
         """Returns the mean return and length."""
         self._source.claim()
         starts = range(0, self._episodes, self._envs.num_envs)
-        rounds = [
-            self._round(seed + start, self._episodes - start, greedy, recorder) for start in starts
-        ]
+        with self._entrant.playing(self._envs):
+            rounds = [self._round(seed + x, self._episodes - x, greedy, recorder) for x in starts]
         if recorder:
             recorder.save(self._source.spec)
         returns, lengths, cut_off = np.concatenate(rounds, axis=1)
@@ -117,9 +124,7 @@ class Evaluator:
         for _ in range(self._step_cap):
             mask = step.action_mask if self._envs.spec.action_mask else None
             observation = without_keys(step.observation, self._hidden)
-            action, state = self._policy.act(
-                observation, state=state, action_mask=mask, greedy=greedy
-            )
+            action, state = self._entrant.act(observation, state, mask, greedy)
             outcome = self._envs.step(action)
             if recorder:
                 recorder.add(step, action, outcome)

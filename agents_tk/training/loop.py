@@ -17,11 +17,18 @@ from agents_tk.rules import COUNT, Rule
 from agents_tk.training import crews, rewards, self_play
 from agents_tk.training.evaluation import Evaluator
 from agents_tk.training.faults import NO_FAULT
-from agents_tk.training.hooks import FitCallback, steps_until_due
+from agents_tk.training.hooks import FitCallback, Hooks, steps_until_due
 from agents_tk.training.plan import UpdateLogs, plan_epochs
-from agents_tk.training.progress import ProgressBar, Verbosity, announce_twin, resolve_verbosity
+from agents_tk.training.progress import (
+    ProgressBar,
+    Verbosity,
+    announce_device,
+    announce_twin,
+    resolve_verbosity,
+)
 from agents_tk.training.timings import COLLECTING, HOST
 from agents_tk.types import Logs
+from exporters.wrapper_stack import WrapperStack
 
 DEFAULT_NUM_ENVS = 16
 PYTHON_STEPS_PER_EXECUTION = 2048
@@ -60,7 +67,8 @@ def fit(agent: Any, env: EnvLike, steps: int, options: Options) -> keras.callbac
         verbosity = resolve_verbosity(options.verbose)
         source = resources.enter_context(EnvSource(env))
         source.expect(agent.spec)
-        _warn_of_wrappers(source)
+        wrappers = source.wrappers.after_training()
+        _warn_of_wrappers(wrappers, listeners)
         if crew := crews.choose(agent, source, env, options):
             source.crew = crew
             resources.push(lambda _, error, __: crew.close(error))
@@ -69,19 +77,20 @@ def fit(agent: Any, env: EnvLike, steps: int, options: Options) -> keras.callbac
         if options.validation_env is not None:
             episodes = COUNT.check("validation_episodes", options.validation_episodes)
             validation_source = resources.enter_context(EnvSource(options.validation_env))
-            evaluator = Evaluator(agent, validation_source, episodes)
+            evaluator = Evaluator(agent, validation_source, episodes, wrappers=wrappers)
         # Only once all is known to be in order, since getting ready may empty a replay buffer.
         num_envs = crews.count_envs(source, num_envs, DEFAULT_NUM_ENVS)
         run = _Run(agent, source, num_envs, evaluator, verbosity, options.aggregation)
-        agent.env_name = source.name
+        agent.env_name, agent.continuity.wrappers = source.name, wrappers
         ends = plan_epochs(steps, run.steps_per_iteration, epochs)
 
         if verbosity:
+            announce_device(agent)
             announce_twin(source.twin_of)
             for note in agent.policy.image_notes():
                 print(note)
             listeners.append(ProgressBar(ends[-1]))
-        hooks = keras.callbacks.CallbackList(
+        hooks = Hooks(
             listeners,
             add_history=True,
             model=agent,
@@ -102,13 +111,11 @@ def _exit(listeners: list[keras.callbacks.Callback], error: BaseException | None
                 exits.callback(listener.on_fit_exit, error)
 
 
-def _warn_of_wrappers(source: EnvSource) -> None:
-    if names := source.changing_wrappers():
-        warnings.warn(
-            f"The env is wrapped in {', '.join(names)}. What a wrapper does to observations or "
-            "actions is not exported, so whoever serves the policy must do the same.",
-            stacklevel=4,
-        )
+def _warn_of_wrappers(wrappers: WrapperStack, listeners: list[Any]) -> None:
+    """A callback that exports knows what the user has allowed, and speaks for itself."""
+    is_settled = any(hasattr(listener, "consent") for listener in listeners)
+    if not is_settled and (obstacle := wrappers.obstacle()):
+        warnings.warn(f"This agent's `export` will be refused. {obstacle}", stacklevel=4)
 
 
 class _Run:
@@ -171,6 +178,7 @@ class _Run:
         self._program = self._kept.program(self._agent, self._source, self._num_envs, self._length)
 
     def _start(self) -> None:
+        self._agent.enter(self._source.wrappers)
         if not self._kept.is_current(self._program):
             self._prepare()
         notes = [EPISODES_RESTARTED] * (not self._resume()) + self._agent.restart_notes()

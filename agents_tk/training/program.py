@@ -3,10 +3,12 @@
 import collections
 import contextlib
 import functools
+import math
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from agents_tk.collectors.acting import ActingStep
@@ -69,6 +71,7 @@ class Program:
         self._agent, self._timings = agent, agent.continuity.timings
         self.start_up: dict[str, float] = collections.defaultdict(float)
         self._latest: tuple[Position, float] | None = None
+        self._rollout: Rollout | None = None
         self._num_envs = num_envs
         self._length = rollout_length
         self.faults = FaultFinder(source.spec, num_envs)
@@ -122,6 +125,9 @@ class Program:
         seconds = time.perf_counter() - self._timings.seconds[COMPILING] - started
         self.start_up.setdefault("first_run_seconds", seconds)
         self._latest = position, seconds / iterations
+        if report.fault == NO_FAULT and math.isfinite(report.logs["loss"]):
+            self._keep_sample(position)
+        self._rollout = None
         return position, report
 
     def measure_collecting(self) -> None:
@@ -137,6 +143,14 @@ class Program:
                     call(tf.nest.flatten(arguments))[-1].numpy()
                     seconds.append(time.perf_counter() - started)
             self._timings.collecting_share = min(*seconds, whole) / whole
+
+    def _keep_sample(self, position: Position) -> None:
+        """Rollouts never leave a compiled program, but the steps that it stands at do."""
+        if self._rollout is None:
+            steps, is_real = position.carry.step, np.ones(self._num_envs, bool)
+        else:
+            steps, is_real = self._rollout.transitions.step, self._rollout.transitions.valid
+        self._agent.policy.keep_sample(steps, is_real)
 
     def _collect_from(self, envs: Any) -> None:
         self._envs: Any = envs
@@ -201,6 +215,7 @@ class Program:
             position, report = progress
             with self._timings.spent_on(COMPILING if self.is_fused else COLLECTING):
                 carry, rollout = self.collector.collect(position.carry, self._length, report.seed)
+            self._rollout = None if self.traceable else rollout
             unfinished, report = self._learn(rollout, position.unfinished_episodes, report)
             return Position(carry, unfinished), report
 

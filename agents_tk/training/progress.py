@@ -1,9 +1,11 @@
 """What training prints."""
 
 import math
+import shutil
 import sys
 from typing import Any, Literal
 
+import tensorflow as tf
 from tqdm import tqdm
 
 from agents_tk.training.hooks import FitCallback
@@ -25,6 +27,17 @@ def announce_twin(name: str | None) -> None:
     """Says that an id was served by its compiled twin, if it was."""
     if name:
         print(f"Using the compiled twin of {name}; pass an env or a function to run Gymnasium's.")
+
+
+def announce_device(agent: Any) -> None:
+    """Says where the weights are, and so where training runs."""
+    places = agent.replicas.devices.values() or [agent.env_steps.value.device]
+    specs = map(tf.DeviceSpec.from_string, places)
+    names = [f"{spec.device_type}:{spec.device_index}" for spec in specs]
+    text = f"Training on {'the CPU' if names == ['CPU:0'] else ', '.join(names)}."
+    if shutil.which("nvidia-smi") and not tf.config.list_physical_devices("GPU"):
+        text += ' TensorFlow finds no GPU. To use one: pip install "agents-tk[gpu]"'
+    print(text)
 
 
 class ProgressBar(FitCallback):

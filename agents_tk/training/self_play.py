@@ -14,6 +14,7 @@ from agents_tk.rules import COUNT, Rule
 from agents_tk.training.arena import Arena
 from agents_tk.training.hooks import FitCallback, until_multiple
 from agents_tk.training.pool import Pool, Snapshot, Standing
+from agents_tk.training.saving import require_finite
 from agents_tk.types import Logs
 
 STEPS_PER_DRAW = 2048
@@ -161,6 +162,7 @@ def check_priority(exponent: float, floor: float) -> tuple[float, float]:
 
 def freeze(name: str, agent: Any, *rating: float) -> Snapshot:
     """Returns a copy of the agent's policy."""
+    require_finite(agent.policy)
     return Snapshot(name, list(map(np.array, agent.policy.get_weights())), *rating)
 
 

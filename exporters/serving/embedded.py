@@ -9,6 +9,7 @@ from collections.abc import Callable
 from aiohttp import web
 
 from exporters.serving import grpc_services, rest
+from exporters.serving.limits import cannot_listen
 from exporters.serving.models import Models
 
 POLL_SECONDS = 0.5
@@ -44,10 +45,7 @@ async def _serve(
             port = grpc_port
             grpc_port = server.add_insecure_port(f"{named}:{grpc_port}")
         except (OSError, RuntimeError) as error:
-            raise OSError(
-                f"Cannot listen on {named}:{port}. Stop whatever uses that port, or choose "
-                "another, or 0 for any free one."
-            ) from error
+            raise cannot_listen(f"{named}:{port}") from error
         server.start()
         stack.callback(lambda: server.stop(_GRACE_SECONDS).wait())
         announce(f"{named}:{runner.addresses[0][1]}", f"{named}:{grpc_port}")

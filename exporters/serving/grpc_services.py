@@ -15,6 +15,7 @@ from exporters.serving.limits import LARGEST_REQUEST, invalid, message_of
 from exporters.serving.models import Models, Target
 
 _THREADS = 8
+_PIECE = 2**16
 _CODES = {code.value[0]: code for code in grpc.StatusCode}
 
 
@@ -92,13 +93,14 @@ def _array(name: str, proto: Any, target: Target) -> np.ndarray:
 
 def _fill(proto: Any, array: np.ndarray) -> None:
     """Clients of TF Serving read `float_val` and its like, and never packed bytes."""
-    proto.CopyFrom(tf.make_tensor_proto(array))
-    if proto.tensor_content:
-        proto.ClearField("tensor_content")
-        (field,) = (
-            field.name
-            for field, _ in tf.make_tensor_proto(array.flat[0]).ListFields()
-            if field.name.endswith("_val")
-        )
-        values = array.view(np.uint16) if field == "half_val" else array
-        getattr(proto, field).extend(values.ravel().tolist())
+    values = array.ravel()
+    proto.CopyFrom(tf.make_tensor_proto(values[:1]))
+    proto.tensor_shape.CopyFrom(tf.TensorShape(array.shape).as_proto())
+    if values.size > 1:
+        (field,) = (field.name for field, _ in proto.ListFields() if field.name.endswith("_val"))
+        proto.ClearField(field)
+        if field == "half_val" or values.dtype.kind == "c":
+            values = values.view(np.uint16 if field == "half_val" else values.real.dtype)
+        # As Python objects, all the values at once would take several times the room.
+        for start in range(0, values.size, _PIECE):
+            getattr(proto, field).extend(values[start : start + _PIECE].tolist())

@@ -1,24 +1,20 @@
-"""Starting TF Serving if it is installed, and the embedded server if not."""
+"""Choosing between TF Serving and the embedded server, and starting the one chosen."""
 
-import contextlib
 import dataclasses
+import functools
 import logging
 import re
 import shutil
-import signal
-import socket
-import subprocess
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
 from exporters import server_config, versions
 from exporters.graph_session import SAVED_MODEL_FILE
-from exporters.serving import embedded
+from exporters.serving import embedded, tf_serving
 from exporters.serving.models import Models
+from exporters.serving.tf_serving import EVERYWHERE, PROGRAM
 
-PROGRAM = "tensorflow_model_server"
-LOOPBACK, EVERYWHERE = "127.0.0.1", "0.0.0.0"
 _log = logging.getLogger(__name__)
 
 
@@ -28,30 +24,44 @@ class Plan:
 
     base: Path
     name: str | None
-    host: str | None
+    host: str
     rest_port: int
     grpc_port: int
     labels: Mapping[str, int]
     all_versions: bool
     embedded: bool
+    device: str  # For TF Serving. The embedded server uses the devices visible to this process.
 
 
 def serve(plan: Plan) -> None:
     """Serves until it is stopped."""
     with tempfile.TemporaryDirectory() as scratch:
         plan = _settle(plan, Path(scratch))
-        # TF Serving cannot be told to listen on one address alone.
-        program = shutil.which(PROGRAM) if plan.host in (None, EVERYWHERE) else None
-        if program and not plan.embedded:
-            _run_program(program, plan, Path(scratch))
-        else:
-            _log.info("Starting the embedded server. For production, use TF Serving.")
-            models = Models(plan.base, str(plan.name), plan.labels, plan.all_versions)
-            addresses = plan.host or LOOPBACK, plan.rest_port, plan.grpc_port
-            embedded.run(models, *addresses, lambda *both: _announce(plan, *both))
+        name, ports = str(plan.name), (plan.rest_port, plan.grpc_port)
+        announce = functools.partial(_announce, name)
+        program = None if plan.embedded else shutil.which(PROGRAM)
+        if program and plan.host == EVERYWHERE:
+            _log.info(f"Starting {program}, which listens on every interface.")
+            config = Path(scratch, server_config.MODELS_FILE)
+            text = server_config.models_config(name, str(plan.base), plan.labels, plan.all_versions)
+            config.write_text(text, encoding="utf-8")
+            tf_serving.run(program, config, name, plan.device, ports, announce)
+            return
+        advice = "For production, use TF Serving."
+        if program:
+            advice = (
+                "TF Serving cannot listen on one address alone, so it starts only for --host "
+                f"{EVERYWHERE}, which opens the ports to the network."
+            )
+        _log.info(f"Starting the embedded server on {plan.host}. {advice}")
+        models = Models(plan.base, name, plan.labels, plan.all_versions)
+        embedded.run(models, plan.host, *ports, announce)
 
 
 def _settle(plan: Plan, scratch: Path) -> Plan:
+    if not plan.host.strip():
+        # To a socket, no address means all of them.
+        raise ValueError(f"--host is empty. Give an address, or {EVERYWHERE} for every interface.")
     base = named_after = plan.base.resolve()
     if (base / SAVED_MODEL_FILE).exists():
         # Servers take only base folders, so a lone version gets one of its own.
@@ -77,38 +87,6 @@ def _settle(plan: Plan, scratch: Path) -> Plan:
     return dataclasses.replace(plan, base=base, name=name, all_versions=all_versions)
 
 
-def _run_program(program: str, plan: Plan, scratch: Path) -> None:
-    config = scratch / server_config.MODELS_FILE
-    text = server_config.models_config(
-        str(plan.name), str(plan.base), plan.labels, plan.all_versions
-    )
-    config.write_text(text, encoding="utf-8")
-    rest_port, grpc_port = plan.rest_port or _free_port(), plan.grpc_port or _free_port()
-    if plan.host is None:
-        _log.warning(f"{PROGRAM} listens on all interfaces. For loopback only, add --embedded.")
-    command = [
-        program,
-        f"--port={grpc_port}",
-        f"--rest_api_port={rest_port}",
-        f"--model_config_file={config}",
-        "--allow_version_labels_for_unavailable_models=true",
-    ]
-    _log.info(f"Starting {program}.")
-    with subprocess.Popen(command) as process:
-        signal.signal(signal.SIGTERM, lambda *_: process.terminate())
-        _announce(plan, f"{LOOPBACK}:{rest_port}", f"{LOOPBACK}:{grpc_port}")
-        with contextlib.suppress(KeyboardInterrupt):
-            process.wait()
-        process.terminate()
-    if process.returncode not in (0, -signal.SIGINT, -signal.SIGTERM):
-        raise OSError(f"{PROGRAM} has stopped with status {process.returncode}. Its log says why.")
-
-
-def _announce(plan: Plan, rest_address: str, grpc_address: str) -> None:
-    print(f"REST: http://{rest_address}/v1/models/{plan.name}")
-    print(f"gRPC: grpc://{grpc_address}/{plan.name}", flush=True)
-
-
-def _free_port() -> int:
-    with socket.create_server((LOOPBACK, 0)) as probe:
-        return probe.getsockname()[1]
+def _announce(name: str, rest_address: str, grpc_address: str) -> None:
+    print(f"REST: http://{rest_address}/v1/models/{name}")
+    print(f"gRPC: grpc://{grpc_address}/{name}", flush=True)

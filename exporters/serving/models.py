@@ -13,6 +13,8 @@ from tensorflow_serving.apis.model_pb2 import ModelSpec
 
 from exporters import warm_up
 from exporters.graph_session import SAVED_MODEL_FILE, Arrays, GraphSession, dtype_of, shape_of
+from exporters.manifest import require_unchanged
+from exporters.serving import running
 from exporters.serving.limits import invalid, not_found
 from exporters.signatures import GREEDY_SIGNATURE
 from exporters.versions import numbered
@@ -51,7 +53,7 @@ class Target(NamedTuple):
 
     def predict(self, inputs: Arrays) -> Arrays:
         """Runs the signature."""
-        return self.model.call(self.spec.signature_name, inputs)
+        return running.run(self.model, self.spec.signature_name, inputs)
 
 
 class Models:
@@ -159,6 +161,7 @@ class Models:
             return None
         self._note(number, _State.LOADING)
         try:
+            require_unchanged(folder)
             warm_up.replay(folder, model := GraphSession(folder))
         except Exception as error:  # Whatever is in the folder, the old version must go on.
             self._failed_files[number] = files

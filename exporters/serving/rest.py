@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 import urllib.parse
+from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -11,7 +12,7 @@ from aiohttp import web
 from google.protobuf import json_format
 from tensorflow_serving.apis.model_pb2 import ModelSpec
 
-from exporters.serving import json_tensors
+from exporters.serving import json_answers, json_tensors
 from exporters.serving.limits import LARGEST_REQUEST, invalid, message_of, not_found
 from exporters.serving.models import Models
 from exporters.serving.routes import MODEL_PATH, model_spec
@@ -25,6 +26,7 @@ _STATUSES = {
     tf.errors.RESOURCE_EXHAUSTED: 429,
     tf.errors.UNIMPLEMENTED: 501,
 }
+_PIECE = 2**20
 _TOO_LARGE = f"The body is too large. The limit is {LARGEST_REQUEST // 2**20} MiB."
 
 
@@ -33,25 +35,50 @@ def application(models: Models) -> web.Application:
 
     async def handle(request: web.Request) -> web.Response:
         try:
-            if (request.content_length or 0) > LARGEST_REQUEST:
+            if (body := await _read(request)) is None:
                 return web.json_response({"error": _TOO_LARGE}, status=413)
-            body, path = await request.read(), request.rel_url.raw_path
-            text = await asyncio.to_thread(_answer, models, request.method, path, body)
-            return web.json_response(text=text)
-        except web.HTTPRequestEntityTooLarge:
-            return web.json_response({"error": _TOO_LARGE}, status=413)
+            texts = _answer(models, request.method, request.rel_url.raw_path, body)
+            first = await asyncio.to_thread(_next_piece, texts)
+            reply = first if len(first) < _PIECE else _stream(first, texts)
+            return web.Response(body=reply, content_type="application/json", charset="utf-8")
         except (web.RequestPayloadError, ConnectionError) as error:
             return web.json_response({"error": f"The body cannot be read: {error}"}, status=400)
         except tf.errors.OpError as error:
             status = _STATUSES.get(error.error_code, 500)
             return web.json_response({"error": message_of(error)}, status=status)
 
-    app = web.Application(client_max_size=LARGEST_REQUEST + 1)
+    app = web.Application()
     app.router.add_route("*", "/{path:.*}", handle)
     return app
 
 
-def _answer(models: Models, method: str, path: str, body: bytes) -> str:
+async def _read(request: web.Request) -> bytes | None:
+    """Returns None for a body past the limit. A chunked or compressed one has to be counted."""
+    if (request.content_length or 0) > LARGEST_REQUEST:
+        return None
+    body = bytearray()
+    async for chunk in request.content.iter_any():
+        if len(body) + len(chunk) > LARGEST_REQUEST:
+            return None
+        body += chunk
+    return bytes(body)
+
+
+def _next_piece(texts: Iterator[str]) -> bytes:
+    piece = bytearray()
+    while len(piece) < _PIECE and (text := next(texts, None)) is not None:
+        piece += text.encode()
+    return bytes(piece)
+
+
+async def _stream(piece: bytes, texts: Iterator[str]) -> AsyncIterator[bytes]:
+    while piece:
+        yield piece
+        piece = await asyncio.to_thread(_next_piece, texts)
+
+
+def _answer(models: Models, method: str, path: str, body: bytes) -> Iterator[str]:
+    """Yields the answer's text. Any error comes before the first of it."""
     route = _ROUTE.fullmatch(re.sub("(?i)^/v1/models", "/v1/models", path))
     if not route or method != ("POST" if route["end"] == ":predict" else "GET"):
         raise (invalid if path.startswith("/v1/") else not_found)(
@@ -65,12 +92,15 @@ def _answer(models: Models, method: str, path: str, body: bytes) -> str:
     if route["end"] == ":predict":
         request = json_tensors.parse(body)
         spec.signature_name = request.get("signature_name", "")
-        return json.dumps(json_tensors.predict(request, models.find(spec)))
-    if not route["end"]:
-        return json.dumps(_plain(models.status(spec)))
-    metadata = _plain(models.metadata(spec))
-    del metadata["metadata"]["signature_def"]["@type"]
-    return json.dumps(metadata)
+        target = models.find(spec)
+        outputs = target.predict(json_tensors.inputs(request, target))
+        yield from json_answers.write(outputs, by_rows="instances" in request)
+    elif not route["end"]:
+        yield json.dumps(_plain(models.status(spec)))
+    else:
+        metadata = _plain(models.metadata(spec))
+        del metadata["metadata"]["signature_def"]["@type"]
+        yield json.dumps(metadata)
 
 
 def _plain(message: Any) -> dict[str, Any]:

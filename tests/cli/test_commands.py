@@ -66,6 +66,7 @@ def trained(tmp_path_factory):
 def test_train_leaves_a_whole_run_and_no_noise(trained):
     run, result = trained
     assert result.stderr == ""
+    assert re.search(r"^Training on (the CPU|GPU:0)\.", result.stdout, re.MULTILINE)
     assert "40,960/40,960 steps  return " in result.stdout
     assert result.stdout.endswith("Exported the policy to runs/CartPole-v1-ppo-1/policy/1\n")
     record = json.loads((run / "run.json").read_text())
@@ -106,7 +107,11 @@ def test_a_users_env_trains_and_is_found_again(folder):
     result = as_installed("train", "my_envs:make", *flags, cwd=folder)
     assert (result.stdout, result.stderr) == ("run/policy/1\n", "")
     assert "val_episode_return" in (folder / "run" / "log.csv").read_text()
-    assert "my_envs:make: mean return 3.00" in agents_tk("evaluate", "run", cwd=folder).stdout
+    assert_one_line_error(
+        agents_tk("evaluate", "run", cwd=folder, check=False), "--env my_envs:make"
+    )
+    result = agents_tk("evaluate", "run", "--env", "my_envs:make", "--device", "cpu", cwd=folder)
+    assert "my_envs:make: mean return 3.00" in result.stdout
 
 
 def test_a_run_is_inspected_served_and_scored_through_the_server(trained, folder):
@@ -161,6 +166,8 @@ def test_help_imports_no_heavy_library(command):
         (("control", ".", "pause", "--episodes", 1), "--episodes is for evaluate"),
         (("control", ".", "pause"), "Nothing is training in '.'"),
         (("plot", "."), "is not a run folder"),
+        (("evaluate", ".", "--device", "gpu:99"), "--device is gpu:99, and TensorFlow finds"),
+        (("export", ".", "--device", "gpu:99"), "--device is gpu:99, and TensorFlow finds"),
         (("evaluate", "nowhere"), "'nowhere' does not exist"),
         (("evaluate", "."), "name the env with --env"),
         (
@@ -185,6 +192,43 @@ def test_the_final_agent_is_exported_if_its_checkpoint_is_lost(trained, folder):
     run = shutil.copytree(trained[0], folder / "run")
     shutil.rmtree(max((run / "checkpoints").glob("*-step-*")))
     assert actions.load_agent(run).env_steps.numpy() == 40_960
+
+
+def test_the_final_agent_is_exported_if_every_checkpoint_is_damaged(trained, folder):
+    run = shutil.copytree(trained[0], folder / "run")
+    for state in run.glob("checkpoints/**/state.json"):
+        state.write_text("")
+    with pytest.warns(UserWarning, match="is damaged"):
+        assert actions.load_agent(run).env_steps.numpy() == 40_960
+    (run / "agent.keras").write_text("")
+    with (
+        pytest.warns(UserWarning, match="damaged"),
+        pytest.raises(ValueError, match="Every checkpoint"),
+    ):
+        actions.load_agent(run)
+
+
+def test_a_failed_last_checkpoint_fails_the_command_and_the_agent_is_kept(folder):
+    code = (
+        "import sys, agents_tk.cli, agents_tk.checkpoints.contents as contents\n"
+        "contents.write = lambda *_, **__: open('nowhere/file', 'w')\n"
+        "agents_tk.cli.main()"
+    )
+    flags = "my_envs:make", "--steps", 16, "--out", "run", *QUICK
+    result = forked("-c", code, "train", *flags, cwd=folder, check=False)
+    assert_one_line_error(result, "The last checkpoint in 'run/checkpoints' could not be saved")
+    assert "exported to run/policy/1" in result.stderr
+    assert actions.load_agent(folder / "run").env_steps.numpy() == 16
+
+
+def test_a_run_that_ends_inside_its_warm_up_fails_and_can_go_on(folder):
+    flags = "my_envs:make", "--agent", "dqn", "--steps", 64, "--hidden-units", 4, "--out", "run"
+    result = agents_tk("train", *flags, cwd=folder, check=False)
+    assert_one_line_error(result, "inside its warm-up")
+    assert result.stdout.endswith("agents-tk train --resume --out run --steps N\n")
+    with pytest.raises(ValueError, match="inside its warm-up"):
+        actions.export(folder / "run", None)
+    assert not (folder / "run" / "policy").exists()
 
 
 def test_a_folder_that_holds_a_run_is_left_alone(trained, folder):

@@ -75,7 +75,7 @@ def cases(base):
         for _ in range(2):
             action, state = act(agent, steps[-1], state)
             steps.append(envs.step(action).following_step)
-        result[name] = Case(agent, env, Path(agent.export(base)), steps)
+        result[name] = Case(agent, env, Path(agent.export(base, allow_changes=True)), steps)
     return result
 
 

@@ -7,12 +7,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gymnasium
 import keras
 import numpy as np
 import tensorflow as tf
-from gymnasium import spaces
+from gymnasium import spaces, wrappers
 
 import agents_tk as atk
+import exporters
 from tests.toy_envs import Bandit, Vault
 
 DREAMER = {"warmup_steps": 0, "recurrent_units": 2, "recurrent_blocks": 2, "latents": 1}
@@ -78,8 +80,26 @@ def write_imitation(folder):
     vae.save(folder / "vae.keras")
 
 
+def wrapped_pendulum():
+    env = wrappers.NormalizeObservation(gymnasium.make("Pendulum-v1"))
+    return wrappers.RescaleAction(env, np.float32(0), np.float32(1))
+
+
+def write_wrapped(folder):
+    agent = atk.PPO(wrapped_pendulum, seed=0, hidden_units=[3], rollout_length=8)
+    agent.fit(wrapped_pendulum, 1, verbose=0)
+    agent.save(folder / "agent.keras")
+    policy = exporters.load_policy(agent.export(folder / "policy"))
+    expected = {"agent": answer(agent, "sac"), "policy": answer(policy, "sac")}
+    expected["seen"] = total(agent.policy.seen.rows.values())
+    (folder / "expected.json").write_text(json.dumps(expected, indent=2) + "\n")
+
+
 def main(folder):
     folder.mkdir()
+    write_wrapped(folder / "wrapped")
+    if "--wrapped" in sys.argv:
+        return
     flags = "--steps 16 --num-envs 2 --rollout-length 4 --hidden-units 3 --seed 0 --quiet"
     flags += " --keep-checkpoints 1"
     command = f"train GridWorld-v0 {flags} --recurrent gru --recurrent-units 2 --out".split()

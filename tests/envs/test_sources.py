@@ -83,17 +83,7 @@ def test_only_the_envs_made_here_are_closed():
     assert not own.closed
 
 
-def test_wrappers_that_the_export_lacks_are_found():
-    def normalized():
-        return gymnasium.wrappers.NormalizeObservation(Counter())
-
-    assert EnvSource(gymnasium.vector.SyncVectorEnv([normalized])).changing_wrappers() == [
-        "NormalizeObservation"
-    ]
-    workers = gymnasium.vector.AsyncVectorEnv([normalized])
-    assert EnvSource(workers).changing_wrappers() == ["NormalizeObservation"]
-    workers.close()
-    assert EnvSource(atk.envs.FrameStack(TensorCounter(), 2)).changing_wrappers() == ["FrameStack"]
-    assert EnvSource(gymnasium.make("CartPole-v1")).changing_wrappers() == []
-    with pytest.warns(UserWarning, match="wrapped in NormalizeObservation.*not exported"):
-        small_agent(normalized).fit(normalized, 1, verbose=0)
+def test_only_wrappers_that_change_something_are_listed():
+    stacked = EnvSource(atk.envs.FrameStack(TensorCounter(), 2)).wrappers
+    assert ([x.name for x in stacked.expected()], stacked.obstacle()) == (["FrameStack"], None)
+    assert EnvSource(gymnasium.make("CartPole-v1")).wrappers.wrappers == ()

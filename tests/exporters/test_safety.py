@@ -42,8 +42,8 @@ def drifts():
         (counts_calls, "changes a variable as it acts, in the op AssignAddVariableOp"),
         (drifts, "gives `action` as .* where the live policy gives"),
         (lambda: lambda x: x + tf.random.normal(tf.shape(x)), "not on chance"),
-        (lambda: lambda x: x - tf.reduce_mean(x, 0), "With its batch cut in two"),
-        (lambda: lambda x: x * np.nan, "`action` is never finite"),
+        (lambda: lambda x: x - tf.reduce_mean(x, 0), "With its batch cut up"),
+        (lambda: lambda x: x * np.nan, "gives NaN or infinity for every input"),
     ],
 )
 def test_a_policy_that_would_serve_wrongly_is_refused(change, message, tmp_path):
@@ -72,7 +72,9 @@ def test_weights_that_a_session_cannot_find_are_caught(tmp_path):
     agent = small_agent("CartPole-v1")
     saver = exporters.PolicySaver(agent.policy)
     # The usual mistake with Keras 3: tracking the model, and not its backing variables.
-    saver.policy.model_variables = saver.policy.policy.model_variables = []
+    for holder in (saver.policy, saver.policy.policy):
+        for name in [x for x in vars(holder) if x.startswith(("weights_", "model_variables"))]:
+            setattr(holder, name, [])
     saver.policy.model = agent.policy
     with pytest.raises(ValueError, match=r"(?s)fails in a graph session.*Could not find variable"):
         saver.export(tmp_path)
@@ -119,7 +121,7 @@ def test_a_process_killed_at_any_point_leaves_only_whole_versions(tmp_path):
     assert result["killed"] == 50
     assert 0 < result["left_files"] < 50
     found = versions.numbered(tmp_path)
-    assert 1 < len(found) < 50
+    assert 2 < len(found) < 50
     for folder in found.values():
         assert exporters.load_policy(folder).act([1, 2])[0].tolist() == [2, 4]
     exporters.export_policy(Multiplier(), tmp_path)

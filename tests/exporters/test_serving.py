@@ -1,6 +1,7 @@
 """TF Serving's protocols. The tests run on the embedded server, and on a real one on PATH."""
 
 import concurrent.futures
+import gzip
 import json
 import re
 import shutil
@@ -42,8 +43,9 @@ COLUMNS = {key: [value] for key, value in ROW.items()}
 @pytest.fixture(scope="module")
 def base(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models") / "toy"
-    for policy in (Multiplier(), Adder()):
-        exporters.export_policy(policy, folder)
+    exporters.export_policy(Multiplier(), folder)
+    # Its inputs differ from the first version's, so it is exported elsewhere.
+    shutil.move(exporters.export_policy(Adder(), folder.with_name("adder")), folder / "2")
     return folder
 
 
@@ -125,6 +127,7 @@ def without(name):
         ("", {"inputs": COLUMNS | {"observation/step": [1.5]}}, 400, "int32.*Received: 1.5"),
         ("", {"inputs": COLUMNS | {"observation/step": [2**40]}}, 400, "does not fit its dtype"),
         ("", {"inputs": COLUMNS | {"observation/weight": [None]}}, 400, "Received: None"),
+        ("", {"inputs": COLUMNS | {"observation/weight": [np.nan]}}, 400, "^[^{]*weight[^{]*$"),
         ("", {"inputs": COLUMNS, "signature_name": "best"}, 400, "no signature 'best'"),
         ("", {"inputs": {}, "signature_name": "get_train_step"}, 400, "without inputs"),
         ("/versions/9", {"inputs": COLUMNS}, 404, "Version 9 of toy is not live"),
@@ -153,10 +156,41 @@ def test_the_embedded_server_has_limits_and_stays_on_loopback(server):
         head = f"Host: x\r\nContent-Length: {LARGEST_REQUEST + 1}\r\n\r\n"
         connection.sendall(f"POST {address.path}:predict HTTP/1.1\r\n{head}".encode())
         assert b" 413 " in connection.recv(1000)
-    chunks = iter([b" " * 2**20] * 33)
-    response = urllib3.request("POST", f"{server.rest}:predict", body=chunks, retries=False)
-    assert (response.status, "32 MiB" in response.json()["error"]) == (413, True)
     assert post(server.rest, {"inputs": COLUMNS})[0] == 200
+
+
+@pytest.mark.parametrize("form", ["chunked", "gzip"])
+@pytest.mark.parametrize(("excess", "status"), [(0, 200), (1, 413), (2**20, 413)])
+def test_a_body_of_unknown_length_is_counted(server, form, excess, status):
+    if not server.is_embedded:
+        pytest.skip("TF Serving has limits of its own")
+    text = json.dumps({"inputs": COLUMNS}).encode().ljust(LARGEST_REQUEST + excess)
+    body = gzip.compress(text, 1) if form == "gzip" else iter([text[:9], text[9:]])
+    headers = {"Content-Encoding": "gzip"} if form == "gzip" else {}
+    url = f"{server.rest}:predict"
+    response = urllib3.request("POST", url, body=body, headers=headers, timeout=60, retries=False)
+    assert (response.status, b"32 MiB" in response.data) == (status, status == 413)
+
+
+@pytest.mark.parametrize("junk", [b"x", b"}", b" {}", b"\n,", b"\0"])
+@pytest.mark.parametrize("padding", [0, 2**19])
+def test_junk_after_the_json_is_refused(server, junk, padding):
+    if not server.is_embedded:
+        pytest.skip("TF Serving has a parser of its own")
+    text = json.dumps({"inputs": COLUMNS, "unused": "x" * padding}).encode()
+    assert post(server.rest, text + b" \r\n")[0] == 200
+    status, reply = post(server.rest, text + junk)
+    assert (status, "JSON parse error" in reply["error"]) == (400, True)
+
+
+def test_a_long_request_is_answered_as_its_rows_would_be(server):
+    rows = np.random.default_rng(0).normal(size=(40_000, 2)).astype(np.float32)
+    for key, answer in {"instances": "predictions", "inputs": "outputs"}.items():
+        reply = post(f"{server.rest}/versions/1", {key: rows.tolist()})[1]
+        np.testing.assert_array_equal(np.float32(reply[answer]), 2 * rows)
+    np.testing.assert_array_equal(
+        tf.make_ndarray(predict(server, rows).outputs["action"]), 2 * rows
+    )
 
 
 def predict(server, array, name="observation", **fields):
@@ -184,6 +218,7 @@ def test_the_official_grpc_stubs(server):
     [
         (np.float64([[1, 2]]), {}, "INVALID_ARGUMENT"),
         (np.float32([[1]]), {}, "INVALID_ARGUMENT"),
+        (np.float32([[1, np.inf]]), {}, "INVALID_ARGUMENT"),
         (np.float32([[1, 2]]), {"name": "other"}, "INVALID_ARGUMENT"),
         (np.float32([[1, 2]]), {"output_filter": ["other"]}, "INVALID_ARGUMENT"),
         (np.float32([[1, 2]]), {"model_spec": {"name": "other"}}, "NOT_FOUND"),

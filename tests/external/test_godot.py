@@ -111,8 +111,17 @@ def test_other_hosts_need_consent_and_an_absent_game_is_named(monkeypatch):
         atk.PPO("godot://0.0.0.0?allow_remote=true")
 
 
-def test_the_plugins_onnx_layout(tmp_path):
+def test_a_camera_policy_is_not_exported_for_the_plugin(tmp_path):
     with scripted() as (env, _):
+        version = small_agent(env).export(tmp_path / "policy")
+    with pytest.raises(ValueError, match=r"cannot feed the camera 'camera_2d'.*hex text"):
+        exporters.convert_policy(version, tmp_path, "godot")
+    assert not list(tmp_path.glob("*.onnx"))
+
+
+def test_the_plugins_onnx_layout(tmp_path):
+    sensors = {key: x for key, x in SPACES["observation_space"].items() if "2d" not in key}
+    with scripted(INFO | {"observation_space": [sensors] * 2}) as (env, _):
         disturb(agent := small_agent(env), 0)
         env.observation_space.seed(0)
         observation = env.observation_space.sample()

@@ -43,12 +43,10 @@ def in_child(fatal_call):
     return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), os.read(reader, 20)
 
 
+in_child(None)  # Each later export then has a live version to be compared with.
 total = int(in_child(None)[1])
 killed = left_files = 0
 for fraction in np.linspace(0.01, 1, count):
-    # Each export then has the same work to do as the one that was counted.
-    for config in base.glob("*.config"):
-        config.unlink()
     killed += in_child(int(fraction * total))[0] == -signal.SIGKILL
     left_files += any(base.glob(".staging-*/*"))
 print(json.dumps({"killed": killed, "left_files": left_files}))

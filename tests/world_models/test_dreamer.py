@@ -29,6 +29,15 @@ TINY = {
 }
 
 
+class WideVault(Vault):
+    """Under wide noise that is clipped, a mean near a bound drifts to it, and tanh keeps it there.
+
+    So the right settings of this dial are far from its ends.
+    """
+
+    action_space = spaces.Dict(dial=spaces.Box(0, 9, (1,)), door=spaces.Discrete(4))
+
+
 def dreamer(env, xla=False, **settings):
     (agent := atk.Dreamer(env, **TINY | settings)).compile(jit_compile=xla)
     return agent
@@ -36,15 +45,15 @@ def dreamer(env, xla=False, **settings):
 
 @pytest.fixture(scope="module")
 def vault():
-    agent = dreamer(Vault, xla=True, updates_per_step=1, entropy_coefficient=0.05)
-    agent.fit(Vault, 10_000, verbose=0)
+    agent = dreamer(WideVault, xla=True, updates_per_step=1, entropy_coefficient=0.05)
+    agent.fit(WideVault, 10_000, verbose=0)
     return agent
 
 
 def test_its_export_remembers_a_cue_under_masks_and_with_a_hybrid_action(vault, tmp_path):
     policy = exporters.load_policy(vault.export(tmp_path))
-    assert atk.evaluate(policy, Vault, episodes=40)["episode_return"] > 1.8
-    (observation, info), states = Vault().reset(seed=0), [None, None]
+    assert atk.evaluate(policy, WideVault, episodes=40)["episode_return"] > 1.8
+    (observation, info), states = WideVault().reset(seed=0), [None, None]
     for _ in range(3):
         pairs = zip((vault, policy), states, strict=True)
         answers = [one.act(observation, state, info["action_mask"]) for one, state in pairs]
@@ -54,7 +63,7 @@ def test_its_export_remembers_a_cue_under_masks_and_with_a_hybrid_action(vault, 
 
 
 def test_it_foresees_observations_and_rewards_in_the_envs_units(vault):
-    observation, info = (env := Vault()).reset(seed=0)
+    observation, info = (env := WideVault()).reset(seed=0)
     seen = tf.nest.map_structure(lambda x: np.array([x]), observation)
 
     def foresee(door):

@@ -1,0 +1,37 @@
+"""`--device`, which every command that runs a policy shares."""
+
+import re
+
+import click
+
+from agents_tk.cli.reporting import import_quietly
+
+
+def _checked(context: click.Context, parameter: click.Parameter, text: str) -> str:
+    if not re.fullmatch(r"auto|cpu|gpu(:[0-9]{1,3})?", text := text.strip().lower()):
+        raise click.BadParameter(f"it must be auto, cpu, gpu or gpu:N, not {text!r}.")
+    return text
+
+
+device_option = click.option(
+    "--device",
+    default="auto",
+    show_default=True,
+    callback=_checked,
+    help="auto, cpu, gpu or gpu:N.",
+)
+
+
+def use_device(device: str) -> None:
+    """Hides the other GPUs from this process. It must come before TensorFlow has run anything."""
+    if device == "auto":
+        return
+    config = import_quietly("tensorflow").config
+    cards, index = config.list_physical_devices("GPU"), int(device.partition(":")[2] or 0)
+    if device != "cpu" and index >= len(cards):
+        extra = "" if cards else ' A GPU needs the `gpu` extra: pip install "agents-tk[gpu]"'
+        raise ValueError(
+            f"--device is {device}, and TensorFlow finds {len(cards)} GPU(s). Use cpu or auto."
+            + extra
+        )
+    config.set_visible_devices([] if device == "cpu" else [cards[index]], "GPU")
