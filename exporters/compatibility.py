@@ -26,6 +26,9 @@ _WRAPPERS = "the list of wrappers that the client applies"
 def require_same_spec(base: Path, spec: PolicySpec, wrappers: WrapperStack) -> None:
     """Raises if an export of such a policy would be refused. It needs no trace."""
     if live := _live(base):
+        # What a user's own wrapper changes may not have shown yet.
+        expected = read_manifest(live).get(EXPECTED, [])
+        wrappers = wrappers.with_changes([(x["name"], x["changes"]) for x in expected])
         ours = _terms(legacy_spec(specs_of(served_spec(spec, wrappers))), wrappers.record())
         _compare(live, ours, {})
 

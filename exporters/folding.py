@@ -18,7 +18,11 @@ _COARSEST_STEP = 0.05
 def wrappers_of(policy: Any) -> WrapperStack:
     """Returns the wrappers that a policy was trained under. One written by hand has none."""
     wrappers = getattr(policy, "wrappers", None)
-    return wrappers if isinstance(wrappers, WrapperStack) else WrapperStack()
+    if not isinstance(wrappers, WrapperStack):
+        return WrapperStack()
+    # One that has learnt nothing owes nothing to a wrapper that has not been seen at work.
+    is_untrained = hasattr(policy, "seen") and not policy.seen.rows
+    return wrappers.watched() if is_untrained else wrappers
 
 
 def served_spec(spec: Any, wrappers: WrapperStack) -> Any:

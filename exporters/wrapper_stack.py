@@ -1,8 +1,8 @@
 """The wrappers that stood between an env and a policy in training."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Collection, Sequence
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 
@@ -12,6 +12,10 @@ OBSERVATION, ACTION = "observation", "action"
 # Keys of the manifest. `describe` also has the first.
 FOLDED, EXPECTED = "folded_wrappers", "expected_wrappers"
 STACK = "wrapper_stack"
+# What playing has shown of a wrapper. Each outweighs those before it.
+Verdict = Literal["unwatched", "harmless", "changes"]
+# The name of a wrapper, and the part that it changes.
+Change = tuple[str, str]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +58,8 @@ class Wrapper:
         epsilon: What it adds to the variance, if it normalises.
         moments: Its statistics, once it has been trained under.
         sees_both: Whether what it does to its part may depend on the other part.
+        verdict: What it has been seen to do, if only playing can tell. Until it is known to be
+            harmless, it counts as a change.
     """
 
     name: str
@@ -63,6 +69,7 @@ class Wrapper:
     epsilon: float | None = None
     moments: Moments | None = None
     sees_both: bool = False
+    verdict: Verdict | None = None
 
     def with_moments(self, moments: Moments) -> Self:
         """Returns a normalising wrapper that has seen this much."""
@@ -72,7 +79,7 @@ class Wrapper:
 
 @dataclasses.dataclass(frozen=True)
 class WrapperStack:
-    """The wrappers that change observations or actions, from the env outwards.
+    """The wrappers that may change observations or actions, from the env outwards.
 
     Attributes:
         wrappers: One that changes both is listed twice.
@@ -84,11 +91,12 @@ class WrapperStack:
 
     def folded(self, part: str | None = None) -> list[Wrapper]:
         """Returns those that an export applies: affine ones, with only the like outside them."""
-        return [x for i, x in enumerate(self.wrappers) if self._folds(i) and part in (None, x.part)]
+        acting = enumerate(self._acting())
+        return [x for index, x in acting if self._folds(index) and part in (None, x.part)]
 
     def expected(self) -> list[Wrapper]:
         """Returns the rest, which whoever serves the export must apply."""
-        return [x for index, x in enumerate(self.wrappers) if not self._folds(index)]
+        return [x for index, x in enumerate(self._acting()) if not self._folds(index)]
 
     def unnoticed(self) -> list[Wrapper]:
         """Returns the expected ones, if no error would tell a client that leaves them out."""
@@ -111,17 +119,32 @@ class WrapperStack:
         ]
         return dataclasses.replace(self, wrappers=tuple(wrappers))
 
+    def changes(self) -> set[Change]:
+        """Returns those that playing has shown."""
+        return {(x.name, x.part) for x in self.wrappers if x.verdict == "changes"}
+
+    def with_changes(self, changes: Collection[Change]) -> Self:
+        """Returns the stack once these have been seen too."""
+        return self._judged(dict.fromkeys(changes, "changes"))
+
+    def watched(self) -> Self:
+        """Returns the stack after playing that has shown no further change."""
+        return self._judged({(x.name, x.part): "harmless" for x in self.wrappers})
+
     def after_training(self) -> Self:
-        """Returns the stack as it will be once it has been trained in, in all but its numbers."""
-        return self.with_moments([Moments(0.0, 1.0, 0)] * len(self.moments()))
+        """Returns the stack as training is expected to leave it, in all but its numbers."""
+        return self.watched().with_moments([Moments(0.0, 1.0, 0)] * len(self.moments()))
 
     def carrying(self, earlier: "WrapperStack") -> Self:
-        """Fills in the statistics that it lacks from a stack of the same wrappers."""
-        ours, theirs = ([(x.name, x.part) for x in s.wrappers] for s in (self, earlier))
+        """Takes up a stack's verdicts, and any statistics that it lacks if the two are alike."""
+        stack = self._judged({(x.name, x.part): x.verdict for x in earlier.wrappers if x.verdict})
+        ours, theirs = (
+            [(x.name, x.part) for x in each.watched()._acting()] for each in (stack, earlier)
+        )
         if ours != theirs or len(self.moments()) != len(earlier.moments()):
-            return self
+            return stack
         pairs = zip(self.moments(), earlier.moments(), strict=True)
-        return self.with_moments([own or kept for own, kept in pairs])
+        return stack.with_moments([own or kept for own, kept in pairs])
 
     def obstacle(self) -> str | None:
         """Says why an export would be wrong, unless the serving side applies some wrappers."""
@@ -130,6 +153,8 @@ class WrapperStack:
         reason = "An export can hold only wrappers that normalise, rescale or clip"
         if any(x.epsilon is not None and not x.moments for x in unnoticed):
             reason = "The agent has no statistics for that until `fit` has run in this env"
+        if any(x.verdict == "unwatched" for x in self.wrappers):
+            reason = "What your own wrapper changes is unknown until `fit` has run in this env"
         return (
             f"The env is wrapped in {', '.join(dict.fromkeys(x.name for x in unnoticed))}. "
             f"{reason}, and a client that left a wrapper out would get wrong actions and no error. "
@@ -162,8 +187,21 @@ class WrapperStack:
         return cls(tuple(wrappers), values["raw_fits"])
 
     def _folds(self, index: int) -> bool:
-        part = self.wrappers[index].part
-        return all(x.affine for x in self.wrappers[index:] if x.part == part or x.sees_both)
+        outer = self._acting()[index:]
+        return all(x.affine for x in outer if x.part == outer[0].part or x.sees_both)
+
+    def _acting(self) -> list[Wrapper]:
+        return [x for x in self.wrappers if x.verdict != "harmless"]
+
+    def _judged(self, verdicts: dict[Change, Verdict]) -> Self:
+        def judged(x: Wrapper) -> Wrapper:
+            if not x.verdict:
+                return x
+            both = x.verdict, verdicts.get((x.name, x.part), x.verdict)
+            verdict = max(both, key=get_args(Verdict).index)
+            return x if verdict == x.verdict else dataclasses.replace(x, verdict=verdict)
+
+        return dataclasses.replace(self, wrappers=tuple(map(judged, self.wrappers)))
 
 
 def _plain(value: Any) -> Any:

@@ -87,7 +87,7 @@ class StoredModel(keras.Model):
         self.compile(**keras.saving.deserialize_keras_object(config))
 
     def get_weights(self) -> list[Any]:
-        """Returns Keras's list, with the statistics of any wrappers that the weights go with."""
+        """Returns Keras's list, with what is known of any wrappers that the weights go with."""
         weights = _Weights(super().get_weights())
         weights.wrappers = self.policy.wrappers
         return weights
@@ -95,8 +95,8 @@ class StoredModel(keras.Model):
     def set_weights(self, weights: list[Any]) -> None:
         """Takes such a list, as `EarlyStopping` does to restore the best, or any other."""
         super().set_weights(weights)
-        if isinstance(weights, _Weights) and any(weights.wrappers.moments()):
-            self.policy.wrappers = weights.wrappers
+        if isinstance(weights, _Weights) and weights.wrappers.wrappers:
+            self.policy.wrappers = weights.wrappers.carrying(self.policy.wrappers)
 
     def save_own_variables(self, store: Any) -> None:
         # The functions of `keras.saving` pass by `save` and `save_weights`, but not by this.

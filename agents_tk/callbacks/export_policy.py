@@ -68,10 +68,14 @@ class ExportPolicy(FitCallback):
         # A policy that cannot be exported should fail now, and not after the first epoch.
         versions.require_base(self._base)
         self._require_score_to_beat()
-        self.consent.require_exportable(self.model, self._base)
+        self.require_exportable()
         self.model._make_saver(Consent(wrappers_applied=True))
         self._tried_at = self._exported_at = -1
         self._failure: Exception | None = None
+
+    def require_exportable(self) -> None:
+        """Raises if, by what is known so far, the trained policy would be refused."""
+        self.consent.require_exportable(self.model, self._base)
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
         if self._tried_at < 0:  # By now any checkpoint has been restored.

@@ -1,5 +1,6 @@
 """Collecting from envs that run in Python."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -30,8 +31,9 @@ class PythonCollector(Collector):
     def start(self, seed: Seed) -> Carry:
         if self._envs.normalizers:
             self._envs.normalizers.write(self._policy.wrappers)
-        # Room is left for each env's index, which is added to the seed.
-        step = self._envs.reset(int(seed[0]) % 2**30)
+        with self._watching():
+            # Room is left for each env's index, which is added to the seed.
+            step = self._envs.reset(int(seed[0]) % 2**30)
         return Carry((), step, self._policy.initial_exploring_state(self.num_envs))
 
     def collect(self, carry: Carry, length: int, seed: Seed) -> tuple[Carry, Rollout]:
@@ -39,13 +41,16 @@ class PythonCollector(Collector):
         rows = []
         if normalizers := self._envs.normalizers:
             normalizers.write(self._policy.wrappers)
-        for noise in self._act.begin_rollout(seed):
-            action, state, recorded = self._act(step, state, noise)
-            outcome = self._envs.step(action)
-            rows.append((step, outcome[:-1], tuple(recorded)))
-            step = outcome.following_step
+        with self._watching():
+            for noise in self._act.begin_rollout(seed):
+                action, state, recorded = self._act(step, state, noise)
+                outcome = self._envs.step(action)
+                rows.append((step, outcome[:-1], tuple(recorded)))
+                step = outcome.following_step
         if normalizers:
-            self._policy.wrappers = normalizers.read()
+            self._policy.wrappers = normalizers.read().carrying(self._policy.wrappers)
+        if watch := self._envs.watch:
+            self._policy.wrappers = self._policy.wrappers.with_changes(watch.changes).watched()
 
         layout = step, outcome[:-1], self._act.recorded
         # Most of the time that it takes to make a small tensor would go to choosing its device.
@@ -56,6 +61,9 @@ class PythonCollector(Collector):
             steps, PolicyStep(actions, (), extras), Outcome._make((*outcomes, ()))
         )
         return Carry((), step, state_after), Rollout(transitions, carry.policy_state)
+
+    def _watching(self) -> contextlib.AbstractContextManager[None]:
+        return self._envs.watch.watching() if self._envs.watch else contextlib.nullcontext()
 
 
 def _columns(rows: Sequence[Nest]) -> Iterator[np.ndarray]:

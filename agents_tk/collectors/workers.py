@@ -85,7 +85,10 @@ class Workers(Gatherer):
         taken = [self._arrived.popleft() for _ in range(self.count)]
         self._lag = float(np.mean([self._version - job.version for job, _ in taken]))
         self.rollouts = self._arrange(taken)
-        if (policy := self._agent.policy).wrappers.moments():
+        policy = self._agent.policy
+        for wrappers in self._wrappers.values():
+            policy.wrappers = policy.wrappers.with_changes(wrappers.changes()).watched()
+        if policy.wrappers.moments():
             seen = zip(*(x.moments() for _, x in sorted(self._wrappers.items())), strict=True)
             policy.wrappers = policy.wrappers.with_moments(list(map(pool, seen)))
         self._version, self._weights = self._version + 1, None

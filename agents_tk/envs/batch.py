@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from agents_tk.envs.normalizers import Normalizers
+from agents_tk.envs.wrapper_watch import Watch
 from agents_tk.specs import EnvSpec, mask_groups
 from agents_tk.types import Nest, Outcome, TimeStep
 from exporters.arrays import LARGEST_FLOAT, RowError, as_numbers, cast_batch
@@ -36,10 +37,12 @@ class EnvBatch(abc.ABC):
         num_envs: The size of every batch.
         bounds_check_period: How often floats are compared with their bounds, for a warning.
         normalizers: Its wrappers that normalise observations, if it has any.
+        watch: For the user's own wrappers, if only playing can tell what some of them change.
     """
 
     bounds_check_period = 7
     normalizers: Normalizers | None = None
+    watch: Watch | None = None
 
     def __init__(self, spec: EnvSpec, num_envs: int) -> None:
         self.spec = spec

@@ -29,6 +29,7 @@ from agents_tk.envs.petting_zoo import TurnBased, from_pettingzoo, is_petting_zo
 from agents_tk.envs.tensor_batch import TensorBatch
 from agents_tk.envs.tensor_env import TensorEnv
 from agents_tk.envs.versus import Versus
+from agents_tk.envs.wrapper_watch import Watch
 from agents_tk.external import opened
 from agents_tk.external.exchange import Exchange
 from agents_tk.external.simulators import Simulators, ending_for
@@ -67,7 +68,9 @@ class EnvSource:
         with self._made:
             self.env: Any = self._make() if self._factory else env
             self.is_outside = isinstance(self.env, Simulators)
-            self._spec = None if self.is_outside else _read_spec(self.env)
+            self._probe = Watch([self.env])
+            with self._probe.watching():
+                self._spec = None if self.is_outside else _read_spec(self.env)
             self._made = self._made.pop_all()
         innermost = [self.env, *unwrapping.unwrap(self.env)][-1]
         known = self.env.address if self.is_outside else _gymnasium_id(innermost)
@@ -139,7 +142,7 @@ class EnvSource:
         if isinstance(self.env, TensorEnv):
             return TensorBatch(AutoReset(self.env, self.spec, num_envs))
         if isinstance(self.env, VectorEnv):
-            return self._normalized(vector_env.VectorBatch(self.env, self.spec), [self.env])
+            return self._equipped(vector_env.VectorBatch(self.env, self.spec), [self.env])
         envs = [self.env, *(self._make() for _ in range(num_envs - 1))]
         if len({id(env.unwrapped) for env in envs}) < num_envs:
             raise ValueError(
@@ -149,12 +152,12 @@ class EnvSource:
         for env in envs:
             if isinstance(env.unwrapped, TurnBased):
                 env.unwrapped.policy = others
-        return self._normalized(env_list.EnvList(envs, self.spec), envs)
+        return self._equipped(env_list.EnvList(envs, self.spec), envs)
 
     @functools.cached_property
     def wrappers(self) -> WrapperStack:
-        """Those that change observations or actions. Finding them may reset the env."""
-        return wrapper_survey.survey(self.env)
+        """Those that may change observations or actions, with what the first reset has shown."""
+        return wrapper_survey.survey(self.env).with_changes(self._probe.changes)
 
     def claim(self) -> None:
         """Notes that this source is about to reset the env, which another may share."""
@@ -177,7 +180,9 @@ class EnvSource:
             self._made.callback(env.close)
         return env
 
-    def _normalized(self, batch: EnvBatch, envs: list[Any]) -> EnvBatch:
+    def _equipped(self, batch: EnvBatch, envs: list[Any]) -> EnvBatch:
+        if any(wrapper.verdict for wrapper in self.wrappers.wrappers):
+            batch.watch = Watch(envs)
         if self.wrappers.moments():
             batch.normalizers = Normalizers(envs, self.wrappers)
         return batch

@@ -1,19 +1,20 @@
 """Finding which of an env's wrappers change observations or actions."""
 
-import contextlib
-import re
 from typing import Any
 
 import gymnasium
 from gymnasium import wrappers
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
+from agents_tk.envs import subprocesses
 from agents_tk.envs.affine_wrappers import recognize, single_form, space_of
+from agents_tk.envs.tensor_env import TensorEnv
 from agents_tk.envs.unwrapping import peel
-from agents_tk.envs.wrapper_trials import changed_parts
+from agents_tk.envs.wrapper_trace import changed_parts
+from agents_tk.envs.wrapper_watch import parts_in_doubt
 from agents_tk.specs import EnvSpec
 from exporters.specs import named_leaves
-from exporters.wrapper_stack import ACTION, OBSERVATION, Wrapper, WrapperStack
+from exporters.wrapper_stack import ACTION, OBSERVATION, Verdict, Wrapper, WrapperStack
 
 _CHANGERS = {
     OBSERVATION: (
@@ -24,19 +25,6 @@ _CHANGERS = {
     ACTION: (gymnasium.ActionWrapper, gymnasium.vector.VectorActionWrapper),
 }
 _RESHAPERS = wrappers.FlattenObservation, wrappers.ReshapeObservation
-_HARMLESS = [
-    "Autoreset",
-    "ClipReward",
-    "HumanRendering",
-    "NormalizeReward",
-    "OrderEnforcing",
-    "PassiveEnvChecker",
-    "RecordEpisodeStatistics",
-    "RecordVideo",
-    "RenderCollection",
-    "TimeLimit",
-    "TransformReward",
-]
 
 
 def survey(env: Any) -> WrapperStack:
@@ -45,9 +33,9 @@ def survey(env: Any) -> WrapperStack:
     outer = [wrapper for layer in reversed(layers) for wrapper in _describe(layer)]
     inner, raw = WrapperStack(), None
     if isinstance(bare, SyncVectorEnv):
-        inner, raw = survey(bare.envs[0]), _raw_space(bare.envs[0])
-    elif isinstance(bare, AsyncVectorEnv):
-        inner, raw = _survey_workers(bare)
+        inner, raw = _survey_member(bare.envs[0])
+    elif isinstance(bare, AsyncVectorEnv) and subprocesses.has_wrappers_of_note(bare):
+        inner, raw = subprocesses.visit(bare, _survey_member)[0]
     if not (found := (*inner.wrappers, *outer)):
         return WrapperStack()
     raw = _raw_space(env) if raw is None else raw
@@ -58,18 +46,8 @@ def _raw_space(env: Any) -> gymnasium.Space:
     return space_of(peel(env)[1], OBSERVATION)
 
 
-def _survey_workers(env: AsyncVectorEnv) -> tuple[WrapperStack, gymnasium.Space | None]:
-    """A worker can give only names, as in "<ClipAction<TimeLimit<PendulumEnv<Pendulum-v1>>>>"."""
-    text = env.call("__str__")[0]
-    names = re.findall(r"<(\w+)(?=<)", text)[: None if " instance>" in text else -1]
-    if not (names := [name for name in reversed(names) if name not in _HARMLESS]):
-        return WrapperStack(), None
-    try:
-        member = env.env_fns[0]()
-    except Exception:  # The worker's own may hold a port or a lock. Then any might change anything.
-        return WrapperStack(tuple(Wrapper(x, OBSERVATION, sees_both=True) for x in names)), None
-    with contextlib.closing(member):
-        return survey(member), _raw_space(member)
+def _survey_member(env: Any) -> tuple[WrapperStack, gymnasium.Space]:
+    return survey(env), _raw_space(env)
 
 
 def _describe(layer: Any) -> list[Wrapper]:
@@ -80,10 +58,17 @@ def _describe(layer: Any) -> list[Wrapper]:
     if kind not in _RESHAPERS:  # These do nothing if the space stays as it is.
         parts |= {part for part, kinds in _CHANGERS.items() if isinstance(layer, kinds)}
     is_users = not kind.__module__.startswith(("gymnasium.", "agents_tk."))
-    if is_users and not parts:
-        parts = changed_parts(layer)
     sees_both = is_users and not kind.step.__module__.startswith("gymnasium.")
-    return [Wrapper(kind.__name__, x, sees_both=sees_both) for x in _CHANGERS if x in parts]
+    verdicts: dict[str, Verdict | None] = dict.fromkeys(parts)
+    if not isinstance(layer, TensorEnv):
+        verdicts |= dict.fromkeys(parts_in_doubt(layer) - parts, "unwatched")
+    elif is_users:
+        verdicts |= dict.fromkeys(changed_parts(layer))
+    return [
+        Wrapper(kind.__name__, part, sees_both=sees_both, verdict=verdicts[part])
+        for part in _CHANGERS
+        if part in verdicts
+    ]
 
 
 def _fits(raw: gymnasium.Space, wrapped: gymnasium.Space) -> bool:

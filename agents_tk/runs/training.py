@@ -58,6 +58,9 @@ class _ExportCheck(keras.callbacks.Callback):
         self.consent, self._base = consent, base
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
+        self.require_exportable()
+
+    def require_exportable(self) -> None:
         self.consent.require_exportable(self.model, self._base)
 
 

@@ -4,7 +4,6 @@ import bisect
 import contextlib
 import math
 import time
-import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +15,7 @@ from agents_tk.randomness import make_seed
 from agents_tk.rules import COUNT, Rule
 from agents_tk.training import crews, rewards, self_play
 from agents_tk.training.evaluation import Evaluator
+from agents_tk.training.export_notice import ExportNotice
 from agents_tk.training.faults import NO_FAULT
 from agents_tk.training.hooks import FitCallback, Hooks, steps_until_due
 from agents_tk.training.plan import UpdateLogs, plan_epochs
@@ -28,7 +28,6 @@ from agents_tk.training.progress import (
 )
 from agents_tk.training.timings import COLLECTING, HOST
 from agents_tk.types import Logs
-from exporters.wrapper_stack import WrapperStack
 
 DEFAULT_NUM_ENVS = 16
 PYTHON_STEPS_PER_EXECUTION = 2048
@@ -68,7 +67,7 @@ def fit(agent: Any, env: EnvLike, steps: int, options: Options) -> keras.callbac
         source = resources.enter_context(EnvSource(env))
         source.expect(agent.spec)
         wrappers = source.wrappers.after_training()
-        _warn_of_wrappers(wrappers, listeners)
+        notice = ExportNotice(agent, wrappers, listeners)
         if crew := crews.choose(agent, source, env, options):
             source.crew = crew
             resources.push(lambda _, error, __: crew.close(error))
@@ -80,7 +79,7 @@ def fit(agent: Any, env: EnvLike, steps: int, options: Options) -> keras.callbac
             evaluator = Evaluator(agent, validation_source, episodes, wrappers=wrappers)
         # Only once all is known to be in order, since getting ready may empty a replay buffer.
         num_envs = crews.count_envs(source, num_envs, DEFAULT_NUM_ENVS)
-        run = _Run(agent, source, num_envs, evaluator, verbosity, options.aggregation)
+        run = _Run(agent, source, num_envs, evaluator, notice, verbosity, options.aggregation)
         agent.env_name, agent.continuity.wrappers = source.name, wrappers
         ends = plan_epochs(steps, run.steps_per_iteration, epochs)
 
@@ -111,13 +110,6 @@ def _exit(listeners: list[keras.callbacks.Callback], error: BaseException | None
                 exits.callback(listener.on_fit_exit, error)
 
 
-def _warn_of_wrappers(wrappers: WrapperStack, listeners: list[Any]) -> None:
-    """A callback that exports knows what the user has allowed, and speaks for itself."""
-    is_settled = any(hasattr(listener, "consent") for listener in listeners)
-    if not is_settled and (obstacle := wrappers.obstacle()):
-        warnings.warn(f"This agent's `export` will be refused. {obstacle}", stacklevel=4)
-
-
 class _Run:
     """One call of `fit`."""
 
@@ -127,12 +119,13 @@ class _Run:
         source: EnvSource,
         num_envs: int,
         evaluator: Evaluator | None,
+        notice: ExportNotice,
         verbosity: int,
         aggregation: str,
     ) -> None:
         self._agent, self._kept = agent, agent.continuity
         self._source, self._num_envs = source, num_envs
-        self._evaluator = evaluator
+        self._evaluator, self._notice = evaluator, notice
         self._verbosity, self._aggregation = verbosity, aggregation
         self._scheduled = agent.coefficients.scheduled()
         self._steps_per_env, self._waited = 0, 0.0
@@ -176,6 +169,7 @@ class _Run:
         self._length = self._agent.prepare(self._num_envs)
         self.steps_per_iteration = self._length * self._num_envs
         self._program = self._kept.program(self._agent, self._source, self._num_envs, self._length)
+        self._program.before_learning = self._notice.review
 
     def _start(self) -> None:
         self._agent.enter(self._source.wrappers)

@@ -65,11 +65,13 @@ class Program:
     Attributes:
         place: Where the envs run, unless that is in the program.
         start_up: The seconds of tracing, of compiling and of the first run, as they become known.
+        before_learning: Is called after each rollout that Python has collected.
     """
 
     def __init__(self, agent: Any, source: EnvSource, num_envs: int, rollout_length: int) -> None:
         self._agent, self._timings = agent, agent.continuity.timings
         self.start_up: dict[str, float] = collections.defaultdict(float)
+        self.before_learning: Callable[[], None] = lambda: None
         self._latest: tuple[Position, float] | None = None
         self._rollout: Rollout | None = None
         self._num_envs = num_envs
@@ -215,7 +217,9 @@ class Program:
             position, report = progress
             with self._timings.spent_on(COMPILING if self.is_fused else COLLECTING):
                 carry, rollout = self.collector.collect(position.carry, self._length, report.seed)
-            self._rollout = None if self.traceable else rollout
+            if not self.traceable:
+                self._rollout = rollout
+                self.before_learning()
             unfinished, report = self._learn(rollout, position.unfinished_episodes, report)
             return Position(carry, unfinished), report
 

@@ -2,7 +2,6 @@
 
 import functools
 import json
-import os
 import warnings
 from pathlib import Path
 
@@ -21,7 +20,7 @@ from exporters.wrapper_stack import Moments
 from tests import every_agent
 from tests.forking import forked
 from tests.helpers import ROOT, small_agent
-from tests.toy_envs import TWO, Bandit, Sabotaged
+from tests.toy_envs import TWO, Bandit
 
 FAR, FORCE = spaces.Box(900, 1100, (2,)), spaces.Box(10, 30, (1,))
 RAW = np.float32([[905, 1010], [1000, 1090], [1080, 950]])
@@ -187,25 +186,6 @@ class Bonus(gymnasium.Wrapper):
         return shown, reward + 1, *rest
 
 
-class Smoothed(gymnasium.Wrapper):
-    def step(self, action):
-        shown, *rest = self.env.step(action)
-        return shown.round(), *rest
-
-
-class Delayed(gymnasium.Wrapper):
-    waiting = None
-
-    def step(self, action):
-        action, self.waiting = action if self.waiting is None else self.waiting, action
-        return self.env.step(action)
-
-
-class Mirrored(atk.envs.TimeLimit):
-    def step(self, state, action, seed):
-        return super().step(state, 1 - action, seed)
-
-
 def logged():
     return wrappers.TransformObservation(bare(TWO), np.log, spaces.Box(0, 9, (2,)))
 
@@ -229,47 +209,9 @@ def test_a_wrapper_that_a_client_could_leave_out_needs_the_users_word(name, tmp_
     for export in (agent.export, functools.partial(exporters.export_policy, agent.policy)):
         with pytest.raises(ValueError, match=f"Nothing was exported.*{name}"):
             export(tmp_path)
-    fit(agent, env, 16, callbacks=[atk.callbacks.ExportPolicy(tmp_path, wrappers_applied=True)])
+    for each in (agent, small_agent(env)):
+        fit(each, env, 16, callbacks=[atk.callbacks.ExportPolicy(tmp_path, wrappers_applied=True)])
     assert name in describe(tmp_path).partition("Expects the client")[2]
-
-
-def test_a_trial_finds_changes_after_the_reset_and_leaves_no_trace():
-    class Guard(gymnasium.Wrapper):
-        def __init__(self, env):
-            super().__init__(env)
-            self.log = []
-
-        def step(self, action):
-            self.log.append(action)
-            return self.env.step(
-                action if self.unwrapped.action_mask(self.unwrapped.s)[action] else 0
-            )
-
-    cartpole = atk.envs.CartPole()
-    for env in (Smoothed(bare()), Delayed(bare()), Mirrored(cartpole, 9)):
-        assert type(env).__name__ in EnvSource(env).wrappers.obstacle()
-    guard = Guard(gymnasium.make("Taxi-v4"))
-    assert (EnvSource(guard).wrappers.wrappers, guard.log) == ((), [])
-    logged_results = []
-    logger = Sabotaged(bare(), 1, lambda *result: logged_results.append(result) or result)
-    assert (EnvSource(logger).wrappers.wrappers, logged_results) == ((), [])
-
-
-def test_a_worker_that_cannot_be_copied_is_judged_by_its_names():
-    def only_in_workers(wrap):
-        is_locked.append(os.getpid() == parent and is_locked[-1:] != [])
-        assert not is_locked[-1]
-        return wrap(bare())
-
-    parent = os.getpid()
-    for wrap, names in [
-        (wrappers.RecordEpisodeStatistics, []),
-        (wrappers.ClipAction, ["ClipAction"]),
-    ]:
-        is_locked = []
-        with EnvSource(lambda x=wrap: AsyncVectorEnv([lambda: only_in_workers(x)])) as source:
-            assert [x.name for x in source.wrappers.unnoticed()] == names
-            assert len(is_locked) == 1 + len(names)
 
 
 class Cost(gymnasium.Wrapper):
@@ -323,7 +265,7 @@ def test_an_env_may_lack_only_the_outermost_wrappers():
 
 
 def test_a_wrapper_that_reads_actions_keeps_them_from_being_folded():
-    stack = EnvSource(WithLastAction(wrappers.ClipAction(bare()))).wrappers
+    stack = EnvSource(WithLastAction(wrappers.ClipAction(bare()))).wrappers.after_training()
     assert ([x.name for x in stack.unnoticed()], stack.folded()) == (["ClipAction"], [])
 
 
@@ -367,21 +309,34 @@ def test_only_a_plain_clip_counts_as_one():
     assert len(memory) == 1
 
 
-def test_the_command_line_refuses_before_it_trains(tmp_path):
+def flipped():
+    return Flipped(bare(TWO))
+
+
+@pytest.mark.parametrize(
+    ("factory", "name"), [("logged", "TransformObservation"), ("flipped", "Flipped")]
+)
+def test_the_command_line_refuses_before_it_trains(factory, name, tmp_path):
     def agents_tk(*arguments, check=True):
         return forked("-m", "agents_tk", *arguments, cwd=ROOT, check=check)
 
     run = tmp_path / "run"
-    train = "train", f"{__name__}:logged", "--steps=16", "--num-envs=1", "--out", run
+    train = "train", f"{__name__}:{factory}", "--steps=16", "--num-envs=1", "--out", run
     assert "has not begun" in agents_tk(*train, check=False).stderr
     assert not run.exists()
     agents_tk(*train, "--wrappers-applied")
     assert "--wrappers-applied" in agents_tk("export", run, check=False).stderr
     agents_tk("export", run, "--wrappers-applied")
-    assert "TransformObservation" in describe(run / "policy" / "2")
+    assert name in describe(run / "policy" / "2")
 
 
 def test_workers_share_the_statistics(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     fit(agent := small_agent(wrapped), wrapped, 512, num_envs=4, workers=2)
     assert_acts_on_the_bare_env(agent, agent.export(tmp_path))
+
+
+def test_workers_report_what_a_wrapper_changes(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    with pytest.warns(UserWarning, match="will be refused.*Flipped"):
+        small_agent(flipped).fit(flipped, 64, num_envs=2, workers=2, epochs=1, verbose=0)
