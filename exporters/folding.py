@@ -21,8 +21,7 @@ def wrappers_of(policy: Any) -> WrapperStack:
     if not isinstance(wrappers, WrapperStack):
         return WrapperStack()
     # One that has learnt nothing owes nothing to a wrapper that has not been seen at work.
-    is_untrained = hasattr(policy, "seen") and not policy.seen.rows
-    return wrappers.watched() if is_untrained else wrappers
+    return wrappers.watched() if getattr(policy, "is_untrained", False) else wrappers
 
 
 def served_spec(spec: Any, wrappers: WrapperStack) -> Any:

@@ -328,8 +328,7 @@ class Agent(StoredModel, abc.ABC):
             return ""
         record = {"agent": type(self).__name__, "env": self.env_name, "seed": self.seed}
         record["env_steps"] = int(self.env_steps.numpy())
-        # Cloning and distilling take none of its own steps, but leave statistics.
-        if not (record["env_steps"] or self.policy.normalizer.count.numpy()):
+        if not record["env_steps"] and self.policy.is_untrained:
             record["is_untrained"] = True
         with outside_any_scope():
             saver = self._make_saver(consent, policy)

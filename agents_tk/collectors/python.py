@@ -50,7 +50,7 @@ class PythonCollector(Collector):
         if normalizers:
             self._policy.wrappers = normalizers.read().carrying(self._policy.wrappers)
         if watch := self._envs.watch:
-            self._policy.wrappers = self._policy.wrappers.with_changes(watch.changes).watched()
+            self._policy.wrappers = self._policy.wrappers.with_changes(watch.changes()).watched()
 
         layout = step, outcome[:-1], self._act.recorded
         # Most of the time that it takes to make a small tensor would go to choosing its device.

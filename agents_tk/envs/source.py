@@ -68,9 +68,7 @@ class EnvSource:
         with self._made:
             self.env: Any = self._make() if self._factory else env
             self.is_outside = isinstance(self.env, Simulators)
-            self._probe = Watch([self.env])
-            with self._probe.watching():
-                self._spec = None if self.is_outside else _read_spec(self.env)
+            self._spec = None if self.is_outside else _read_spec(self.env)
             self._made = self._made.pop_all()
         innermost = [self.env, *unwrapping.unwrap(self.env)][-1]
         known = self.env.address if self.is_outside else _gymnasium_id(innermost)
@@ -156,8 +154,8 @@ class EnvSource:
 
     @functools.cached_property
     def wrappers(self) -> WrapperStack:
-        """Those that may change observations or actions, with what the first reset has shown."""
-        return wrapper_survey.survey(self.env).with_changes(self._probe.changes)
+        """Those that may change observations or actions."""
+        return wrapper_survey.survey(self.env)
 
     def claim(self) -> None:
         """Notes that this source is about to reset the env, which another may share."""

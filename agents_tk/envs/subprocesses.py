@@ -10,7 +10,7 @@ from gymnasium.vector import AsyncVectorEnv
 
 _VISITOR = "_agents_tk_visitor"
 # Gymnasium's wrappers that leave observations and actions alone.
-_HARMLESS = {
+_HARMLESS = [
     "Autoreset",
     "ClipReward",
     "HumanRendering",
@@ -22,7 +22,7 @@ _HARMLESS = {
     "RenderCollection",
     "TimeLimit",
     "TransformReward",
-}
+]
 
 
 def has_wrappers_of_note(env: AsyncVectorEnv) -> bool:
@@ -30,9 +30,8 @@ def has_wrappers_of_note(env: AsyncVectorEnv) -> bool:
 
     Ask this first, since a visit makes a spawned process import TensorFlow.
     """
-    text = env.call("__str__")[0]
-    names = re.findall(r"<(\w+)(?=<)", text)[: None if " instance>" in text else -1]
-    return not _HARMLESS.issuperset(names)
+    plain = rf"(<({'|'.join(_HARMLESS)}))*<\w+( instance>|<[\w:./-]+>>)>*"
+    return not all(re.fullmatch(plain, text) for text in env.call("__str__"))
 
 
 def visit(env: AsyncVectorEnv, function: Callable[[gymnasium.Env], Any]) -> list[Any]:

@@ -28,14 +28,14 @@ _RESHAPERS = wrappers.FlattenObservation, wrappers.ReshapeObservation
 
 
 def survey(env: Any) -> WrapperStack:
-    """Describes an env's wrappers. Of a vector env's members, the first stands for all."""
+    """Describes an env's wrappers."""
     layers, bare = peel(env)
     outer = [wrapper for layer in reversed(layers) for wrapper in _describe(layer)]
     inner, raw = WrapperStack(), None
     if isinstance(bare, SyncVectorEnv):
-        inner, raw = _survey_member(bare.envs[0])
+        inner, raw = _of_members(list(map(_survey_member, _one_of_each(bare.envs))))
     elif isinstance(bare, AsyncVectorEnv) and subprocesses.has_wrappers_of_note(bare):
-        inner, raw = subprocesses.visit(bare, _survey_member)[0]
+        inner, raw = _of_members(subprocesses.visit(bare, _survey_member))
     if not (found := (*inner.wrappers, *outer)):
         return WrapperStack()
     raw = _raw_space(env) if raw is None else raw
@@ -44,6 +44,28 @@ def survey(env: Any) -> WrapperStack:
 
 def _raw_space(env: Any) -> gymnasium.Space:
     return space_of(peel(env)[1], OBSERVATION)
+
+
+def _one_of_each(members: list[Any]) -> list[Any]:
+    kinds: dict[tuple[type, ...], Any] = {}
+    for member in members:
+        kinds.setdefault(tuple(map(type, peel(member)[0])), member)
+    return list(kinds.values())
+
+
+def _of_members(
+    surveys: list[tuple[WrapperStack, gymnasium.Space]],
+) -> tuple[WrapperStack, gymnasium.Space]:
+    """The first member's wrappers, and any others. An export cannot hold what only some have."""
+    first, raw = surveys[0]
+    found = {(x.name, x.part): x for stack, _ in surveys[1:] for x in stack.wrappers}
+    known = {(x.name, x.part) for x in first.wrappers}
+    others = [
+        Wrapper(x.name, x.part, sees_both=x.sees_both, verdict=x.verdict)
+        for key, x in found.items()
+        if key not in known
+    ]
+    return WrapperStack((*first.wrappers, *others)), raw
 
 
 def _survey_member(env: Any) -> tuple[WrapperStack, gymnasium.Space]:
@@ -61,7 +83,7 @@ def _describe(layer: Any) -> list[Wrapper]:
     sees_both = is_users and not kind.step.__module__.startswith("gymnasium.")
     verdicts: dict[str, Verdict | None] = dict.fromkeys(parts)
     if not isinstance(layer, TensorEnv):
-        verdicts |= dict.fromkeys(parts_in_doubt(layer) - parts, "unwatched")
+        verdicts |= dict.fromkeys(parts_in_doubt(type(layer)) - parts, "unwatched")
     elif is_users:
         verdicts |= dict.fromkeys(changed_parts(layer))
     return [

@@ -252,6 +252,11 @@ class Policy(keras.Model, abc.ABC):
         """Returns the part of an observation that acting sees."""
         return without_keys(observation, self._hidden)
 
+    @property
+    def is_untrained(self) -> bool:
+        """Cloning and distilling take none of an agent's own steps, but leave statistics."""
+        return not (self.normalizer.count.numpy() or self.seen.rows)
+
     def keep_sample(self, steps: TimeStep, is_real: Tensor) -> None:
         """Adds some real steps to `seen`. `is_real` has their leading axes."""
         places = np.argwhere(is_real)

@@ -2,7 +2,6 @@
 
 import copy
 import pickle
-import threading
 
 import gymnasium
 import numpy as np
@@ -30,14 +29,14 @@ def around(env, step=None, reset=None, base=gymnasium.Wrapper):
 
 
 def changes_in(env):
-    """Returns the parts that are seen to change in 12 steps."""
+    """Returns the parts that are seen to change in 20 steps."""
     with EnvSource(env) as source:
         envs = source.batch(source.count(None, 1))
         with envs.watch.watching():
             envs.reset(0)
-            for step in range(12):
+            for step in range(20):
                 envs.step(np.full(envs.num_envs, step % 2))
-        return sorted(part for _, part in envs.watch.changes)
+        return sorted(part for _, part in envs.watch.changes())
 
 
 def rounded(self, action):
@@ -66,6 +65,26 @@ def with_an_opponent(self, action):
     return self.env.step(1 - action)
 
 
+def repeated(self, action):
+    self.env.step(action)
+    return self.env.step(action)
+
+
+def blocked(self, action):
+    if not action:
+        self.last = self.env.step(action)
+    return self.last
+
+
+def by_the_bare_env(self, action):
+    return self.unwrapped.step(action)
+
+
+def from_another_start(self, **options):
+    shown, info = self.env.reset(**options)
+    return shown / 2, info
+
+
 def with_a_blank_end(self, action):
     shown, reward, ended, *rest = self.env.step(action)
     return shown * (not ended), reward, ended, *rest
@@ -76,6 +95,11 @@ def on_the_next_level(self, **options):
     return self.env.reset(**options)
 
 
+class Board(Counter):
+    def __str__(self):
+        return "x.o"
+
+
 NESTED = spaces.Dict(a=TWO, b=spaces.Tuple([TWO, UNIT]))
 VECTOR = gymnasium.vector.VectorWrapper
 CASES = {
@@ -84,6 +108,11 @@ CASES = {
     "delayed": (lambda: around(bare(), delayed), ["action"]),
     "converted": (lambda: around(bare(), converted), []),
     "opponent": (lambda: around(bare(), with_an_opponent), []),
+    "frame skip": (lambda: around(bare(), repeated), ["action"]),
+    "blocked": (lambda: around(bare(), blocked), ["action"]),
+    "own reference": (lambda: around(bare(), by_the_bare_env), []),
+    "another start": (lambda: around(bare(), reset=from_another_start), []),
+    "only starts": (lambda: around(Bandit(), reset=from_another_start), ["observation"]),
     "blank end": (lambda: around(bare(), with_a_blank_end), []),
     "levels": (lambda: around(bare(), converted, on_the_next_level), []),
     "delayed levels": (lambda: around(bare(), delayed, on_the_next_level), ["action"]),
@@ -92,10 +121,14 @@ CASES = {
         ["action"],
     ),
     "second member": (
-        lambda: SyncVectorEnv([lambda x=x: around(bare(), x) for x in (converted, rounded)]),
+        lambda: SyncVectorEnv([bare, lambda: around(bare(), rounded)]),
         ["observation"],
     ),
     "in processes": (lambda: AsyncVectorEnv([lambda: around(bare(), delayed)] * 2), ["action"]),
+    "a board in processes": (
+        lambda: AsyncVectorEnv([Board, lambda: around(Board(), delayed)]),
+        ["action"],
+    ),
     "of a vector env": (
         lambda: around(SyncVectorEnv([bare] * 2), rounded, base=VECTOR),
         ["observation"],
@@ -145,7 +178,7 @@ def test_a_log_gets_the_real_steps_and_no_others(vector, tmp_path):
 )
 def test_a_wrapper_has_its_env_as_ever(duplicate):
     def look_ahead(self, action):
-        assert isinstance(self.env, Counter)
+        assert self.env is inner
         ahead = duplicate(self.env)
         assert type(ahead) is Counter
         self.env.length = 1000
@@ -153,11 +186,11 @@ def test_a_wrapper_has_its_env_as_ever(duplicate):
         return self.env.step(action)
 
     env = around(inner := Counter(), look_ahead)
-    env.lock, names = threading.Lock(), set(vars(env))
+    classes = [dict(vars(type(x))) for x in (env, inner)]
     assert changes_in(env) == []
-    assert (inner.time, inner.length) == (12, 1000)
-    assert env.env is inner
-    assert set(vars(env)) == names | {"lock"}
+    assert (inner.time, inner.length) == (20, 1000)
+    for before, each in zip(classes, (env, inner), strict=True):
+        assert all(vars(type(each)).get(name) is before.get(name) for name in ("reset", "step"))
 
 
 class Shield(gymnasium.Wrapper):
@@ -196,6 +229,9 @@ def test_a_policy_that_has_learnt_without_its_env_needs_the_users_word(tmp_path)
         agent.export(tmp_path)
     agent.fit(env, 16, epochs=1, verbose=0)
     assert agent.export(tmp_path).endswith("2")
+    (other := small_agent(env)).set_weights(list(agent.get_weights()))
+    with pytest.raises(ValueError, match="is unknown"):
+        other.export(tmp_path)
 
 
 class Late(atk.envs.TimeLimit):
