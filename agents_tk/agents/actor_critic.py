@@ -11,7 +11,7 @@ from agents_tk.agents.base import EnvLike
 from agents_tk.agents.on_policy import Batch, OnPolicyAgent
 from agents_tk.distributions import Distribution
 from agents_tk.networks.inspection import has_training_mode
-from agents_tk.networks.normalization import RewardScaler
+from agents_tk.networks.reward_scaling import RewardOffset, RewardScaler
 from agents_tk.policies.actor_critic import REWARD_PARTS, ActorCritic
 from agents_tk.settings.on_policy import ActorCriticSettings
 from agents_tk.specs import EnvSpec
@@ -51,6 +51,7 @@ class ActorCriticAgent(OnPolicyAgent):
         super().__init__(env, seed, settings, {"encoder": encoder, "network": network})
         self.policy = ActorCritic(self.spec, self.settings, self.seed, encoder, network)
         self.reward_scaler = RewardScaler(name="reward_scaler")
+        self.reward_offset = RewardOffset(name="reward_offset")
         self._finish()
 
     def user_layers(self) -> dict[str, Any]:
@@ -69,13 +70,13 @@ class ActorCriticAgent(OnPolicyAgent):
             return super().learn(rollout, seed)
 
     def raw_values(self, features: Nest, observation: Nest) -> Tensor:
-        """Returns the critic's `[B]` values in the env's units."""
+        """Returns the critic's `[B]` values in the env's units, less any `reward_offset`."""
         values = self.policy.value(features, observation) * self.value_unit()
         return tf.reduce_sum(values, 1) if self.policy.value_shape else values
 
     def value_unit(self) -> Tensor | float:
         """Returns the return that a value of 1 stands for."""
-        return 1 / self.reward_scaler(tf.constant(1.0)) if self.settings.normalize_rewards else 1.0
+        return self.reward_scaler.unit() if self.settings.normalize_rewards else 1.0
 
     def _update(self, batch: Batch) -> tuple[Tensor, Logs]:
         critic = set(map(id, self.policy.critic_weights()))
@@ -96,6 +97,8 @@ class ActorCriticAgent(OnPolicyAgent):
         if self.policy.value_shape:
             rewards = tf.cast(data.next_step.observation[REWARD_PARTS], tf.float32)
             total = tf.reduce_sum(rewards, axis=2)
+        elif self.settings.normalize_rewards:
+            rewards = total = self.reward_offset(rewards)
         if self.settings.normalize_rewards:
             ended, weights = data.terminated | data.truncated, tf.cast(data.valid, tf.float32)
             self.reward_scaler.update(total, ended, weights, self.coefficients["discount"])

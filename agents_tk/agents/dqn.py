@@ -84,5 +84,6 @@ class DQN(OffPolicyAgent):
                 losses.quantile_huber(q, target) if q.shape[1] > 1 else (q - target)[:, 0] ** 2 / 2
             )
             loss = sample.mean(rows) + penalties(policy)
-        logs = {"loss": loss, "q_value": weighted_mean(tf.reduce_mean(q, 1), sample.weight)}
+        q_value = weighted_mean(tf.reduce_mean(q, 1), sample.weight) * self.reward_unit.unit()
+        logs = {"loss": loss, "q_value": q_value}
         return Update(differentiate(self, tape, loss, policy), logs, tf.reduce_mean(target - q, 1))

@@ -83,7 +83,8 @@ class Dreamer(OffPolicyAgent):
         Returns:
             The `observations` and `rewards` that it expects from those N actions.
         """
-        return self.world_model.predict(observations, actions, action_masks)
+        found = self.world_model.predict(observations, actions, action_masks)
+        return found | {"rewards": self.reward_unit.undo(found["rewards"]).numpy()}
 
     def update(self, sample: Sample, seed: Seed) -> Update:
         policy, model = self.policy, self.world_model
@@ -132,7 +133,7 @@ class Dreamer(OffPolicyAgent):
         return logs | {
             "loss": logs["policy_loss"] + logs["value_loss"] - bonus,
             "entropy": logs["entropy"] / tf.reduce_mean(weights),
-            "imagined_return": tf.reduce_mean(returns[:count]),
+            "imagined_return": tf.reduce_mean(returns[:count]) * self.reward_unit.unit(),
             "return_spread": self.return_scale.measure(returns),
         }
 

@@ -13,6 +13,7 @@ from agents_tk.agents.base import Agent
 from agents_tk.agents.gradients import Gradients
 from agents_tk.buffers.replay import ReplayBuffer, Sample
 from agents_tk.networks.images import find_layout
+from agents_tk.networks.reward_scaling import RewardOffset, RewardUnit
 from agents_tk.networks.target import TargetWeights
 from agents_tk.policies.base import state_at
 from agents_tk.randomness import derive
@@ -111,9 +112,12 @@ class OffPolicyAgent(Agent):
         self.policy.normalizer.update(
             *merge_axes((data.step.observation, tf.cast(data.valid, tf.float32)))
         )
+        if settings.normalize_rewards:
+            self.reward_unit.update(data, self.reward_offset)
 
         def update(done: Tensor, sums: Logs) -> tuple[Tensor, Logs]:
-            sample = replay.sample(derive(seed, 2 * done), self.coefficients["discount"])
+            discount = self.coefficients["discount"]
+            sample = replay.sample(derive(seed, 2 * done), discount, self.reward_unit)
             self.updates.assign_add(1)
             logs, errors = self._as_update(self._step)(sample, derive(seed, 2 * done + 1))
             replay.update_priorities(sample, errors)
@@ -166,6 +170,8 @@ class OffPolicyAgent(Agent):
 
     def _finish(self) -> None:
         self.updates = self.add_weight((), "zeros", "int64", trainable=False, name="updates")
+        self.reward_offset = RewardOffset(name="reward_offset")
+        self.reward_unit = RewardUnit(name="reward_unit")
         self._replay = None
         self._first_checksums: str = " ".join(self._checksums())
         super()._finish()

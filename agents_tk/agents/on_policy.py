@@ -112,6 +112,11 @@ class OnPolicyAgent(Agent):
         default = min(math.ceil(length * num_envs / STEPS_PER_MINIBATCH), MOST_DEFAULT_MINIBATCHES)
         minibatches = settings.minibatches or max(min(default, sequences // self.replicas.count), 1)
         # Advantages are standardised in each minibatch, which takes at least two steps.
+        if length * num_envs < 2 or sequences < self.replicas.count:
+            raise ValueError(
+                f"{num_envs} env(s) with a `rollout_length` of {length} give too few steps for an "
+                "update. Raise `rollout_length` or `num_envs`."
+            )
         if minibatches > min(sequences // self.replicas.count, length * num_envs // 2):
             unit = "sequence(s)" if settings.recurrent else "step(s), and each needs 2"
             raise ValueError(

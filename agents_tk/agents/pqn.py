@@ -9,6 +9,7 @@ from agents_tk.agents.base import EnvLike
 from agents_tk.agents.on_policy import Batch, OnPolicyAgent
 from agents_tk.deferred import KERAS_PACKAGE
 from agents_tk.networks.layer_maker import LayerMaker
+from agents_tk.networks.reward_scaling import RewardOffset, RewardUnit
 from agents_tk.policies.q_policy import QPolicy, of_action
 from agents_tk.returns import lambda_returns
 from agents_tk.settings.replay import PQNSettings
@@ -49,6 +50,8 @@ class PQN(OnPolicyAgent):
         super().__init__(env, seed, settings, {"encoder": encoder, "network": network})
         maker = LayerMaker(self.seed, layer_normalization=True)
         self.policy = QPolicy(self.spec, self.settings, maker, encoder, network)
+        self.reward_offset = RewardOffset(name="reward_offset")
+        self.reward_unit = RewardUnit(name="reward_unit")
         self._finish()
 
     def user_layers(self) -> dict[str, Any]:
@@ -56,10 +59,12 @@ class PQN(OnPolicyAgent):
 
     def targets(self, rollout: Rollout, features: Nest, states: Nest, primed: Tensor) -> Tensor:
         data = rollout.transitions
+        if self.settings.normalize_rewards:
+            self.reward_unit.update(data, self.reward_offset)
         next_q = self.policy.quantiles(self.policy.features(merge_axes(data.next_step), states)[0])
         best = self.policy.best(next_q, merge_axes(data.next_step.action_mask))
         return lambda_returns(
-            data.reward,
+            self.reward_unit(data.reward),
             tf.reshape(of_action(next_q, best), data.reward.shape),
             data.terminated,
             data.truncated,
@@ -72,5 +77,5 @@ class PQN(OnPolicyAgent):
         q = of_action(self.policy.quantiles(features, training=True), batch.action)[:, 0]
         return {
             "loss": weighted_mean(0.5 * tf.square(q - batch.targets), batch.weight),
-            "q_value": weighted_mean(q, batch.weight),
+            "q_value": weighted_mean(q, batch.weight) * self.reward_unit.unit(),
         }

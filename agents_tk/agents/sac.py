@@ -62,19 +62,21 @@ class SAC(TwinCriticAgent):
 
     def update(self, sample: Sample, seed: Seed) -> Update:
         policy, temperature = self.policy, tf.exp(self.temperature.log)
+        # A fixed temperature is the user's, and so in the units of the env's rewards.
+        weight = temperature / (1 if self.settings.learn_temperature else self.reward_unit.unit())
         next_features = self._next_features(sample)
         next_noise = policy.noise(sample.weight.shape[0], derive(seed, 0))
         next_action, next_log_prob = policy.action_and_log_prob(next_features, next_noise)
         with self.target.in_use():
             next_q = tf.reduce_min(self.critics(self._next_features(sample), next_action), 0)
-        target = sample.reward + sample.discount * (next_q - temperature * next_log_prob)
+        target = sample.reward + sample.discount * (next_q - weight * next_log_prob)
         critics = self._regress_critics(sample, target)
 
         with tf.GradientTape() as tape:
             noise = policy.noise(sample.weight.shape[0], derive(seed, 1))
             action, log_prob = policy.action_and_log_prob(critics.features, noise, training=True)
             q = tf.reduce_min(self.critics(critics.features, action), 0)
-            actor_loss = sample.mean(temperature * log_prob - q) + penalties(policy.actor)
+            actor_loss = sample.mean(weight * log_prob - q) + penalties(policy.actor)
         gradients = critics.gradients | differentiate(self, tape, actor_loss, policy.actor)
 
         entropy = -weighted_mean(log_prob, sample.weight)

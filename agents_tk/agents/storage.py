@@ -9,6 +9,7 @@ from typing import Any, Self
 import keras
 
 from agents_tk.files import replacing
+from agents_tk.networks.stored import completed, loading
 from agents_tk.specs import EnvSpec
 from agents_tk.training.saving import require_finite
 from exporters.specs import nests_from_json, spec_to_json
@@ -62,12 +63,14 @@ class StoredModel(keras.Model):
         global_policy = keras.config.dtype_policy()
         keras.config.set_dtype_policy(config["dtype_policy"])
         try:
-            agent = cls(EnvSpec(**nests_from_json(config["spec"])), **arguments)
+            with loading():
+                agent = cls(EnvSpec(**nests_from_json(config["spec"])), **arguments)
         finally:
             keras.config.set_dtype_policy(global_policy)
         agent.env_name = config["env_name"]
         # The optimizer's state fits only the set of weights that it was training.
-        for weight, trainable in zip(agent.weights, config["trainable_weights"], strict=True):
+        flags = completed(agent, config["trainable_weights"], lambda _: False)
+        for weight, trainable in zip(agent.weights, flags, strict=True):
             weight.trainable = trainable
         return agent
 
@@ -94,7 +97,7 @@ class StoredModel(keras.Model):
 
     def set_weights(self, weights: list[Any]) -> None:
         """Takes such a list, as `EarlyStopping` does to restore the best, or any other."""
-        super().set_weights(weights)
+        super().set_weights(completed(self, weights))
         if isinstance(weights, _Weights) and weights.wrappers.wrappers:
             self.policy.wrappers = weights.wrappers.carrying(self.policy.wrappers)
 

@@ -10,8 +10,11 @@ from agents_tk.agents.base import EnvLike
 from agents_tk.agents.gradients import Gradients, differentiate
 from agents_tk.agents.off_policy import OffPolicyAgent, Sample
 from agents_tk.networks.critics import Critics
+from agents_tk.networks.inspection import all_layers
 from agents_tk.networks.layer_maker import LayerMaker
+from agents_tk.networks.stored import is_loading
 from agents_tk.networks.user_layers import penalties
+from agents_tk.networks.wiring import is_adapted
 from agents_tk.policies.bounded import BoundedPolicy
 from agents_tk.settings.replay import BoundedSettings
 from agents_tk.specs import EnvSpec
@@ -47,6 +50,8 @@ class TwinCriticAgent(OffPolicyAgent):
     ) -> None:
         layers = {"encoder": encoder, "actor": actor, "critics": critics}
         super().__init__(env, seed, settings, layers)
+        if encoder is None and self.settings.normalize_observations and not is_loading():
+            _refuse_normalization({"actor": actor, "critics": critics})
         maker = LayerMaker(self.seed)
         self.policy = policy = self.policy_class(self.spec, self.settings, maker, encoder, actor)
         self.critics = Critics(self.settings, maker, critics, name="critics")
@@ -78,6 +83,17 @@ class TwinCriticAgent(OffPolicyAgent):
             features = self._features(sample, training=True)
             q = self.critics(features, sample.action, training=True)
             loss = sample.mean(0.5 * tf.reduce_sum(tf.square(q - target), 0)) + penalties(*layers)
-        logs = {"critic_loss": loss, "q_value": weighted_mean(tf.reduce_mean(q, 0), sample.weight)}
+        q_value = weighted_mean(tf.reduce_mean(q, 0), sample.weight) * self.reward_unit.unit()
+        logs = {"critic_loss": loss, "q_value": q_value}
         errors = tf.reduce_mean(tf.abs(q - target), 0)
         return CriticStep(features, differentiate(self, tape, loss, *layers), errors, logs)
+
+
+def _refuse_normalization(models: dict[str, Any]) -> None:
+    for name, given in models.items():
+        layers = [x for x in keras.tree.flatten(given) if isinstance(x, keras.Layer)]
+        if any(is_adapted(inner) for layer in layers for inner in all_layers(layer)):
+            raise ValueError(
+                f"`{name}` has a `Normalization` layer, but reads features that are standardised "
+                "already. Remove that layer, or move it to `encoder`."
+            )

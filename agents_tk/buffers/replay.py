@@ -1,6 +1,6 @@
 """A ring of transitions, from which windows are drawn."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -134,8 +134,10 @@ class ReplayBuffer:
         with tf.control_dependencies(tf.nest.flatten(writes)):
             self._written.assign_add(count)
 
-    def sample(self, seed: Seed, discount: Tensor) -> Sample:
-        """Draws a batch. There must be something stored."""
+    def sample(
+        self, seed: Seed, discount: Tensor, scale: Callable[[Tensor], Tensor] = tf.identity
+    ) -> Sample:
+        """Draws a batch, with each reward passed through `scale`. Something must be stored."""
         settings, columns, length = self._settings, self._columns, self._length
         starts, importance = self._sampler.draw(settings.batch_size, self.size(), seed)
         # Each env's newest row has an age of 0.
@@ -154,7 +156,7 @@ class ReplayBuffer:
         lead = np.arange(-self._burn_in, 0, dtype=np.int32)[:, None]
         rewards, terminated = read((columns.reward, columns.terminated), window)
         reward, discount, ends = n_step_returns(
-            rewards, terminated, ahead, discount, settings.n_step
+            scale(rewards), terminated, ahead, discount, settings.n_step
         )
         real = tf.cast((window[:length] <= ahead) & columns.valid.read(starts), tf.float32)
         # Fewer sequences cover the first steps of an episode, so each must count for more.

@@ -9,6 +9,7 @@ import keras
 import numpy as np
 
 from agents_tk.agents import tuning
+from agents_tk.networks.stored import completed
 from exporters.specs import spec_to_json
 
 AGENT, WEIGHTS, STATE, REPLAY = "agent.keras", "agent.weights.h5", "state.json", "replay"
@@ -61,7 +62,9 @@ def restore(agent: Any, folder: Path, goes_back: bool) -> None:
     An agent that `goes_back` in its own run also loses the settings that it has changed since.
     """
     state, layout = read_state(folder), json.loads(json.dumps(_layout(agent)))
-    for part, saved in state["layout"].items():
+    state["trainable"] = completed(agent, state["trainable"], lambda _: False)
+    shapes = completed(agent, state["layout"]["networks"], lambda weight: list(weight.shape))
+    for part, saved in (state["layout"] | {"networks": shapes}).items():
         if layout.get(part) != saved:
             raise _mismatch(folder, part)
     if state["trainable"] != [weight.trainable for weight in agent.weights]:

@@ -36,6 +36,8 @@ class StrategyConditioning(keras.layers.Layer):
     A z of zeros stands for no strategy, and leaves the features as they are.
     """
 
+    raw_arguments = ("strategy",)  # Standardised, a z of zeros would no longer be one.
+
     def __init__(self, units: int = 64, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.units = COUNT.check("units", units)

@@ -20,6 +20,9 @@ _register = keras.saving.register_keras_serializable(KERAS_PACKAGE)
 class OverEntities(keras.layers.Layer):
     """What these layers share. Each of `sizes` is an attribute, and part of the config."""
 
+    # Statistics for each place would make the order matter, and turn flags into other numbers.
+    raw_arguments = ("entities", "present")
+
     def __init__(self, sizes: dict[str, int], **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self._size_names = tuple(sizes)

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from agents_tk.envs.auto_reset import AutoReset
 from agents_tk.figures import drawing
+from agents_tk.networks.stored import completed
 from agents_tk.randomness import derive
 from agents_tk.tensors import repeat_while
 from agents_tk.training.arena import Arena
@@ -31,7 +32,7 @@ class Referee:
     def payoff(self, one: Snapshot, other: Snapshot, seed: Seed) -> float:
         """Returns the first's mean return."""
         self._arena.seat(0, other)
-        return float(self._play(one.weights, tf.constant(seed)))
+        return float(self._play(completed(self._policy, one.weights), tf.constant(seed)))
 
     def _mean_return(self, weights: Sequence[Tensor], seed: Seed) -> Tensor:
         policy, envs = self._policy, self._envs

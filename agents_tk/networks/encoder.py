@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from agents_tk.networks.images import convolutional_network, find_layout
 from agents_tk.networks.layer_maker import LayerMaker
+from agents_tk.networks.normalization import Pixels
 from agents_tk.specs import EnvSpec
 from agents_tk.tensors import flatten_rows
 from agents_tk.types import Nest, Tensor
@@ -30,6 +31,18 @@ def holds_pixels(spec: ArraySpec, image_layout: str) -> bool:
         and spec.maximum.max() <= 255
         and find_layout(spec, image_layout) is not None
     )
+
+
+def pixels_to_stretch(spec: ArraySpec, image_layout: str) -> Pixels | None:
+    """Describes an image that may use only a part of its bounds, as a grid of small codes does."""
+    low, high = float(spec.minimum.min()), float(spec.maximum.max())
+    is_flag = spec.dtype.kind != "f" and high - low <= 1
+    if is_flag or high == low or not holds_pixels(spec, image_layout):
+        return None
+    layout = find_layout(spec, image_layout)
+    assert layout
+    before, after = spec.shape[: layout.height_axis], spec.shape[layout.height_axis + 2 :]
+    return Pixels((*before, 1, 1, *after), low, high)
 
 
 def scale_pixels(spec: ArraySpec, pixels: Tensor) -> Tensor:

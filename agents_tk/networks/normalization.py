@@ -1,30 +1,61 @@
-"""Running statistics of observations and of returns."""
+"""Bringing observations to a size that networks learn from, by running statistics."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 import tensorflow as tf
 
-from agents_tk.returns import accumulated_rewards
-from agents_tk.tensors import weighted_mean
+from agents_tk.networks.stored import AddedWeights
 from agents_tk.types import Nest, Tensor
 
 CLIP = 10.0
-EPSILON = 1e-8
+# In the statistics, a value counts as at most this many times as far out as any other.
+OUTLIER_FACTOR = 10.0
+_FORMAT_1_EPSILON = 1e-8
+_SMALLEST, _LARGEST = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
+
+
+class Pixels(NamedTuple):
+    """An image whose channels are each stretched over the bounds of its space."""
+
+    channels: tuple[int, ...]  # The image's shape, with a height and a width of 1.
+    low: float
+    high: float
+
+
+class _Ranges(AddedWeights):
+    """The least and the greatest value that each channel of each image has shown.
+
+    Attributes:
+        is_used: 0 in an agent of format 1, which keeps all the scaling that it was trained with.
+    """
+
+    def __init__(self, images: Sequence[Pixels]) -> None:
+        super().__init__(name="ranges")
+        self.is_used = self.add_state("is_used", 1.0)
+        self.lows = [self.add_state("low", x.low, x.channels) for x in images]
+        self.highs = [self.add_state("high", x.high, x.channels) for x in images]
 
 
 class ObservationNormalizer(keras.layers.Layer):
-    """Standardises chosen leaves of an observation, and passes the others through unchanged.
+    """Standardises chosen leaves of an observation, stretches pixels, and leaves the rest alone.
 
     `keras.layers.Normalization` computes from a snapshot of its weights, which a trace would
     freeze. This layer reads its variables on every call.
 
     Args:
-        shapes: For each leaf in flattening order, its shape, or None to leave it alone.
+        shapes: For each leaf in flattening order, its shape, or None not to standardise it.
+        images: The leaves to stretch, by their places in that order.
     """
 
-    def __init__(self, shapes: Sequence[tuple[int, ...] | None], **kwargs: Any) -> None:
+    def __init__(
+        self,
+        shapes: Sequence[tuple[int, ...] | None],
+        images: Mapping[int, Pixels] | None = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(dtype="float32", autocast=False, **kwargs)
         self.positions = [index for index, shape in enumerate(shapes) if shape is not None]
         kept = [shape for shape in shapes if shape is not None]
@@ -33,64 +64,114 @@ class ObservationNormalizer(keras.layers.Layer):
         self.variances = [
             self.add_weight(s, "ones", trainable=False, name="variance") for s in kept
         ]
+        self.ranges = _Ranges(list((images or {}).values()))
+        # In closures, or Keras would try to track what they hold.
+        self._images = lambda: images or {}
+        self.leave_raw({})
         self.built = True
+
+    def leave_raw(self, leaves: Mapping[int, Callable[[], bool]]) -> None:
+        """Names leaves that the user's layers scale, each with a test of whether they really do."""
+        self._raw = lambda: leaves
 
     def call(self, observation: Nest) -> Nest:
         leaves = tf.nest.flatten(observation)
-        for index, mean, variance in zip(self.positions, self.means, self.variances, strict=True):
-            scaled = (tf.cast(leaves[index], tf.float32) - mean) * tf.math.rsqrt(variance + EPSILON)
-            leaves[index] = tf.clip_by_value(scaled, -CLIP, CLIP)
+        for index, (mean, scale, limit) in self.transforms().items():
+            scaled = (tf.cast(leaves[index], tf.float32) - mean) * scale
+            leaves[index] = tf.maximum(tf.minimum(scaled, limit), -limit)
+        for index, image, low, span in self._stretches():
+            full = image.high - image.low
+            stretched = (tf.cast(leaves[index], tf.float32) - low) * _reciprocal(span / full)
+            leaves[index] = image.low + tf.clip_by_value(stretched, -CLIP * full, CLIP * full)
         return tf.nest.pack_sequence_as(observation, leaves)
 
+    def transforms(self) -> dict[int, tuple[Tensor, Tensor, Tensor]]:
+        """Returns the mean, the scale and the limit of each standardised leaf, by its place."""
+        result = {}
+        for index, mean, variance in zip(self.positions, self.means, self.variances, strict=True):
+            variance = self._as_used(variance)
+            # An element that has never varied has taught the network nothing, so it is ignored.
+            scale = tf.where(variance > 0, tf.math.rsqrt(tf.maximum(variance, _SMALLEST)), 0.0)
+            limit = self._now_or_then(_LARGEST, CLIP) if index in self._raw() else CLIP
+            result[index] = tf.convert_to_tensor(mean), scale, limit
+        return result
+
     def undo(self, observation: Nest) -> Nest:
-        """Returns standardised leaves to the env's units."""
+        """Returns leaves to the env's units."""
         leaves = tf.nest.flatten(observation)
         for index, mean, variance in zip(self.positions, self.means, self.variances, strict=True):
-            leaves[index] = leaves[index] * tf.sqrt(variance + EPSILON) + mean
+            leaves[index] = leaves[index] * tf.sqrt(self._as_used(variance)) + mean
+        for index, image, low, span in self._stretches():
+            leaves[index] = low + (leaves[index] - image.low) * (span / (image.high - image.low))
         return tf.nest.pack_sequence_as(observation, leaves)
 
     def update(self, observation: Nest, weights: Tensor) -> None:
         """Merges in the `[N]` rows whose weight is 1 (Chan, Golub and LeVeque 1979)."""
         leaves = tf.nest.flatten(observation)
-        rows = tf.reduce_sum(weights)
-        share = tf.math.divide_no_nan(rows, self.count + rows)
+        rows, is_first = tf.reduce_sum(weights), tf.equal(self.count, 0)
         for index, mean, variance in zip(self.positions, self.means, self.variances, strict=True):
+            share = tf.math.divide_no_nan(rows, self.count + rows)
+            if index in self._raw() and self._raw()[index]():
+                share = self._now_or_then(0.0, share)
             values = tf.cast(leaves[index], tf.float32)
             fractions = tf.math.divide_no_nan(weights, rows)[(..., *[None] * len(mean.shape))]
-            # Measuring from one of the rows keeps a constant feature's mean exact.
-            batch_mean = values[0] + tf.reduce_sum(fractions * (values - values[0]), axis=0)
-            batch_variance = tf.reduce_sum(fractions * tf.square(values - batch_mean), axis=0)
-            shift = batch_mean - mean
-            spread = (1 - share) * (variance + share * tf.square(shift)) + share * batch_variance
-            variance.assign(spread)
+            # Measuring from one of the rows keeps a constant element's variance at exactly 0.
+            origin = _typical_row(values, weights)
+            known = tf.where(is_first, 0.0, tf.abs(origin - mean) + tf.sqrt(variance))
+            offsets = _without_outliers(tf.where(fractions > 0, values - origin, 0.0), known)
+            center = tf.reduce_sum(fractions * offsets, axis=0)
+            batch_variance = tf.reduce_sum(fractions * tf.square(offsets - center), axis=0)
+            shift = origin - mean + center
+            merged = (1 - share) * (variance + share * tf.square(shift)) + share * batch_variance
+            variance.assign(merged)
             mean.assign_add(share * shift)
+        ranges = zip(self._images().items(), self.ranges.lows, self.ranges.highs, strict=True)
+        for (index, image), low, high in ranges:
+            pixels = tf.cast(leaves[index], tf.float32)
+            axes = [0, *(axis + 1 for axis, size in enumerate(image.channels) if size == 1)]
+            least = tf.reduce_min(pixels, axes, keepdims=True)[0]
+            most = tf.reduce_max(pixels, axes, keepdims=True)[0]
+            low.assign(tf.where(is_first, least, tf.minimum(low, least)))
+            high.assign(tf.where(is_first, most, tf.maximum(high, most)))
         self.count.assign_add(rows)
 
+    def _stretches(self) -> list[tuple[int, Pixels, Tensor, Tensor]]:
+        """Returns each image's place and bounds, and the start and the length of its ranges."""
+        ranges = zip(self._images().items(), self.ranges.lows, self.ranges.highs, strict=True)
+        return [
+            (index, x, self._now_or_then(low, x.low), self._now_or_then(high - low, x.high - x.low))
+            for (index, x), low, high in ranges
+        ]
 
-class RewardScaler(keras.layers.Layer):
-    """Divides rewards by the running root mean square of their discounted sum.
+    def _as_used(self, variance: Tensor) -> Tensor:
+        return variance + self._now_or_then(0.0, _FORMAT_1_EPSILON)
 
-    The root mean square, unlike the standard deviation, is not 0 for a constant return.
+    def _now_or_then(self, now: Tensor, in_format_1: Tensor) -> Tensor:
+        return tf.where(self.ranges.is_used > 0, now, in_format_1)
+
+
+def _reciprocal(values: Tensor) -> Tensor:
+    """Is 0 at 0, in ops that every converter knows."""
+    return tf.where(values > 0, 1 / tf.maximum(values, _SMALLEST), 0.0)
+
+
+def _typical_row(values: Tensor, weights: Tensor) -> Tensor:
+    """Returns the median of three real rows far apart, which no single outlier can be."""
+    seen = tf.cumsum(weights)
+    wanted = tf.constant([[0.0], [0.5], [1.0]]) * (seen[-1] - 1) + 0.5
+    places = tf.minimum(tf.reduce_sum(tf.cast(seen < wanted, tf.int32), 1), tf.size(weights) - 1)
+    first, middle, last = tf.unstack(tf.gather(values, places), 3)
+    return tf.maximum(tf.minimum(first, middle), tf.minimum(tf.maximum(first, middle), last))
+
+
+def _without_outliers(offsets: Tensor, known: Tensor) -> Tensor:
+    """Pulls in a glitch or a sentinel, beside which all other values would look alike for good.
+
+    `known` is a distance that earlier rows have shown to be ordinary.
     """
-
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(dtype="float32", **kwargs)
-        self.count = self.add_weight((), "zeros", trainable=False, name="count")
-        self.mean_square = self.add_weight((), "zeros", trainable=False, name="mean_square")
-        # The envs' mean stands in for each env's own sum, so the weights suit any number of envs.
-        self.open_sum = self.add_weight((), "zeros", trainable=False, name="open_sum")
-        self.built = True
-
-    def call(self, rewards: Tensor) -> Tensor:
-        return rewards * tf.math.rsqrt(self.mean_square + EPSILON**2)
-
-    def update(self, rewards: Tensor, ended: Tensor, weights: Tensor, discount: Tensor) -> None:
-        """Merges in the rows of a `[T, B]` rollout whose weight is 1."""
-        start = tf.zeros_like(rewards[0]) + self.open_sum
-        open_sums, sums = accumulated_rewards(start, rewards, ended, discount)
-        rows = tf.reduce_sum(weights)
-        share = tf.math.divide_no_nan(rows, self.count + rows)
-        batch_mean_square = weighted_mean(tf.square(sums), weights)
-        self.mean_square.assign_add(share * (batch_mean_square - self.mean_square))
-        self.open_sum.assign(tf.reduce_mean(open_sums))
-        self.count.assign_add(rows)
+    sizes = tf.abs(offsets)
+    largest = tf.reduce_max(sizes, axis=0)
+    runner_up = tf.reduce_max(tf.where(sizes < largest, sizes, 0.0), axis=0)
+    # With only two values, as a flag has, there is nothing that the rarer could drown.
+    limit = tf.where(runner_up > 0, OUTLIER_FACTOR * tf.maximum(runner_up, known), largest)
+    return tf.maximum(tf.minimum(offsets, limit), -limit)

@@ -12,6 +12,7 @@ from agents_tk.distributions import Joint
 from agents_tk.networks.encoder import DefaultEncoder
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.user_layers import call_layer, require_layer, require_outputs
+from agents_tk.networks.wiring import refuse_activation
 from agents_tk.policies.base import Policy
 from agents_tk.settings.shared import Settings
 from agents_tk.specs import EnvSpec, require_match, without_keys
@@ -153,6 +154,10 @@ class ActorCritic(Policy):
         return self.action_layout.distribution(outputs, self.log_std, step.action_mask), value
 
     def _use_all(self, features: Nest, step: TimeStep) -> None:
+        if self.network is not None:
+            wrong = {"Softmax"} | (set() if self.action_layout.continuous_size else {"Sigmoid"})
+            because = "its action outputs are logits, which the agent turns into probabilities"
+            refuse_activation("network", self.scores(features), wrong, because)
         self.distribution_and_value(
             features, step, self.choose(features, step.action_mask, None)[0]
         )

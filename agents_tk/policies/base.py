@@ -3,7 +3,6 @@
 import abc
 import dataclasses
 import json
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -13,14 +12,14 @@ import tensorflow as tf
 
 from agents_tk.coefficients import Coefficients
 from agents_tk.distributions import MASKED_LOGIT
-from agents_tk.layers.entities import OverEntities
-from agents_tk.networks.encoder import DefaultEncoder, wants_statistics
+from agents_tk.networks.encoder import DefaultEncoder, pixels_to_stretch, wants_statistics
 from agents_tk.networks.images import find_layout
-from agents_tk.networks.inspection import all_layers
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.memory import Memory
 from agents_tk.networks.normalization import ObservationNormalizer
+from agents_tk.networks.stored import completed
 from agents_tk.networks.user_layers import call_layer, require_layer
+from agents_tk.networks.wiring import raw_leaves, recording_raw_readers
 from agents_tk.policies.actions import ActionLayout
 from agents_tk.randomness import derive, make_seed
 from agents_tk.settings.shared import Settings
@@ -75,7 +74,14 @@ class Policy(keras.Model, abc.ABC):
             else None
             for leaf in tf.nest.flatten(env_spec.observation)
         ]
-        self.normalizer = ObservationNormalizer(shapes, name="normalizer")
+        images = {
+            place: pixels
+            for place, leaf in enumerate(tf.nest.flatten(env_spec.observation))
+            if settings.normalize_observations
+            and default_encoder
+            and (pixels := pixels_to_stretch(leaf, settings.image_layout))
+        }
+        self.normalizer = ObservationNormalizer(shapes, images, name="normalizer")
         if default_encoder:
             encoder = DefaultEncoder(seen, settings.image_layout, maker, name="encoder")
         self.encoder = require_layer("encoder", encoder)
@@ -267,6 +273,10 @@ class Policy(keras.Model, abc.ABC):
         pairs = zip(leaves, tf.nest.flatten(inputs), strict=True)
         self.seen.add({name: np.asarray(x)[rows].astype(leaf.dtype) for (name, leaf), x in pairs})
 
+    def set_weights(self, weights: list[Any]) -> None:
+        """Also takes a list from format 1."""
+        super().set_weights(completed(self, weights))
+
     def save_own_variables(self, store: Any) -> None:
         """The wrappers and the sample belong with the weights, in every kind of file."""
         super().save_own_variables(store)
@@ -312,7 +322,7 @@ class Policy(keras.Model, abc.ABC):
         return {name: ArraySpec((units,)) for name in self.memory.state_names}
 
     def _build_layers(self, heads: list[keras.Layer], use: Callable[[Nest, TimeStep], Any]) -> None:
-        """Makes all weights, and finds any layer that an export could not run."""
+        """Makes all weights. A trace finds layers that want raw input, or cannot be exported."""
 
         def run(step: TimeStep, state: Nest) -> None:
             features, _ = self.features(step, state)
@@ -321,17 +331,14 @@ class Policy(keras.Model, abc.ABC):
                     head.build((None, features.shape[1]))
             use(features, step)
 
-        if self.normalizer.positions and any(isinstance(x, OverEntities) for x in all_layers(self)):
-            warnings.warn(
-                "Observations are standardised place by place, which makes the order of entities "
-                "matter, and spoils float flags. Set `normalize_observations=False`.",
-                stacklevel=4,
-            )
         # Eagerly first, since some layers keep tensors that they make while building.
         example = self.example_step(2), self.initial_state(2)
         run(*example)
         signature = map_nest(lambda x: tf.TensorSpec((None, *x.shape[1:]), x.dtype), example)
-        tf.function(run, autograph=False).get_concrete_function(*signature)
+        with recording_raw_readers(self) as readings:
+            traced = tf.function(run, autograph=False).get_concrete_function(*signature)
+        leaves = traced.graph.inputs[: len(tf.nest.flatten(self.env_spec.observation))]
+        self.normalizer.leave_raw(raw_leaves(readings, leaves))
         self.built = True
 
     def _served_step(self, observation: Nest, action_mask: Nest) -> TimeStep:

@@ -11,6 +11,7 @@ from agents_tk.coefficients import Coefficients
 from agents_tk.distributions import correlated_noise, squashed_normal
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.user_layers import call_layer, require_layer, require_outputs
+from agents_tk.networks.wiring import refuse_activation
 from agents_tk.policies.base import Policy
 from agents_tk.randomness import normal
 from agents_tk.settings.replay import BoundedSettings
@@ -42,9 +43,7 @@ class BoundedPolicy(Policy):
             actor = maker.perceptron(*hidden, len(self.output_names) * self.size, 0.01, "actor")
         self.actor = require_layer("actor", actor)
         self.warming_up = self.add_weight((), "zeros", "float32", trainable=False, autocast=False)
-        self._build_layers(
-            [] if self.from_user else [actor], lambda features, _: self.action(features, None)
-        )
+        self._build_layers([] if self.from_user else [actor], self._use_all)
 
     @abc.abstractmethod
     def action(self, features: Tensor, noise: Tensor | None) -> Tensor:
@@ -88,6 +87,14 @@ class BoundedPolicy(Policy):
 
     def own_perceptron(self) -> keras.Sequential | None:
         return None if self.from_user else self.actor
+
+    def _use_all(self, features: Nest, step: TimeStep) -> None:
+        mean, *log_std = self._outputs(features, False)
+        because = "the agent applies a tanh itself, and scales that to the action's bounds"
+        refuse_activation("actor", mean, {"Tanh", "Sigmoid", "Softmax"}, because)
+        for output in log_std:
+            because = "`log_std` is a logarithm, which the agent exponentiates"
+            refuse_activation("actor", output, {"Exp", "Softplus"}, because)
 
     def _outputs(self, features: Tensor, training: bool) -> list[Tensor]:
         result, names = call_layer("actor", self.actor, features, training), self.output_names

@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from agents_tk.networks.encoder import DefaultEncoder
-from agents_tk.networks.normalization import CLIP, EPSILON
+from agents_tk.networks.wiring import ancestors
 from agents_tk.policies.base import Policy
 from agents_tk.specs import choice_counts
 from agents_tk.types import Tensor, TimeStep
@@ -98,14 +98,14 @@ class PortablePolicy:
             return [weights[self._places[id(variable)]] for variable in variables]
 
         normalizer, columns = self.policy.normalizer, []
+        with keras.StatelessScope(
+            zip(normalizer.weights, values(*normalizer.weights), strict=True)
+        ):
+            transforms = normalizer.transforms()
         for place, leaf in enumerate(tf.nest.flatten(self.policy.spec.observation)):
             size = choice_counts(leaf).sum() if leaf.categorical else math.prod(leaf.shape)
-            rows: Any = 0, 1, np.finfo(np.float32).max
-            if place in normalizer.positions:
-                own = normalizer.positions.index(place)
-                mean, variance = values(normalizer.means[own], normalizer.variances[own])
-                rows = mean.ravel(), (variance.ravel() + EPSILON) ** -0.5, CLIP
-            columns.append([np.broadcast_to(row, size) for row in rows])
+            rows = transforms.get(place, (0, 1, np.finfo(np.float32).max))
+            columns.append([np.broadcast_to(np.ravel(row), size) for row in rows])
         yield "standardize", list(np.concatenate(columns, axis=1))
         for layer in (layers := _in_order(self.policy.own_perceptron())):
             if isinstance(layer, keras.layers.LayerNormalization):
@@ -141,7 +141,7 @@ class PortablePolicy:
         # The critic and the statistics of rewards stay behind.
         function, signature = with_weights(range(len(weights)))
         graph = function.get_concrete_function(*signature).graph
-        needed = _ancestors(graph.outputs)
+        needed = ancestors(graph.outputs)
         self._used = [
             i for i, x in enumerate(graph.inputs[len(specs) : len(signature)]) if x.op in needed
         ]
@@ -173,12 +173,3 @@ def _in_order(layer: keras.Layer) -> list[keras.Layer]:
     if not isinstance(layer, keras.Sequential):
         return [layer]
     return [inner for member in layer.layers for inner in _in_order(member)]
-
-
-def _ancestors(tensors: Sequence[Tensor]) -> set[tf.Operation]:
-    found, pending = set(), [tensor.op for tensor in tensors]
-    while pending:
-        if (operation := pending.pop()) not in found:
-            found.add(operation)
-            pending += [tensor.op for tensor in operation.inputs]
-    return found

@@ -8,6 +8,7 @@ from agents_tk.coefficients import Coefficients
 from agents_tk.distributions import MASKED_LOGIT
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.user_layers import call_layer, require_layer, require_outputs
+from agents_tk.networks.wiring import refuse_activation
 from agents_tk.policies.base import Policy
 from agents_tk.randomness import uniform
 from agents_tk.settings.replay import DQNSettings, PQNSettings
@@ -47,9 +48,7 @@ class QPolicy(Policy):
             network = maker.perceptron(*hidden, outputs, 0.1, "q_network")
         self.network = require_layer("network", network)
         self.epsilon = self.add_weight((), "zeros", "float32", trainable=False, autocast=False)
-        self._build_layers(
-            [] if self.from_user else [network], lambda features, _: self.quantiles(features)
-        )
+        self._build_layers([] if self.from_user else [network], self._use_all)
 
     def quantiles(self, features: Nest, training: bool = False) -> Tensor:
         """Returns `[B, actions, quantiles]` of the return. Their mean is an action's value."""
@@ -145,6 +144,10 @@ class QPolicy(Policy):
     def user_network(self) -> keras.Layer | None:
         """Returns the network if it is the user's."""
         return self.network if self.from_user else None
+
+    def _use_all(self, features: Nest, step: TimeStep) -> None:
+        because = "its outputs are action values, and no probabilities"
+        refuse_activation("network", self.quantiles(features), {"Softmax"}, because)
 
     def _legal(self, action_mask: Tensor) -> Tensor:
         return tf.reduce_all(tf.gather(action_mask, self._mask_columns, axis=1), axis=2)

@@ -38,7 +38,10 @@ class ActorCriticSettings(OnPolicySettings):
         0.5, "Weight of the value loss.", float, HOT, at_least=0
     )
     normalize_rewards: bool = setting(
-        True, "Divide rewards by the running size of the return. Logs stay raw.", bool, RECOMPILE
+        True,
+        "Bring rewards of any size to one that is learnt well. Logs stay raw.",
+        bool,
+        RECOMPILE,
     )
     initial_log_std: float = setting(
         0.0,

@@ -3,7 +3,7 @@
 import dataclasses
 
 from agents_tk.rules import HOT, RECOMPILE, same_as, setting
-from agents_tk.settings.on_policy import OnPolicySettings
+from agents_tk.settings.on_policy import ActorCriticSettings, OnPolicySettings
 from agents_tk.settings.shared import Coefficient, Settings
 
 
@@ -14,6 +14,7 @@ class ReplaySettings(Settings):
     hidden_units: tuple[int, ...] = same_as(Settings, "hidden_units", (256, 256))
     activation: str = same_as(Settings, "activation", "relu")
     max_gradient_norm: Coefficient = same_as(Settings, "max_gradient_norm", None)
+    normalize_rewards: bool = same_as(ActorCriticSettings, "normalize_rewards")
     batch_size: int = setting(256, "Steps, or sequences, in an update.", int, RECOMPILE, at_least=1)
     replay_capacity: int = setting(
         1_000_000, "Steps that the replay buffer holds, over all envs.", int, at_least=1
@@ -116,6 +117,7 @@ class PQNSettings(OnPolicySettings):
     activation: str = same_as(Settings, "activation", "relu")
     max_gradient_norm: Coefficient = same_as(Settings, "max_gradient_norm", 10.0)
     update_epochs: int = same_as(OnPolicySettings, "update_epochs", 4)
+    normalize_rewards: bool = same_as(ActorCriticSettings, "normalize_rewards")
     q_lambda: Coefficient = setting(
         0.9, "Trades bias (0) against variance (1) in targets.", float, HOT, at_least=0, at_most=1
     )

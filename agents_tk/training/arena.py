@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from agents_tk.envs.game import Game
 from agents_tk.envs.versus import Versus
+from agents_tk.networks.stored import completed
 from agents_tk.randomness import derive
 from agents_tk.tensors import map_nest
 from agents_tk.training.pool import Snapshot
@@ -34,7 +35,8 @@ class Arena(Versus):
         """Changes an opponent. Games in progress go on against the new one."""
         if opponent is not self.seated[slot]:
             self.seated[slot] = opponent
-            for variable, value in zip(self._slots[slot], opponent.weights, strict=True):
+            weights = completed(self._opponent, opponent.weights)
+            for variable, value in zip(self._slots[slot], weights, strict=True):
                 variable.assign(value)
 
     def take_results(self) -> np.ndarray:

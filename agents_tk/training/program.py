@@ -248,13 +248,13 @@ class Program:
 
         def learn() -> tuple[Tensor, Report]:
             seed_random_layers(agent, self._seed(_LAYERS))
-            rewarded, means = rewards.for_learning(agent, rollout)
+            still_unfinished, totals = follow_episodes(unfinished, rollout)
+            rewarded, means = rewards.for_learning(agent, rollout, totals)
             updates, logs = agent.learn(rewarded, self._seed(_LEARN))
             logs |= {name: x * tf.cast(updates, tf.float32) for name, x in means.items()}
             agent.iterations.assign_add(1)
             agent.env_steps.assign_add(self._length * self._num_envs)
             agent.follow_settings()
-            still_unfinished, totals = follow_episodes(unfinished, rollout)
             return still_unfinished, report._replace(
                 remaining=report.remaining - 1,
                 goes_on=(report.remaining > 1) & tf.math.is_finite(logs["loss"]),

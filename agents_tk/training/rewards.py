@@ -4,6 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from agents_tk.collectors.totals import Totals
 from agents_tk.tensors import flatten_rows, merge_axes, weighted_mean
 from agents_tk.types import Logs, Rollout, Tensor, Transition
 
@@ -17,8 +18,11 @@ def log_names(agent: Any) -> tuple[str, ...]:
     return agent.log_names + (INTRINSIC,) * (agent.intrinsic is not None)
 
 
-def for_learning(agent: Any, rollout: Rollout) -> tuple[Rollout, Logs]:
-    """Clips the env's rewards, and adds any intrinsic ones, whose mean it also returns."""
+def for_learning(agent: Any, rollout: Rollout, totals: Totals) -> tuple[Rollout, Logs]:
+    """Clips the env's rewards, and adds any intrinsic ones, whose mean it also returns.
+
+    `totals` are those of the episodes that end in the rollout.
+    """
     data, logs = rollout.transitions, {}
     reward = data.reward
     if (size := agent.coefficients["reward_clip"]) is not None:
@@ -28,6 +32,9 @@ def for_learning(agent: Any, rollout: Rollout) -> tuple[Rollout, Logs]:
         bonus = agent.coefficients["intrinsic_coefficient"] * _bonus(agent, data, weights)
         reward += tf.reshape(bonus, reward.shape)
         logs[INTRINSIC] = weighted_mean(bonus, weights)
+    if getattr(agent.settings, "normalize_rewards", False):
+        ends = data.terminated, tf.cast(data.valid, tf.float32), totals.episodes, totals.lengths
+        agent.reward_offset.update(reward, *ends)
     return rollout._replace(transitions=data._replace(reward=reward)), logs
 
 

@@ -9,12 +9,14 @@ import numpy as np
 import tensorflow as tf
 
 from agents_tk.networks.inspection import UPDATING_LAYERS, all_layers
-from agents_tk.networks.normalization import ObservationNormalizer, RewardScaler
+from agents_tk.networks.normalization import ObservationNormalizer
+from agents_tk.networks.reward_scaling import RewardScaler
+from agents_tk.networks.stored import AddedWeights
 from agents_tk.world_models import ReturnScale
 
 # On a full disk TensorFlow raises its own errors, and HDF5 may raise a RuntimeError.
 WRITE_ERRORS = OSError, tf.errors.OpError, RuntimeError
-_STATISTICS = ObservationNormalizer, RewardScaler, ReturnScale, *UPDATING_LAYERS
+_STATISTICS = ObservationNormalizer, RewardScaler, AddedWeights, ReturnScale, *UPDATING_LAYERS
 
 
 class LastSaveError(OSError):

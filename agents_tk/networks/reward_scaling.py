@@ -1,0 +1,165 @@
+"""Bringing rewards to a size that networks learn from, without changing which policy is best."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from agents_tk.networks.stored import AddedWeights
+from agents_tk.returns import accumulated_rewards
+from agents_tk.tensors import weighted_mean
+from agents_tk.types import Tensor, Transition
+
+# A mean of over this many mean deviations drowns the differences between rewards.
+LARGE_OFFSET = 20.0
+# Returns that are this many times smaller than their running size are lost in the critic's errors.
+FAR_SMALLER = 50.0
+LONGEST_HORIZON = 1000.0
+# Action values learn well from rewards whose geometric mean is at most this.
+LARGEST_PLAIN_REWARD = 10.0
+# A size that one rollout alone has shown, and so many times any other, counts as the second figure.
+GLITCH, GLITCH_COUNTS_AS = 1e5, 100.0
+
+
+class RewardOffset(AddedWeights):
+    """A large constant part of every reward, which is left out for as long as that is harmless.
+
+    It is harmless while the policy has no say in how often it is paid: while no episode has
+    terminated, or all have, after the same number of steps.
+    """
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.value = self.add_state("value")
+        self.is_undecided = self.add_state("is_undecided", 1.0)
+        self.length = self.add_state("length")
+        self.any_terminated = self.add_state("any_terminated")
+        self.any_other_end = self.add_state("any_other_end")
+
+    def call(self, rewards: Tensor) -> Tensor:
+        return rewards - self.value
+
+    def update(
+        self, rewards: Tensor, terminated: Tensor, weights: Tensor, episodes: Tensor, steps: Tensor
+    ) -> None:
+        """Takes a `[T, B]` rollout, and the count and total length of the episodes it ends."""
+        terminations = tf.reduce_sum(weights * tf.cast(terminated, tf.float32))
+        length = tf.where(self.length > 0, self.length, tf.round(steps / tf.maximum(episodes, 1)))
+        differs = (terminations < episodes) | tf.not_equal(steps, episodes * length)
+        self.length.assign(length)
+        self.any_terminated.assign(tf.maximum(self.any_terminated, tf.sign(terminations)))
+        self.any_other_end.assign(tf.maximum(self.any_other_end, tf.cast(differs, tf.float32)))
+
+        # From the largest, so that equal rewards have a deviation of exactly 0.
+        origin = tf.reduce_max(tf.where(weights > 0, rewards, rewards.dtype.min))
+        offsets = tf.where(weights > 0, rewards - origin, 0.0)
+        center = weighted_mean(offsets, weights)
+        deviation = weighted_mean(tf.abs(offsets - center), weights)
+        mean, decides = origin + center, (self.is_undecided > 0) & (deviation > 0)
+        value = tf.where(decides & (tf.abs(mean) > LARGE_OFFSET * deviation), mean, self.value)
+        self.value.assign(value * (1 - self.any_terminated * self.any_other_end))
+        self.is_undecided.assign(tf.where(decides, 0.0, self.is_undecided))
+
+
+class _Patience(AddedWeights):
+    """Counts far smaller rollouts in a row, and how often the statistics have started afresh."""
+
+    def __init__(self) -> None:
+        super().__init__(name="patience")
+        self.waited, self.restarts = self.add_state("waited"), self.add_state("restarts")
+
+    def has_run_out(self, is_far_smaller: Tensor, has_rewards: Tensor) -> Tensor:
+        """It doubles each time, so a glitch is forgotten at once, and a rare prize is kept."""
+        waited = tf.where(is_far_smaller, self.waited + 1, tf.where(has_rewards, 0.0, self.waited))
+        is_over = waited >= tf.round(2.0 ** tf.convert_to_tensor(self.restarts))
+        self.waited.assign(tf.where(is_over, 0.0, waited))
+        self.restarts.assign_add(tf.cast(is_over, tf.float32))
+        return is_over
+
+
+class RewardScaler(keras.layers.Layer):
+    """For policy gradients: divides by the running root mean square of the discounted sum.
+
+    The root mean square, unlike the standard deviation, is not 0 for a constant return. It starts
+    afresh once the huge rewards that have made it large no longer come.
+    """
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(dtype="float32", **kwargs)
+        self.count = self.add_weight((), "zeros", trainable=False, name="count")
+        self.mean_square = self.add_weight((), "zeros", trainable=False, name="mean_square")
+        # The envs' mean stands in for each env's own sum, so the weights suit any number of envs.
+        self.open_sum = self.add_weight((), "zeros", trainable=False, name="open_sum")
+        self.patience = _Patience()
+        self.built = True
+
+    def call(self, rewards: Tensor) -> Tensor:
+        return rewards / self.unit()
+
+    def unit(self) -> Tensor:
+        """Returns the reward that counts as 1."""
+        return tf.where(self.mean_square > 0, tf.sqrt(self.mean_square), 1.0)
+
+    def update(self, rewards: Tensor, ended: Tensor, weights: Tensor, discount: Tensor) -> None:
+        """Merges in the rows of a `[T, B]` rollout whose weight is 1."""
+        # No more is carried over than such rewards could add up to, or a glitch would linger.
+        most = tf.reduce_max(tf.abs(rewards)) / tf.maximum(1 - discount, 1 / LONGEST_HORIZON)
+        start = tf.zeros_like(rewards[0]) + tf.clip_by_value(self.open_sum, -most, most)
+        open_sums, sums = accumulated_rewards(start, rewards, ended, discount)
+        rows = tf.reduce_sum(weights)
+        found = tf.reduce_sum(tf.math.divide_no_nan(weights, rows) * tf.square(sums))
+        is_far_smaller = (found > 0) & (found < self.mean_square / FAR_SMALLER**2)
+        count = tf.where(self.patience.has_run_out(is_far_smaller, found > 0), 0.0, self.count)
+        share = tf.math.divide_no_nan(rows, count + rows)
+        self.mean_square.assign((1 - share) * self.mean_square + share * found)
+        self.open_sum.assign(tf.reduce_mean(open_sums))
+        self.count.assign(count + rows)
+
+
+class RewardUnit(AddedWeights):
+    """For action values: leaves rewards of an ordinary size alone, and brings others to about 1.
+
+    Rewards are scaled up only if even the largest is under 1, and down only if even a typical one
+    is large. So neither small costs beside a prize nor a rare penalty changes the unit.
+    """
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.is_used = self.add_state("is_used", 1.0)
+        self.basis = self.add_state("basis")  # The offset that the statistics were taken under.
+        self.count, self.mean_log = self.add_state("count"), self.add_state("mean_log")
+        # The largest sizes of two different rollouts.
+        self.largest, self.runner_up = self.add_state("largest"), self.add_state("runner_up")
+
+    def call(self, rewards: Tensor) -> Tensor:
+        limit = tf.where(self._has_glitch(), GLITCH_COUNTS_AS * self.runner_up, rewards.dtype.max)
+        return tf.clip_by_value(rewards - self.basis, -limit, limit) / self.unit()
+
+    def unit(self) -> Tensor:
+        """Returns the reward that counts as 1."""
+        typical = tf.exp(self.mean_log)
+        # From 1 to the typical size without a jump, which would make all values wrong at once.
+        down = tf.maximum(tf.minimum(tf.square(typical / LARGEST_PLAIN_REWARD), typical), 1.0)
+        peak = tf.where(self._has_glitch(), self.runner_up, self.largest)
+        return tf.where(peak > 0, tf.minimum(down, peak), 1.0)
+
+    def undo(self, rewards: Tensor) -> Tensor:
+        """Returns rewards to the env's units."""
+        return rewards * self.unit() + self.basis
+
+    def update(self, data: Transition, offset: RewardOffset) -> None:
+        """Merges in a rollout's rewards. It starts afresh if their offset has changed."""
+        kept = tf.cast(tf.equal(offset.value, self.basis), tf.float32)
+        sizes = tf.where(data.valid, tf.abs(offset(data.reward)), 0.0) * self.is_used
+        is_paid = tf.cast(sizes > 0, tf.float32)
+        count = kept * self.count + tf.reduce_sum(is_paid)
+        errors = is_paid * (tf.math.log(sizes + (1 - is_paid)) - self.mean_log)
+        self.mean_log.assign_add(tf.math.divide_no_nan(tf.reduce_sum(errors), count))
+        earlier, found = kept * self.largest, tf.reduce_max(sizes)
+        self.runner_up.assign(tf.maximum(kept * self.runner_up, tf.minimum(earlier, found)))
+        self.largest.assign(tf.maximum(earlier, found))
+        self.count.assign(count)
+        self.basis.assign(offset.value)
+
+    def _has_glitch(self) -> Tensor:
+        return (self.runner_up > 0) & (self.largest > GLITCH * self.runner_up)
