@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from agents_tk.executor import in_fixed_order
 from agents_tk.imitation import lessons
 from agents_tk.imitation.pieces import Batch, Pieces
 from agents_tk.networks.inspection import seed_random_layers
@@ -99,6 +100,10 @@ class _Cloner(keras.Model):
         # A short, plain run gains less from XLA than compiling costs.
         super().compile(optimizer, run_eagerly=self._agent().run_eagerly, jit_compile=False)
         self.optimizer.build(self.trainable_variables)
+
+    def make_train_function(self, force: bool = False) -> None:
+        super().make_train_function(force)
+        self.train_function: Any = in_fixed_order()(self.train_function)
 
     @property
     def metrics(self) -> list[keras.metrics.Metric]:

@@ -17,8 +17,8 @@ FAR_SMALLER = 50.0
 LONGEST_HORIZON = 1000.0
 # Action values learn well from rewards whose geometric mean is at most this.
 LARGEST_PLAIN_REWARD = 10.0
-# A size that one rollout alone has shown, and so many times any other, counts as the second figure.
-GLITCH, GLITCH_COUNTS_AS = 1e5, 100.0
+# A size that one rollout alone has shown, and so many times any other, counts as the next largest.
+GLITCH = 1e5
 
 
 class RewardOffset(AddedWeights):
@@ -132,7 +132,7 @@ class RewardUnit(AddedWeights):
         self.largest, self.runner_up = self.add_state("largest"), self.add_state("runner_up")
 
     def call(self, rewards: Tensor) -> Tensor:
-        limit = tf.where(self._has_glitch(), GLITCH_COUNTS_AS * self.runner_up, rewards.dtype.max)
+        limit = tf.where(self._has_glitch(), self.runner_up, rewards.dtype.max)
         return tf.clip_by_value(rewards - self.basis, -limit, limit) / self.unit()
 
     def unit(self) -> Tensor:
