@@ -14,6 +14,7 @@ import tensorflow as tf
 from agents_tk.networks.encoder import DefaultEncoder
 from agents_tk.networks.normalization import CLIP, EPSILON
 from agents_tk.policies.base import Policy
+from agents_tk.search.ancestors import ancestors
 from agents_tk.specs import choice_counts
 from agents_tk.types import Tensor, TimeStep
 from agents_tk_client import networks
@@ -141,7 +142,7 @@ class PortablePolicy:
         # The critic and the statistics of rewards stay behind.
         function, signature = with_weights(range(len(weights)))
         graph = function.get_concrete_function(*signature).graph
-        needed = _ancestors(graph.outputs)
+        needed = ancestors(graph.outputs)
         self._used = [
             i for i, x in enumerate(graph.inputs[len(specs) : len(signature)]) if x.op in needed
         ]
@@ -173,12 +174,3 @@ def _in_order(layer: keras.Layer) -> list[keras.Layer]:
     if not isinstance(layer, keras.Sequential):
         return [layer]
     return [inner for member in layer.layers for inner in _in_order(member)]
-
-
-def _ancestors(tensors: Sequence[Tensor]) -> set[tf.Operation]:
-    found, pending = set(), [tensor.op for tensor in tensors]
-    while pending:
-        if (operation := pending.pop()) not in found:
-            found.add(operation)
-            pending += [tensor.op for tensor in operation.inputs]
-    return found

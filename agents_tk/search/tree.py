@@ -21,15 +21,16 @@ class Nodes(NamedTuple):
     prior: Tensor  # `[rows, A]`, and negative for an illegal action.
     value: Tensor
     edge: Tensor  # The one that leads to it.
-    reward: Tensor  # Of that edge.
+    reward: Tensor  # Of that edge, when it was last taken to this node.
     factor: Tensor  # Turns its value into its parent's: the discount, negated if the turn passes.
+    sibling: Nest = ()  # With chance: the row of that edge's outcome before this one, or NONE.
 
 
 class Tree(NamedTuple):
     """The nodes, and what changes with each simulation."""
 
     nodes: Nodes
-    children: Tensor  # `[edges]`: a row, or NONE. An episode's end gets no node to go on from.
+    children: Tensor  # `[edges]`: the newest row, or NONE. An episode's end gets none.
     totals: Tensor  # `[edges, 2]`: the visits, and the sum of their values.
     low: Tensor  # `[B]`: the range of the values so far.
     high: Tensor
@@ -52,12 +53,11 @@ class Tree(NamedTuple):
         nodes = map_nest(
             lambda old, x: tf.tensor_scatter_nd_update(old, rows[:, None], x), self.nodes, new
         )
-        children = tf.tensor_scatter_nd_update(
-            self.children, new.edge[:, None], tf.where(goes_on, rows, NONE)
-        )
+        newest = tf.where(goes_on, rows, new.sibling if tf.is_tensor(new.sibling) else NONE)
+        children = tf.tensor_scatter_nd_update(self.children, new.edge[:, None], newest)
 
         def climb(row: Tensor, value: Tensor, totals: Tensor, low: Tensor, high: Tensor) -> Nest:
-            edge, reward, factor = (tf.gather(x, row) for x in nodes[3:])
+            edge, reward, factor = (tf.gather(x, row) for x in nodes[3:6])
             is_below, value = edge != NONE, reward + factor * value
             gain = tf.where(is_below[:, None], tf.stack([tf.ones_like(value), value], axis=1), 0.0)
             totals = tf.tensor_scatter_nd_add(totals, tf.maximum(edge, 0)[:, None], gain)

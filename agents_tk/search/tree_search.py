@@ -11,6 +11,7 @@ from agents_tk.envs.game import Game, Move, count_moves, look
 from agents_tk.envs.tensor_env import TensorEnv
 from agents_tk.randomness import derive, gumbel
 from agents_tk.rules import COUNT, Rule
+from agents_tk.search.chance import has_chance, node_for
 from agents_tk.search.tree import NONE, Nodes, Tree
 from agents_tk.tensors import count_to, map_nest, select, sum_last
 from agents_tk.types import Nest, Seed, Tensor, TimeStep
@@ -32,12 +33,20 @@ class SearchResult(NamedTuple):
     value: Tensor
 
 
+class _Leaf(NamedTuple):
+    """The edge at which a simulation leaves its tree, and what comes of it."""
+
+    edge: Tensor
+    move: Move
+    factor: Tensor
+
+
 class TreeSearch:
     """Searches a batch of positions at once. A call is TensorFlow ops, so it compiles with XLA.
 
     Args:
         env: A compiled env or a `Game`, whose action is one `Discrete` choice. Where it has chance,
-            each edge keeps the first outcome after which the episode goes on.
+            each simulation draws the outcomes along its path anew.
         simulations: How many nodes each search adds.
         network: For PUCT, a function from a batch of observations to `(logits, value)`. None is
             UCT, which values a node by one random playout.
@@ -91,12 +100,21 @@ class TreeSearch:
         trees, zeros = value.shape[0] or tf.size(value), tf.zeros_like(value)
         firsts = count_to(trees)
         roots = Nodes(state, prior, value, tf.zeros_like(firsts) + NONE, zeros, zeros)
+        # Drawing anew suits any env, and only a trace can show that it is not needed.
+        draws_anew = tf.executing_eagerly() or has_chance(self._step, state)
+        roots = roots._replace(sibling=roots.edge if draws_anew else ())
         # A game's values are expected from -1 to 1. Any other env's range is learnt on the way.
         bounds = (zeros - 1, zeros + 1) if isinstance(self._env, Game) else (value, value)
 
         def simulate(done: Tensor, tree: Tree) -> tuple[Tensor, Tree]:
-            edge = self._descend(tree, firsts)
-            new, goes_on = self._expand(tree, edge, derive(seed, done + 1))
+            own = derive(seed, done + 1)
+            if draws_anew:
+                tree, leaf = self._descend_by_chance(tree, firsts, derive(own, 0))
+            else:
+                leaf = self._take(tree, self._descend(tree, firsts), derive(own, 0))
+            new, goes_on = self._expand(leaf, derive(own, 1))
+            if draws_anew:
+                new = new._replace(sibling=tf.gather(tree.children, leaf.edge))
             return done + 1, tree.grow(firsts + (done + 1) * trees, new, goes_on)
 
         start = tf.constant(0), Tree.plant(roots, self._simulations, *bounds)
@@ -112,11 +130,34 @@ class TreeSearch:
 
         def follow(row: Tensor, edge: Tensor, _: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             # A walk that has ended stays at its last node, and makes the same choice again.
-            edge = row * self._moves + tf.argmax(self._scores(tree, row), 1, tf.int32)
+            edge = self._best_edge(tree, row)
             child = tf.gather(tree.children, edge)
             return tf.where(child == NONE, row, child), edge, tf.reduce_any(child != NONE)
 
         return tf.while_loop(lambda *walk: walk[2], follow, (roots, roots, tf.constant(True)))[1]
+
+    def _descend_by_chance(self, tree: Tree, roots: Tensor, seed: Seed) -> tuple[Tree, _Leaf]:
+        """Steps the env at each edge. The trees come back with the rewards that were drawn."""
+
+        def draw(depth: Tensor, row: Tensor) -> tuple[_Leaf, Tensor]:
+            leaf = self._take(tree, self._best_edge(tree, row), derive(seed, depth))
+            is_over = leaf.move.terminated | leaf.move.truncated
+            return leaf, tf.where(is_over, NONE, node_for(tree, leaf.edge, leaf.move.state))
+
+        def follow(depth: Tensor, rewards: Tensor, leaf: _Leaf, child: Tensor) -> Nest:
+            # A walk that has ended idles at its root, whose reward counts for nothing.
+            row = tf.where(goes_on := child != NONE, child, roots)
+            rewards = tf.tensor_scatter_nd_update(rewards, row[:, None], leaf.move.reward)
+            return depth + 1, rewards, *select(goes_on, draw(depth, row), (leaf, child))
+
+        start = tf.constant(1), tree.nodes.reward, *draw(tf.constant(0), roots)
+        _, rewards, leaf, _ = tf.while_loop(
+            lambda *walk: tf.reduce_any(walk[3] != NONE), follow, start
+        )
+        return tree._replace(nodes=tree.nodes._replace(reward=rewards)), leaf
+
+    def _best_edge(self, tree: Tree, row: Tensor) -> Tensor:
+        return row * self._moves + tf.argmax(self._scores(tree, row), 1, tf.int32)
 
     def _scores(self, tree: Tree, row: Tensor) -> Tensor:
         (visits, sums), prior = tree.statistics(row), tf.gather(tree.nodes.prior, row)
@@ -131,10 +172,13 @@ class TreeSearch:
             scores = tf.where(visits > 0, values + bonus, _UNTRIED * (1 + prior))
         return tf.where(prior < 0, MASKED_LOGIT, scores)
 
-    def _expand(self, tree: Tree, edge: Tensor, seed: Seed) -> tuple[Nodes, Tensor]:
+    def _take(self, tree: Tree, edge: Tensor, seed: Seed) -> _Leaf:
         state = map_nest(lambda x: tf.gather(x, edge // self._moves), tree.nodes.state)
-        move, factor = self._step(state, edge % self._moves, derive(seed, 0))
-        prior, value = self._judge(move.state, move.observation, derive(seed, 1))
+        return _Leaf(edge, *self._step(state, edge % self._moves, seed))
+
+    def _expand(self, leaf: _Leaf, seed: Seed) -> tuple[Nodes, Tensor]:
+        edge, move, factor = leaf
+        prior, value = self._judge(move.state, move.observation, seed)
         new = Nodes(
             move.state, prior, tf.where(move.terminated, 0.0, value), edge, move.reward, factor
         )
