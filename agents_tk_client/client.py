@@ -21,6 +21,7 @@ from agents_tk_client.addresses import (
 )
 from agents_tk_client.episodes import EpisodeBuffer
 from agents_tk_client.links import LINKS, Link
+from agents_tk_client.noise import NOISE_CORRELATION
 from agents_tk_client.policy import Decision, Policy
 from agents_tk_client.spec import parse_spec
 from agents_tk_client.wire import Kind, Message, WireError
@@ -93,6 +94,7 @@ class Client:
             "spec": dict(spec),
             "settings": dict(settings or {}),
             "policy_formats": formats if policy_format == "auto" else [policy_format],
+            "features": [NOISE_CORRELATION],
         }
         self._hello = json.dumps(hello, default=lambda x: x.tolist())
         self._timeout, self._generator = timeout, np.random.default_rng(seed)
@@ -126,6 +128,7 @@ class Client:
         greedy: bool = False,
         *,
         first: Any = None,
+        instances: Any = None,
     ) -> Decision:
         """Runs the latest policy here. It still works once training has ended.
 
@@ -135,12 +138,13 @@ class Client:
             action_mask: For each row, a flag for each choice, if the spec has masks. True is legal.
             greedy: Takes the best action. Steps to train on must be drawn.
             first: Whether each row begins an episode, so that its `state` is cleared.
+            instances: The number of each row's instance, below 65,536. None: 0, 1, 2, ...
         """
         if self._policy is None:
             raise RuntimeError(
                 f"There is no policy, as `connect` has not succeeded: {self._ending}"
             )
-        return self._policy.act(observation, state, action_mask, first, greedy)
+        return self._policy.act(observation, state, action_mask, first, instances, greedy)
 
     def send(self, episodes: EpisodeBuffer | Mapping[str, np.ndarray]) -> Result:
         """Sends a batch, and waits for the policy to go on with. A buffer is emptied.

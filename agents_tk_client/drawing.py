@@ -1,7 +1,7 @@
 """The three ways from a network's scores to an action. A continuous one is in half ranges."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -20,13 +20,21 @@ class Drawn(NamedTuple):
 
 
 class Drawing:
-    """Each rule is a method, from scores and a mask or None. With no generator it is greedy."""
+    """Each rule is a method, from scores and a mask or None. With no generator it is greedy.
+
+    `correlate` turns fresh normal noise into noise that lasts from step to step.
+    """
 
     RULES = ("stochastic", "values", "squashed")
 
     def __init__(
-        self, spec: Spec, arrays: Mapping[str, np.ndarray], generator: np.random.Generator | None
+        self,
+        spec: Spec,
+        arrays: Mapping[str, np.ndarray],
+        generator: np.random.Generator | None,
+        correlate: Callable[[np.ndarray], np.ndarray] | None = None,
     ) -> None:
+        self._correlate = correlate
         self._spec, self._arrays, self._generator = spec, arrays, generator
         self._counts = spec.choice_counts()
         self._starts = np.cumsum(self._counts) - self._counts
@@ -59,26 +67,35 @@ class Drawing:
     def values(self, scores: np.ndarray, mask: np.ndarray | None) -> Drawn:
         """There is a value for each combination of choices, the last changing fastest."""
         combinations = np.indices(self._counts.tolist()).reshape(len(self._counts), -1).T
-        scores = self._sometimes_at_random(scores, 0)
+        values = self._sometimes_at_random(scores, lambda generator: generator.random(scores.shape))
         if mask is not None:
-            scores = np.where(mask[:, combinations + self._starts].all(axis=2), scores, -np.inf)
-        return Drawn(combinations[np.argmax(scores, axis=1)], None)
+            values = np.where(mask[:, combinations + self._starts].all(axis=2), values, -np.inf)
+        return Drawn(combinations[np.argmax(values, axis=1)], None)
 
     def squashed(self, scores: np.ndarray, mask: np.ndarray | None) -> Drawn:
         """There are means, and unless there is a `spread`, as many log-spreads after them."""
+        noise = self._normal((len(scores), len(self._arrays["action_scale"])))
+        noise = self._correlate(noise) if self._correlate else noise
         if "spread" in self._arrays:
-            amounts = np.tanh(scores) + self._arrays["spread"] * self._normal(scores.shape)
+            amounts = np.tanh(scores) + self._arrays["spread"] * noise
         else:
             mean, log_std = np.split(scores, 2, axis=1)
             spread = np.exp(np.clip(log_std, *LOG_STD_RANGE))
-            amounts = np.tanh(mean + spread * self._normal(mean.shape))
-        return Drawn(None, self._sometimes_at_random(np.clip(amounts, -1, 1), -1))
+            amounts = np.tanh(mean + spread * noise)
+        return Drawn(None, self._sometimes_at_random(amounts.clip(-1, 1), lambda _: _evened(noise)))
 
     def _normal(self, shape: tuple[int, ...]) -> np.ndarray:
         return self._generator.standard_normal(shape) if self._generator else np.zeros(shape)
 
-    def _sometimes_at_random(self, rows: np.ndarray, least: float) -> np.ndarray:
+    def _sometimes_at_random(
+        self, rows: np.ndarray, draw: Callable[[np.random.Generator], np.ndarray]
+    ) -> np.ndarray:
         if not self._generator:
             return rows
         explores = self._generator.random((len(rows), 1)) < self._arrays["epsilon"]
-        return np.where(explores, self._generator.uniform(least, 1, rows.shape), rows)
+        return np.where(explores, draw(self._generator), rows) if explores.any() else rows
+
+
+def _evened(noise: np.ndarray) -> np.ndarray:
+    """Makes normal noise uniform from -1 to 1, and keeps its correlation."""
+    return np.vectorize(math.erf)(noise / math.sqrt(2))

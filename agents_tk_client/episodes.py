@@ -43,19 +43,26 @@ class EpisodeBuffer:
             truncated: Whether it has been cut off, as by a time limit.
             next_observation: What the action has led to, before any reset.
             next_action_mask: Likewise, if the spec has masks.
-            instances: The number of each row's instance, below 65,536. None: 0, 1, 2, ...
+            instances: The number of each row's instance, below 65,536. None: as `act` was told.
         """
         record, rows = dict(decision._record), len(next(iter(decision._record.values())))
         finals = by_name(decision._spec.observation, next_observation)
         if (mask := read_mask(decision._spec, next_action_mask, rows)) is not None:
             finals[MASK] = mask
-        instances = np.arange(rows) if instances is None else instances
+        instances = decision._instances if instances is None else instances
         given = {"reward": reward, "terminated": terminated, "truncated": truncated}
         columns = {name: array.reshape(len(array), -1)[:, 0] for name, array in finals.items()}
         for name, column in (given | columns | {"instances": instances}).items():
             if np.shape(column) != (rows,):
                 raise ValueError(f"`{name}` must have {rows} rows. Received: {np.shape(column)}")
         ending = np.where(terminated, TERMINATED, np.where(truncated, TRUNCATED, CONTINUES))
+        if decision._noise:
+            if not np.array_equal(instances, decision._instances):
+                raise ValueError(
+                    "With `noise_correlation`, each instance has noise of its own. Give "
+                    "`instances` to `act`, and not only to `add`."
+                )
+            decision._noise.restart(decision._instances[ending != CONTINUES])
         record |= {f"final/{name}": array for name, array in finals.items()}
         record["reward"] = np.array(reward, np.float32)
         record["episode/ending"] = ending.astype(np.int64)

@@ -1,6 +1,7 @@
 """The policy that a trainer has sent, run by the simulator."""
 
 import dataclasses
+import functools
 import math
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from agents_tk_client import networks
 from agents_tk_client.drawing import Drawing, Drawn
+from agents_tk_client.noise import NOISE_CORRELATION, LastingNoise
 from agents_tk_client.spec import MASK, Spec, as_given, by_name
 from agents_tk_client.wire import Message
 
@@ -26,6 +28,8 @@ class Decision:
     _record: dict[str, np.ndarray] = dataclasses.field(repr=False)
     _spec: Spec = dataclasses.field(repr=False)
     _version: int = dataclasses.field(repr=False)
+    _instances: np.ndarray = dataclasses.field(repr=False)
+    _noise: LastingNoise | None = dataclasses.field(repr=False)
 
 
 class Policy:
@@ -45,6 +49,7 @@ class Policy:
         else:
             self._network = networks.load_model(form, reply.arrays["model"].tobytes())
         self._state_sizes = list(map(int, reply.arrays.get("state_sizes", ())))
+        self._noise: LastingNoise | None = None
         self.version = -1
         self.update(reply)
 
@@ -53,25 +58,40 @@ class Policy:
         if (version := int(reply.arrays["policy_version"])) != self.version:
             self._arrays = {key: x.copy() for key, x in reply.arrays.items() if key != "model"}
             self._weights = {k: x for k, x in self._arrays.items() if k.startswith("weight_")}
+            self._correlation = float(self._arrays.get(NOISE_CORRELATION, 0))
+            self._noise = (self._noise or LastingNoise()) if self._correlation else None
             self.version = version
 
     def act(
-        self, observation: Any, state: Any, action_mask: Any, first: Any, greedy: bool
+        self,
+        observation: Any,
+        state: Any,
+        action_mask: Any,
+        first: Any,
+        instances: Any,
+        greedy: bool,
     ) -> Decision:
         """Does the work of `Client.act`."""
         record = by_name(self._spec.observation, observation)
         inputs = {f"observation_{index}": x for index, x in enumerate(record.values())}
         rows = len(inputs["observation_0"])
+        instances = np.arange(rows) if instances is None else np.array(instances, np.int64)
+        first = np.zeros(rows, bool) if first is None else np.asarray(first, bool)
+        if instances.shape != (rows,):
+            raise ValueError(f"`instances` must have {rows} rows. Received: {instances.shape}")
         for index, size in enumerate(self._state_sizes):
             memory = np.zeros((rows, size), np.float32)
             if state:
-                goes_on = np.ones(rows, bool) if first is None else ~np.asarray(first, bool)
-                memory[goes_on] = state[index][goes_on]
+                memory[~first] = state[index][~first]
             record[f"state_{index}"] = inputs[f"state_{index}"] = memory
         if (mask := read_mask(self._spec, action_mask, rows)) is not None:
             record[MASK] = mask
         outputs = self._network(inputs | self._weights)
-        drawing = Drawing(self._spec, self._arrays, None if greedy else self._generator)
+        correlate = None
+        if (noise := self._noise) and not greedy:
+            noise.restart(instances[first].ravel())
+            correlate = functools.partial(noise.advance, instances, self._correlation)
+        drawing = Drawing(self._spec, self._arrays, None if greedy else self._generator, correlate)
         drawn: Drawn = getattr(drawing, self._rule)(outputs["scores"], mask)
         if drawn.log_prob is not None:
             record["log_prob"] = drawn.log_prob
@@ -80,7 +100,9 @@ class Policy:
             key: action[key].clip(x.minimum, x.maximum) for key, x in self._spec.action.items()
         }
         after = tuple(outputs[f"next_state_{index}"] for index in range(len(self._state_sizes)))
-        return Decision(as_given(clipped), after, record, self._spec, self.version)
+        return Decision(
+            as_given(clipped), after, record, self._spec, self.version, instances, noise
+        )
 
     def _in_env_units(self, drawn: Drawn) -> dict[str, np.ndarray]:
         left: list[Any] = [drawn.choices, None]

@@ -10,7 +10,7 @@ import numpy as np
 
 MASK = "action_mask"
 MOST_LEAVES, MOST_AXES, MOST_ELEMENTS, MOST_CHOICES = 64, 5, 2**22, 2**16
-_KEY = re.compile(r"(observation|action)(/(?!action_mask$)[\w.-]{1,40})?", re.ASCII)
+_KEY = re.compile(r"(observation|action)(/(?!action_mask$)[\w./-]{1,40})?", re.ASCII)
 _LIMITS = {"float32": (-np.inf, np.inf), "uint8": (0, 255), "int64": (-(2**62), 2**62)}
 
 
@@ -51,7 +51,7 @@ def parse_spec(given: Any) -> Spec:
         if not (match := _KEY.fullmatch(str(key))):
             raise ValueError(
                 f"The spec has the key {reprlib.repr(key)}. The keys are `{MASK}`, `observation`, "
-                "`action`, and those two with /NAME, of up to 40 letters, digits or any of _.-"
+                "`action`, and those two with /NAME, of up to 40 letters, digits or any of _./-"
             )
         try:
             parts[match[1]][key] = leaf = _parse_leaf(given[key], match[1], room)

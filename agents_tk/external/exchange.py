@@ -247,6 +247,7 @@ class Exchange:
         if not guest.offers or guest.offers[-1] is not offer:
             formats = guest.hello.policy_formats
             policy = self._source.describe(offer.weights, formats, is_first=not guest.offers)
+            guest.hello.require_features(policy)
             guest.offers = [*guest.offers, offer][-self._max_lag - 1 :]
         least = SHORTEST_PIECE * len(guest.unfinished)
         if not self._drops_stale:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from gymnasium import spaces
 
 from agents_tk.specs import EnvSpec, require_match
+from agents_tk_client.noise import NOISE_CORRELATION
 from agents_tk_client.spec import Leaf, as_given, parse_spec
 from agents_tk_client.wire import Kind, Message, WireError
 from exporters.specs import named_leaves
@@ -18,6 +19,7 @@ class Hello(NamedTuple):
     spec: EnvSpec
     settings: dict[str, Any]
     policy_formats: list[str]
+    features: list[str]
 
     def require_match(self, spec: EnvSpec) -> None:
         """Raises unless a policy for `spec` suits this simulator."""
@@ -29,6 +31,15 @@ class Hello(NamedTuple):
         for (name, ours), (_, theirs) in zip(*pairs, strict=True):
             if ours.categorical != theirs.categorical:
                 raise WireError("spec", f"`{name}` has `choices` on only one side.")
+
+    def require_features(self, policy: Message) -> None:
+        """Raises if the simulator would pass over a part of this policy."""
+        if NOISE_CORRELATION in policy.arrays and NOISE_CORRELATION not in self.features:
+            raise WireError(
+                "format",
+                f"`{NOISE_CORRELATION}` is {policy.arrays[NOISE_CORRELATION]:g}, and this client "
+                "has no such feature. Upgrade the client, or set that to 0.",
+            )
 
 
 def read_hello(message: Message, token: str) -> Hello:
@@ -45,13 +56,19 @@ def read_hello(message: Message, token: str) -> Hello:
     settings, formats = fields.get("settings", {}), fields.get("policy_formats", ["weights"])
     if not (isinstance(settings, dict) and isinstance(formats, list)):
         raise WireError("malformed", "`settings` must be an object, and `policy_formats` a list.")
+    if not isinstance(features := fields.get("features", []), list):
+        raise WireError("malformed", "`features` must be a list.")
     try:
         spec = parse_spec(fields.get("spec"))
         parts = (_space(spec.observation), _space(spec.action))
         env_spec = EnvSpec.from_spaces(*parts, masked=spec.is_masked)
     except ValueError as error:
         raise WireError("spec", str(error)) from None
-    return Hello(env_spec, settings, [name[:20] for name in formats[:16] if isinstance(name, str)])
+    return Hello(env_spec, settings, _names(formats), _names(features))
+
+
+def _names(given: list[Any]) -> list[str]:
+    return [name[:20] for name in given[:16] if isinstance(name, str)]
 
 
 def _space(leaves: dict[str, Leaf]) -> spaces.Space:

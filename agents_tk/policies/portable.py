@@ -14,10 +14,12 @@ import tensorflow as tf
 from agents_tk.networks.encoder import DefaultEncoder
 from agents_tk.networks.normalization import CLIP, EPSILON
 from agents_tk.policies.base import Policy
+from agents_tk.policies.bounded import BoundedPolicy
 from agents_tk.search.ancestors import ancestors
 from agents_tk.specs import choice_counts
 from agents_tk.types import Tensor, TimeStep
 from agents_tk_client import networks
+from agents_tk_client.noise import NOISE_CORRELATION
 from agents_tk_client.wire import Kind, Message, WireError
 from exporters import converters, samples, verification
 from exporters.direct_call import direct_reader
@@ -64,6 +66,8 @@ class PortablePolicy:
         arrays = {name: weights[self._places[id(x)]] for name, x in variables.items()}
         if self.policy.action_layout.continuous_size:
             arrays["action_center"], arrays["action_scale"] = self.policy.action_layout.ranges()
+        if isinstance(self.policy, BoundedPolicy) and self.policy._settings.noise_correlation:
+            arrays[NOISE_CORRELATION] = np.array(self.policy._settings.noise_correlation, "f4")
         if self.state_sizes:
             arrays["state_sizes"] = np.array(self.state_sizes, np.int64)
         if form == "weights":

@@ -151,3 +151,20 @@ def test_regions_have_no_name_once_shared_and_leftovers_go(agent):
         wait_until(lambda: not region.exists())
     with desk_for(agent, 8, "shm") as desk, desk.join(MASKED):
         assert not list(REGIONS.glob(f"agents-tk.{desk.simulators.address[6:]}.*"))
+
+
+def test_a_measurement_may_pass_its_bounds_and_a_category_may_not():
+    spec = {
+        "observation/count": {"dtype": "int64", "minimum": 0, "maximum": 5},
+        "observation/room": {"choices": 3},
+        "action": {"choices": 2},
+    }
+    with desk_for(small_agent(env_spec(spec)), 2) as desk:
+        results = []
+        for name, values in [("count", [-1, 9]), ("count", [0, 2**62]), ("room", [0, 3])]:
+            batch = Noise(spec, 1).play(client := desk.join(spec), 2)
+            results.append(
+                desk.call(client.send, batch | {f"observation/{name}": np.array(values)})
+            )
+    assert [result.error for result in results] == [None, "batch", "batch"]
+    assert desk.rollouts[0].transitions.step.observation["count"].numpy().tolist() == [[-1], [9]]
