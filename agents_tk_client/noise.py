@@ -9,7 +9,7 @@ NOISE_CORRELATION = "noise_correlation"
 
 
 class LastingNoise:
-    """Standard normal Ornstein-Uhlenbeck noise for each instance, which restarts with an episode."""
+    """Standard normal Ornstein-Uhlenbeck noise for each instance."""
 
     def __init__(self) -> None:
         self._last: dict[int, np.ndarray] = {}

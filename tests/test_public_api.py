@@ -127,7 +127,7 @@ def test_public_arguments():
         atk.Simulators: "address token timeout max_lag",
         atk.envs.Godot: "address timeout allow_remote planar_images",
         client.Client: "spec address settings token timeout policy_format seed",
-        client.Client.act: "observation state action_mask greedy first",
+        client.Client.act: "observation state action_mask greedy first instances",
         client.Client.close: "",
         client.Client.connect: "",
         client.Client.send: "episodes",

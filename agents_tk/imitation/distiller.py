@@ -12,6 +12,7 @@ from agents_tk.agents import compiling
 from agents_tk.agents.base import Agent
 from agents_tk.agents.on_policy import Batch, OnPolicyAgent
 from agents_tk.imitation import lessons
+from agents_tk.imitation.memories import TaughtContinuity
 from agents_tk.imitation.teachers import ExportedTeacher, Lesson, make_teacher, require_values
 from agents_tk.networks.inspection import obstacle_to_xla
 from agents_tk.rules import suggestion
@@ -54,7 +55,8 @@ class Distiller(OnPolicyAgent):
         if wants_values := self.settings.value_coefficient is not None:
             require_values("student", student)
         sources = _sources(teachers, student)
-        made = [make_teacher(*pair, self.spec, wants_values) for pair in sources.items()]
+        made = [make_teacher(*pair, student.policy, wants_values) for pair in sources.items()]
+        self.continuity = TaughtContinuity(made)
         # In closures, or Keras would count their weights among these.
         self._student = lambda: student
         self._teachers = lambda: made

@@ -38,13 +38,27 @@ class Teacher(abc.ABC):
             raise ValueError(f"`{name}` cannot act where the student does. {error}") from None
         self._source, self._spec, self._layout = source, spec, ActionLayout(spec)
         self._state_spec = getattr(source, "policy", source).spec.state
-        self._num_envs = 0
+        self._num_envs, self._memory = 0, ()
 
     def prepare(self, num_envs: int) -> None:
         """Makes room for the memories."""
         if num_envs != self._num_envs:
             self._num_envs, start = num_envs, zeros(self._state_spec, num_envs)
             self._memory = map_nest(lambda x: tf.Variable(x, False), start)
+
+    def memory(self) -> list[np.ndarray]:
+        """Returns the arrays of its memory, each with a row for each env."""
+        return [leaf.numpy() for leaf in tf.nest.flatten(self._memory)]
+
+    def recall(self, memory: list[np.ndarray]) -> bool:
+        """Undoes `memory`. Returns whether the arrays fit."""
+        leaves = tf.nest.flatten(self._state_spec)
+        if [(x.shape[1:], x.dtype) for x in memory] != [(x.shape, x.dtype) for x in leaves]:
+            return False
+        for index, array in enumerate(memory):
+            self.prepare(len(array))
+            tf.nest.flatten(self._memory)[index].assign(array)
+        return True
 
     def teach(self, steps: TimeStep, actions: Nest) -> Lesson:
         """Answers `[T, B]` steps, in which the env got these `[T * B]` actions."""
@@ -82,6 +96,15 @@ class LiveTeacher(Teacher):
 class ExportedTeacher(Teacher):
     """Runs in Python. Its distribution is estimated from its draws, since it shows no more."""
 
+    def remembers_its_draws(self, step: TimeStep) -> bool:
+        """Whether its memory after some steps depends on what it draws there, as Dreamer's does."""
+        if not tf.nest.flatten(self._state_spec):
+            return False
+        step = step._replace(observation=without_keys(step.observation, self._hidden))
+        step = map_nest(np.asarray, step)
+        after = (tf.nest.flatten(self._act(step, None, greedy)[1]) for greedy in (True, False))
+        return not all(np.allclose(x, y, 1e-3, 1e-4) for x, y in zip(*after, strict=True))
+
     def _answer(self, steps: TimeStep, actions: Nest, state: Nest) -> tuple[Lesson, Nest]:
         layout, rows = self._layout, int(np.prod(steps.first.shape))
         given = steps, state
@@ -97,7 +120,7 @@ class ExportedTeacher(Teacher):
             like, map(tf.ensure_shape, tf.nest.flatten(found), (x.shape for x in leaves))
         )
         answers = layout.from_env(answers)
-        encoded = tf.reshape(layout.encode(answers), (rows, 1 + DRAWS, layout.size))
+        encoded = tf.reshape(self._encode(answers), (rows, 1 + DRAWS, layout.size))
         best, drawn = encoded[:, 0], encoded[:, 1:]
         shares = tf.reduce_mean(drawn, 1)
         logits = tf.where(shares > 0, tf.math.log(shares), MASKED_LOGIT)
@@ -106,6 +129,15 @@ class ExportedTeacher(Teacher):
         action = map_nest(lambda x: x[:: 1 + DRAWS], answers)
         outputs = tf.where(layout.is_mean, best, logits)
         return Lesson(action, outputs, 0.5 * tf.math.log(variances), tf.zeros(rows)), state
+
+    def _encode(self, action: Nest) -> Tensor:
+        """As `ActionLayout.encode`, which would clip an unbounded action."""
+        layout, encoded = self._layout, self._layout.encode(action)
+        if not layout.continuous_size:
+            return encoded
+        amounts = tf.concat([x for x in tf.nest.flatten(action) if x.dtype.is_floating], 1)
+        places = np.maximum(layout.is_mean.cumsum() - 1, 0)
+        return tf.where(layout.is_mean, tf.gather(amounts, places, axis=1), encoded)
 
     def _ask(self, steps: TimeStep, state: Nest) -> tuple[Nest, Nest]:
         """Returns the greedy action for each row and then its draws, and the last memory."""
@@ -131,7 +163,7 @@ class ExportedTeacher(Teacher):
         return self._source.act(step.observation, state, mask, greedy)
 
 
-def make_teacher(name: str, source: Any, spec: EnvSpec, wants_values: bool) -> Teacher:
+def make_teacher(name: str, source: Any, student: Policy, wants_values: bool) -> Teacher:
     """Takes an agent, or anything that `evaluate` takes."""
     if not (hasattr(source, "spec") and hasattr(source, "act")):
         raise TypeError(
@@ -139,10 +171,17 @@ def make_teacher(name: str, source: Any, spec: EnvSpec, wants_values: bool) -> T
         )
     if wants_values:
         require_values(name, source)
-    if not isinstance(getattr(source, "policy", None), Policy):
-        return ExportedTeacher(name, source, spec)
-    (teacher := LiveTeacher(name, source, spec)).wants_values = wants_values
-    return teacher
+    if isinstance(getattr(source, "policy", None), Policy):
+        (teacher := LiveTeacher(name, source, student.env_spec)).wants_values = wants_values
+        return teacher
+    exported = ExportedTeacher(name, source, student.env_spec)
+    if exported.remembers_its_draws(student.example_step(DRAWS)):
+        raise ValueError(
+            f"`{name}` remembers its own actions, as a Dreamer's export does, and cannot be told "
+            "the student's. Give it as an agent: `keras.saving.load_model` opens a `.keras` file, "
+            "such as a run's `agent.keras`."
+        )
+    return exported
 
 
 def require_values(name: str, agent: Any) -> None:
