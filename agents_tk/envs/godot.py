@@ -19,10 +19,17 @@ from agents_tk_client.episodes import MOST_INSTANCES
 from agents_tk_client.spec import MOST_ELEMENTS
 
 _SIZE = Rule(int, at_least=1, at_most=MOST_ELEMENTS)
+_TRUNCATED, _FINAL = "TimeLimit.truncated", "terminal_observation"
+
+
+class BadAnswer(ValueError, ConnectionError):
+    """It ends the connection, so progress is saved as it is when the game quits."""
 
 
 class Godot(VectorEnv):
-    """Waits for a game to connect. All its agents share one policy, and `done` is a true end.
+    """Waits for a game to connect. All its agents share one policy.
+
+    `done` is a true end, unless the agent's `info` has `"TimeLimit.truncated"`.
 
     An observation is a dict with the game's keys. An action is a tuple in the game's order, unless
     it has only one part.
@@ -53,6 +60,7 @@ class Godot(VectorEnv):
                 "Use 127.0.0.1, or on a network that you trust add ?allow_remote=true"
             )
         self._link = GodotLink(place, TIMEOUT.check("timeout", options["timeout"]))
+        self._rows: list[Any] = []
         self.closed, self.metadata = False, {"autoreset_mode": AutoresetMode.SAME_STEP}
         with self._reading("env_info"):
             self._link.tell("handshake", major_version="0", minor_version="7")
@@ -69,7 +77,8 @@ class Godot(VectorEnv):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         """Restarts every agent. The game takes its seed from its own `--env_seed=` flag."""
         with self._reading("reset"):
-            return self._observations(self._link.ask("reset", "reset")), {}
+            self._rows = self._each(self._link.ask("reset", "reset"), "obs")
+            return self._observations(self._rows), {}
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         """Has each agent act. The game restarts those that are done."""
@@ -78,16 +87,22 @@ class Godot(VectorEnv):
         action = [dict(zip(self._action_names, row, strict=True)) for row in rows]
         with self._reading("action"):
             answer = self._link.ask("action", "step", action=action)
-            observation = self._observations(answer)
+            before, self._rows = self._rows, self._each(answer, "obs")
+            observation = self._observations(self._rows)
             reward = np.array(self._each(answer, "reward"), float)
             done = np.array(self._each(answer, "done"), bool)
-        # Nothing bootstraps from a true end, so it does not matter that the game may have reset.
+            infos = self._each(answer, "info") if answer.get("info") else [{}] * self.num_envs
+            is_cut = done & [isinstance(x, dict) and bool(x.get(_TRUNCATED)) for x in infos]
+            # The game may have reset by now. That matters only at a time limit, where the
+            # observation before the step is the nearest stand-in for one that is not given.
+            last = list(self._rows)
+            for row in np.flatnonzero(is_cut):
+                last[row] = infos[row].get(_FINAL) or before[row]
+            finals = self._observations(last) if is_cut.any() else observation
         final = [
-            {key: x[row] for key, x in observation.items()}
-            for row in range(len(done))
-            if done.any()
+            {key: x[row] for key, x in finals.items()} for row in range(len(done)) if done.any()
         ]
-        return observation, reward, done, np.zeros_like(done), {"final_obs": final}
+        return observation, reward, done & ~is_cut, is_cut, {"final_obs": final}
 
     def close_extras(self, **_: Any) -> None:
         """Has the game quit."""
@@ -103,9 +118,11 @@ class Godot(VectorEnv):
         except BaseException as error:
             self.close()
             if isinstance(error, AttributeError | LookupError | OverflowError | TypeError):
-                raise ValueError(
+                raise BadAnswer(
                     f"The game's answer to `{request}` has another form: {error!r}"
                 ) from error
+            if isinstance(error, ValueError):
+                raise BadAnswer(str(error)) from None
             raise
 
     def _read_spaces(self, info: dict[str, Any]) -> None:
@@ -135,8 +152,8 @@ class Godot(VectorEnv):
             shape = (*shape[1:], shape[0])
         return spaces.Box(0, 255, shape, np.uint8)
 
-    def _observations(self, answer: dict[str, Any]) -> dict[str, np.ndarray]:
-        rows, batch = self._each(answer, "obs"), {}
+    def _observations(self, rows: list[Any]) -> dict[str, np.ndarray]:
+        batch = {}
         for key, space in self._spaces.items():
             values = [row[key] for row in rows]
             try:

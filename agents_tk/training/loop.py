@@ -55,6 +55,10 @@ class Options(NamedTuple):
 def fit(agent: Any, env: EnvLike, steps: int, options: Options) -> keras.callbacks.History:
     """Does the work of `Agent.fit`."""
     listeners = keras.tree.flatten(options.callbacks or [])
+    if not agent.replicas.is_chief:
+        # These would write the chief's files again, and at the same time.
+        writers = keras.callbacks.CSVLogger, keras.callbacks.TensorBoard
+        listeners = [x for x in listeners if not isinstance(x, writers)]
     with contextlib.ExitStack() as resources:
         resources.push(lambda _, error, __: _exit(listeners, error))
         resources.enter_context(agent.continuity.timings.spent_on(HOST))

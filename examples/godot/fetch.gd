@@ -71,6 +71,7 @@ func answer(message):
 func step(actions):
 	var rewards = []
 	var done = []
+	var info = []
 	for agent in range(AGENTS):
 		var action = actions[agent]
 		var before = gaps[agent].length()
@@ -81,9 +82,12 @@ func step(actions):
 		var progress = 0.2 * (before - gaps[agent].length())
 		rewards.append(progress + (1.0 if has_ball else -0.005 * int(grabs)))
 		done.append(has_ball or times[agent] == TIME_LIMIT)
+		info.append({})
+		if done[agent] and not has_ball:
+			info[agent] = {"TimeLimit.truncated": true, "terminal_observation": observations()[agent]}
 		if done[agent]:
 			restart(agent)
-	send({"type": "step", "obs": observations(), "reward": rewards, "done": done})
+	send({"type": "step", "obs": observations(), "reward": rewards, "done": done, "info": info})
 
 
 func restart(agent):

@@ -9,6 +9,7 @@ import socket
 import subprocess
 import threading
 
+import keras
 import numpy as np
 import onnxruntime
 import pytest
@@ -80,6 +81,41 @@ def test_the_conversation(info):
         {"type": "action", "action": [{"turn": [0.5], "jump": 2}, {"turn": [-1], "jump": 0}]},
         {"type": "close"},
     ]
+
+
+@pytest.mark.parametrize(
+    ("info", "is_cut", "final"),
+    [
+        ({}, False, [0, 0]),
+        ({"TimeLimit.truncated": True}, True, [0.5, -1]),
+        (
+            {"TimeLimit.truncated": True, "terminal_observation": SEEN[0] | {"obs": [1, 1]}},
+            True,
+            [1, 1],
+        ),
+    ],
+)
+def test_a_game_can_mark_its_time_limit(info, is_cut, final):
+    step = STEP | {"obs": [SEEN[0] | {"obs": [0, 0]}] * 2, "info": [info] * 2}
+    with scripted(step=step) as (env, _):
+        env.reset()
+        observation, _, terminated, truncated, more = env.step(env.action_space.sample())
+    assert (terminated.tolist(), truncated.tolist()) == ([False, not is_cut], [False, is_cut])
+    assert (observation["obs"][1].tolist(), more["final_obs"][1]["obs"].tolist()) == ([0, 0], final)
+
+
+def test_progress_is_saved_when_a_game_sends_a_nan(tmp_path):
+    step = dict(STEP)
+    spoil = keras.callbacks.LambdaCallback(
+        on_train_batch_end=lambda batch, logs: step.update(reward=[0, math.nan])
+    )
+    with scripted(step=step) as (env, _):
+        (agent := small_agent(env, rollout_length=2)).compile(
+            jit_compile=False, steps_per_execution=1
+        )
+        with pytest.raises(ValueError, match="holds a NaN"):
+            agent.fit(env, 40, epochs=1, callbacks=[spoil, atk.callbacks.Checkpoint(tmp_path)])
+    assert atk.CheckpointManager(tmp_path).load_checkpoint().env_steps.numpy() == 4
 
 
 @pytest.mark.parametrize(

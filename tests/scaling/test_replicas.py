@@ -1,16 +1,29 @@
 import concurrent.futures
 
+import keras
 import numpy as np
 
 import agents_tk as atk
 import exporters
 from tests.forking import forked
-from tests.helpers import all_weights, same_weights
+from tests.helpers import all_weights, same_weights, small_agent
 from tests.outsiders import PROGRAMS, free_port
 
 
 def test_two_replicas_update_as_one_does_on_the_joined_batch():
     assert forked(PROGRAMS / "replicas.py").stdout.count("agrees") == 3
+
+
+def test_only_the_chief_writes_logs(tmp_path):
+    agent = small_agent("CartPole-v1")
+    for is_chief, written in [(False, []), (True, ["board", "log.csv"])]:
+        agent.replicas.is_chief = is_chief
+        writers = [
+            keras.callbacks.CSVLogger(tmp_path / "log.csv"),
+            keras.callbacks.TensorBoard(tmp_path / "board"),
+        ]
+        agent.fit("CartPole-v1", 1, callbacks=writers, verbose=0)
+        assert sorted(path.name for path in tmp_path.iterdir()) == written
 
 
 def test_two_processes_learn_alike_and_their_checkpoint_resumes_on_one(tmp_path):
