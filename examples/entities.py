@@ -60,7 +60,6 @@ if __name__ == "__main__":
         few,
         seed=0,
         network=make_network(),
-        normalize_observations=False,  # Statistics for each place would make the order matter.
         learning_rate=atk.schedules.Linear(2e-3, 0, steps),
         update_epochs=2,
     )

@@ -36,8 +36,10 @@ def value_of(agent, observation):
     if isinstance(agent, atk.PPO | atk.IMPALA):
         return float(policy.value(features)[0])
     if isinstance(agent, atk.DQN | atk.PQN):
-        return float(np.mean(policy.quantiles(features), axis=2).max())
-    return float(np.min(agent.critics(features, policy.action(features, None))))
+        value = np.mean(policy.quantiles(features), axis=2).max()
+    else:
+        value = np.min(agent.critics(features, policy.action(features, None)))
+    return float(value * agent.reward_unit.unit())
 
 
 def same_weights(left, right):

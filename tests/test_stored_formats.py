@@ -4,6 +4,7 @@ import json
 import shutil
 
 import keras
+import numpy as np
 import pytest
 
 import agents_tk as atk
@@ -11,7 +12,14 @@ import exporters
 from agents_tk.runs import config_file
 from agents_tk.runs.folder import RunFolder
 from agents_tk.runs.recipe import KEYS, Recipe
-from tests.data.make_samples import QUESTIONS, answer, make_curriculum, make_league, total
+from tests.data.make_samples import (
+    QUESTIONS,
+    answer,
+    make_curriculum,
+    make_league,
+    scaling_questions,
+    total,
+)
 from tests.helpers import DATA, all_weights, assert_nests_close, same_weights
 
 SAMPLES = ["version-1"]
@@ -27,6 +35,21 @@ def test_agents_and_exports_give_their_recorded_answers(sample, name):
     assert agent.env_steps.numpy() == expected["env_steps"]
     assert total(agent.weights) == pytest.approx(expected["weight_sum"])
     assert total(agent.optimizer.variables) == pytest.approx(expected["optimizer_sum"])
+
+
+@pytest.mark.parametrize("name", ["pixels", "own"])
+def test_an_agent_keeps_the_scaling_that_it_was_trained_with(name, tmp_path):
+    folder, question = DATA / "version-1" / "scaling", scaling_questions()
+    question = question if name == "pixels" else question["floats"]
+    expected = json.loads((folder / "expected.json").read_text())[name]
+    keras.saving.load_model(folder / f"{name}.keras").save(tmp_path / "again.keras")
+    agent = keras.saving.load_model(tmp_path / "again.keras")
+    (new := type(agent).from_config(agent.get_config())).load_weights(folder / f"{name}.keras")
+    for policy in (agent, new, exporters.load_policy(agent.export(tmp_path / "policy"))):
+        np.testing.assert_allclose(policy.act(question)[0], expected, atol=1e-6)
+    rollout = agent.policy.example_transition(2)
+    agent.reward_unit.update(rollout._replace(reward=np.float32([1e3, 1e3])))
+    assert agent.reward_unit.unit().numpy() == 1
 
 
 def test_an_agent_and_an_export_keep_their_wrappers(tmp_path):
@@ -79,6 +102,16 @@ def test_pools_and_leagues_open(sample):
     assert (league.env_steps, league.payoffs()[0]) == (16, ["start", "main-0@1"])
     policies = league.snapshot("main-0@1").policy, league.agents["main-0"].policy
     assert same_weights(*(policy.get_weights() for policy in policies))
+
+
+def test_a_pool_and_a_league_of_the_first_format_are_played_against(tmp_path):
+    agent = keras.saving.load_model(DATA / "version-1" / "self-play.keras")
+    agent.compile(jit_compile=False)
+    assert agent.fit("tictactoe", 1, num_envs=2, verbose=0).history["env_steps"] == [32]
+    league = make_league(shutil.copytree(DATA / "version-1" / "league", tmp_path / "league"))
+    league.agents["main-0"].compile(jit_compile=False)
+    league.fit(32, num_envs=2, verbose=0)
+    assert league.payoffs()[1].shape == (3, 3)
 
 
 @pytest.mark.parametrize("sample", SAMPLES)

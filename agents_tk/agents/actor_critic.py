@@ -98,7 +98,7 @@ class ActorCriticAgent(OnPolicyAgent):
             rewards = tf.cast(data.next_step.observation[REWARD_PARTS], tf.float32)
             total = tf.reduce_sum(rewards, axis=2)
         elif self.settings.normalize_rewards:
-            rewards = total = self.reward_offset(rewards)
+            rewards = total = rewards - self.reward_offset.value
         if self.settings.normalize_rewards:
             ended, weights = data.terminated | data.truncated, tf.cast(data.valid, tf.float32)
             self.reward_scaler.update(total, ended, weights, self.coefficients["discount"])

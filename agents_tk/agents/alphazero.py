@@ -83,11 +83,11 @@ class AlphaZero(OnPolicyAgent):
 
     def raw_values(self, features: Nest, observation: Nest) -> Tensor:
         """Returns the critic's `[B]` values in the env's units."""
-        return self.policy.value(features, observation)
+        return self.policy.value(features, observation) * self.value_unit()
 
-    def value_unit(self) -> float:
+    def value_unit(self) -> Tensor:
         """Returns the return that a value of 1 stands for."""
-        return 1.0
+        return self.policy.reward_unit.unit()
 
     def targets(self, rollout: Rollout, features: Nest, states: Nest, primed: Tensor) -> _Targets:
         data, hot = rollout.transitions, self.coefficients
@@ -103,7 +103,8 @@ class AlphaZero(OnPolicyAgent):
         values = search_returns(
             data.reward, data.extras["value"], factors, is_cut, hot["value_lambda"]
         )
-        return _Targets(data.extras["policy"], values)
+        self.policy.reward_unit.update(data)
+        return _Targets(data.extras["policy"], values / self.value_unit())
 
     def loss_terms(self, sequences: Batch) -> Logs:
         batch, features = merge_axes(sequences), self._features(sequences, training=True)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import tensorflow as tf
 
-from agents_tk.agents import gradients
+from agents_tk.agents import anchoring, gradients
 from agents_tk.agents.base import Agent
 from agents_tk.agents.gradients import Gradients
 from agents_tk.buffers.replay import ReplayBuffer, Sample
@@ -18,7 +18,7 @@ from agents_tk.networks.target import TargetWeights
 from agents_tk.policies.base import state_at
 from agents_tk.randomness import derive
 from agents_tk.settings.replay import ReplaySettings
-from agents_tk.tensors import map_nest, merge_axes, run_if
+from agents_tk.tensors import map_nest, merge_axes, run_if, split_axes
 from agents_tk.training.saving import InsideWarmUp
 from agents_tk.types import Logs, Nest, Rollout, Seed, Tensor, TimeStep
 
@@ -74,6 +74,7 @@ class OffPolicyAgent(Agent):
                 '`jit_compile=True`, or make the agent with `pixel_storage="device"`.'
             )
         self.replay_buffer(num_envs)
+        anchoring.prepare(self)
         if not self.updates.numpy():
             # The user may have loaded weights into a network since the agent was made.
             self.target.follow(1.0)
@@ -113,7 +114,7 @@ class OffPolicyAgent(Agent):
             *merge_axes((data.step.observation, tf.cast(data.valid, tf.float32)))
         )
         if settings.normalize_rewards:
-            self.reward_unit.update(data, self.reward_offset)
+            self.reward_unit.update(data, self.reward_offset.value)
 
         def update(done: Tensor, sums: Logs) -> tuple[Tensor, Logs]:
             discount = self.coefficients["discount"]
@@ -161,8 +162,9 @@ class OffPolicyAgent(Agent):
 
     def _step(self, sample: Sample, seed: Seed) -> tuple[Logs, Tensor]:
         def differentiate(part: Sample, replica: Tensor | None, seed: Seed) -> Nest:
-            *means, errors = self.update(part, seed if replica is None else derive(seed, replica))
-            return means, tf.reshape(errors, (-1, part.slots.shape[0]))
+            found = self.update(part, seed if replica is None else derive(seed, replica))
+            groups = anchoring.with_pull(self, found.gradients, lambda: self._sequences(part))
+            return (groups, found.logs), tf.reshape(found.errors, (-1, part.slots.shape[0]))
 
         (groups, logs), errors = self._on_replicas(differentiate, sample, seed)
         self.apply(groups)
@@ -190,6 +192,13 @@ class OffPolicyAgent(Agent):
         """Returns the features of the sample's `[L * B]` rows."""
         features, _ = self._unroll(sample.steps, self._burn_in(sample), training=training)
         return map_nest(lambda x: x[: sample.weight.shape[0]], features)
+
+    def _sequences(self, sample: Sample) -> tuple[TimeStep, Nest, Nest, Tensor]:
+        """Returns the `[L, B]` steps, the memory before them, their actions and their weights."""
+        length = sample.weight.shape[0] // sample.slots.shape[0]
+        steps = map_nest(lambda x: x[:length], sample.steps)
+        steps = steps._replace(first=tf.zeros_like(steps.first))
+        return steps, self._burn_in(sample), split_axes(sample.action, length), sample.weight
 
     def _next_features(self, sample: Sample) -> Nest:
         """Returns the features of the steps that the targets bootstrap from."""

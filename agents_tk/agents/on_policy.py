@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from agents_tk.agents import gradients
+from agents_tk.agents import anchoring, gradients
 from agents_tk.agents.base import Agent
 from agents_tk.networks.user_layers import penalties
 from agents_tk.randomness import permutations
@@ -36,6 +36,10 @@ class Batch(NamedTuple):
         part = part_of(self, 1, number, count)
         share = tf.math.divide_no_nan(tf.reduce_sum(part.weight), tf.reduce_sum(self.weight))
         return share, part
+
+    def sequences(self) -> tuple[TimeStep, Nest, Nest, Tensor]:
+        """Returns the `[T, B]` steps, the memory before them, their actions and their weights."""
+        return self.step, map_nest(lambda x: x[0], self.state), self.action, merge_axes(self.weight)
 
 
 class OnPolicyAgent(Agent):
@@ -67,6 +71,7 @@ class OnPolicyAgent(Agent):
         default = max(SHORTEST_DEFAULT_ROLLOUT, STEPS_PER_ROLLOUT // num_envs)
         length = self.settings.rollout_length or default
         self._plan_minibatches(length, num_envs)
+        anchoring.prepare(self)
         return length
 
     def learn(self, rollout: Rollout, seed: Seed) -> tuple[Tensor, Logs]:
@@ -168,4 +173,5 @@ class OnPolicyAgent(Agent):
         with tf.GradientTape() as tape:
             logs = self.loss_terms(batch)
             logs["loss"] += penalties(self.policy)
-        return (gradients.differentiate(self, tape, logs["loss"], self), logs), ()
+        groups = gradients.differentiate(self, tape, logs["loss"], self)
+        return (anchoring.with_pull(self, groups, batch.sequences), logs), ()

@@ -60,7 +60,7 @@ class PQN(OnPolicyAgent):
     def targets(self, rollout: Rollout, features: Nest, states: Nest, primed: Tensor) -> Tensor:
         data = rollout.transitions
         if self.settings.normalize_rewards:
-            self.reward_unit.update(data, self.reward_offset)
+            self.reward_unit.update(data, self.reward_offset.value)
         next_q = self.policy.quantiles(self.policy.features(merge_axes(data.next_step), states)[0])
         best = self.policy.best(next_q, merge_axes(data.next_step.action_mask))
         return lambda_returns(

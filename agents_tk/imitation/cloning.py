@@ -12,6 +12,7 @@ from agents_tk.imitation import lessons
 from agents_tk.imitation.pieces import Batch, Pieces
 from agents_tk.networks.inspection import seed_random_layers
 from agents_tk.networks.user_layers import penalties
+from agents_tk.policies.anchor import Anchor, distribution_of
 from agents_tk.randomness import make_seed
 from agents_tk.recordings.demonstrations import Demonstration, read_demonstrations
 from agents_tk.replicas import outside_any_scope
@@ -145,7 +146,7 @@ class _Cloner(keras.Model):
         )
         mask, weight = merge_axes((batch.steps.action_mask, batch.weight))
         action = self.policy.action_layout.from_env(merge_axes(batch.actions))
-        found = lessons.distribution_of(self.policy, self.replay(batch, training)[0], mask, action)
+        found = distribution_of(self.policy, self.replay(batch, training)[0], mask, action)
         rows = {"loss": -found.log_prob(action), **lessons.agreement(found, action)}
         for mean in self.means:
             mean.update_state(rows[mean.name], weight)
@@ -192,4 +193,5 @@ def _prepare(agent: Any, rows: Demonstration) -> None:
             part = map_nest(lambda x, i=start: x[i : i + _ROWS_FOR_STATISTICS], rows.steps)
             normalizer.update(part.observation, tf.ones(len(part.first)))
     agent.policy.keep_sample(rows.steps, np.ones(len(rows.steps.first), bool))
+    agent.policy.anchor = Anchor()
     agent.follow_settings()

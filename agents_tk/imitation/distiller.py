@@ -15,6 +15,7 @@ from agents_tk.imitation import lessons
 from agents_tk.imitation.memories import TaughtContinuity
 from agents_tk.imitation.teachers import ExportedTeacher, Lesson, make_teacher, require_values
 from agents_tk.networks.inspection import obstacle_to_xla
+from agents_tk.policies.anchor import LEAST_LOG_STD, Anchor, distribution_of
 from agents_tk.rules import suggestion
 from agents_tk.settings.distiller import OWN_SETTINGS, DistillerSettings
 from agents_tk.tensors import map_nest, merge_axes, select, split_axes, weighted_mean
@@ -109,7 +110,7 @@ class Distiller(OnPolicyAgent):
         if options.get("workers"):
             raise ValueError("Distillation runs in one process, so leave `workers` out.")
         history = super().fit(env, steps, **options)
-        self._student().env_name = self.env_name
+        self._student().env_name, self.policy.anchor = self.env_name, Anchor()
         return history
 
     def follow_settings(self, changed: Collection[str] = ()) -> None:
@@ -157,8 +158,8 @@ class Distiller(OnPolicyAgent):
         # The floor keeps a small temperature from pushing a masked logit to infinity.
         logits = tf.maximum(lesson.outputs, -1e20) / temperature
         outputs = tf.where(layout.is_mean, layout.within_bounds(lesson.outputs), logits)
-        log_std = tf.maximum(lesson.log_std + 0.5 * tf.math.log(temperature), lessons.LEAST_LOG_STD)
-        found = lessons.distribution_of(self.policy, features, mask, lesson.action)
+        log_std = tf.maximum(lesson.log_std + 0.5 * tf.math.log(temperature), LEAST_LOG_STD)
+        found = distribution_of(self.policy, features, mask, lesson.action)
         rows = {
             "soft_loss": layout.distribution(outputs, log_std, mask).divergence(found),
             "hard_loss": -found.log_prob(lesson.action),

@@ -9,9 +9,6 @@ from agents_tk.policies.base import Policy
 from agents_tk.tensors import map_nest
 from agents_tk.types import Nest, Tensor
 
-# With no floor, a teacher that never varies would be infinitely likely, and gradients explode.
-LEAST_LOG_STD = -3.0
-
 
 def require_agent(name: str, agent: Any) -> None:
     """Raises unless it has a policy that can learn here."""
@@ -21,13 +18,6 @@ def require_agent(name: str, agent: Any) -> None:
         raise ValueError(
             f"`{name}` was built under a strategy. Teach one that was not, and load its weights."
         )
-
-
-def distribution_of(policy: Policy, features: Nest, action_mask: Nest, action: Nest) -> Joint:
-    """Returns what a learner would do. `action` is the one that it is shown."""
-    outputs, log_std = policy.action_parameters(features, action_mask, action)
-    log_std = None if log_std is None else tf.maximum(log_std, LEAST_LOG_STD)
-    return policy.action_layout.distribution(outputs, log_std, action_mask)
 
 
 def agreement(distribution: Joint, action: Nest) -> dict[str, Tensor]:

@@ -120,7 +120,7 @@ class ExportedTeacher(Teacher):
             like, map(tf.ensure_shape, tf.nest.flatten(found), (x.shape for x in leaves))
         )
         answers = layout.from_env(answers)
-        encoded = tf.reshape(self._encode(answers), (rows, 1 + DRAWS, layout.size))
+        encoded = tf.reshape(layout.encode(answers, np.inf), (rows, 1 + DRAWS, layout.size))
         best, drawn = encoded[:, 0], encoded[:, 1:]
         shares = tf.reduce_mean(drawn, 1)
         logits = tf.where(shares > 0, tf.math.log(shares), MASKED_LOGIT)
@@ -129,15 +129,6 @@ class ExportedTeacher(Teacher):
         action = map_nest(lambda x: x[:: 1 + DRAWS], answers)
         outputs = tf.where(layout.is_mean, best, logits)
         return Lesson(action, outputs, 0.5 * tf.math.log(variances), tf.zeros(rows)), state
-
-    def _encode(self, action: Nest) -> Tensor:
-        """As `ActionLayout.encode`, which would clip an unbounded action."""
-        layout, encoded = self._layout, self._layout.encode(action)
-        if not layout.continuous_size:
-            return encoded
-        amounts = tf.concat([x for x in tf.nest.flatten(action) if x.dtype.is_floating], 1)
-        places = np.maximum(layout.is_mean.cumsum() - 1, 0)
-        return tf.where(layout.is_mean, tf.gather(amounts, places, axis=1), encoded)
 
     def _ask(self, steps: TimeStep, state: Nest) -> tuple[Nest, Nest]:
         """Returns the greedy action for each row and then its draws, and the last memory."""

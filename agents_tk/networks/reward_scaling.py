@@ -36,9 +36,6 @@ class RewardOffset(AddedWeights):
         self.any_terminated = self.add_state("any_terminated")
         self.any_other_end = self.add_state("any_other_end")
 
-    def call(self, rewards: Tensor) -> Tensor:
-        return rewards - self.value
-
     def update(
         self, rewards: Tensor, terminated: Tensor, weights: Tensor, episodes: Tensor, steps: Tensor
     ) -> None:
@@ -147,10 +144,10 @@ class RewardUnit(AddedWeights):
         """Returns rewards to the env's units."""
         return rewards * self.unit() + self.basis
 
-    def update(self, data: Transition, offset: RewardOffset) -> None:
+    def update(self, data: Transition, offset: Tensor = 0.0) -> None:
         """Merges in a rollout's rewards. It starts afresh if their offset has changed."""
-        kept = tf.cast(tf.equal(offset.value, self.basis), tf.float32)
-        sizes = tf.where(data.valid, tf.abs(offset(data.reward)), 0.0) * self.is_used
+        kept = tf.cast(tf.equal(self.basis, offset), tf.float32)
+        sizes = tf.where(data.valid, tf.abs(data.reward - offset), 0.0) * self.is_used
         is_paid = tf.cast(sizes > 0, tf.float32)
         count = kept * self.count + tf.reduce_sum(is_paid)
         errors = is_paid * (tf.math.log(sizes + (1 - is_paid)) - self.mean_log)
@@ -159,7 +156,7 @@ class RewardUnit(AddedWeights):
         self.runner_up.assign(tf.maximum(kept * self.runner_up, tf.minimum(earlier, found)))
         self.largest.assign(tf.maximum(earlier, found))
         self.count.assign(count)
-        self.basis.assign(offset.value)
+        self.basis.assign(offset)
 
     def _has_glitch(self) -> Tensor:
         return (self.runner_up > 0) & (self.largest > GLITCH * self.runner_up)

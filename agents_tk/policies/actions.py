@@ -86,12 +86,12 @@ class ActionLayout:
             means_seen += means
         return Joint(tf.nest.pack_sequence_as(self._structure, parts))
 
-    def encode(self, action: Nest) -> Tensor:
+    def encode(self, action: Nest, limit: float = 3.0) -> Tensor:
         """Returns a sampled action as `[B, size]`: its choices one-hot, and the rest clipped."""
         parts = []
         for counts, leaf in zip(self._counts, tf.nest.flatten(action), strict=True):
             choices = [tf.one_hot(leaf[:, i], count) for i, count in enumerate(counts.tolist())]
-            parts += choices or [tf.clip_by_value(leaf, -3.0, 3.0)]
+            parts += choices or [tf.clip_by_value(leaf, -limit, limit)]
         return tf.concat(parts, axis=1)
 
     def within_bounds(self, values: Tensor) -> Tensor:

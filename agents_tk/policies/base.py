@@ -21,6 +21,7 @@ from agents_tk.networks.stored import completed
 from agents_tk.networks.user_layers import call_layer, require_layer
 from agents_tk.networks.wiring import raw_leaves, recording_raw_readers
 from agents_tk.policies.actions import ActionLayout
+from agents_tk.policies.anchor import Anchor
 from agents_tk.randomness import derive, make_seed
 from agents_tk.settings.shared import Settings
 from agents_tk.specs import EnvSpec, without_keys
@@ -49,6 +50,7 @@ class Policy(keras.Model, abc.ABC):
         hidden: Keys of the observation that acting never sees, and an export does not take.
 
     Attributes:
+        anchor: None, unless it has learnt from demonstrations or teachers.
         seen: A few observations from training, for an export to be checked on.
         wrappers: Those of the env that it was last trained in, or else was made for.
     """
@@ -90,6 +92,7 @@ class Policy(keras.Model, abc.ABC):
         state = self._add_memory(settings, maker) if settings.recurrent else ()
         self.spec = PolicySpec(seen.observation, env_spec.action, env_spec.action_mask, state)
         self.seen, self.wrappers = ObservationSample(), WrapperStack()
+        self.anchor: Anchor | None = None
 
     @abc.abstractmethod
     def noise(self, batch_size: Tensor, seed: Seed) -> Tensor:
@@ -278,10 +281,14 @@ class Policy(keras.Model, abc.ABC):
         super().set_weights(completed(self, weights))
 
     def save_own_variables(self, store: Any) -> None:
-        """The wrappers and the sample belong with the weights, in every kind of file."""
+        """The wrappers, sample and anchor belong with the weights, in every kind of file."""
         super().save_own_variables(store)
-        notes = json.dumps({"wrappers": self.wrappers.to_json(), "seen": list(self.seen.rows)})
-        store[_NOTES] = np.frombuffer(notes.encode(), np.uint8)
+        notes: dict[str, Any] = {"wrappers": self.wrappers.to_json(), "seen": list(self.seen.rows)}
+        if self.anchor:
+            notes["anchor"] = self.anchor.start, len(self.anchor.weights)
+            for index, weight in enumerate(self.anchor.weights):
+                store[f"{_NOTES}_anchor_{index}"] = weight
+        store[_NOTES] = np.frombuffer(json.dumps(notes).encode(), np.uint8)
         for index, rows in enumerate(self.seen.rows.values()):
             store[f"{_NOTES}_{index}"] = rows
 
@@ -289,12 +296,17 @@ class Policy(keras.Model, abc.ABC):
         """Undoes `save_own_variables`. A file of the first format has weights alone."""
         keys = list(store.keys())
         super().load_own_variables({k: store[k] for k in keys if not k.startswith(_NOTES)})
+        self.anchor = None
         if _NOTES in keys:
             notes = json.loads(np.asarray(store[_NOTES]).tobytes())
             self.wrappers = WrapperStack.from_json(notes["wrappers"])
             self.seen.rows = {
                 name: np.array(store[f"{_NOTES}_{i}"]) for i, name in enumerate(notes["seen"])
             }
+            if "anchor" in notes:
+                start, count = notes["anchor"]
+                weights = [np.array(store[f"{_NOTES}_anchor_{i}"]) for i in range(count)]
+                self.anchor = Anchor(start, weights)
 
     def feature_layers(self) -> list[keras.Layer]:
         """Returns the layers with weights to learn on the way to the features."""

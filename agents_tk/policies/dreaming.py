@@ -1,5 +1,6 @@
 """A policy that acts on the state of a world model."""
 
+import math
 from typing import Any
 
 import keras
@@ -97,7 +98,13 @@ class DreamingPolicy(Policy):
 
     def encode_action(self, action: Nest) -> Tensor:
         """Returns `[B, size]` numbers for the action that the env gets."""
-        return self.action_layout.within_bounds(self.action_layout.encode(action))
+        layout = self.action_layout
+        encoded = layout.encode(action)
+        if (layout.is_mean & ~layout.is_bounded).any():
+            # Large actions stay apart, except in format 1, whose models have not seen them so.
+            beyond = symlog(layout.encode(action, math.inf) - encoded)
+            encoded += self.normalizer.ranges.is_used * beyond
+        return layout.within_bounds(encoded)
 
     def choose(self, features: Nest, action_mask: Nest, noise: Tensor | None) -> Choice:
         layout, (outputs, log_std) = self.action_layout, self.action_parameters(features)

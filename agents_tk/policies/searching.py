@@ -8,6 +8,7 @@ import tensorflow as tf
 from agents_tk.coefficients import Coefficients
 from agents_tk.envs import registry
 from agents_tk.envs.game import Game
+from agents_tk.networks.reward_scaling import RewardUnit
 from agents_tk.policies.actor_critic import ActorCritic
 from agents_tk.randomness import make_seed, uniform
 from agents_tk.search.tree_search import SearchResult, TreeSearch
@@ -50,6 +51,8 @@ class SearchingPolicy(ActorCritic):
     ) -> None:
         super().__init__(env_spec, settings, seed, encoder, network)
         self.game, self._settings, self._coefficients = game, settings, coefficients
+        # In the policy, since a search adds the critic's values to the game's own rewards.
+        self.reward_unit = RewardUnit(name="reward_unit")
         game.state_of(self.example_step(1).observation)
 
     def noise(self, batch_size: Tensor, seed: Seed) -> Tensor:
@@ -96,11 +99,13 @@ class SearchingPolicy(ActorCritic):
         return search(self.game.state_of(step.observation), observation, seed, root_prior)
 
     def judge(self, observation: Nest) -> tuple[Tensor, Tensor]:
-        """Returns the network's logits and values of positions."""
+        """Returns the network's logits of positions, and their values in the game's units."""
         features, _ = self.features(TimeStep(observation, (), None), ())
         if self.network is None:
-            return self.scores(features), self.value(features)
-        return tuple(self._both(features, False))
+            logits, value = self.scores(features), self.value(features)
+        else:
+            logits, value = self._both(features, False)
+        return logits, value * self.reward_unit.unit()
 
     def keeps_turn(self, before: Nest, after: Nest) -> Tensor:
         """Whether the same player is to move in both batches of observations."""

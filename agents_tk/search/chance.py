@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from agents_tk.search.ancestors import ancestors
+from agents_tk.networks.wiring import ancestors
 from agents_tk.search.tree import NONE, Tree
 from agents_tk.tensors import flatten_rows, map_nest
 from agents_tk.types import Nest, Seed, Tensor

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from agents_tk.rules import HOT, setting
+from agents_tk.rules import HOT, same_as, setting
 from agents_tk.settings.on_policy import OnPolicySettings
 from agents_tk.settings.shared import Coefficient
 
@@ -24,6 +24,8 @@ OWN_SETTINGS = (
 class DistillerSettings(OnPolicySettings):
     """Only `OWN_SETTINGS` can be given."""
 
+    # Teachers take the place of any clone.
+    anchor_steps: int = same_as(OnPolicySettings, "anchor_steps", 0)
     temperature: Coefficient = setting(
         1.0, "Softens the teachers' distributions, or below 1 sharpens them.", float, HOT, above=0
     )

@@ -15,6 +15,7 @@ class ReplaySettings(Settings):
     activation: str = same_as(Settings, "activation", "relu")
     max_gradient_norm: Coefficient = same_as(Settings, "max_gradient_norm", None)
     normalize_rewards: bool = same_as(ActorCriticSettings, "normalize_rewards")
+    anchor_steps: int = same_as(Settings, "anchor_steps", 20_000)
     batch_size: int = setting(256, "Steps, or sequences, in an update.", int, RECOMPILE, at_least=1)
     replay_capacity: int = setting(
         1_000_000, "Steps that the replay buffer holds, over all envs.", int, at_least=1

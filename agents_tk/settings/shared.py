@@ -54,6 +54,13 @@ class Settings(BaseSettings):
     reward_clip: Coefficient = setting(
         None, "Learn from rewards clipped to this size. Logs stay raw.", float, HOT, above=0
     )
+    anchor_steps: int = setting(
+        40_000,
+        "Env steps after cloning or distilling in which a fading pull keeps what was learnt.",
+        int,
+        RECOMPILE,
+        at_least=0,
+    )
     intrinsic_reward: str | None = setting(
         None,
         "Also learn from a bonus for exploring, of this kind. It is logged apart.",

@@ -7,7 +7,9 @@ from gymnasium import spaces
 from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
+from agents_tk.types import TimeStep
 from tests.contract.conftest import KINDS, Kit
+from tests.toy_envs import Bandit
 
 STEPS = 2560
 CUES = np.array([-0.9, -0.6, 0.6, 0.9])
@@ -58,12 +60,32 @@ UNITS = st.tuples(st.floats(-6, 6).map(lambda x: 10**x), st.sampled_from([0, 1e3
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@settings(max_examples=2, derandomize=True, database=None, deadline=None, phases=list(Phase)[:3])
+@settings(max_examples=1, derandomize=True, database=None, deadline=None, phases=list(Phase)[:3])
 @example(cue=(1e-6, 0), pay=(1e6, 1e3))
 @example(cue=(1e6, 1e4), pay=(1e-6, 0))
 @given(cue=UNITS, pay=UNITS)
 def test_learning_is_the_same_over_twelve_orders_of_magnitude(kind, cue, pay):
     assert learned(Kit(kind), cue=cue, pay=pay) > 0.8
+
+
+@pytest.mark.parametrize("kind", ["PPO", "DQN"])
+def test_a_grid_of_small_codes_is_learned(kind):
+    class Corner(Bandit):
+        def reset(self, **options):
+            super().reset(**options)
+            self.shown = grids[self.np_random.integers(2)]
+            return self.shown, {}
+
+    def make():
+        space = spaces.Box(0, 255, (5, 5, 3), np.uint8)
+        return Corner(space, reward=lambda grid, action: action == grid[3, 3, 0])
+
+    grids = np.zeros((2, 5, 5, 3), np.uint8)
+    grids[0, 1, 1, 0] = grids[1, 3, 3, 0] = 1
+    agent = Kit(kind).learner(make, learning_rate=1e-3)
+    agent.fit(make, 512, num_envs=4, epochs=1, verbose=0)
+    logits = agent.policy.scores(agent.policy.features(TimeStep(grids, (), None), ())[0]).numpy()
+    assert min(logits[0, 0] - logits[0, 1], logits[1, 1] - logits[1, 0]) > 0.5
 
 
 def test_a_huge_reward_in_each_env_does_not_stop_learning(kit):

@@ -95,7 +95,34 @@ def write_wrapped(folder):
     (folder / "expected.json").write_text(json.dumps(expected, indent=2) + "\n")
 
 
+def scaling_questions():
+    """The constant is a little off, the codes are small, and the last float is far out."""
+    codes = np.arange(2 * 25).reshape(2, 5, 5, 1) % 4
+    return {"codes": codes, "floats": [[9.8, 1e-6, 50.0], [9.81, -1e-6, -900.0]]}
+
+
+def write_scaling(folder):
+    """Agents whose inputs and rewards each release has scaled in its own way."""
+    floats = spaces.Box(np.float32([9.81, -1e-6, 40]), np.float32([9.81, 1e-6, 60]))
+    space = spaces.Dict(codes=spaces.Box(0, 255, (5, 5, 1), np.uint8), floats=floats)
+    mixed = functools.partial(Bandit, space, spaces.Box(-1, 1, (1,)), lambda *_: 1000.0)
+    flat = functools.partial(Bandit, floats, spaces.Box(-1, 1, (1,)))
+    own = keras.Sequential([keras.layers.Normalization(mean=[9, 0, 50], variance=[1, 1, 25])])
+    settings = {"seed": 0, "hidden_units": [], "warmup_steps": 0, "updates_per_step": 1 / 32}
+    agents = {
+        "pixels": (atk.SAC(mixed, **settings), mixed, scaling_questions()),
+        "own": (atk.TD3(flat, encoder=own, **settings), flat, scaling_questions()["floats"]),
+    }
+    expected = {}
+    for name, (agent, env, question) in agents.items():
+        agent.fit(env, 64, verbose=0)
+        agent.save(folder / f"{name}.keras")
+        expected[name] = agent.act(question)[0].tolist()
+    (folder / "expected.json").write_text(json.dumps(expected, indent=2) + "\n")
+
+
 def main(folder):
+    write_scaling(folder / "scaling")
     folder.mkdir()
     write_wrapped(folder / "wrapped")
     if "--wrapped" in sys.argv:

@@ -20,7 +20,8 @@ SEED = tf.constant([0, 0])
 
 def test_order_and_padding_do_not_change_a_pointers_choice(tmp_path):
     env, generator = Nearest(2, 9), np.random.default_rng(0)
-    agent = small_agent(env, network=make_network(), normalize_observations=False)
+    agent = small_agent(env, network=make_network())
+    agent.fit(env, 1, num_envs=4, verbose=0)
     agent.save(tmp_path / "agent.keras")
     policy = exporters.load_policy(
         keras.saving.load_model(tmp_path / "agent.keras").export(tmp_path / "policy")

@@ -94,8 +94,9 @@ def test_a_warm_up_trains_the_critic_and_holds_all_that_acts():
     clone(agent, (PLACES, RIGHT))
 
     def acting():
-        parts = agent.policy.normalizer, encoder, agent.policy.actor
-        return [weight for part in parts for weight in part.get_weights()]
+        normalizer = agent.policy.normalizer
+        parts = normalizer.means, normalizer.variances, encoder.weights, agent.policy.actor.weights
+        return [weight.numpy() for part in parts for weight in part]
 
     cloned = acting()
     agent.fit(env, 1024, verbose=0)
