@@ -1,5 +1,7 @@
 """One way in for everything that a user may pass as demonstrations."""
 
+import itertools
+import operator
 import os
 import re
 import reprlib
@@ -11,13 +13,16 @@ import numpy as np
 import tensorflow as tf
 
 from agents_tk.recordings import checks
-from agents_tk.recordings.episodes import load_episodes
+from agents_tk.recordings.episodes import FIELDS, load_episodes
+from agents_tk.rules import suggestion
 from agents_tk.specs import EnvSpec
 from agents_tk.tensors import map_nest
 from agents_tk.types import Nest, TimeStep
-from exporters.arrays import MASK_KEY, RowError
+from exporters.arrays import MASK_KEY, RowError, as_numbers
 from exporters.specs import leaves_like, named_leaves
 
+_ENDS = ("terminations", "truncations")
+_WEIGHTS = "Cloning weighs all steps alike, so leave out or repeat steps to weigh them."
 _FIELDS = ("observations", "actions", "action_masks")
 _FORMS = (
     "`(observations, actions)`, `(observations, actions, action_masks)`, or a dict with those keys"
@@ -36,7 +41,7 @@ def read_demonstrations(source: Any, spec: EnvSpec) -> list[Demonstration]:
     found = []
     for name, episode in _episodes(source, spec):
         try:
-            found.append(_checked(episode, spec))
+            found += _cut_at_ends(_checked(episode, spec), episode)
         except RowError as error:
             raise ValueError(f"{name}, step {error.row}: {error}") from None
         except ValueError as error:
@@ -56,7 +61,7 @@ def _episodes(source: Any, spec: EnvSpec) -> Iterator[tuple[str, Any]]:
         is_id = re.fullmatch(r"[\w/.-]+-v\d+", str(source)) and not Path(source).exists()
         source = _load_minari(str(source)) if is_id else load_episodes(source)
     if hasattr(source, "iterate_episodes"):
-        source = map(_from_minari, source.iterate_episodes())
+        source = (_from_minari(episode, spec) for episode in source.iterate_episodes())
     elif isinstance(source, tf.data.Dataset):
         source = _from_dataset(source, spec)
     elif isinstance(source, tuple | Mapping):
@@ -85,8 +90,9 @@ def _load_minari(name: str) -> Any:
     return minari.load_dataset(name)
 
 
-def _from_minari(episode: Any) -> tuple[Any, ...]:
-    return episode.observations, episode.actions, (episode.infos or {}).get(MASK_KEY)
+def _from_minari(episode: Any, spec: EnvSpec) -> tuple[Any, ...]:
+    masks = (episode.infos or {}).get(MASK_KEY) if spec.action_mask else None
+    return episode.observations, episode.actions, masks
 
 
 def _from_dataset(dataset: tf.data.Dataset, spec: EnvSpec) -> list[Any]:
@@ -104,6 +110,11 @@ def _from_dataset(dataset: tf.data.Dataset, spec: EnvSpec) -> list[Any]:
 
 def _unpacked(episode: Any) -> tuple[Any, ...]:
     if isinstance(episode, Mapping) and set(_FIELDS[:2]) <= episode.keys():
+        if unknown := [key for key in episode if key not in FIELDS]:
+            raise ValueError(
+                f"The keys {unknown} would be ignored.{suggestion(str(unknown[0]), FIELDS)} Remove "
+                f"them: an episode may have only {list(FIELDS)}. {_WEIGHTS}"
+            )
         return tuple(map(episode.get, _FIELDS))
     if isinstance(episode, tuple) and len(episode) in (2, 3):
         return (*episode, None)[:3]
@@ -113,6 +124,13 @@ def _unpacked(episode: Any) -> tuple[Any, ...]:
 
 def _checked(episode: Any, spec: EnvSpec) -> Demonstration:
     observations, actions, masks = _unpacked(episode)
+    is_recorded = isinstance(episode, Mapping) and episode.keys() == set(FIELDS)
+    has_masks = not (masks is None or (isinstance(masks, tuple) and not masks))
+    if has_masks and not (spec.action_mask or is_recorded):
+        raise ValueError(
+            "`action_masks`, which is a tuple's third item, would be ignored, since the agent "
+            f"takes no masks. Leave it out. {_WEIGHTS}"
+        )
     steps = checks.checked_steps(spec, observations, masks)
     actions = checks.checked_actions(spec, actions)
     length = checks.count_rows(actions)
@@ -125,3 +143,19 @@ def _checked(episode: Any, spec: EnvSpec) -> Demonstration:
     if spec.action_mask:
         checks.require_legal(spec, actions, steps.action_mask)
     return Demonstration(steps, actions)
+
+
+def _cut_at_ends(whole: Demonstration, episode: Any) -> list[Demonstration]:
+    """Arrays may hold several episodes end to end, and memory must not run on between them."""
+    first = whole.steps.first.copy()
+    for key in _ENDS if isinstance(episode, Mapping) else ():
+        if (given := episode.get(key)) is not None:
+            if (ends := as_numbers(given, key)).shape != first.shape:
+                raise ValueError(
+                    f"`{key}` must have shape {first.shape}, with a flag for each action. "
+                    f"Received: shape {ends.shape}"
+                )
+            first[1:] |= ends[:-1] != 0
+    whole = whole._replace(steps=whole.steps._replace(first=first))
+    edges = itertools.pairwise([*np.flatnonzero(first), len(first)])
+    return [map_nest(operator.itemgetter(slice(*pair)), whole) for pair in edges]

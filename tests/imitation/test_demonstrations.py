@@ -90,11 +90,38 @@ def test_arrays_and_datasets_of_steps_or_episodes_read_alike():
     assert_nests_close(read_demonstrations(triple, SPEC), expected)
 
 
+def test_what_would_be_ignored_is_refused_in_every_form():
+    spec = atk.EnvSpec.from_spaces(spaces.Box(-1, 1, (1,)), spaces.Discrete(2))
+    plain = {"observations": np.zeros((4, 1)), "actions": np.zeros(4, int)}
+    for given, message in [
+        (plain | {"sample_weight": np.ones(4)}, r"\['sample_weight'\] would be ignored.*Remove"),
+        (plain | {"action_mask": np.ones((4, 2))}, "Did you mean `action_masks`"),
+        (plain | {"action_masks": np.ones((4, 2))}, "takes no masks. Leave it out"),
+        ((*plain.values(), np.ones(4)), "third item, would be ignored"),
+    ]:
+        steps = tf.data.Dataset.from_tensor_slices(given)
+        for form in (given, [given], steps, steps.batch(2)):
+            with pytest.raises(ValueError, match=f"^Episode 0: .*{message}"):
+                read_demonstrations(form, spec)
+
+
+def test_episodes_that_lie_end_to_end_are_cut_apart():
+    spec = atk.EnvSpec.from_spaces(spaces.Discrete(9), spaces.Discrete(2))
+    given = {"observations": np.arange(6), "actions": np.zeros(6, int), "rewards": np.ones(6)}
+    given |= {"terminations": np.arange(6) == 1, "truncations": np.isin(np.arange(6), [2, 5])}
+    for form in (given, tf.data.Dataset.from_tensor_slices(given)):
+        found = [x.steps for x in read_demonstrations(form, spec)]
+        assert [x.observation.tolist() for x in found] == [[0, 1], [2], [3, 4, 5]]
+        assert [x.first.tolist() for x in found] == [[1, 0], [1], [1, 0, 0]]
+    with pytest.raises(ValueError, match=r"`truncations` must have shape \(6,\)"):
+        read_demonstrations(given | {"truncations": [True]}, spec)
+
+
 def test_a_recording_holds_each_episode_as_the_env_played_it(vault_expert, tmp_path):
     path = tmp_path / "vault.npz"
     assert atk.evaluate(vault_expert, Vault, episodes=19, record=path)["episode_return"] == 2
     episodes = atk.load_episodes(path)
-    assert len(episodes) == 19
+    assert len(episodes) == len(read_demonstrations(episodes, vault_expert.spec)) == 19
     observation, info = (env := Vault()).reset(seed=12)
     for step in range(5):
         seen = tf.nest.map_structure(lambda x, i=step: x[i], episodes[12]["observations"])
