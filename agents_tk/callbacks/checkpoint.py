@@ -3,11 +3,9 @@
 import contextlib
 import math
 import os
-import signal
-import threading
 import time
-from typing import Any
 
+from agents_tk import signals
 from agents_tk.checkpoints import contents, folders
 from agents_tk.checkpoints.manager import CheckpointManager
 from agents_tk.files import exclusive
@@ -17,14 +15,21 @@ from agents_tk.training.hooks import FitCallback, until_multiple
 from agents_tk.types import Logs
 
 _SECONDS = Rule(float, above=0, optional=True)
+# As a game has when its window is closed.
+_ENV_HAS_GONE = ConnectionError, TimeoutError
+_WAITING = (
+    "waiting for the envs' steps and the update in progress, to save a checkpoint. Send another "
+    "signal, or press Ctrl-C, to quit without it."
+)
 
 
 class Checkpoint(FitCallback):
     """Makes `fit` resumable: run the same script again, and it goes on to the same `steps`.
 
     It saves periodically, on a new best, and at the end. On Ctrl-C or SIGTERM it saves, and then
-    raises `KeyboardInterrupt` or `SystemExit`. A second Ctrl-C does not wait. A save that fails
-    costs that checkpoint and a warning, but if it is the last, `fit` raises.
+    raises `KeyboardInterrupt` or `SystemExit`. A second signal does not wait, and kills a process
+    that is stuck. A save that fails costs that checkpoint and a warning, but if it is the last,
+    `fit` raises.
 
     Args:
         folder: A local folder for this one run. A second process is refused it.
@@ -53,17 +58,15 @@ class Checkpoint(FitCallback):
         self._every_steps = OPTIONAL_COUNT.check("every_steps", every_steps)
         self._every_seconds = _SECONDS.check("every_seconds", every_seconds) or math.inf
         self._held = contextlib.ExitStack()
-        self._owes_a_save = self._has_begun = False
+        self._owes_a_save = self._owes_an_exit = self._has_begun = False
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
         if self.model.replicas.is_chief:
             self._held.enter_context(exclusive(self.manager.folder))
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                before = signal.signal(number, self._note_signal)
-                self._held.callback(signal.signal, number, before or signal.SIG_DFL)
-        self._resume()
+            folders.remove_unfinished(self.manager.folder)
         self._epoch_logs: Logs | None = None
+        self._held.enter_context(signals.watched(self._note_signal, _WAITING))
+        self._resume()
         self._saved_steps = self._tried_steps = self._env_steps()
         self._tried_at, self._has_begun = time.monotonic(), True
 
@@ -96,15 +99,18 @@ class Checkpoint(FitCallback):
         self._exit_if_signalled()
 
     def on_fit_exit(self, error: BaseException | None) -> None:
-        with self._held:
-            # Ctrl-C also reaches an env's subprocesses, whose end may have cut the rollout short.
-            if self._owes_a_save:
-                self._owes_a_save = False
-                self._save_or_warn()
-            elif self._has_begun and isinstance(error, ConnectionError | TimeoutError):
-                # An env has gone, as a game does when its window is closed.
-                self._save_progress()
-            self._has_begun = False
+        has_begun, self._has_begun = self._has_begun, False
+        try:
+            with self._held:
+                # A signal may also reach an env's subprocesses, whose end cuts the rollout short.
+                if has_begun and self._owes_a_save:
+                    self._save_or_warn()
+                elif has_begun and not self._owes_an_exit and isinstance(error, _ENV_HAS_GONE):
+                    self._save_progress()
+            if self._owes_an_exit and not isinstance(error, KeyboardInterrupt | SystemExit):
+                raise signals.interruption(self.model.continuity.interrupted) from error
+        finally:
+            self._owes_a_save = self._owes_an_exit = False
 
     def _save(self) -> str:
         self._tried_steps = self._env_steps()
@@ -143,19 +149,17 @@ class Checkpoint(FitCallback):
         if self.params["verbose"]:
             print(f"Resuming from {folder}, after {state['env_steps']:,} steps.", flush=True)
 
-    def _note_signal(self, number: int, frame: Any) -> None:
-        if self.model.continuity.interrupted and number == signal.SIGINT:
-            self._owes_a_save = False
-            raise KeyboardInterrupt
-        self.model.continuity.interrupted, self._owes_a_save = number, True
+    def _note_signal(self, number: int, is_first: bool) -> None:
+        self.model.continuity.interrupted = number
+        self._owes_a_save, self._owes_an_exit = is_first, True
 
     def _exit_if_signalled(self) -> None:
         if number := self.model.continuity.interrupted:
-            self._owes_a_save = False
+            self._owes_a_save = self._owes_an_exit = False
             path = self._save()
             if path and self.params["verbose"]:
                 print(f"\nSaved the checkpoint {path}", flush=True)
-            raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+            raise signals.interruption(number)
 
     def _env_steps(self) -> int:
         return int(self.model.env_steps.numpy())

@@ -3,11 +3,12 @@
 import hashlib
 import json
 import re
+import shutil
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
-from agents_tk.files import force_to_disk
+from agents_tk.files import DAMAGE, force_to_disk, rename
 from exporters import staging
 
 FORMAT_VERSION = 1
@@ -40,10 +41,20 @@ def publish(parent: Path, env_steps: int, write: staging.Write) -> Path:
         staging.fill(scratch, write_with_manifest)
         force_to_disk(scratch)
         number = max(map(_number, listed(parent)), default=0) + 1
-        folder = scratch.rename(parent / f"{number:06}-step-{env_steps}")
+        folder = rename(scratch, parent / f"{number:06}-step-{env_steps}")
     # Older ones are removed next, which a power cut must not put before the rename.
     force_to_disk(parent)
     return folder
+
+
+def remove_unfinished(parent: Path) -> None:
+    """Removes what killed saves have left in a folder that this process holds.
+
+    `staging` does so only where folders can be locked, which on Windows they cannot.
+    """
+    for folder in (parent, parent / BEST):
+        for scratch in folder.glob(".staging-" + "[0-9a-f]" * 32):
+            shutil.rmtree(scratch, ignore_errors=True)
 
 
 def first_whole(folders: Iterable[Path]) -> Path | None:
@@ -76,11 +87,13 @@ def _damage(folder: Path) -> str | None:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         if (version := int(manifest["format_version"])) <= FORMAT_VERSION:
             for name, expected in manifest["sha256"].items():
+                if not (folder / name).is_file():
+                    return f"{MANIFEST} lists {name!r}, which is not there"
                 if _checksum(folder / name) != expected:
-                    return f"{name} does not match its checksum"
+                    return f"{name} does not match its checksum in {MANIFEST}"
             return None if manifest["sha256"] else f"{MANIFEST} lists no file"
-    except (AttributeError, KeyError, OSError, TypeError, ValueError):
-        return f"{name} cannot be read"
+    except (OSError, *DAMAGE) as error:
+        return f"{name} cannot be read: {error}"
     raise ValueError(
         f"'{folder}' has checkpoint format {version}, and this release reads up to "
         f"{FORMAT_VERSION}. Upgrade agents-tk."

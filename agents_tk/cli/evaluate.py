@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from agents_tk import signals
 from agents_tk.cli.device import device_option, use_device
 from agents_tk.cli.options import Checked
 from agents_tk.cli.reporting import allow_own_modules, debug_option, import_quietly
@@ -54,7 +55,8 @@ def evaluate(path: Path | str, env: str | None, as_json: bool, device: str, **op
     if env and ":" in env and "://" not in env:
         allow_own_modules()
     use_device(device)
-    result = import_quietly().score(path, env, **options) | {"episodes": options["episodes"]}
+    with signals.interruptible():
+        result = import_quietly().score(path, env, **options) | {"episodes": options["episodes"]}
     template = (
         "{env}: mean return {episode_return:.2f}, mean length {episode_length:.1f}, "
         "over {episodes} episodes"

@@ -55,6 +55,6 @@ def _stop_with_input() -> None:
         # Again and again, since the address may not be open yet.
         opened.stop_all()
         time.sleep(0.1)
-    os.kill(os.getpid(), signal.SIGTERM)
+    signal.raise_signal(signal.SIGTERM)  # On Windows, `os.kill` would let no handler run.
     time.sleep(_GRACE_SECONDS)
     os._exit(1)

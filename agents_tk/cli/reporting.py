@@ -36,6 +36,7 @@ def run_reporting_errors(command: click.Command) -> None:
     if not debug:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
         warnings.formatwarning = _format_warning
+        sys.unraisablehook = _mention
     try:
         command.main(prog_name="agents-tk", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:
@@ -104,6 +105,11 @@ def _describe(error: Exception) -> str:
 
 def _format_warning(message: Any, *_: Any, **__: Any) -> str:
     return f"warning: {_one_line(click.unstyle(str(message)).removeprefix('WARN: '))}\n"
+
+
+def _mention(failure: Any) -> None:
+    """An env that has been cut off in mid-step may fail as it is thrown away."""
+    sys.stderr.write(_format_warning(f"Cleaning up has raised {failure.exc_value!r}."))
 
 
 def _one_line(text: str) -> str:

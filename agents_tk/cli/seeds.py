@@ -1,38 +1,41 @@
 """`agents-tk train --seeds N`."""
 
 import shlex
-import signal
-import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
+from agents_tk import signals
 from agents_tk.external.opened import is_address
+from agents_tk.files import damaged
 from agents_tk.runs import config_file, seeds
 from agents_tk.runs.folder import RunFolder
-from agents_tk.runs.recipe import KEYS, Recipe
+from agents_tk.runs.recipe import KEYS, Recipe, origin
 
 
-def train_seeds(count: int, values: dict[str, Any], flags: list[str]) -> None:
+def train_seeds(count: int, values: dict[str, Any], config: Path | None, flags: list[str]) -> None:
     """Trains each seed in turn into a folder of its own, and prints the summary."""
     out, resume = values.pop("out", None), "--resume" in flags
     if not out:
         new = Recipe.resolve(values)
         out = RunFolder.numbered(new.env, new.agent, latest=resume).root
-    recipe = _settle(root := Path(str(out)).expanduser(), values, resume)
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    settings = RunFolder(root := Path(str(out)).expanduser()).settings
+    is_new = not settings.exists()
+    recipe = _settle(root, values, resume)
+    if "--quiet" not in flags:
+        start = origin(recipe, values["preset"], config) if is_new else "the set's settings"
+        click.echo(f"Running {count} seeds of {recipe.agent} on {recipe.env} from {start}")
     scores = {}
     try:
-        for seed in range(first := recipe.run.seed or 0, first + count):
-            scores[seed] = seeds.train_one(
-                root / f"seed-{seed}", recipe.values() | {"seed": seed}, flags
-            )
+        with signals.handled(_leave):
+            for seed in range(first := recipe.run.seed or 0, first + count):
+                scores[seed] = seeds.train_one(settings, recipe.env, seed, flags)
     except BaseException:
         if not any(root.glob("seed-*")):
-            RunFolder(root).settings.unlink()
+            settings.unlink()
         elif "--quiet" not in flags:
-            where = shlex.quote(str(root))
+            where = shlex.quote(root.as_posix())
             click.echo(f"To go on with all: agents-tk train --seeds {count} --resume --out {where}")
         raise
     summary = seeds.summarize(root, scores)
@@ -47,15 +50,23 @@ def train_seeds(count: int, values: dict[str, Any], flags: list[str]) -> None:
     click.echo(root / seeds.SUMMARY)
 
 
+def _leave(number: int, frame: Any) -> None:
+    raise signals.interruption(number)
+
+
 def _settle(root: Path, values: dict[str, Any], resume: bool) -> Recipe:
     """Returns the first seed's recipe. It is kept, so that a resumed set is of one setup."""
     settings = (folder := RunFolder(root)).settings
     if folder.record.exists() or (settings.exists() and not resume):
         raise FileExistsError(f"'{root}' holds a run, or a set to --resume. Choose another folder.")
     if settings.exists():
-        recipe = Recipe.resolve(config_file.read(settings, KEYS)).resumed(
-            values | {"preset": False}
-        )
+        stored = config_file.read(settings, KEYS)
+        try:
+            before = Recipe.resolve(stored)
+        except ValueError as error:
+            way_out = "Copy the settings.toml of its first seed over it."
+            raise damaged(settings, error, way_out) from error
+        recipe = before.resumed(values | {"preset": False})
     else:
         recipe = Recipe.resolve(
             values | ({"seed": 0} if values.get("seed") in (None, "none") else {})

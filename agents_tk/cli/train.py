@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from agents_tk import signals
 from agents_tk.cli import process
 from agents_tk.cli.options import Checked, given, settings_options
 from agents_tk.cli.reporting import allow_own_modules, debug_option, import_quietly
@@ -15,8 +16,8 @@ from agents_tk.external import opened
 from agents_tk.rules import Rule
 from agents_tk.runs import config_file
 from agents_tk.runs.folder import RunFolder
-from agents_tk.runs.presets import PRESETS, RunSettings, find_preset
-from agents_tk.runs.recipe import KEYS, Recipe
+from agents_tk.runs.presets import PRESETS, RunSettings
+from agents_tk.runs.recipe import Recipe, origin, read_settings
 from agents_tk.settings import AGENT_SETTINGS
 
 
@@ -79,7 +80,7 @@ def train(
     device, managed, ray_address, seeds = map(
         flags.pop, ("device", "managed", "ray_address", "seeds")
     )
-    values = (config_file.read(config, KEYS) if config else {}) | given(flags)
+    values = read_settings(config, given(flags)) if config else given(flags)
     values["preset"] = config_file.checked("preset", values.get("preset", True), Rule(bool))
     if seeds:
         switches = {
@@ -89,11 +90,12 @@ def train(
             "--debug": "--debug" in sys.argv,
             f"--ray-address={ray_address}": ray_address,
         }
-        train_seeds(seeds, values, [f"--device={device}", *filter(switches.get, switches)])
+        train_seeds(seeds, values, config, [f"--device={device}", *filter(switches.get, switches)])
         return
     process.set_up(device, log_level, managed)
     try:
-        path = _train(values, resume, quiet, ray_address, allow_changes)
+        with signals.interruptible():
+            path = _train(values, config, resume, quiet, ray_address, allow_changes)
     except opened.NobodyCame as reason:
         click.echo(reason, err=True)
         return
@@ -104,7 +106,12 @@ def train(
 
 
 def _train(
-    values: dict[str, Any], resume: bool, quiet: bool, ray_address: str | None, allow_changes: bool
+    values: dict[str, Any],
+    config: Path | None,
+    resume: bool,
+    quiet: bool,
+    ray_address: str | None,
+    allow_changes: bool,
 ) -> str:
     if out := values.pop("out", None):
         folder = RunFolder(Path(str(out)).expanduser())
@@ -114,7 +121,7 @@ def _train(
         new = _new_recipe(values)
         folder = RunFolder.numbered(new.env, new.agent, latest=resume)
     with folder.claimed(resume):
-        recipe, start = _settle(folder, values, resume)
+        recipe, start = _settle(folder, values, config, resume)
         if not quiet:
             click.echo(f"Training {recipe.agent} on {recipe.env} from {start}, into {folder.root}")
         training = import_quietly("agents_tk.runs.training")
@@ -124,7 +131,7 @@ def _train(
             )
         except BaseException as error:
             if folder.has_checkpoint() and not quiet:
-                where = shlex.quote(str(folder.root))
+                where = shlex.quote(folder.root.as_posix())
                 again = f"agents-tk train --resume --out {where}"
                 again += f" --ray-address {shlex.quote(ray_address)}" if ray_address else ""
                 if isinstance(error, training.saving.InsideWarmUp):
@@ -144,7 +151,9 @@ def _new_recipe(values: dict[str, Any]) -> Recipe:
     return Recipe.resolve(values)
 
 
-def _settle(folder: RunFolder, values: dict[str, Any], resume: bool) -> tuple[Recipe, str]:
+def _settle(
+    folder: RunFolder, values: dict[str, Any], config: Path | None, resume: bool
+) -> tuple[Recipe, str]:
     """Returns the recipe, which is then on disk, and where it has come from."""
     if folder.record.exists():
         recipe = (before := folder.recipe()).resumed(values | {"preset": False})
@@ -159,5 +168,4 @@ def _settle(folder: RunFolder, values: dict[str, Any], resume: bool) -> tuple[Re
     if resume and "env" not in values:
         raise FileNotFoundError(f"'{folder.root}' holds no run to resume. To start one, name ENV.")
     folder.save_recipe(recipe := _new_recipe(values))
-    has_preset = values["preset"] and find_preset(recipe.agent, recipe.env)
-    return recipe, "its preset" if has_preset else "the default settings"
+    return recipe, origin(recipe, values["preset"], config)

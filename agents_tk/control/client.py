@@ -1,16 +1,21 @@
 """Reaching a run from another process."""
 
+import contextlib
+import hmac
 import json
+import secrets
 import socket
 import time
 from pathlib import Path
 from typing import Any
 
-from agents_tk.control.address import FOLDER, STATUS, socket_address
+from agents_tk.control.address import FOLDER, LOOPBACK, SECRET_SIZE, STATUS, Address
 from agents_tk.control.board import COMPLETED, FAILED
-from agents_tk.files import is_held
+from agents_tk.files import DAMAGE, damaged, is_held
 
 DEFAULT_TIMEOUT = 600.0
+# For whatever is on the port of a run that seems to have ended.
+_PATIENCE_SECONDS = 5
 
 
 def ask(run: Path, command: str, timeout: float = DEFAULT_TIMEOUT, **arguments: Any) -> Any:
@@ -19,8 +24,8 @@ def ask(run: Path, command: str, timeout: float = DEFAULT_TIMEOUT, **arguments: 
     It waits for a run that is starting up. One that has ended still has a `status`.
     """
     deadline = time.monotonic() + timeout
-    while not (connection := _connect(run)):
-        if not is_held(run):
+    while not (connection := connect(run, timeout)):
+        if not (is_held(run) or is_held(run / FOLDER)):
             return _last_status(run, command)
         if time.monotonic() > deadline:
             raise TimeoutError(f"The run in '{run}' has not listened within {timeout:g} s.")
@@ -46,27 +51,35 @@ def ask(run: Path, command: str, timeout: float = DEFAULT_TIMEOUT, **arguments: 
     return answer["reply"]
 
 
-def _connect(run: Path) -> socket.socket | None:
-    connection = socket.socket(socket.AF_UNIX)
-    try:
-        with socket_address(run) as address:
-            connection.connect(address)
-    except OSError as error:
-        connection.close()
-        if isinstance(error, PermissionError):
-            raise PermissionError(f"Only the user who runs '{run}' can control it.") from None
+def connect(run: Path, timeout: float = DEFAULT_TIMEOUT) -> socket.socket | None:
+    """Returns a connection that is ready for a request, or None if the run does not listen."""
+    is_alive = is_held(run / FOLDER)
+    if not (address := Address.read(run)):
         return None
-    return connection
+    seconds = timeout if is_alive else min(timeout, _PATIENCE_SECONDS)
+    with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+        connection = socket.create_connection((LOOPBACK, address.port), seconds)
+        stack.enter_context(connection)
+        connection.sendall(challenge := secrets.token_bytes(SECRET_SIZE))
+        if hmac.compare_digest(connection.recv(SECRET_SIZE), address.proof(challenge)):
+            connection.sendall(address.token)
+            stack.pop_all()
+            return connection
+    if is_alive and address.machine != socket.gethostname():
+        raise ConnectionError(f"'{run}' is training on {address.machine}. Control it from there.")
+    return None
 
 
 def _last_status(run: Path, command: str) -> dict[str, Any]:
     try:
-        status = json.loads((run / FOLDER / STATUS).read_bytes())
-        state = status["state"]
-    except (KeyError, OSError, TypeError, ValueError):
+        status = json.loads((path := run / FOLDER / STATUS).read_bytes())
+        state, status["pending"] = status["state"], dict(status["pending"])
+    except OSError:
         raise ConnectionError(
             f"Nothing is training in '{run}'. Name the folder of a running `agents-tk train`."
         ) from None
+    except DAMAGE as error:
+        raise damaged(path, error, "Nothing is training there. Resuming writes it anew.") from error
     if state not in (COMPLETED, FAILED):
         status |= {"state": FAILED, "error": "The process has been killed."}
     if command != "status":

@@ -1,8 +1,10 @@
-"""A session's end of its socket."""
+"""A session's end of the connection."""
 
 import contextlib
 import dataclasses
+import hmac
 import json
+import secrets
 import socket
 import socketserver
 import threading
@@ -11,49 +13,78 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from agents_tk.control.address import FOLDER, LONGEST_REQUEST, SOCKET, STATUS, socket_address
+from agents_tk.control.address import (
+    ADDRESS,
+    FOLDER,
+    LONGEST_REQUEST,
+    LOOPBACK,
+    SECRET_SIZE,
+    STATUS,
+    Address,
+)
 from agents_tk.control.board import plain
 from agents_tk.files import exclusive, replacing
 
 _PATIENCE_SECONDS = 5
+_MOST_CONNECTIONS = 128
 
 
 @contextlib.contextmanager
 def listening(run: Path, session: Any) -> Iterator[None]:
-    """Answers for the session on a socket that only this user can open."""
-
-    class Handler(socketserver.StreamRequestHandler):
-        timeout = _PATIENCE_SECONDS
-
-        def handle(self) -> None:
-            with contextlib.suppress(OSError):
-                reply = _reply(session, self.rfile.readline(LONGEST_REQUEST + 1))
-                self.wfile.write(json.dumps(plain(reply)).encode() + b"\n")
-
-    class Server(socketserver.ThreadingTCPServer):
-        address_family = getattr(socket, "AF_UNIX", -1)
-        request_queue_size = 128
-        # Closing does not wait for commands, which are answered only once the session has ended.
-        block_on_close = False
-
-    path = run / FOLDER / SOCKET
-    with exclusive(path.parent), contextlib.ExitStack() as stack:
+    """Answers for the session on loopback, behind a token that only this user can read."""
+    folder = run / FOLDER
+    # Windows heeds this mode only as the folder is made.
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    with exclusive(folder), contextlib.ExitStack() as stack:
         try:
-            # The folder shuts others out even before the socket has its own mode.
-            path.parent.chmod(0o700)
-            path.unlink(missing_ok=True)
-            with socket_address(run) as address:
-                server = stack.enter_context(Server(address, Handler))  # type: ignore[arg-type]
-            stack.callback(path.unlink, missing_ok=True)
-            path.chmod(0o600)
+            (folder / ADDRESS).unlink(missing_ok=True)
+            folder.chmod(0o700)
+            server = stack.enter_context(_Server(session))
+            server.address.write(run)
         except OSError as error:
-            warnings.warn(
-                f"'{run}' cannot be controlled, as it has no socket: {error}", stacklevel=4
-            )
+            stack.close()
+            warnings.warn(f"'{run}' trains without live control: {error}", stacklevel=4)
         else:
             threading.Thread(target=server.serve_forever, args=[0.1], daemon=True).start()
             stack.callback(server.shutdown)
+            stack.callback(_withdraw, folder / ADDRESS)
         yield
+
+
+class _Server(socketserver.ThreadingTCPServer):
+    request_queue_size = _MOST_CONNECTIONS
+    # Closing does not wait for commands, which are answered only once the session has ended.
+    block_on_close = False
+
+    def __init__(self, session: Any) -> None:
+        super().__init__((LOOPBACK, 0), _Handler)
+        token = secrets.token_bytes(SECRET_SIZE)
+        self.address = Address(socket.gethostname(), self.server_address[1], token)
+        # Any user can connect, and must not use up the descriptors that checkpoints need.
+        self.session, self.room = session, threading.Semaphore(_MOST_CONNECTIONS)
+
+    def verify_request(self, request: Any, client_address: Any) -> bool:
+        return self.room.acquire(blocking=False)
+
+
+class _Handler(socketserver.StreamRequestHandler):
+    server: _Server
+    timeout = _PATIENCE_SECONDS
+
+    def handle(self) -> None:
+        address, receive = self.server.address, self.connection.recv
+        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+            stack.callback(self.server.room.release)
+            # One read each, so that a stranger cannot stay by sending slowly.
+            self.wfile.write(address.proof(receive(SECRET_SIZE)))
+            if hmac.compare_digest(receive(SECRET_SIZE), address.token):
+                reply = _reply(self.server.session, self.rfile.readline(LONGEST_REQUEST + 1))
+                self.wfile.write(json.dumps(plain(reply)).encode() + b"\n")
+
+
+def _withdraw(path: Path) -> None:
+    with contextlib.suppress(OSError):  # On Windows a client may have it open.
+        path.unlink()
 
 
 def save_status(run: Path, snapshot: dict[str, Any]) -> None:

@@ -66,12 +66,14 @@ class TrainingSession:
         """Trains on the calling thread, with the arguments of `agent.fit`. It runs only once."""
         if self._has_begun:
             raise RuntimeError("A session runs `fit` once. Make another for `session.agent`.")
-        self._has_begun = True
+        self.agent.continuity.interrupted, self._has_begun = 0, True
         with contextlib.ExitStack() as stack:
             stack.push(lambda _, error, __: self._end(error))
             if self._run_folder:
                 stack.enter_context(server.listening(self._run_folder, self))
-                # While the folder is still this session's, and before the socket goes.
+                # A kill must not leave the status of the run before.
+                self._save_status()
+                # While the folder is still this session's, and before it stops listening.
                 stack.callback(self._save_status)
                 stack.push(lambda _, error, __: self._end(error))
             return self._train(env, steps, options)
@@ -91,6 +93,10 @@ class TrainingSession:
         """Returns `state`, `env_steps`, `revision`, `metrics`, `timings` and more."""
         snapshot = self._board.snapshot()
         del snapshot["parameters"]
+        # The training thread cannot post this while an env holds it up.
+        is_signalled = self._has_begun and self.agent.continuity.interrupted
+        if is_signalled and snapshot["state"] not in (COMPLETED, FAILED):
+            snapshot["state"] = STOPPING
         return snapshot
 
     def list_parameters(self) -> dict[str, dict[str, Any]]:

@@ -2,15 +2,13 @@
 
 import json
 import os
-import zipfile
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from agents_tk.files import replacing
+from agents_tk.files import damaged, replacing
 from agents_tk.specs import EnvSpec
 from agents_tk.tensors import map_nest
 from agents_tk.types import Nest, Outcome, TimeStep
@@ -20,7 +18,11 @@ FORMAT_VERSION = 1
 SUFFIX = ".npz"
 # These have one more row, for where the last action has led.
 _WITH_LAST = ("observations", "action_masks")
-_FIELDS = (*_WITH_LAST, "actions", "rewards", "terminations", "truncations")
+FIELDS = (*_WITH_LAST, "actions", "rewards", "terminations", "truncations")
+_WAY_OUT = (
+    "Use another copy, or record again with `agents-tk evaluate --record`. If it is no recording, "
+    "give its arrays as `(observations, actions)`."
+)
 
 Episode = dict[str, Nest]
 
@@ -62,7 +64,7 @@ class Recorder:
         seen = map_nest(lambda x, y: np.concatenate([x[None, env], y]), self._start, later)
         # One that was cut off at the cap is truncated too.
         truncated = (np.arange(length) == length - 1) & ~terminated
-        return dict(zip(_FIELDS, (*seen, actions, rewards, terminated, truncated), strict=True))
+        return dict(zip(FIELDS, (*seen, actions, rewards, terminated, truncated), strict=True))
 
 
 def load_episodes(path: str | os.PathLike[str]) -> list[Episode]:
@@ -74,16 +76,18 @@ def load_episodes(path: str | os.PathLike[str]) -> list[Episode]:
     """
     if not (file := Path(path).expanduser()).is_file():
         raise FileNotFoundError(f"There is no recording at '{path}'.")
-    try:
-        with file.open("rb") as stream, np.load(stream, allow_pickle=False) as arrays:
-            header = json.loads(str(arrays["header"]))
-            if (version := header["format_version"]) <= FORMAT_VERSION:
-                return _split(EnvSpec(**nests_from_json(header["spec"])), arrays)
-    except (EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile, zlib.error):
-        raise ValueError(
-            f"'{path}' is damaged, or is no recording. Make one with `agents-tk evaluate --record`."
-            " Give arrays of your own as `(observations, actions)`."
-        ) from None
+    with file.open("rb") as stream:
+        try:
+            with np.lib.npyio.NpzFile(stream, allow_pickle=False) as arrays:
+                if part := arrays.zip and arrays.zip.testzip():
+                    raise ValueError(f"{part} does not match its checksum")
+                header = json.loads(str(arrays["header"]))
+                if (version := header["format_version"]) <= FORMAT_VERSION:
+                    return _split(EnvSpec(**nests_from_json(header["spec"])), arrays)
+        except MemoryError:
+            raise
+        except Exception as error:  # A wrong byte in an archive can raise almost anything.
+            raise damaged(path, error, _WAY_OUT) from error
     raise ValueError(
         f"'{path}' has recording format {version}, and this release reads up to {FORMAT_VERSION}. "
         "Upgrade agents-tk."
@@ -94,9 +98,12 @@ def _split(spec: EnvSpec, arrays: Any) -> list[Episode]:
     lengths = arrays["lengths"]
     episodes: list[Episode] = [{} for _ in lengths]
     structures = spec.observation, spec.action_mask, spec.action, *[ArraySpec(())] * 3
-    for field, structure in zip(_FIELDS, structures, strict=True):
-        ends = np.cumsum(lengths + (field in _WITH_LAST))[:-1]
-        leaves = [np.split(arrays[name], ends) for name, _ in named_leaves(structure, field)]
+    for field, structure in zip(FIELDS, structures, strict=True):
+        ends, leaves = np.cumsum(lengths + (field in _WITH_LAST)), []
+        for name, _ in named_leaves(structure, field):
+            if len(rows := arrays[name]) != ends[-1] or lengths.min() < 1:
+                raise ValueError(f"`lengths` does not fit the {len(rows)} rows of `{name}`")
+            leaves.append(np.split(rows, ends[:-1]))
         for episode, parts in zip(episodes, zip(*leaves, strict=True), strict=False):
             episode[field] = pack(structure, parts)
     return episodes

@@ -1,8 +1,8 @@
 """Scoring and exporting a run."""
 
-import contextlib
 import shlex
 import tempfile
+import warnings
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,10 @@ import exporters
 from agents_tk.checkpoints import contents, folders
 from agents_tk.envs.registry import find_factory
 from agents_tk.external.opened import is_address
+from agents_tk.files import DAMAGE, damaged
 from agents_tk.runs import video
 from agents_tk.runs.folder import RunFolder
+from agents_tk.runs.global_seeds import IMPORTING, PLAYING, seed_globals
 from agents_tk.training.evaluation import evaluate
 from agents_tk_client.addresses import parse_address
 from exporters import versions
@@ -26,6 +28,7 @@ def score(
 ) -> dict[str, Any]:
     """Evaluates a run, an export, an agent or a URL, on Gymnasium's env and not its twin."""
     env = env or _env_of(path)
+    seed_globals(seed := options.get("seed", 0), IMPORTING)
     make_env: Any = env if is_address(env) else find_factory(env, use_twin=False)
     if isinstance(path, str):
         policy = exporters.connect_policy(path)
@@ -35,9 +38,12 @@ def score(
         policy = load_agent(path) if _holds_agent(path) else exporters.load_policy(path)
     if film:
         video.require_format(film)
+    # Again, since each kind of policy draws another amount as it loads.
+    seed_globals(seed, PLAYING)
     result = {"env": env, **evaluate(policy, make_env, verbose=0, **options)}
     if film:
         episode = options["seed"], options["greedy"], options["max_episode_steps"]
+        seed_globals(seed, PLAYING)
         video.record(policy, make_env, film, *episode)
     return result
 
@@ -114,8 +120,10 @@ def load_agent(path: Path) -> Any:
 def _newest_agent(run: RunFolder) -> Any:
     """Either of a run's two copies may have found the disk full, or be damaged."""
     agents = []
-    with contextlib.suppress(FileNotFoundError, ValueError):
-        agents.append(_load_file(run.agent))
+    try:
+        agents += [_load_file(run.agent)] if run.agent.exists() else []
+    except ValueError as error:
+        warnings.warn(f"{error} The checkpoints are tried instead.", stacklevel=2)
     try:
         agents.insert(0, contents.make_agent(folders.find(run.checkpoints)))
     except folders.AllDamaged:
@@ -130,9 +138,18 @@ def _load_file(path: Path) -> Any:
     if not zipfile.is_zipfile(path):
         raise ValueError(f"'{path}' is cut short, or is not a .keras file. Use another copy.")
     try:
+        # Keras reads only parts of the weights' file, and so never comes to its checksum.
+        with zipfile.ZipFile(path) as archive:
+            if part := archive.testzip():
+                raise ValueError(f"{part} does not match its checksum")
+    except Exception as error:  # A wrong byte in an archive can raise almost anything.
+        raise damaged(path, error, "Use another copy.") from error
+    try:
         agent = keras.saving.load_model(path)
-    except (zipfile.BadZipFile, KeyError, OSError) as error:
-        raise ValueError(f"'{path}' is damaged ({error}). Use another copy.") from error
+    except (KeyError, OSError) as error:
+        raise damaged(path, error, "Use another copy.") from error
+    except DAMAGE as error:
+        raise ValueError(f"'{path}' cannot be loaded: {error}") from error
     if not hasattr(agent, "policy"):
         raise ValueError(f"'{path}' holds a Keras model, but not an agent.")
     return agent

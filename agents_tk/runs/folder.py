@@ -12,12 +12,17 @@ from typing import Any
 
 import agents_tk
 from agents_tk.control import address
-from agents_tk.files import LOCK, exclusive, remove_scratch, replacing
+from agents_tk.files import DAMAGE, LOCK, damaged, exclusive, remove_scratch, replacing
 from agents_tk.runs import config_file
 from agents_tk.runs.recipe import Recipe
 
 FORMAT_VERSION = 1
 DEFAULT_PARENT = Path("runs")
+_KINDS = {"env": str, "agent": str, "settings": dict, "run": dict}
+_WAY_OUT = (
+    "Restore it from a backup. Without it, `export` and `evaluate --env` still work, and `train "
+    "--config` starts the run anew from its settings.toml."
+)
 
 
 def policy_folder(path: Path) -> Path:
@@ -90,7 +95,7 @@ class RunFolder:
         if self.root.exists() and not self.root.is_dir():
             raise NotADirectoryError(f"'{self.root}' is a file. Name a folder for the run.")
         made = [x for x in (self.root, *self.root.parents) if not x.exists()]
-        with exclusive(self.root):
+        with contextlib.ExitStack() as afterwards, exclusive(self.root):
             is_new = not (resume and self.record.exists())
             if is_new and (taken := [x.name for x in self._parts() if os.path.lexists(x)]):
                 fix = "Add --resume to go on with it" if self.record.exists() else "Move that away"
@@ -109,7 +114,9 @@ class RunFolder:
             except BaseException:
                 is_kept = self.has_checkpoint() or self.policy.exists() or self.agent.exists()
                 if is_new and not is_kept:
-                    self._clear(made)
+                    self._clear()
+                    # Windows removes no file that is open, as the lock's still is.
+                    afterwards.callback(self._give_back, made)
                 raise
 
     def save_recipe(self, recipe: Recipe) -> None:
@@ -130,7 +137,10 @@ class RunFolder:
         """Returns what the run is made from."""
         record = self._read("agent", "settings", "run")
         head = {"env": record["env"], "agent": record["agent"], "preset": False}
-        return Recipe.resolve(head | record["settings"] | record["run"])
+        try:
+            return Recipe.resolve(head | record["settings"] | record["run"])
+        except DAMAGE as error:
+            raise damaged(self.record, error, _WAY_OUT) from error
 
     def env(self) -> str:
         """Returns the name of the env that the run trained on."""
@@ -140,11 +150,14 @@ class RunFolder:
         try:
             record = json.loads(self.record.read_bytes())
             if (version := int(record["format_version"])) <= FORMAT_VERSION:
-                return {key: record[key] for key in ("env", *keys)}
-        except (KeyError, TypeError, ValueError) as error:
-            raise ValueError(f"'{self.record}' is damaged ({error!r}). Restore it.") from error
+                for key in ("env", *keys):
+                    if not (record[key] and isinstance(record[key], _KINDS[key])):
+                        raise ValueError(f"its `{key}` is {json.dumps(record[key])}")
+                return record
+        except DAMAGE as error:
+            raise damaged(self.record, error, _WAY_OUT) from error
         raise ValueError(
-            f"'{self.root}' has run format {version}, and this release reads up to "
+            f"'{self.record}' has run format {version}, and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade agents-tk."
         )
 
@@ -152,9 +165,12 @@ class RunFolder:
         files = self.record, self.settings, self.agent, self.log
         return *files, self.checkpoints, self.tensorboard, self.policy, self.root / address.FOLDER
 
-    def _clear(self, made: list[Path]) -> None:
-        for part in (*self._parts(), self.root / LOCK):
+    def _clear(self) -> None:
+        for part in self._parts():
             shutil.rmtree(part, ignore_errors=True) if part.is_dir() else part.unlink(True)
+
+    def _give_back(self, made: list[Path]) -> None:
         with contextlib.suppress(OSError):  # Something else has moved in.
+            (self.root / LOCK).unlink(missing_ok=True)
             for folder in made:
                 folder.rmdir()

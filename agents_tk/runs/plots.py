@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from agents_tk.figures import drawing
+from agents_tk.files import damaged
 from agents_tk.rules import suggestion
 from agents_tk.runs.folder import RunFolder
 from agents_tk.settings import CLASS_NAMES
@@ -42,8 +43,14 @@ def curves(runs: Sequence[RunFolder], metric: str) -> list[Curve]:
     """Groups runs by their settings, and names each group by what sets it apart."""
     setups: list[dict[str, Any]] = []
     series: list[list[np.ndarray]] = []
-    for run in runs:
-        if not (points := _read(run.log, metric)).size:
+    logs = [_read(run.log, metric) for run in runs]
+    # One run may lack a column that the others have, as a loss during its warm-up.
+    if (columns := list({x: None for names, _ in logs for x in names})) and metric not in columns:
+        raise ValueError(
+            f"No log.csv has `{metric}`.{suggestion(metric, columns)} The columns are {columns}"
+        )
+    for run, (_, points) in zip(runs, logs, strict=True):
+        if not points.size:
             warnings.warn(f"'{run.root}' has logged no `{metric}` yet.", stacklevel=2)
             continue
         setup = {key: x for key, x in run.recipe().values().items() if key not in _INCIDENTAL}
@@ -83,20 +90,28 @@ def draw(lines: Sequence[Curve], metric: str, out: Path) -> None:
         figure.legend(handles, labels, loc="outside upper center", frameon=False)
 
 
-def _read(log: Path, metric: str) -> np.ndarray:
-    """Returns rows of a step and its value. A row that is being written is left out."""
+def _read(log: Path, metric: str) -> tuple[list[str], np.ndarray]:
+    """Returns the columns, and rows of a step and its value. One being written is left out."""
     text = log.read_text("utf-8-sig", errors="replace") if log.exists() else ""
-    reader = csv.DictReader(text.splitlines())
-    if (columns := reader.fieldnames) and metric not in columns:
-        raise ValueError(
-            f"'{log}' has no `{metric}`.{suggestion(metric, columns)} It has {columns}"
-        )
+    reader = csv.reader(lines := text.rstrip().splitlines())
+    points: list[tuple[float, float]] = []
     try:
-        whole = [row for row in reader if None not in row.values() and row[metric]]
-        points = np.array([(row["env_steps"], row[metric]) for row in whole], float).reshape(-1, 2)
-    except (KeyError, ValueError) as error:
-        raise ValueError(f"'{log}' is damaged ({error}). `--resume` writes it anew.") from error
-    return points[np.isfinite(points[:, 1])]
+        if "env_steps" not in (columns := next(reader, [])) and lines:
+            raise ValueError("there is no `env_steps` among names that commas separate")
+        for cells in filter(any, reader):
+            if len(cells) < len(columns) and reader.line_num == len(lines):
+                break
+            if len(cells) != len(columns):
+                raise ValueError(f"it has {len(cells)} cells for {len(columns)} columns")
+            if value := (row := dict(zip(columns, cells, strict=True))).get(metric):
+                if not (points[-1][0] if points else 0) <= float(row["env_steps"]) < np.inf:
+                    raise ValueError(f"`env_steps` must rise, and is {row['env_steps']}")
+                points.append((float(row["env_steps"]), float(value)))
+    except (csv.Error, ValueError) as error:
+        cause = ValueError(f"line {reader.line_num}: {error}")
+        raise damaged(log, cause, "`agents-tk train --resume` writes it anew.") from error
+    found = np.array(points).reshape(-1, 2)
+    return columns, found[np.isfinite(found[:, 1])]
 
 
 def _label(setup: dict[str, Any], setups: list[dict[str, Any]], count: int) -> str:

@@ -3,10 +3,11 @@
 import dataclasses
 import secrets
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Self
 
 from agents_tk.external.opened import is_address
-from agents_tk.rules import suggestion
+from agents_tk.rules import Rule, suggestion
 from agents_tk.runs import config_file
 from agents_tk.runs.presets import RunSettings, find_preset
 from agents_tk.settings import AGENT_SETTINGS
@@ -44,17 +45,14 @@ class Recipe:
         env, agent = values.pop("env", None), str(values.pop("agent", "ppo")).strip().lower()
         if not isinstance(env, str):
             raise ValueError('Name the env, as in `agents-tk train CartPole-v1` or env = "...".')
-        if agent not in AGENT_SETTINGS:
-            raise ValueError(
-                f"`agent` must be one of {list(AGENT_SETTINGS)}. Received: {agent!r}."
-                + suggestion(agent, AGENT_SETTINGS)
-            )
+        fields = RunSettings.fields() | _settings_class(agent).fields()
         if values.pop("preset", True):
             values = find_preset(agent, env.strip()) | values
-        fields = RunSettings.fields() | AGENT_SETTINGS[agent].fields()
         for name, value in values.items():
             if name not in fields:
                 owners = [key for key, other in AGENT_SETTINGS.items() if name in other.fields()]
+                if not owners:
+                    raise ValueError(f"There is no setting {name!r}.{suggestion(name, fields)}")
                 raise ValueError(
                     f"--{name.replace('_', '-')} is not a setting of {agent}. "
                     f"Leave it out, or set --agent to {' or '.join(owners)}."
@@ -90,3 +88,34 @@ class Recipe:
                 )
         assert wanted is not None
         return wanted
+
+
+def read_settings(path: Path, flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns a settings file's values beneath the flags, or names it if one of them is wrong."""
+    values = config_file.read(path, KEYS) | dict(flags)
+    agent = str(values.get("agent", "ppo")).strip().lower()
+    try:
+        fields = RunSettings.fields() | _settings_class(agent).fields()
+        rules = {name: field.metadata["rule"] for name, field in fields.items()}
+        for name, rule in (rules | {"preset": Rule(bool)}).items():
+            if name in values and name not in flags:
+                config_file.checked(name, values[name], rule)
+    except ValueError as error:
+        raise ValueError(f"In '{path}': {error}") from None
+    return values
+
+
+def origin(recipe: Recipe, may_use_preset: bool, config: Path | None) -> str:
+    """Says what a new recipe has taken the settings from that no flag has given."""
+    has_preset = may_use_preset and find_preset(recipe.agent, recipe.env)
+    sources = ["its preset"] * bool(has_preset) + [str(config)] * bool(config)
+    return " and ".join(sources) or "the default settings"
+
+
+def _settings_class(agent: str) -> type[Settings]:
+    if agent not in AGENT_SETTINGS:
+        raise ValueError(
+            f"`agent` must be one of {list(AGENT_SETTINGS)}. Received: {agent!r}."
+            + suggestion(agent, AGENT_SETTINGS)
+        )
+    return AGENT_SETTINGS[agent]

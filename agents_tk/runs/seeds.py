@@ -5,33 +5,25 @@ import math
 import statistics
 import subprocess
 import sys
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from agents_tk import signals
 from agents_tk.files import replacing
-from agents_tk.runs import config_file
 
 FORMAT_VERSION = 1
 SUMMARY = "summary.json"
 EPISODES, CONFIDENCE = 50, 0.95
 
 
-def train_one(folder: Path, values: Mapping[str, Any], flags: Sequence[str]) -> float:
+def train_one(settings: Path, env: str, seed: int, flags: Sequence[str]) -> float:
     """Trains and scores a run in processes of their own, which give all their memory back."""
-    with tempfile.TemporaryDirectory() as scratch:
-        config_file.write(settings := Path(scratch, "settings.toml"), values)
-        _run(
-            "train",
-            "--config",
-            str(settings),
-            f"--out={folder}",
-            *flags,
-            capture="--quiet" in flags,
-        )
+    folder = settings.with_name(f"seed-{seed}")
+    own = f"--config={settings}", f"--seed={seed}", f"--out={folder}"
+    _run("train", *own, *flags, capture="--quiet" in flags)
     # `evaluate` imports an env's module only if it is given one.
-    options = [f"--env={values['env']}", *(x for x in flags if x.startswith("--device="))]
+    options = [f"--env={env}", *(x for x in flags if x.startswith("--device="))]
     answer = _run(
         "evaluate", *options, "--episodes", str(EPISODES), "--json", "--", str(folder), capture=True
     )
@@ -70,14 +62,21 @@ def student_quantile(freedom: int) -> float:
 
 def _run(*arguments: str, capture: bool) -> str:
     command = [sys.executable, "-m", "agents_tk", *arguments]
-    with subprocess.Popen(command, stdout=subprocess.PIPE if capture else None, text=True) as child:
-        try:
-            output = child.communicate()[0]
-        except BaseException:
-            # It checkpoints before it ends.
-            child.terminate()
-            child.wait()
-            raise
+    received = []
+
+    def pass_on(number: int, frame: Any) -> None:
+        received.append(number)
+        # On Windows it has had the console's Ctrl-C, and can be sent nothing but a kill.
+        if sys.platform != "win32":
+            child.send_signal(number)
+
+    with (
+        subprocess.Popen(command, stdout=subprocess.PIPE if capture else None, text=True) as child,
+        signals.handled(pass_on),
+    ):
+        output = child.communicate()[0]
     if child.returncode:
         raise SystemExit(child.returncode if child.returncode > 0 else 128 - child.returncode)
+    if received:
+        raise signals.interruption(received[0])
     return output

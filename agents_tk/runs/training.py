@@ -18,6 +18,7 @@ from agents_tk.policies.portable import PortablePolicy
 from agents_tk.rules import suggestion
 from agents_tk.runs.config_file import KIND, ScheduleTable
 from agents_tk.runs.folder import RunFolder
+from agents_tk.runs.global_seeds import IMPORTING, PLAYING, seed_globals
 from agents_tk.runs.recipe import Recipe
 from agents_tk.runs.run_log import RunLog
 from agents_tk.settings import CLASS_NAMES
@@ -50,6 +51,13 @@ class _LastingTarget(callbacks.TargetReturn):
             self.on_epoch_end(row["epoch"], row)
 
 
+class _GlobalSeeds(keras.callbacks.Callback):
+    """A run that resumes makes the same envs again, and must not play the same episodes again."""
+
+    def on_train_begin(self, logs: Logs | None = None) -> None:
+        seed_globals(self.model.seed, PLAYING, int(self.model.env_steps.numpy()))
+
+
 class _ExportCheck(keras.callbacks.Callback):
     """Refuses to start a run whose policy could not be exported at its end."""
 
@@ -72,6 +80,7 @@ def train(
     allow_changes: bool,
 ) -> str:
     """Trains in a folder that has been claimed, and returns the path of the exported policy."""
+    seed_globals(recipe.run.seed or 0, IMPORTING)
     agent, run = _make_agent(recipe, _saved_spec(folder, recipe)), recipe.run
     monitor = "val_episode_return" if run.validation_episodes else "episode_return"
     checkpoint = callbacks.Checkpoint(
@@ -84,6 +93,7 @@ def train(
     listeners: list[Any] = [
         _ExportCheck(consent, folder.policy),
         checkpoint,
+        _GlobalSeeds(),
         RunLog(folder, checkpoint.manager),
     ]
     if run.target_return is not None:

@@ -153,6 +153,16 @@ def test_a_signal_in_the_last_save_is_heeded_and_is_forgotten_by_the_next_fit(tm
     assert session.snapshot()["error"] is None
 
 
+def test_a_signal_after_the_last_save_is_heeded_too(tmp_path):
+    late = keras.callbacks.LambdaCallback(
+        on_train_end=lambda _: signal.raise_signal(signal.SIGTERM)
+    )
+    with pytest.raises(SystemExit, match="143"):
+        small_agent(Counter).fit(
+            Counter, 16, num_envs=1, callbacks=[Checkpoint(tmp_path), late], verbose=0
+        )
+
+
 def test_an_env_that_has_gone_costs_no_training(tmp_path):
     def leave(*_):
         raise ConnectionError("The game has quit.")

@@ -10,6 +10,7 @@ import socket
 import stat
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import mcp
 import pytest
@@ -17,7 +18,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 
 import agents_tk
 from agents_tk.control import client
-from agents_tk.control.address import socket_address
+from agents_tk.control.address import LOOPBACK, SECRET_SIZE, Address
 from tests.helpers import ROOT, python, small_agent
 from tests.outsiders import wait_until
 
@@ -62,16 +63,16 @@ def use_tools(run, flags, use):
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    # Longer than a socket's address may be.
-    folder = tmp_path_factory.mktemp("run") / ("long" * 30)
+    folder = tmp_path_factory.mktemp("run")
     with training(folder, f"{ENV} {QUICK}"):
         wait_for_steps(folder)
         yield folder
 
 
-def test_the_socket_is_its_owners_and_so_is_the_folder(run):
+def test_the_token_is_its_owners_and_so_is_the_folder(run):
     modes = [
-        stat.S_IMODE(path.stat().st_mode) for path in (run / "control", run / "control/socket")
+        stat.S_IMODE(path.stat().st_mode)
+        for path in (run / "control", run / "control/address.json")
     ]
     assert modes == [0o700, 0o600]
     result = python("-m", "agents_tk", "train", "--resume", "--out", run, check=False)
@@ -100,11 +101,35 @@ def test_control(run):
     "line", [b"{", b"[" * 50_000, b" " * 70_000, b'{"command": 1, "arguments": 2}'], ids=len
 )
 def test_a_malformed_request_gets_an_error(run, line):
-    with socket.socket(socket.AF_UNIX) as connection, socket_address(run) as address:
-        connection.connect(address)
+    with client.connect(run) as connection:
         connection.sendall(line + b"\n")
         assert b"The request cannot be read" in connection.recv(1000)
     assert client.ask(run, "status")["state"] == "running"
+
+
+@pytest.mark.parametrize("token", [b"", bytes(SECRET_SIZE), None], ids=["none", "wrong", "proof"])
+def test_a_request_without_the_token_is_not_heard(run, token):
+    with socket.create_connection((LOOPBACK, Address.read(run).port), 60) as connection:
+        connection.sendall(bytes(SECRET_SIZE))
+        proof = connection.recv(SECRET_SIZE)
+        connection.sendall((proof if token is None else token) + b'{"command": "stop"}\n')
+        with contextlib.suppress(ConnectionResetError):
+            assert connection.recv(1000) == b""
+    assert client.ask(run, "status")["state"] == "running"
+
+
+def test_a_port_that_a_killed_run_has_left_is_not_given_the_token(tmp_path):
+    def pretend():
+        with listener.accept()[0] as connection:
+            connection.sendall(connection.recv(1000))
+            return connection.recv(1000)
+
+    with socket.create_server((LOOPBACK, 0)) as listener, ThreadPoolExecutor() as pool:
+        Address("", listener.getsockname()[1], b"t" * SECRET_SIZE).write(tmp_path)
+        (tmp_path / "control/status.json").write_text('{"state": "running", "pending": {}}')
+        received = pool.submit(pretend)
+        assert client.ask(tmp_path, "status")["error"] == "The process has been killed."
+        assert received.result() == b""
 
 
 def test_mcp_tools(run):
@@ -137,7 +162,8 @@ def test_a_signal_a_resume_and_a_stop(tmp_path):
         env_steps = client.ask(tmp_path, "pause")["env_steps"]
         process.send_signal(signal.SIGINT)
         output, errors = process.communicate(timeout=120)
-    assert (process.returncode, errors.strip()) == (130, "Interrupted.")
+    notice, last = filter(None, errors.splitlines())
+    assert (process.returncode, notice[:19], last) == (130, "SIGINT: waiting for", "Interrupted.")
     assert f"agents-tk train --resume --out {tmp_path}" in output
     assert client.ask(tmp_path, "status")["error"] == "Interrupted by SIGINT."
     changed = python(

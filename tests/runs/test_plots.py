@@ -27,6 +27,15 @@ def test_seeds_join_in_a_band_and_other_settings_get_a_line_of_their_own(tmp_pat
         plots.curves(runs, "episode_returns")
 
 
+def test_a_run_that_is_still_in_its_warm_up_costs_no_other_its_loss(tmp_path):
+    for name in "ab":
+        make_run(tmp_path / name, "10,1\n")
+    (tmp_path / "b/log.csv").write_text("env_steps,loss\n10,\n20,3\n")
+    with pytest.warns(UserWarning, match="a' has logged no `loss`"):
+        (curve,) = plots.curves(plots.find_runs([tmp_path]), "loss")
+    assert (curve.steps.tolist(), curve.runs.tolist()) == ([20], [[3]])
+
+
 def test_a_gap_among_the_numbered_runs_stays_a_gap(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("a-ppo-1", "a-ppo-3", "a-ppo-old"):

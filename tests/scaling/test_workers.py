@@ -129,7 +129,11 @@ def test_ctrl_c_checkpoints_and_leaves_no_process(tmp_path):
             output, errors = trainer.communicate(timeout=120)
         finally:
             trainer.kill()
-    assert (trainer.returncode, errors.strip(), "Saved the checkpoint" in output) == (
+    assert (
+        trainer.returncode,
+        errors.partition("without it.")[2].strip(),
+        "Saved the checkpoint" in output,
+    ) == (
         130,
         "Interrupted.",
         True,
