@@ -16,4 +16,4 @@ def inspect(path: Path) -> None:
 
     PATH is a version folder, its base folder or a run folder.
     """
-    click.echo(import_quietly("exporters.inspection").describe(policy_folder(path)))
+    click.echo(import_quietly().describe(policy_folder(path)))

@@ -4,6 +4,7 @@ import shlex
 import tempfile
 import warnings
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +20,9 @@ from agents_tk.runs.folder import RunFolder
 from agents_tk.runs.global_seeds import IMPORTING, PLAYING, seed_globals
 from agents_tk.training.evaluation import evaluate
 from agents_tk_client.addresses import parse_address
-from exporters import versions
+from exporters import inspection, versions
 from exporters.conversion import require_format
+from exporters.manifest import MANIFEST
 
 
 def score(
@@ -33,9 +35,11 @@ def score(
     if isinstance(path, str):
         policy = exporters.connect_policy(path)
     elif versions.numbered(RunFolder(path).policy):
-        policy = exporters.load_policy(RunFolder(path).policy)
+        policy = _read_export(exporters.load_policy, RunFolder(path).policy)
     else:
-        policy = load_agent(path) if _holds_agent(path) else exporters.load_policy(path)
+        policy = (
+            load_agent(path) if _holds_agent(path) else _read_export(exporters.load_policy, path)
+        )
     if film:
         video.require_format(film)
     # Again, since each kind of policy draws another amount as it loads.
@@ -69,6 +73,21 @@ def convert(path: Path, out: Path | None, format_name: str, **consent: bool) -> 
     with tempfile.TemporaryDirectory() as scratch:
         source = load_agent(path).export(scratch, **consent) if _holds_agent(path) else path
         return exporters.convert_policy(source, out or path, format_name)
+
+
+def describe(path: Path) -> str:
+    """Returns what `agents-tk inspect` prints of an export."""
+    return _read_export(inspection.describe, path)
+
+
+def _read_export(read: Callable[[Path], Any], path: Path) -> Any:
+    try:
+        return read(path)
+    except (AttributeError, LookupError, TypeError) as error:
+        # The other files are checked as they are read.
+        if not (manifest := versions.find_version(path) / MANIFEST).exists():
+            raise
+        raise damaged(manifest, error, "Copy the version again, or export it again.") from error
 
 
 def _holds_agent(path: Path) -> bool:

@@ -202,7 +202,7 @@ def test_the_final_agent_is_exported_if_every_checkpoint_is_damaged(trained, fol
         assert actions.load_agent(run).env_steps.numpy() == 40_960
     (run / "agent.keras").write_text("")
     with (
-        pytest.warns(UserWarning, match="damaged"),
+        pytest.warns(UserWarning, match="damaged|cut short"),
         pytest.raises(ValueError, match="Every checkpoint"),
     ):
         actions.load_agent(run)

@@ -93,6 +93,14 @@ def test_a_recording(tmp_path):
         atk.load_episodes(path)
 
 
+def test_an_exports_manifest(run):
+    path = run.policy / "1/assets/export.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"versions": 3, "wrapper_stack": 3}))
+    for read in (actions.describe, lambda path: actions.score(path, None)):
+        with pytest.raises(ValueError, match=r"export\.json' is damaged .* export it again"):
+            read(run.policy)
+
+
 def test_an_agents_file(run):
     for content in flipped(run.agent.read_bytes(), 10):
         run.agent.write_bytes(content)
