@@ -44,7 +44,7 @@ def read(path: Path, known: Collection[str]) -> dict[str, Any]:
     for agent in sorted(agents):
         if (named := str(values.setdefault("agent", agent)).strip().lower()) != agent:
             raise ValueError(f"'{path}' is for {named}, and has a [{agent}] heading. Keep one.")
-    if (version := values.pop("format_version", 1)) not in range(1, FORMAT_VERSION + 1):
+    if (version := parse_text(values.pop("format_version", 1))) not in range(1, FORMAT_VERSION + 1):
         raise ValueError(
             f"'{path}' has settings format {version!r}, and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade agents-tk."

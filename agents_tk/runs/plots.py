@@ -98,7 +98,7 @@ def _read(log: Path, metric: str) -> tuple[list[str], np.ndarray]:
     try:
         if "env_steps" not in (columns := next(reader, [])) and lines:
             raise ValueError("there is no `env_steps` among names that commas separate")
-        for cells in filter(any, reader):
+        for cells in filter(lambda cells: "".join(cells).strip(), reader):
             if len(cells) < len(columns) and reader.line_num == len(lines):
                 break
             if len(cells) != len(columns):

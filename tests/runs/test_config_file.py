@@ -32,7 +32,7 @@ def recipe(tmp_path):
         f"# Zoë's run\n{PLAIN}".encode("cp1252"),
         PLAIN.replace("1000000", "1e6").replace("[8]", "8").replace("gru", "GRU"),
         PLAIN.replace("1000000", '"1_000_000"').replace("hidden_units", "hidden-units"),
-        "[run]\n" + PLAIN.replace("hidden_units", "[agent]\nhidden_units"),
+        'format_version = "1"\n[run]\n' + PLAIN.replace("hidden_units", "[agent]\nhidden_units"),
     ],
     ids=range(6),
 )

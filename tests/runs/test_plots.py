@@ -13,7 +13,7 @@ def make_run(folder, rows, **settings):
 
 def test_seeds_join_in_a_band_and_other_settings_get_a_line_of_their_own(tmp_path):
     make_run(tmp_path / "a", "5,-inf\n10,0\n30,4\n50,9\n6", seed=0)
-    make_run(tmp_path / "b", "10,2\n20,6\n30,8\n", seed=1)
+    make_run(tmp_path / "b", "10,2\n \n20,6\n30,8\n", seed=1)
     make_run(tmp_path / "c", "10,1\n", discount=0.5)
     make_run(tmp_path / "d", "")
     runs = plots.find_runs([tmp_path, tmp_path / "a"])
