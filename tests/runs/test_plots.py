@@ -13,7 +13,7 @@ def make_run(folder, rows, **settings):
 
 def test_seeds_join_in_a_band_and_other_settings_get_a_line_of_their_own(tmp_path):
     make_run(tmp_path / "a", "5,-inf\n10,0\n30,4\n50,9\n6", seed=0)
-    make_run(tmp_path / "b", "10,2\n20,6\n30,8\n", seed=1)
+    make_run(tmp_path / "b", "10,2\n \n20,6\n30,8\n", seed=1)
     make_run(tmp_path / "c", "10,1\n", discount=0.5)
     make_run(tmp_path / "d", "")
     runs = plots.find_runs([tmp_path, tmp_path / "a"])
@@ -25,6 +25,15 @@ def test_seeds_join_in_a_band_and_other_settings_get_a_line_of_their_own(tmp_pat
     assert alone.label in (tmp_path / "curves.svg").read_text()
     with pytest.raises(ValueError, match="Did you mean `episode_return`"):
         plots.curves(runs, "episode_returns")
+
+
+def test_a_run_that_is_still_in_its_warm_up_costs_no_other_its_loss(tmp_path):
+    for name in "ab":
+        make_run(tmp_path / name, "10,1\n")
+    (tmp_path / "b/log.csv").write_text("env_steps,loss\n10,\n20,3\n")
+    with pytest.warns(UserWarning, match="a' has logged no `loss`"):
+        (curve,) = plots.curves(plots.find_runs([tmp_path]), "loss")
+    assert (curve.steps.tolist(), curve.runs.tolist()) == ([20], [[3]])
 
 
 def test_a_gap_among_the_numbered_runs_stays_a_gap(tmp_path, monkeypatch):
