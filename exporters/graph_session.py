@@ -1,6 +1,7 @@
 """A SavedModel in a graph session, which is how TF Serving runs it."""
 
 import contextlib
+import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -107,8 +108,8 @@ def plainly_named(folder: Path) -> Iterator[Path]:
         yield folder
         return
     with tempfile.TemporaryDirectory() as scratch:
-        (link := Path(scratch, "policy")).symlink_to(folder.absolute(), target_is_directory=True)
-        yield link
+        # On Windows only an administrator may make a link.
+        yield shutil.copytree(folder, Path(scratch, "policy"))
 
 
 def shape_of(tensor: Any) -> tuple[int | None, ...]:

@@ -3,16 +3,12 @@
 import contextlib
 import os
 import shutil
-import sys
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from exporters.graph_session import SAVED_MODEL_FILE
 from exporters.spec_file import POLICY_SPECS_PBTXT
-
-if sys.platform != "win32":
-    import fcntl
 
 _PREFIX = ".staging-"
 
@@ -36,11 +32,12 @@ def locked(folder: Path, wait: bool = True) -> Iterator[bool]:
     with contextlib.ExitStack() as stack:
         held = False
         # Windows and some network disks have no such locks. Exports are still whole there.
-        if sys.platform != "win32":
-            with contextlib.suppress(OSError):
-                stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
-                fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-                held = True
+        with contextlib.suppress(ImportError, OSError):
+            import fcntl
+
+            stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            held = True
         yield held
 
 
