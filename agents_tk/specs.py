@@ -1,5 +1,6 @@
 """What an env takes and gives, read from its Gymnasium spaces."""
 
+import collections
 import dataclasses
 from collections.abc import Collection, Mapping
 from typing import Any, Self
@@ -58,6 +59,8 @@ class EnvSpec:
             observation_space = spaces.Dict(rest)
         observation = _read_space(observation_space, "observation", _OBSERVATION_DTYPES)
         action = _read_space(action_space, "action", {})
+        _require_distinct_paths(observation, "observation")
+        _require_distinct_paths(action, "action")
         if not masked and embedded_mask is None:
             return cls(observation, action)
         size = sum(int(choice_counts(leaf).sum()) for _, leaf in named_leaves(action, "action"))
@@ -157,13 +160,22 @@ def _read_space(space: Any, name: str, dtypes: Mapping[str, str], depth: int = 0
         children = enumerate(space.spaces)
         return tuple(_read_space(c, f"{name}/{i}", dtypes, depth + 1) for i, c in children)
     for key in space.spaces:
-        if not isinstance(key, str) or not key or "/" in key:
+        if not isinstance(key, str) or not key:
             raise ValueError(
-                f"`{name}` has the key {key!r}. Keys become tensor names, joined by slashes, "
-                "so rename it to a string that has no slash."
+                f"`{name}` has the key {key!r}. Keys become tensor names, so rename it to a "
+                "string that is not empty."
             )
     keys = sorted(space.spaces)
     return {key: _read_space(space[key], f"{name}/{key}", dtypes, depth + 1) for key in keys}
+
+
+def _require_distinct_paths(nest: Nest, name: str) -> None:
+    for path, count in collections.Counter(path for path, _ in named_leaves(nest, name)).items():
+        if count > 1:
+            raise ValueError(
+                f"{count} parts of `{name}` would have the name `{path}`, since keys are joined by "
+                "slashes to name tensors. Rename the key that has a slash."
+            )
 
 
 def _read_leaf(space: Any, name: str, dtypes: Mapping[str, str]) -> ArraySpec:
@@ -181,9 +193,15 @@ def _read_leaf(space: Any, name: str, dtypes: Mapping[str, str]) -> ArraySpec:
     elif isinstance(space, spaces.Box):
         low, high = space.low, space.high
     else:
+        fix = "Turn it into numbers with a wrapper."
+        if name.startswith("observation/"):
+            fix = (
+                "Leave that part out with a wrapper, as in `gymnasium.wrappers.FilterObservation("
+                "env, keys_to_keep)`, or turn it into numbers."
+            )
         raise ValueError(
             f"`{name}` has the unsupported space {space!r}. Use Gymnasium's fixed-shape spaces: "
-            "Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of them."
+            f"Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of them. {fix}"
         )
     if 0 in space.shape:
         raise ValueError(f"`{name}` has the empty shape {space.shape}. Remove it from the space.")

@@ -31,6 +31,7 @@ class Outcome(NamedTuple):
     next_step: TimeStep  # The true successor, never a reset observation.
     valid: Tensor  # False where a vector env spent the step on a reset.
     following_step: TimeStep  # What to act on next: a reset observation after an episode's end.
+    own_reward: Nest = ()  # What counts in the return, if wrappers have changed `reward`.
 
 
 class PolicyStep(NamedTuple):
@@ -84,3 +85,4 @@ class Rollout(NamedTuple):
     policy_state: Nest
     # The count, returns and lengths of the episodes that end in it, where its rows cannot tell.
     totals: Nest = ()
+    own_rewards: Nest = ()  # Each row's `Outcome.own_reward`. Nothing learns from them.

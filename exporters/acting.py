@@ -1,6 +1,8 @@
 """`act` on NumPy values, shared by live agents, loaded exports and clients of a server."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,12 +10,26 @@ import tensorflow as tf
 
 from exporters import arrays, guards
 from exporters.graph_session import Arrays
-from exporters.signatures import input_specs, output_specs
+from exporters.signatures import SEED_INPUT, accepted_specs, output_specs
 from exporters.specs import ArraySpec, Nest, PolicySpec, leaves_like, named_leaves, pack
 from exporters.wrapper_stack import WrapperStack
 
 # From a signature's named inputs, and whether to be greedy, to its named outputs.
 Run = Callable[[Arrays, bool], Arrays]
+
+_SEEDS: contextvars.ContextVar[np.random.Generator | None] = contextvars.ContextVar(
+    "seeds", default=None
+)
+
+
+@contextlib.contextmanager
+def drawing_from(seed: int | Sequence[int]) -> Iterator[None]:
+    """Has every actor on this thread draw from this seed, and leave its own stream as it is."""
+    token = _SEEDS.set(np.random.default_rng(seed))
+    try:
+        yield
+    finally:
+        _SEEDS.reset(token)
 
 
 def in_batches(call: Callable[[Arrays], Arrays], size: int | None) -> Callable[[Arrays], Arrays]:
@@ -40,12 +56,20 @@ class Actor:
         wrappers: All those that it was trained under, if its files are at hand.
     """
 
-    def __init__(self, spec: PolicySpec, run: Run, folded_wrappers: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        spec: PolicySpec,
+        run: Run,
+        folded_wrappers: Sequence[str] = (),
+        takes_seed: bool = False,
+    ) -> None:
         self.spec, self.folded_wrappers = spec, tuple(folded_wrappers)
         self.wrappers = WrapperStack()
-        self._run = run
+        self._run, self._takes_seed = run, takes_seed
         self._observation_leaves = named_leaves(spec.observation, "observation")
-        self._input_specs = input_specs(spec)
+        keys = spec.observation if isinstance(spec.observation, dict) else ()
+        self._reads_mask_key = arrays.MASK_KEY in keys and not spec.action_mask
+        self._input_specs = accepted_specs(spec)
         self._state_specs = [leaf for _, leaf in named_leaves(spec.state, "state")]
         self._output_names = [name for name, _ in output_specs(spec)]
 
@@ -68,21 +92,24 @@ class Actor:
         Raises:
             FloatingPointError: The network gives NaN.
         """
-        if self.spec.action_mask:
+        # A mask is never a spare key, even for a policy that cannot obey it.
+        if not self._reads_mask_key:
             observation, embedded_mask = arrays.split_mask(observation)
             action_mask = embedded_mask if action_mask is None else action_mask
-        values = self._read(self.spec.observation, observation, "observation")
-        batch_shape = self._batch_shape(values[0])
+        values = self._read(self.spec.observation, observation, "observation", spare_keys=True)
+        batch_shape = self._batch_shape(values)
         values += self._read_state(state, batch_shape) + self._read_mask(action_mask, batch_shape)
 
         inputs = {}
         for (name, spec), value in zip(self._input_specs, values, strict=True):
-            if value.shape != batch_shape + spec.shape:
+            if value.shape != batch_shape + spec.shape and not _fits(value, batch_shape, spec):
                 raise ValueError(
                     f"`{name}` must have shape {(*batch_shape, *spec.shape)}. "
                     f"Received: shape {value.shape}"
                 )
             inputs[name] = arrays.cast_batch(spec, value if batch_shape else value[None], name)
+        if self._takes_seed and not greedy and (seeds := _SEEDS.get()):
+            inputs[SEED_INPUT] = seeds.integers(0, 2**31, (*(batch_shape or (1,)), 2), np.int32)
 
         try:
             results = self._run(inputs, bool(greedy))
@@ -94,15 +121,21 @@ class Actor:
         outputs = outputs if batch_shape else map(_only_row, outputs)
         return pack(self.spec.action, outputs), self.spec.state and pack(self.spec.state, outputs)
 
-    def _batch_shape(self, first_leaf: np.ndarray) -> tuple[int, ...]:
-        name, spec = self._observation_leaves[0]
-        if first_leaf.shape == spec.shape:
+    def _batch_shape(self, values: list[np.ndarray]) -> tuple[int, ...]:
+        """A leading axis of size 1 makes a batch only if every leaf has it."""
+        if values[0].shape == self._observation_leaves[0][1].shape and len(values) == 1:
             return ()
-        if first_leaf.shape[1:] == spec.shape and first_leaf.size:
-            return first_leaf.shape[:1]
+        pairs = [(x, spec) for x, (_, spec) in zip(values, self._observation_leaves, strict=True)]
+        sizes = [x.shape[:1] for x, spec in pairs if x.ndim and x.shape[1:] == spec.shape]
+        if len(sizes) < len(pairs) and all(_fits(x, (), spec) for x, spec in pairs):
+            return ()
+        if sizes and max(sizes) > (0,):
+            return max(sizes)
+        index = next(i for i, (x, spec) in enumerate(pairs) if not _fits(x, (), spec))
+        name, spec = self._observation_leaves[index]
         raise ValueError(
             f"`{name}` must have shape {spec.shape}, or one more leading axis for a batch. "
-            f"Received: shape {first_leaf.shape}"
+            f"Received: shape {values[index].shape}"
         )
 
     def _read_state(self, state: Any, batch_shape: tuple[int, ...]) -> list[np.ndarray]:
@@ -124,7 +157,7 @@ class Actor:
         return [] if mask is None else [arrays.join_mask(mask, self.spec.action, batch_shape)]
 
     @staticmethod
-    def _read(spec: Nest, value: Any, name: str) -> list[np.ndarray]:
+    def _read(spec: Nest, value: Any, name: str, spare_keys: bool = False) -> list[np.ndarray]:
         if type(value) is np.ndarray and isinstance(spec, ArraySpec):  # The usual case, in haste.
             return [arrays.as_numbers(value, name)]
         is_pair = isinstance(value, tuple) and len(value) == 2
@@ -139,7 +172,13 @@ class Actor:
                 f"`{name}` is a list of tuples. A batch is one tuple of arrays, each with the "
                 "batch as its first axis, as a vector env gives it."
             )
-        return [arrays.as_numbers(leaf, name) for leaf in leaves_like(spec, value, name)]
+        leaves = leaves_like(spec, value, name, spare_keys)
+        return [arrays.as_numbers(leaf, name) for leaf in leaves]
+
+
+def _fits(value: np.ndarray, batch_shape: tuple[int, ...], spec: ArraySpec) -> bool:
+    lead, rest = value.shape[: len(batch_shape)], value.shape[len(batch_shape) :]
+    return lead == batch_shape and arrays.is_same_layout(rest, spec.shape)
 
 
 def _only_row(batch: np.ndarray) -> Any:

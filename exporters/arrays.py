@@ -1,7 +1,8 @@
 """Turning values from outside into arrays that fit their specs, or saying why they do not."""
 
+import dataclasses
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,13 +34,29 @@ def as_numbers(value: Any, name: str) -> np.ndarray:
     return array
 
 
+def is_same_layout(shape: Sequence[int], other: Sequence[int]) -> bool:
+    """Whether two shapes differ only by axes of size 1, so that one can be read as the other."""
+    return [size for size in shape if size != 1] == [size for size in other if size != 1]
+
+
+def as_observed(spec: ArraySpec) -> ArraySpec:
+    """Returns what an observation is held to. Only a category must keep to its bounds."""
+    if spec.categorical or spec.dtype.kind not in "iu":
+        return spec
+    return dataclasses.replace(spec, minimum=None, maximum=None)
+
+
 def cast_batch(spec: ArraySpec, batch: np.ndarray, name: str) -> np.ndarray:
     """Returns a copy of `batch` in the spec's dtype, if its shape and values allow that.
 
     Floats must be finite. They may pass their bounds, as those of many real envs do a little.
     """
     if batch.ndim == 0 or batch.shape[1:] != spec.shape:
-        raise RowError(f"`{name}` must have shape {spec.shape}. Received: shape {batch.shape[1:]}")
+        if batch.ndim == 0 or not is_same_layout(batch.shape[1:], spec.shape):
+            raise RowError(
+                f"`{name}` must have shape {spec.shape}. Received: shape {batch.shape[1:]}"
+            )
+        batch = batch.reshape(len(batch), *spec.shape)
     if spec.dtype.kind == "f":
         good = np.abs(batch) < _LARGEST_FLOAT32
     elif batch.dtype == spec.dtype and not spec.bounded:
@@ -69,15 +86,27 @@ def split_mask(observation: Any) -> tuple[Any, Any]:
 
 
 def is_nested_mask(mask: Any) -> bool:
-    """Whether a mask comes in parts, and is not one array or tuple of flags."""
+    """Whether a mask comes in parts, and is not one array or sequence of flags."""
+    if _is_list(mask):
+        # One that makes an array is laid out alike either way, and may be the rows of a batch.
+        try:
+            return np.asarray(list(mask)).dtype == object
+        except ValueError:
+            return True
     is_tuple = isinstance(mask, tuple) and not all(np.isscalar(item) for item in mask)
     return is_tuple or isinstance(mask, Mapping)
+
+
+def _is_list(mask: Any) -> bool:
+    is_boxed = isinstance(mask, np.ndarray) and mask.dtype == object and mask.ndim > 0
+    return is_boxed or isinstance(mask, list)
 
 
 def mask_parts(mask: Any, action: Nest) -> list[Any]:
     """Lists the arrays of a mask that may be nested like `action`, with None for a float Box."""
     if not is_nested_mask(mask):
-        return [] if mask is None else [mask]
+        return [] if mask is None else [list(mask) if _is_list(mask) else mask]
+    mask = tuple(mask) if _is_list(mask) else mask
     if isinstance(mask, Mapping) and isinstance(action, Mapping) and mask.keys() <= action.keys():
         pairs = [(mask[key], action[key]) for key in sorted(mask)]
     elif isinstance(mask, tuple) and isinstance(action, ArraySpec):

@@ -16,21 +16,27 @@ Call = Callable[[list[np.ndarray]], list[np.ndarray]]
 
 
 def live_actor(policy: signatures.ExportablePolicy, make_seed: Callable[[], tf.Tensor]) -> Actor:
-    """Returns an actor that traces each of its two modes on first use."""
-    calls: dict[bool, Call] = {}
+    """Returns an actor that traces each of its modes on first use."""
+    calls: dict[tuple[bool, bool], Call] = {}
     # A dict of outputs flattens in the order of its keys.
     names = sorted(name for name, _ in signatures.output_specs(policy.spec))
 
-    def run(inputs: Arrays, greedy: bool) -> Arrays:
-        if greedy not in calls:
+    def trace(greedy: bool, is_seeded: bool) -> Call:
+        if is_seeded:
+            traced = signatures.trace_seeded(policy.spec, signatures.drawing(policy, None))
+        else:
             judge = signatures.judging(policy, None if greedy else make_seed, None)
             traced = signatures.trace(policy.spec, judge)
-            # Drawing moves a seed on, which a session would do to its own copy.
-            is_quick = greedy and SessionFunction.can_run(traced)
-            calls[greedy] = _in_session(traced) if is_quick else _eagerly(traced)
-        return dict(zip(names, calls[greedy](list(inputs.values())), strict=True))
+        # Drawing moves a seed on, which a session would do to its own copy.
+        is_quick = (greedy or is_seeded) and SessionFunction.can_run(traced)
+        return _in_session(traced) if is_quick else _eagerly(traced)
 
-    return Actor(policy.spec, run)
+    def run(inputs: Arrays, greedy: bool) -> Arrays:
+        if (mode := (greedy, signatures.SEED_INPUT in inputs)) not in calls:
+            calls[mode] = trace(*mode)
+        return dict(zip(names, calls[mode](list(inputs.values())), strict=True))
+
+    return Actor(policy.spec, run, takes_seed=True)
 
 
 def _in_session(traced: Any) -> Call:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,13 @@ from exporters.graph_session import Arrays, GraphSession, Model, shape_of
 from exporters.legacy_acting import Specs, legacy_run, legacy_spec, specs_from_signature
 from exporters.legacy_functions import ACTION_SIGNATURE
 from exporters.manifest import read_manifest, require_unchanged
-from exporters.signatures import DESCRIBE_SIGNATURE, GREEDY_SIGNATURE, SAMPLE_SIGNATURE
+from exporters.signatures import (
+    DESCRIBE_SIGNATURE,
+    GREEDY_SIGNATURE,
+    SAMPLE_SIGNATURE,
+    SEED_INPUT,
+    SEEDED_SIGNATURE,
+)
 from exporters.spec_file import POLICY_SPECS_PBTXT, read_policy_specs
 from exporters.specs import PolicySpec, nests_from_json
 from exporters.versions import find_version
@@ -83,6 +90,15 @@ def _description_of(model: Model, specs: Specs | None) -> tuple[PolicySpec, list
 
 def _actor_of(model: Model, specs: Specs | None = None) -> Actor:
     def run_own(inputs: Arrays, greedy: bool) -> Arrays:
+        if SEED_INPUT in inputs:
+            if SEEDED_SIGNATURE in model.signatures:
+                return model.call(SEEDED_SIGNATURE, inputs)
+            warnings.warn(
+                "This export is from a release whose draws take no seed, so they will differ "
+                "from run to run. Export the policy again.",
+                stacklevel=2,
+            )
+            inputs = {name: x for name, x in inputs.items() if name != SEED_INPUT}
         return model.call(GREEDY_SIGNATURE if greedy else SAMPLE_SIGNATURE, inputs)
 
     def run_in_batches(inputs: Arrays, greedy: bool) -> Arrays:
@@ -91,4 +107,4 @@ def _actor_of(model: Model, specs: Specs | None = None) -> Actor:
     spec, folded = _description_of(model, specs)
     is_own, size = DESCRIBE_SIGNATURE in model.signatures, batch_size_of(model)
     run = run_own if is_own else legacy_run(model, spec, specs or specs_from_signature(model))
-    return Actor(spec, run_in_batches if size else run, folded)
+    return Actor(spec, run_in_batches if size else run, folded, takes_seed=is_own)

@@ -103,15 +103,16 @@ class PolicySaver:
             signatures.judging(self._live, None, batch_size),
             *signatures.tensor_specs(spec, batch_size),
         )
-        drawing = signatures.judging(self._live, lambda: _draw(seed), batch_size)
-        sample = signatures.trace(spec, drawing, batch_size)
-        for function in (self._greedy, sample):
+        drawing = signatures.drawing(self._live, batch_size)
+        sample = signatures.trace(spec, lambda *inputs: drawing(_draw(seed), *inputs), batch_size)
+        for function in (self._greedy, drawing):
             op_scan.require_servable_ops(function.graph.as_graph_def())
             op_scan.require_no_writes(function)
         folded = {key: x for key, x in wrappers_of(policy).record().items() if key == FOLDED}
         self._signatures = {
             signatures.GREEDY_SIGNATURE: signatures.trace(spec, self._greedy, batch_size),
             signatures.SAMPLE_SIGNATURE: sample,
+            signatures.SEEDED_SIGNATURE: signatures.trace_seeded(spec, drawing, batch_size),
             signatures.DESCRIBE_SIGNATURE: signatures.trace_description(
                 spec_to_json(spec) | folded
             ),

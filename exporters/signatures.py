@@ -13,7 +13,9 @@ from exporters.specs import ArraySpec, Nest, PolicySpec, named_leaves, pack
 
 GREEDY_SIGNATURE = "serving_default"
 SAMPLE_SIGNATURE = "sample"
+SEEDED_SIGNATURE = "sample_with_seed"
 DESCRIBE_SIGNATURE = "describe"
+SEED_INPUT = "seed"
 # A server must not be made to copy a long text for each of a million rows.
 _MOST_DESCRIBED_BYTES = 2**26
 
@@ -63,6 +65,15 @@ def input_specs(spec: PolicySpec) -> list[tuple[str, ArraySpec]]:
     return list(zip(savable_names(paths), leaves, strict=True))
 
 
+def accepted_specs(spec: PolicySpec) -> list[tuple[str, ArraySpec]]:
+    """As `input_specs`, with the bounds that values are held to."""
+    count = len(named_leaves(spec.observation, "observation"))
+    return [
+        (name, arrays.as_observed(leaf) if index < count else leaf)
+        for index, (name, leaf) in enumerate(input_specs(spec))
+    ]
+
+
 def output_specs(spec: PolicySpec) -> list[tuple[str, ArraySpec]]:
     """Names a signature's outputs."""
     return named_leaves(spec.action, "action") + named_leaves(spec.state, "state")
@@ -72,7 +83,7 @@ def savable_names(paths: Sequence[str]) -> list[str]:
     """Changes the names of inputs only where TensorFlow cannot save them."""
     names: dict[str, str] = {}
     for path in paths:
-        name = re.sub(r"[^A-Za-z0-9_./-]", "_", path)
+        name = re.sub(r"[^A-Za-z0-9_./-]|/$", "_", path)
         # Names must differ in more than case and punctuation.
         while (keyword := re.sub(r"\W", "_", name.lower())) in names:
             name += "_"
@@ -117,7 +128,7 @@ def judging(
     policy: ExportablePolicy, make_seed: Callable[[], tf.Tensor] | None, batch_size: int | None
 ) -> Callable[..., Verdict]:
     """Returns the policy as a function of flat tensors, greedy if it has no seed."""
-    inputs, specs = dict(input_specs(policy.spec)), tensor_specs(policy.spec, batch_size)
+    inputs, specs = dict(accepted_specs(policy.spec)), tensor_specs(policy.spec, batch_size)
     states = [name for name, _ in named_leaves(policy.spec.state, "state")]
     first_state = len(named_leaves(policy.spec.observation, "observation"))
 
@@ -141,13 +152,22 @@ def judging(
     return judge
 
 
+def drawing(policy: ExportablePolicy, batch_size: int | None) -> Any:
+    """Returns the traced policy as a function of a seed, and then of flat tensors."""
+
+    def judge(seed: tf.Tensor, *tensors: tf.Tensor) -> Verdict:
+        return judging(policy, lambda: seed, batch_size)(*tensors)
+
+    return concrete(judge, tf.TensorSpec((2,), tf.int32), *tensor_specs(policy.spec, batch_size))
+
+
 def refuse_bad_rows(
     spec: PolicySpec, verdict: Verdict, excused: tf.Tensor | None = None
 ) -> dict[str, tf.Tensor]:
     """Returns the outputs, which fail if any row is bad, unless the batch is `excused`."""
     rules = [
         (verdict.legal[name], f"`{name}` must be {arrays.requirement(leaf)}.")
-        for name, leaf in input_specs(spec)
+        for name, leaf in accepted_specs(spec)
         if name in verdict.legal
     ]
     passed: list[tf.Operation] = []
@@ -170,6 +190,18 @@ def trace(spec: PolicySpec, judge: Callable[..., Verdict], batch_size: int | Non
         return refuse_bad_rows(spec, judge(*tensors))
 
     return concrete(act, *tensor_specs(spec, batch_size))
+
+
+def trace_seeded(spec: PolicySpec, draw: Any, batch_size: int | None = None) -> Any:
+    """Returns a signature around `drawing`. Its last input has a seed a row, as batching needs."""
+    seeds_spec = tf.TensorSpec((batch_size, 2), tf.int32, SEED_INPUT)
+
+    def act(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
+        (seeds,) = _checked(tensors[-1:], [seeds_spec])
+        # A sum, since an empty batch has no first row.
+        return refuse_bad_rows(spec, draw(tf.reduce_sum(seeds[:1], 0), *tensors[:-1]))
+
+    return concrete(act, *tensor_specs(spec, batch_size), seeds_spec)
 
 
 def trace_description(description: dict[str, Any]) -> Any:

@@ -172,13 +172,18 @@ def as_plain_nest(nest: Any, structure: Any = None) -> Nest:
     return nest
 
 
-def leaves_like(structure: Nest, value: Any, name: str) -> list[Any]:
-    """Flattens `value` only as deep as `structure`, so that a list may stand for an array."""
+def leaves_like(structure: Nest, value: Any, name: str, spare_keys: bool = False) -> list[Any]:
+    """Flattens `value` only as deep as `structure`, so that a list may stand for an array.
+
+    With `spare_keys`, a key that `structure` lacks is left out, and is no error.
+    """
     if isinstance(structure, ArraySpec):
         return [value]
     if isinstance(structure, Mapping):
         keys = sorted(structure)
-        if not isinstance(value, Mapping) or value.keys() != structure.keys():
+        if not isinstance(value, Mapping) or not (
+            value.keys() >= structure.keys() if spare_keys else value.keys() == structure.keys()
+        ):
             found = f"keys {list(value)}" if isinstance(value, Mapping) else type(value).__name__
             raise ValueError(f"`{name}` must be a dict with keys {keys}. Received: {found}")
     else:
@@ -188,5 +193,7 @@ def leaves_like(structure: Nest, value: Any, name: str) -> list[Any]:
             found = f"{len(value)} items" if sized else type(value).__name__
             raise ValueError(f"`{name}` must be a tuple of {len(keys)} items. Received: {found}")
     return [
-        leaf for key in keys for leaf in leaves_like(structure[key], value[key], f"{name}/{key}")
+        leaf
+        for key in keys
+        for leaf in leaves_like(structure[key], value[key], f"{name}/{key}", spare_keys)
     ]

@@ -62,7 +62,7 @@ class Player:
         """Returns the next rollout, in NumPy arrays and with its totals."""
         self._carry, rollout = self._collect(self._carry, self._length, self._next_seed())
         self._unfinished, totals = self._follow(self._unfinished, rollout)
-        return map_nest(np.asarray, rollout._replace(totals=totals))
+        return map_nest(np.asarray, rollout._replace(totals=totals, own_rewards=()))
 
     def _next_seed(self) -> Seed:
         self._rollouts += 1
@@ -79,7 +79,7 @@ class Gatherer(Collector):
         return Carry._make([()] * 3)
 
     def collect(self, carry: Carry, length: int, seed: Seed) -> tuple[Carry, Rollout]:
-        (transitions, states, totals), self.rollouts = zip(*self.rollouts, strict=True), []
+        (transitions, states, totals, _), self.rollouts = zip(*self.rollouts, strict=True), []
         rollout = Rollout(
             map_nest(lambda *parts: np.concatenate(parts, axis=1), *transitions),
             map_nest(lambda *parts: np.concatenate(parts), *states),

@@ -13,6 +13,8 @@ from agents_tk.policies.base import Policy
 from agents_tk.types import Nest, Outcome, PolicyStep, Rollout, Seed, Transition
 from exporters.specs import pack
 
+_STORED = Outcome._fields.index("following_step")
+
 
 class PythonCollector(Collector):
     """A Python loop around the compiled acting step.
@@ -38,29 +40,33 @@ class PythonCollector(Collector):
 
     def collect(self, carry: Carry, length: int, seed: Seed) -> tuple[Carry, Rollout]:
         step, state = carry.step, [np.asarray(x) for x in tf.nest.flatten(carry.policy_state)]
-        rows = []
+        rows, own = [], []
         if normalizers := self._envs.normalizers:
             normalizers.write(self._policy.wrappers)
         with self._watching():
             for noise in self._act.begin_rollout(seed):
                 action, state, recorded = self._act(step, state, noise)
                 outcome = self._envs.step(action)
-                rows.append((step, outcome[:-1], tuple(recorded)))
+                rows.append((step, outcome[:_STORED], tuple(recorded)))
+                own.append(outcome.own_reward)
                 step = outcome.following_step
         if normalizers:
             self._policy.wrappers = normalizers.read().carrying(self._policy.wrappers)
         if watch := self._envs.watch:
             self._policy.wrappers = self._policy.wrappers.with_changes(watch.changes()).watched()
 
-        layout = step, outcome[:-1], self._act.recorded
+        layout = step, outcome[:_STORED], self._act.recorded
         # Most of the time that it takes to make a small tensor would go to choosing its device.
         with tf.device("CPU:0"):
             steps, outcomes, (actions, extras) = pack(layout, map(tf.constant, _columns(rows)))
             state_after = pack(carry.policy_state, map(tf.constant, state))
+            # Never absent, since one trace of learning serves every Python env.
+            own_rewards = tf.constant(np.array(own)) if len(own[0]) else outcomes[0]
         transitions = Transition.of(
-            steps, PolicyStep(actions, (), extras), Outcome._make((*outcomes, ()))
+            steps, PolicyStep(actions, (), extras), Outcome._make((*outcomes, (), ()))
         )
-        return Carry((), step, state_after), Rollout(transitions, carry.policy_state)
+        rollout = Rollout(transitions, carry.policy_state, own_rewards=own_rewards)
+        return Carry((), step, state_after), rollout
 
     def _watching(self) -> contextlib.AbstractContextManager[None]:
         return self._envs.watch.watching() if self._envs.watch else contextlib.nullcontext()

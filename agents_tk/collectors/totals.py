@@ -22,7 +22,8 @@ def follow_episodes(unfinished: Tensor, rollout: Rollout) -> tuple[Tensor, Total
     transitions = rollout.transitions
     valid = tf.cast(transitions.valid, tf.float32)
     ended = transitions.terminated | transitions.truncated
-    gains = tf.stack([transitions.reward * valid, valid], axis=-1)
+    rewards = rollout.own_rewards if tf.is_tensor(rollout.own_rewards) else transitions.reward
+    gains = tf.stack([rewards * valid, valid], axis=-1)
     # All that an env gained up to its last end belongs to finished episodes.
     rows = tf.range(ended.shape[0])[:, None]
     is_over = (rows <= tf.reduce_max(tf.where(ended, rows, -1), axis=0))[..., None]

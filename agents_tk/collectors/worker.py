@@ -2,6 +2,7 @@
 
 import copy
 import os
+import random
 import traceback
 from collections.abc import Sequence
 from typing import Any
@@ -15,6 +16,7 @@ from agents_tk.collectors.player import Player, Share
 from agents_tk.collectors.ray_cluster import import_ray
 from agents_tk.envs.source import EnvSource
 from agents_tk.networks.inspection import all_layers
+from agents_tk.randomness import make_seed
 from agents_tk.types import Rollout
 from exporters.wrapper_stack import WrapperStack
 
@@ -88,5 +90,9 @@ class Worker:
         # Before any trace, since some layers are traced with a snapshot of their weights.
         assign(weights)
         self._policy, policy.wrappers = policy, wrappers
+        # Many envs draw from these, and not from their own generator.
+        words = make_seed(*self._seed).view(np.uint32)
+        random.seed(words.tobytes())
+        np.random.seed(words)
         self._assign, self._source = tf.function(assign, autograph=False), EnvSource(env)
         return Player(policy, self._source, share, self._seed)

@@ -8,6 +8,7 @@ from agents_tk.rules import suggestion
 
 NAMESPACE = "ALE/"
 STACKED_FRAMES = 4
+IDLE_FRAMES = 30
 
 
 def make_atari(
@@ -16,7 +17,7 @@ def make_atari(
     """Returns a game, such as `"ALE/Pong-v5"`, whose observation is `uint8[4, 84, 84]`.
 
     That is the last 4 screens in grey, each the brighter of an action's last two frames.
-    An episode starts with up to 30 idle frames, and ends when the game does.
+    An episode starts with up to 30 idle frames if the game has a NOOP, and ends when it does.
 
     Args:
         name: A Gymnasium id from `ale-py`.
@@ -36,7 +37,8 @@ def make_atari(
     if name not in games:
         raise ValueError(f"Unknown Atari game {name!r}.{suggestion(str(name), games)}")
     env = gymnasium.make(name, frameskip=1, disable_env_checker=True, **options)
-    env = gymnasium.wrappers.AtariPreprocessing(env, frame_skip=frameskip)
+    can_idle = env.get_wrapper_attr("get_action_meanings")()[0] == "NOOP"
+    env = gymnasium.wrappers.AtariPreprocessing(env, IDLE_FRAMES * can_idle, frameskip)
     if max_episode_steps is not None:
         env = gymnasium.wrappers.TimeLimit(env, max_episode_steps)
     return gymnasium.wrappers.FrameStackObservation(env, STACKED_FRAMES)

@@ -6,12 +6,12 @@ import numpy as np
 import tensorflow as tf
 
 from agents_tk.envs.masks import find_mask, spec_with_mask
-from agents_tk.envs.tensor_env import TensorEnv
+from agents_tk.envs.tensor_env import TensorEnv, own_reward
 from agents_tk.randomness import derive, make_seed
 from agents_tk.specs import EnvSpec
 from agents_tk.tensors import map_nest, select
 from agents_tk.types import Nest, Outcome, Seed, Tensor, TimeStep
-from exporters.arrays import mask_parts, split_mask
+from exporters.arrays import is_same_layout, mask_parts, split_mask
 from exporters.specs import ArraySpec, leaves_like, named_leaves, pack
 
 _STEP_RESULT = "(state, observation, reward, terminated, truncated)"
@@ -26,7 +26,7 @@ def read_spec(env: TensorEnv) -> EnvSpec:
         env.reset(1, tf.constant(make_seed(0))), 2, "reset", "(state, observation)"
     )
     mask = find_mask(observation, None, lambda: env.action_mask(state))
-    return spec_with_mask(env.observation_space, env.action_space, mask)
+    return spec_with_mask(env.observation_space, env.action_space, _in_parts(mask))
 
 
 class AutoReset:
@@ -61,17 +61,18 @@ class AutoReset:
         restarted = self.reset(derive(seed, 1))
         state, following_step = select(terminated | truncated, restarted, (stepped, next_step))
         valid = tf.ones((self.num_envs,), tf.bool)
-        return state, Outcome(reward, terminated, truncated, next_step, valid, following_step)
+        own = own_reward(result[2])
+        own = () if own is result[2] else self._scalars(own, "float32", "reward")
+        return state, Outcome(reward, terminated, truncated, next_step, valid, following_step, own)
 
     def _time_step(self, state: Nest, observation: Nest, first: bool) -> TimeStep:
         observation, mask = split_mask(observation)
-        values = leaves_like(self.spec.observation, observation, "observation")
+        values = leaves_like(self.spec.observation, observation, "observation", spare_keys=True)
         named = zip(named_leaves(self.spec.observation, "observation"), values, strict=True)
         leaves = [self._conform(value, spec, name) for (name, spec), value in named]
         if self.spec.action_mask:
-            parts = mask_parts(
-                self.env.action_mask(state) if mask is None else mask, self.spec.action
-            )
+            mask = self.env.action_mask(state) if mask is None else mask
+            parts = mask_parts(_in_parts(mask), self.spec.action)
             rows = [tf.reshape(tf.cast(part, tf.bool), (self.num_envs, -1)) for part in parts]
             mask = self._conform(tf.concat(rows, axis=1), self.spec.action_mask, "action_mask")
         return TimeStep(
@@ -89,9 +90,13 @@ class AutoReset:
         tensor = tf.convert_to_tensor(value)
         shape = (self.num_envs, *spec.shape)
         if not tensor.shape.is_compatible_with(shape):
+            is_batch = tensor.shape[:1] == shape[:1]
+            if is_batch and is_same_layout(tensor.shape[1:], spec.shape):
+                return self._conform(tf.reshape(tensor, shape), spec, name)
+            fix = ". Sum several rewards over `axis=1`." if is_batch and name == "reward" else ""
             raise ValueError(
                 f"The env's `{name}` must have shape {shape}, with the batch first. "
-                f"Received: shape {tensor.shape}"
+                f"Received: shape {tensor.shape}{fix}"
             )
         if tensor.dtype.is_floating and spec.dtype.kind in "iu":
             raise ValueError(
@@ -101,7 +106,16 @@ class AutoReset:
         return tf.ensure_shape(tf.cast(tensor, spec.dtype), shape)
 
 
+def _in_parts(mask: Any) -> Any:
+    """A list of tensors holds a mask's parts, each of which leads with the batch."""
+    if isinstance(mask, dict):
+        return {key: _in_parts(part) for key, part in mask.items()}
+    is_list = isinstance(mask, list) and any(map(tf.is_tensor, tf.nest.flatten(mask)))
+    return tuple(map(_in_parts, mask)) if is_list or isinstance(mask, tuple) else mask
+
+
 def _unpack(result: Any, count: int, method: str, expected: str) -> tuple[Any, ...]:
+    result = tuple(result) if isinstance(result, list) else result
     if not isinstance(result, tuple) or len(result) != count:
         found = f"{len(result)} values" if isinstance(result, tuple) else type(result).__name__
         raise ValueError(f"A TensorEnv's `{method}` must return {expected}. Received: {found}")

@@ -9,15 +9,21 @@ from typing import Any
 import numpy as np
 
 from agents_tk.envs.normalizers import Normalizers
+from agents_tk.envs.resolution import REWARD, Resolution
 from agents_tk.envs.wrapper_watch import Watch
 from agents_tk.specs import EnvSpec, mask_groups
+from agents_tk.tensors import map_nest
 from agents_tk.types import Nest, Outcome, TimeStep
-from exporters.arrays import LARGEST_FLOAT, RowError, as_numbers, cast_batch
+from exporters.arrays import LARGEST_FLOAT, RowError, as_numbers, as_observed, cast_batch
 from exporters.specs import ArraySpec, named_leaves, pack
 
 REWARD_SPEC = ArraySpec((), "float32")
 FLAG_SPEC = ArraySpec((), "bool")
 _NUMBERS, _FLAGS = {float, int, np.float32, np.float64}, {bool, np.bool_}
+ONE_REWARD = (
+    "Reduce several rewards to one number with a wrapper, such as "
+    "`gymnasium.wrappers.TransformReward(env, np.sum)`."
+)
 NO_LEGAL_ACTION = (
     "`action_mask` allows no action, though the episode goes on. "
     "Leave one action legal in each choice, or end the episode."
@@ -35,7 +41,7 @@ class EnvBatch(abc.ABC):
     Attributes:
         spec: The spec of one env.
         num_envs: The size of every batch.
-        bounds_check_period: How often floats are compared with their bounds, for a warning.
+        bounds_check_period: How often a Box is compared with its bounds, for a warning.
         normalizers: Its wrappers that normalise observations, if it has any.
         watch: For the user's own wrappers, if only playing can tell what some of them change.
     """
@@ -48,9 +54,12 @@ class EnvBatch(abc.ABC):
         self.spec = spec
         self.num_envs = num_envs
         self._steps = 0
-        self._leaves = named_leaves(spec.observation, "observation")
+        leaves = named_leaves(spec.observation, "observation")
+        self._leaves = [(name, as_observed(leaf)) for name, leaf in leaves]
         self._mask_groups = mask_groups(spec)
-        self._unwarned_bounds = {name for name, leaf in self._leaves if leaf.dtype.kind == "f"}
+        self._unwarned_bounds = {name: leaf for name, leaf in leaves if not leaf.categorical}
+        self._resolution = Resolution(num_envs)
+        self._is_scoring = False
 
     def reset(self, seed: int) -> TimeStep:
         """Starts an episode in every env."""
@@ -60,7 +69,27 @@ class EnvBatch(abc.ABC):
     def step(self, action: Nest) -> Outcome:
         """Steps every env, and restarts those whose episode ends."""
         self._steps += 1
+        # An env may write into its argument, which others go on to store.
+        action = action.copy() if type(action) is np.ndarray else map_nest(np.array, action)
+        if not self._is_scoring:
+            self._resolution.advance()
         return self._naming_faults(self._step, action)
+
+    @contextlib.contextmanager
+    def scoring(self, seed: int, count: int) -> Iterator[TimeStep]:
+        """Resets, for one episode in each of the first `count` envs. Step them inside this.
+
+        As far as the envs allow, they start and play no others. Their rows then mean nothing.
+        """
+        self._is_scoring = True
+        try:
+            with self._one_episode_each(range(seed, seed + count)):
+                yield self.reset(seed)
+        finally:
+            self._is_scoring = False
+
+    def _one_episode_each(self, seeds: range) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
 
     @abc.abstractmethod
     def _reset(self, seed: int) -> TimeStep: ...
@@ -81,8 +110,11 @@ class EnvBatch(abc.ABC):
         leaves = []
         for (name, spec), column in zip(self._leaves, columns, strict=True):
             leaves.append(stack(spec, column, name))
-            if name in self._unwarned_bounds and self._steps % self.bounds_check_period == 0:
-                self._warn_out_of_bounds(name, spec, leaves[-1])
+            if self._steps % self.bounds_check_period == 0:
+                if name in self._unwarned_bounds:
+                    self._warn_out_of_bounds(name, self._unwarned_bounds[name], leaves[-1])
+                if spec.dtype.itemsize >= 4 and not spec.categorical:
+                    self._resolution.add(name, _as_given(column, spec)[~ended])
         mask: Any = ()
         if self.spec.action_mask:
             mask = stack(self.spec.action_mask, masks, "action_mask")
@@ -91,10 +123,14 @@ class EnvBatch(abc.ABC):
                 raise RowError(NO_LEGAL_ACTION, int(fine.argmin()))
         return TimeStep(pack(self.spec.observation, leaves), mask, first)
 
+    def _sample_rewards(self, rewards: Any, valid: np.ndarray) -> None:
+        if self._steps % self.bounds_check_period == 0:
+            self._resolution.add(REWARD, _as_given(rewards, REWARD_SPEC)[valid])
+
     def _warn_out_of_bounds(self, name: str, spec: ArraySpec, batch: np.ndarray) -> None:
         outside = (batch < spec.minimum) | (batch > spec.maximum)
         if np.count_nonzero(outside):
-            self._unwarned_bounds.remove(name)
+            del self._unwarned_bounds[name]
             index = tuple(np.argwhere(outside)[0])
             problem = f"`{name}` is {batch[index]}, outside its space, {spec}. It is used as it is."
             warnings.warn(fault_message(index[0], self._steps, problem), stacklevel=2)
@@ -105,11 +141,32 @@ def stack(spec: ArraySpec, rows: Any, name: str) -> np.ndarray:
     try:
         batch = as_numbers(rows, name)
     except ValueError as error:
+        if not (isinstance(rows, list | tuple) or np.ndim(rows)):
+            raise RowError(str(error)) from None
+        parts = []
         for index, row in enumerate(rows):
             with blaming(index):
-                cast_batch(spec, as_numbers(row, name)[None], name)
-        raise RowError(str(error)) from None
+                parts.append(cast_batch(spec, as_numbers(row, name)[None], name))
+        return np.concatenate(parts)
     return cast_batch(spec, batch, name)
+
+
+def stack_rewards(rewards: Any) -> np.ndarray:
+    """As `stack`, with the way out for an env of several objectives."""
+    try:
+        return stack(REWARD_SPEC, rewards, REWARD)
+    except RowError as error:
+        row = rewards[error.row] if isinstance(rewards, list | tuple | np.ndarray) else rewards
+        if isinstance(row, dict) or (np.iterable(row) and np.size(np.array(row, object)) > 1):
+            raise RowError(f"{error}. {ONE_REWARD}", error.row) from None
+        raise
+
+
+def _as_given(rows: Any, spec: ArraySpec) -> np.ndarray:
+    """Stacks rows that have been checked, in their own dtype."""
+    if not isinstance(rows, np.ndarray) or rows.dtype == object:
+        rows = np.concatenate(list(rows), axis=None)
+    return rows.reshape(-1, *spec.shape)
 
 
 def stack_results(rewards: Any, terminations: Any, truncations: Any) -> list[np.ndarray]:
@@ -120,7 +177,7 @@ def stack_results(rewards: Any, terminations: Any, truncations: Any) -> list[np.
         )
         if not (is_plain and abs(reward) < LARGEST_FLOAT / 2):
             return [
-                stack(REWARD_SPEC, rewards, "reward"),
+                stack_rewards(rewards),
                 stack(FLAG_SPEC, terminations, "terminated"),
                 stack(FLAG_SPEC, truncations, "truncated"),
             ]

@@ -1,12 +1,13 @@
 """Single Gymnasium envs, stepped in turn."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from agents_tk.envs import gymnasium_batch
+from agents_tk.envs import copies, gymnasium_batch, one_episode, own_rewards
 from agents_tk.envs.batch import stack_results
 from agents_tk.envs.gymnasium_batch import GymnasiumBatch
 from agents_tk.envs.masks import (
@@ -22,10 +23,12 @@ from exporters.specs import named_leaves, pack
 
 def read_spec(env: gymnasium.Env) -> EnvSpec:
     """Returns the env's spec, resetting it once to learn whether it has masks."""
-    for name in ("observation_space", "action_space"):
-        if getattr(env, name, None) is None:
-            raise ValueError(f"{type(env).__name__} must set `{name}` to a Gymnasium space.")
-    mask = find_mask(*gymnasium_batch.probe(env), mask_method(env))
+    gymnasium_batch.require_new_api(env)
+    return _spec_from(env, *gymnasium_batch.read_start(env, env.reset(seed=0)))
+
+
+def _spec_from(env: gymnasium.Env, observation: Any, info: Any) -> EnvSpec:
+    mask = find_mask(observation, info, mask_method(env))
     return spec_with_mask(env.observation_space, env.action_space, mask)
 
 
@@ -34,20 +37,38 @@ class EnvList(GymnasiumBatch):
 
     def __init__(self, envs: Sequence[gymnasium.Env], spec: EnvSpec) -> None:
         super().__init__(spec, len(envs))
-        self._envs = envs
+        gymnasium_batch.require_new_api(envs[0])
+        copies.require_distinct(envs)
+        self.envs = envs
         self._mask_methods = [mask_method(env) for env in envs]
+        self._meter = own_rewards.meter_for_list(envs)
+        self._starts: dict[int, Any] = {}
         self._none = np.zeros(self.num_envs, bool)
         self._all = np.ones(self.num_envs, bool)
 
+    def _one_episode_each(self, seeds: range) -> contextlib.AbstractContextManager[None]:
+        return one_episode.holding(self.envs, self._starts, seeds)
+
     def _reset(self, seed: int) -> TimeStep:
         results = [self._restart(index, seed + index) for index in range(self.num_envs)]
+        if not self._has_started:
+            self._require_spec(_spec_from(self.envs[0], *results[0]))
+        if self._meter:
+            self._meter.take()
         observations, infos = zip(*results, strict=True)
         return self._read(observations, infos, self._all, self._none)
 
     def _step(self, action: Nest) -> Outcome:
+        if not self._meter:
+            return self._step_all(action)
+        with self._meter.listening():
+            outcome = self._step_all(action)
+        return outcome._replace(own_reward=self._meter.take())
+
+    def _step_all(self, action: Nest) -> Outcome:
         results = []
         try:
-            for env, env_action in zip(self._envs, self._split(action), strict=True):
+            for env, env_action in zip(self.envs, self._split(action), strict=True):
                 results.append(env.step(env_action))
         except Exception as error:
             error.add_note(f"Raised by env {len(results)} in step {self._steps}.")
@@ -55,6 +76,7 @@ class EnvList(GymnasiumBatch):
         gymnasium_batch.require_five_values(results)
         observations, rewards, terminations, truncations, infos = zip(*results, strict=True)
         reward, terminated, truncated = stack_results(rewards, terminations, truncations)
+        self._sample_rewards(rewards, self._all)
         ended = terminated | truncated
         # Read before any reset, since an env may write each observation into the same array.
         next_step = following_step = self._read(observations, infos, self._none, ended)
@@ -68,10 +90,11 @@ class EnvList(GymnasiumBatch):
 
     def _restart(self, index: int, seed: int | None) -> tuple[Any, Any]:
         try:
-            return self._envs[index].reset(seed=seed)
+            result = self.envs[index].reset(seed=seed)
         except Exception as error:
             error.add_note(f"Raised by the reset of env {index} after step {self._steps}.")
             raise
+        return gymnasium_batch.read_start(self.envs[index], result)
 
     def _read(
         self,

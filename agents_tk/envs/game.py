@@ -6,12 +6,12 @@ from typing import Any, NamedTuple, Self
 import keras
 import tensorflow as tf
 
-from agents_tk.envs.tensor_env import TensorEnv
+from agents_tk.envs.tensor_env import TensorEnv, own_reward, per_row, standing_for
 from agents_tk.specs import EnvSpec
 from agents_tk.tensors import map_nest
 from agents_tk.types import Nest, Seed, Tensor, TimeStep
-from exporters.arrays import split_mask
-from exporters.specs import ArraySpec
+from exporters.arrays import is_same_layout, split_mask
+from exporters.specs import ArraySpec, leaves_like, pack
 
 
 class Game(TensorEnv):
@@ -64,17 +64,29 @@ class Move(NamedTuple):
         state, observation, *numbers = env.step(state, action, seed)
         pairs = zip(numbers, (tf.float32, tf.bool, tf.bool), strict=True)
         rows = tf.shape(tf.nest.flatten(action)[0])[:1]
-        numbers = [tf.broadcast_to(tf.cast(x, dtype), rows) for x, dtype in pairs]
-        return cls(*map_nest(tf.convert_to_tensor, (state, observation)), *numbers)
+        reward, *flags = (tf.broadcast_to(per_row(x, dtype), rows) for x, dtype in pairs)
+        if own_reward(numbers[0]) is not numbers[0]:
+            reward = standing_for(reward, numbers[0])
+        state, observation = map_nest(tf.convert_to_tensor, (state, observation))
+        return cls(state, observation, reward, *flags)
 
 
 def look(env: TensorEnv, spec: EnvSpec, state: Nest, observation: Nest) -> TimeStep:
     """Returns what a policy is shown, for a batch of any size."""
     observation, mask = split_mask(observation)
-    observation = map_nest(lambda leaf, x: tf.cast(x, leaf.dtype), spec.observation, observation)
+    values = leaves_like(spec.observation, observation, "observation", spare_keys=True)
+    pairs = zip(tf.nest.flatten(spec.observation), values, strict=True)
+    observation = pack(spec.observation, (_shaped(leaf, x) for leaf, x in pairs))
     mask = env.action_mask(state) if mask is None else mask
     first = tf.zeros(tf.shape(tf.nest.flatten(observation)[0])[:1], tf.bool)
     return TimeStep(observation, () if mask is None else tf.cast(mask, tf.bool), first)
+
+
+def _shaped(leaf: ArraySpec, value: Any) -> Tensor:
+    tensor = tf.cast(value, leaf.dtype)
+    if tensor.shape[1:] != leaf.shape and is_same_layout(tensor.shape[1:], leaf.shape):
+        return tf.reshape(tensor, (-1, *leaf.shape))
+    return tensor
 
 
 def count_moves(spec: EnvSpec) -> int:

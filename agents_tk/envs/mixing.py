@@ -14,7 +14,7 @@ from agents_tk.envs import registry
 from agents_tk.envs.game import Game, Move
 from agents_tk.envs.petting_zoo import TurnBased
 from agents_tk.envs.source import EnvLike, EnvSource, adapt
-from agents_tk.envs.tensor_env import TensorEnv
+from agents_tk.envs.tensor_env import TensorEnv, own_reward, standing_for
 from agents_tk.randomness import derive
 from agents_tk.rules import COUNT
 from agents_tk.specs import require_match
@@ -91,8 +91,12 @@ class MixedEnv(TensorEnv):
             Move.make(env, self._own(i, state[i]), self._own(i, action), derive(seed, i))
             for i, env in enumerate(self.variants)
         ]
-        rest = self._joined([move[1:] for move in moves], size)
-        return Move(self._widened([move.state for move in moves], size), *rest)
+        observation, reward, *flags = self._joined([move[1:] for move in moves], size)
+        if any(own_reward(move.reward) is not move.reward for move in moves):
+            reward = standing_for(reward, self._joined([own_reward(x.reward) for x in moves], size))
+        return Move(
+            self._widened([move.state for move in moves], size), observation, reward, *flags
+        )
 
     def action_mask(self, state: Nest) -> Tensor | None:
         return self._asked("action_mask", state)

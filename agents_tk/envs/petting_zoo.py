@@ -1,17 +1,22 @@
 """PettingZoo's envs, played by one policy for all their agents."""
 
+import contextlib
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
+from gymnasium.vector.utils import batch_space, iterate
 
+from agents_tk.envs.batch import blaming, stack_results
+from agents_tk.envs.gymnasium_batch import read_start, require_five_values
 from agents_tk.envs.masks import find_mask
-from agents_tk.envs.vector_env import IDLE_KEY
+from agents_tk.envs.vector_env import IDLE_KEY, Team
 from exporters.arrays import MASK_KEY, split_mask
+from exporters.specs import ArraySpec, leaves_like, pack
 
 
 def is_petting_zoo(env: Any) -> bool:
@@ -50,6 +55,7 @@ class TurnBased(gymnasium.Env):
 
     def __init__(self, env: Any, team_reward: bool) -> None:
         self._env, self._team_reward = env, team_reward
+        self.adapted = env
         self.observation_space = env.observation_space(env.possible_agents[0])
         self.action_space = env.action_space(env.possible_agents[0])
         self.policy: Any = None
@@ -103,8 +109,8 @@ class TurnBased(gymnasium.Env):
         return action
 
 
-class _Parallel(VectorEnv):
-    """An agent that has left, or has not yet come, is idle. The env restarts once all have left."""
+class _Parallel(Team):
+    """An agent is idle before it comes and after it ends. The env restarts once all have ended."""
 
     def __init__(self, env: Any, team_reward: bool) -> None:
         self._env, self._team_reward, self._agents = env, team_reward, list(env.possible_agents)
@@ -116,31 +122,102 @@ class _Parallel(VectorEnv):
         self.single_action_space = env.action_space(self._agents[0])
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
+        self._finished: set[Any] = set()  # Those that have ended, and are still among its `agents`.
+        self._awaited: set[Any] | None = None
+
+    @contextlib.contextmanager
+    def one_episode_each(self, count: int) -> Iterator[None]:
+        self._awaited = set(self._agents[:count])
+        try:
+            yield
+        finally:
+            self._awaited = None
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        return self._show(*self._env.reset(seed=seed))
+        self._finished = set()
+        return self._show(*read_start(self._env, self._env.reset(seed=seed)))
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        acting = set(self._env.agents)
+        listed, shown = set(self._env.agents), self._shown
+        acting = listed - self._finished
         rows = zip(self._agents, iterate(self.action_space, actions), strict=True)
-        seen, rewards, *ends, infos = self._env.step({key: x for key, x in rows if key in acting})
+        result = self._env.step({key: x for key, x in rows if key in listed})
+        require_five_values([result])
+        seen, rewards, terminations, truncations, infos = result
         if self._team_reward:
-            rewards = dict.fromkeys(rewards, sum(rewards.values()) / self.num_envs)
-        columns = [np.array([x.get(key, 0) for key in self._agents]) for x in (rewards, *ends)]
-        observation, info = self._show(seen, infos) if self._env.agents else self.reset()
-        info["final_obs"] = [seen.get(agent) for agent in self._agents]
-        info["final_info"] = {MASK_KEY: [infos.get(x, {}).get(MASK_KEY) for x in self._agents]}
+            paid = sum(x for key, x in rewards.items() if key not in self._finished)
+            rewards = dict.fromkeys(rewards, paid / self.num_envs)
+        ended = {key for flags in (terminations, truncations) for key in flags if flags[key]}
+        left = acting - ended - set(self._env.agents)
+        # One that leaves without a flag has ended all the same.
+        terminations = {**terminations, **{key: True for key in left if key not in seen}}
+        truncations = {**truncations, **{key: True for key in left if key in seen}}
+        self._note_ends(ended | left, reported=terminations.keys() | truncations.keys())
+
+        if self._live():
+            observation, info = self._show(seen, infos)
+        elif self._awaited == set():
+            observation, info = shown[1], dict(shown[2])
+        else:
+            observation, info = self.reset()
+        final = [seen.get(agent, row) for agent, row in zip(self._agents, shown[0], strict=True)]
+        info["final_obs"] = final
+        info["final_info"] = {MASK_KEY: [_mask_of(x, seen, infos) for x in self._agents]}
         info[IDLE_KEY] = np.array([agent not in acting for agent in self._agents])
-        return observation, columns[0], columns[1], columns[2], info
+        columns = [
+            [x.get(key, 0) for key in self._agents] for x in (rewards, terminations, truncations)
+        ]
+        stack_results(*columns)
+        reward, terminated, truncated = (np.concatenate(x, axis=None) for x in columns)
+        return observation, reward, terminated, truncated, info
 
     def close_extras(self, **_: Any) -> None:
         self._env.close()
 
-    def _show(self, seen: dict[Any, Any], infos: dict[Any, Any]) -> tuple[Any, dict[str, Any]]:
+    def _live(self) -> list[Any]:
+        return [agent for agent in self._env.agents if agent not in self._finished]
+
+    def _note_ends(self, ended: set[Any], reported: set[Any]) -> None:
+        staying = set(self._env.agents)
+        for agent in (self._finished & staying & reported) - ended:
+            raise ValueError(
+                f"{agent!r} has ended, yet stays in the env's `agents` and is reported as going "
+                "on. Remove an agent from `agents` in the step that ends it, and put it back if it "
+                "starts a new life."
+            )
+        self._finished = (self._finished | ended) & staying
+        if self._awaited:
+            self._awaited -= ended
+
+    def _show(self, seen: dict[Any, Any], infos: Any) -> tuple[Any, dict[str, Any]]:
         # An idle row is never learnt from, but must be a legal one.
-        shown = [x if x in self._env.agents else self._env.agents[0] for x in self._agents]
-        space: Any = self.single_observation_space
-        room: Any = create_empty_array(space, self.num_envs)
-        batch = concatenate(space, [seen[x] for x in shown], room)
-        masks = [infos.get(agent, {}).get(MASK_KEY) for agent in shown]
-        return batch, {} if masks[0] is None else {MASK_KEY: masks}
+        live = self._live()
+        shown = [x if x in live else live[0] for x in self._agents]
+        rows, masks = [seen[x] for x in shown], [_mask_of(x, seen, infos) for x in shown]
+        batch = _batched(self.single_observation_space, rows, "observation")
+        info = {} if masks[0] is None else {MASK_KEY: masks}
+        self._shown = rows, batch, dict(info)
+        return batch, info
+
+
+def _mask_of(agent: Any, seen: dict[Any, Any], infos: Any) -> Any:
+    return find_mask(seen.get(agent), (infos or {}).get(agent), None)
+
+
+def _batched(space: Any, rows: list[Any], name: str) -> Any:
+    """Gymnasium's `concatenate` would cast the values before they have been checked."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        is_dict = isinstance(space, spaces.Dict)
+        keys: Any = sorted(space.spaces) if is_dict else range(len(space.spaces))
+        leaves = [ArraySpec(())] * len(keys)
+        outline = dict(zip(keys, leaves, strict=True)) if is_dict else tuple(leaves)
+        split = []
+        for index, row in enumerate(rows):
+            with blaming(index):
+                split.append(leaves_like(outline, row, name, spare_keys=True))
+        columns = zip(keys, zip(*split, strict=True), strict=True)
+        return pack(outline, [_batched(space[key], list(x), f"{name}/{key}") for key, x in columns])
+    try:
+        return np.array(rows)
+    except ValueError:  # The rows differ in shape, and are judged one by one.
+        return np.fromiter(rows, object, len(rows))

@@ -28,7 +28,7 @@ def adapt(env: Any) -> Any:
 
 class _Single(gymnasium.Env):
     def __init__(self, env: Any) -> None:
-        self.env = env
+        self.env = self.adapted = env
         self.observation_space = _space(as_plain_nest(env.observation_spec()), is_action=False)
         self.action_space = _space(as_plain_nest(env.action_spec()), is_action=True)
 

@@ -103,7 +103,8 @@ def _make_gymnasium(name: str) -> gymnasium.Env:
             raise
         raise ValueError(
             f"Unknown env {name!r}.{suggestion(name, [*gymnasium.registry, *BUILT_IN])} "
-            "Give a Gymnasium id, or `module:factory` for an env of your own."
+            "Give a Gymnasium id, or `module:factory` for an env of your own. If a package "
+            f"registers this id when it is imported, give `package:{name.rpartition(':')[2]}`."
         ) from error
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
-from agents_tk.envs.tensor_env import TensorEnv
+from agents_tk.envs.tensor_env import TensorEnv, per_row, standing_for
 from agents_tk.envs.wrappers import Wrapper
 from agents_tk.randomness import derive, integers
 from agents_tk.rules import Rule
@@ -20,7 +20,7 @@ class WithStrategy(Wrapper):
     """Draws a z for each episode, and pays for each step that brings the play nearer to it.
 
     The observation becomes a Dict with the key "strategy". One that is no Dict goes under
-    "observation".
+    "observation". The pseudo-reward is learnt from, and is no part of any logged return.
 
     Args:
         env: A compiled env.
@@ -66,7 +66,7 @@ class WithStrategy(Wrapper):
         inner, observation, reward, terminated, truncated = self.env.step(state[0], action, seed)
         strategy, before = state[1]
         after = self._distance(observation, strategy)
-        reward = tf.cast(reward, tf.float32) + self.weight * (before - after)
+        reward = standing_for(per_row(reward, tf.float32) + self.weight * (before - after), reward)
         return (
             (inner, (strategy, after)),
             _joined(observation, strategy),

@@ -25,13 +25,21 @@ _HARMLESS = [
 ]
 
 
-def has_wrappers_of_note(env: AsyncVectorEnv) -> bool:
+def has_wrappers_of_note(env: AsyncVectorEnv, *more: str) -> bool:
     """Goes by names, as in "<ClipAction<TimeLimit<PendulumEnv<Pendulum-v1>>>>".
 
-    Ask this first, since a visit makes a spawned process import TensorFlow.
+    Ask this first, since a visit makes a spawned process import TensorFlow. A name that contains
+    any of `more` is of note too.
     """
-    plain = rf"(<({'|'.join(_HARMLESS)}))*<\w+( instance>|<[\w:./-]+>>)>*"
+    harmless = [name for name in _HARMLESS if not any(part in name for part in more)]
+    plain = rf"(<({'|'.join(harmless)}))*<\w+( instance>|<[\w:./-]+>>)>*"
     return not all(re.fullmatch(plain, text) for text in env.call("__str__"))
+
+
+def entry_points(env: AsyncVectorEnv) -> list[str]:
+    """Returns where each member's class is from, by the id in its name, if it has one."""
+    ids = [re.search(r"<([\w:./-]+)>>|$", text)[1] for text in env.call("__str__")]  # type: ignore[index]
+    return [str(getattr(gymnasium.registry.get(x), "entry_point", "")) for x in ids]
 
 
 def visit(env: AsyncVectorEnv, function: Callable[[gymnasium.Env], Any]) -> list[Any]:

@@ -24,16 +24,41 @@ _OWN_METHODS: dict[tuple[type, str], Any] = {}
 
 @contextlib.contextmanager
 def listening(listener: Listener) -> Iterator[None]:
-    """Hands this thread's calls of tapped methods to a listener, which must make them."""
-    token = _LISTENER.set(listener)
+    """Hands this thread's calls of tapped methods to a listener, which must make them.
+
+    Any earlier listener hears those that it makes.
+    """
+    earlier = _LISTENER.get()
+
+    def both(instance: Any, name: str, call: Callable[[], Any], first: Any) -> Any:
+        assert earlier is not None
+        return listener(instance, name, lambda: earlier(instance, name, call, first), first)
+
+    token = _LISTENER.set(both if earlier else listener)
     try:
         yield
     finally:
         _LISTENER.reset(token)
 
 
+class Taps(contextlib.ExitStack):
+    """Taps these methods of each class that is added, until it exits."""
+
+    def __init__(self, *names: str) -> None:
+        super().__init__()
+        self._names = names
+        self._kinds: set[type] = set()
+
+    def add(self, kind: type) -> None:
+        """Adding a class again does nothing."""
+        if kind not in self._kinds:
+            self._kinds.add(kind)
+            for name in self._names:
+                self.enter_context(_tapped(kind, name))
+
+
 @contextlib.contextmanager
-def tapped(kind: type, name: str) -> Iterator[None]:
+def _tapped(kind: type, name: str) -> Iterator[None]:
     """Taps a method, and then leaves its class as it was."""
     key = kind, name
     with _LOCK:

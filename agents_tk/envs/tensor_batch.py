@@ -8,6 +8,7 @@ import tensorflow as tf
 from agents_tk.envs.auto_reset import AutoReset
 from agents_tk.envs.batch import REWARD_SPEC, EnvBatch, stack
 from agents_tk.envs.masks import require_legal
+from agents_tk.envs.trial import try_out
 from agents_tk.randomness import derive, make_seed
 from agents_tk.tensors import map_nest
 from agents_tk.types import Nest, Outcome, Seed, TimeStep
@@ -18,6 +19,7 @@ class TensorBatch(EnvBatch):
 
     def __init__(self, env: AutoReset, jit_compile: bool = False) -> None:
         super().__init__(env.spec, env.num_envs)
+        try_out(env.env)
         self._env = env
 
         def advance(state: Nest, action: Nest, seed: Seed) -> tuple[Nest, Outcome, Seed]:

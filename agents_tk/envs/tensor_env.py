@@ -1,10 +1,13 @@
 """The protocol for envs written in TensorFlow ops."""
 
 import abc
+from typing import Any
 
 import gymnasium
+import tensorflow as tf
 
 from agents_tk.types import Nest, Seed, Tensor
+from exporters.arrays import LARGEST_FLOAT
 
 
 class TensorEnv(abc.ABC):
@@ -33,9 +36,32 @@ class TensorEnv(abc.ABC):
         """Returns `(state, observation, reward, terminated, truncated)`.
 
         `action` has the dtype of the action space. The last three have shape `[batch_size]`,
-        or are one Python value for the whole batch.
+        or are one constant for the whole batch.
         """
 
     def action_mask(self, state: Nest) -> Tensor | None:
         """Returns `bool[batch_size, choices]`, True where legal, or None if all always are."""
         return None
+
+
+def standing_for(reward: Tensor, before: Any) -> Tensor:
+    """Marks a new reward tensor as made from `before`, which goes on counting in the return.
+
+    As with a Keras mask, the mark is on the tensor. So it passes through any wrapper that hands
+    the reward on, and is no part of the state, which is stored.
+    """
+    own = per_row(own_reward(before), tf.float32)
+    # A wrapper that makes a number of an infinity defines the reward.
+    reward._own_reward = tf.where(tf.abs(own) < LARGEST_FLOAT, own, reward)
+    return reward
+
+
+def own_reward(reward: Any) -> Any:
+    """Returns what the env has paid beneath its reward wrappers, which may be `reward` itself."""
+    return getattr(reward, "_own_reward", reward)
+
+
+def per_row(value: Any, dtype: Any) -> Tensor:
+    """Casts a reward or a flag, and drops a last axis of size 1, which would broadcast wrongly."""
+    tensor = tf.cast(value, dtype)
+    return tensor[:, 0] if tensor.shape.rank == 2 and tensor.shape[1] == 1 else tensor

@@ -1,17 +1,18 @@
 """Gymnasium vector envs, in each of their three autoreset modes."""
 
+import abc
 import contextlib
 import multiprocessing.connection
+import operator
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
-from gymnasium.vector.utils import iterate
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
-from agents_tk.envs import gymnasium_batch
-from agents_tk.envs.batch import FLAG_SPEC, REWARD_SPEC, blaming, stack
+from agents_tk.envs import copies, gymnasium_batch, one_episode, own_rewards, pools, subprocesses
+from agents_tk.envs.batch import FLAG_SPEC, blaming, stack, stack_rewards
 from agents_tk.envs.gymnasium_batch import GymnasiumBatch
 from agents_tk.envs.masks import (
     MASK_METHOD,
@@ -22,23 +23,45 @@ from agents_tk.envs.masks import (
 )
 from agents_tk.envs.unwrapping import unwrap
 from agents_tk.specs import EnvSpec
+from agents_tk.tensors import map_nest
 from agents_tk.types import Nest, Outcome, TimeStep
 from exporters.arrays import MASK_KEY, split_mask
-from exporters.specs import leaves_like
+from exporters.specs import pack
 
 # In a step's info, flags the envs whose actions were ignored because they have no episode.
 IDLE_KEY = "agents_tk/idle"
 
 
+class Team(VectorEnv, abc.ABC):
+    """A vector env whose rows are the agents of one world, which restarts as a whole."""
+
+    @abc.abstractmethod
+    def one_episode_each(self, count: int) -> contextlib.AbstractContextManager[None]:
+        """Inside this, it does not restart once the first `count` agents have ended an episode."""
+
+
 def read_spec(env: VectorEnv) -> EnvSpec:
     """Returns the spec of one env, resetting them all once to learn whether they have masks."""
-    if getattr(env.unwrapped, "is_async", False):
-        raise ValueError(
-            "This EnvPool answers for only some of its envs in each step. "
-            "Make it without `batch_size`."
-        )
+    _require_steppable(env)
+    return _spec_from(env, *_reset_all(env, 0))
+
+
+def _require_steppable(env: VectorEnv) -> None:
+    pools.require_synchronous(env)
+    gymnasium_batch.require_new_api(env)
+    if isinstance(inner := env.unwrapped, SyncVectorEnv):
+        gymnasium_batch.require_new_api(inner.envs[0])
+        copies.require_distinct(inner.envs)
+
+
+def _reset_all(env: VectorEnv, seed: int) -> tuple[Any, Any]:
     with _naming_workers(env, step=0):
-        observation, info = gymnasium_batch.probe(env)
+        result = env.reset(seed=None if pools.is_envpool(env) else seed)
+    return gymnasium_batch.read_start(env, result)
+
+
+def _spec_from(env: VectorEnv, observation: Any, info: Any) -> EnvSpec:
+    with _naming_workers(env, step=0):
         mask = _masks(env, observation, info, _mask_method(env))[0]
     return spec_with_mask(env.single_observation_space, env.single_action_space, mask)
 
@@ -48,7 +71,9 @@ class VectorBatch(GymnasiumBatch):
 
     def __init__(self, env: VectorEnv, spec: EnvSpec) -> None:
         super().__init__(spec, env.num_envs)
-        self._env = env
+        _require_steppable(env)
+        self._env, self._meter = env, own_rewards.meter_for_vector(env)
+        self._starts: dict[int, Any] = {}
         # In Gymnasium 1.2, vector envs of one class share their metadata, so it may be wrong.
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
@@ -56,20 +81,50 @@ class VectorBatch(GymnasiumBatch):
         self._none = np.zeros(self.num_envs, bool)
         self._resetting = self._none
 
+    @contextlib.contextmanager
+    def _one_episode_each(self, seeds: range) -> Iterator[None]:
+        given, inner = self._env, self._env.unwrapped
+        with contextlib.ExitStack() as held:
+            if isinstance(inner, SyncVectorEnv):
+                held.enter_context(one_episode.holding(inner.envs, self._starts, seeds))
+            elif isinstance(inner, AsyncVectorEnv):
+                is_known = all(map(copies.is_from_library, subprocesses.entry_points(inner)))
+                if not is_known or subprocesses.has_wrappers_of_note(inner):
+                    held.enter_context(one_episode.holding_remote(inner, seeds))
+            elif isinstance(inner, Team):
+                held.enter_context(inner.one_episode_each(len(seeds)))
+            elif pools.is_envpool(given):
+                self._env = held.enter_context(pools.reseeded(given, seeds[0]))
+                held.callback(setattr, self, "_env", given)
+            yield
+
     def _reset(self, seed: int) -> TimeStep:
         self._resetting = self._none
-        with _naming_workers(self._env, self._steps):
-            observation, info = self._env.reset(seed=seed)
+        observation, info = _reset_all(self._env, seed)
+        if not self._has_started:
+            self._require_spec(_spec_from(self._env, observation, info))
+        if self._meter:
+            self._meter.take()
         return self._read(observation, self._masks(observation, info), ~self._none, self._none)
 
     def _step(self, action: Nest) -> Outcome:
+        if not self._meter:
+            return self._step_all(action)
+        with self._meter.listening():
+            outcome = self._step_all(action)
+        is_needed = self._is_scoring or bool((outcome.terminated | outcome.truncated).any())
+        return outcome._replace(own_reward=self._meter.take(is_needed) * outcome.valid)
+
+    def _step_all(self, action: Nest) -> Outcome:
         with _naming_workers(self._env, self._steps):
             result = self._env.step(action)
         gymnasium_batch.require_five_values([result])
-        observation, reward, terminated, truncated, info = result
+        observation, rewards, terminated, truncated, info = result
+        info = info or {}
         idle = info.get(IDLE_KEY, self._none)
         valid = ~(self._resetting | idle)
-        reward = stack(REWARD_SPEC, reward, "reward") * valid
+        reward = stack_rewards(rewards) * valid
+        self._sample_rewards(rewards, valid)
         terminated = stack(FLAG_SPEC, terminated, "terminated") & valid
         truncated = stack(FLAG_SPEC, truncated, "truncated") & valid
         ended = terminated | truncated
@@ -104,7 +159,7 @@ class VectorBatch(GymnasiumBatch):
         self, observation: Any, masks: list[Any], first: np.ndarray, ended: np.ndarray
     ) -> TimeStep:
         with blaming(0):
-            columns = leaves_like(self.spec.observation, split_mask(observation)[0], "observation")
+            columns = self._columns(observation)
         return self._time_step(columns, self._flat_masks(masks, ended), first, ended)
 
     def _read_final(
@@ -116,7 +171,9 @@ class VectorBatch(GymnasiumBatch):
                 "The vector env resets in the same step, so it must report each episode's last "
                 'observation in `info["final_obs"]`.'
             )
-        rows = list(iterate(self._env.observation_space, observation))
+        with blaming(0):
+            columns = self._columns(observation)
+        rows = [pack(self.spec.observation, row) for row in zip(*columns, strict=True)]
         masks = list(masks)
         for index in np.flatnonzero(ended).tolist():
             rows[index] = info["final_obs"][index]
@@ -142,10 +199,17 @@ def _masks(env: Any, observation: Any, info: Any, method: Callable[[], Any] | No
     """Returns each env's mask, or None in its place."""
     embedded = split_mask(observation)[1]
     if embedded is not None:
-        return list(iterate(env.observation_space[MASK_KEY], embedded))
+        return _rows(embedded, env.num_envs)
     if MASK_KEY in info or method is None:
         return [_row(info, MASK_KEY, index) for index in range(env.num_envs)]
     return list(method())
+
+
+def _rows(batch: Any, count: int) -> list[Any]:
+    """Splits a batch, or a dict or tuple of them, by env."""
+    if not isinstance(batch, Mapping | tuple):
+        return list(batch)
+    return [map_nest(operator.itemgetter(index), batch) for index in range(count)]
 
 
 def _row(info: Mapping[str, Any], key: str, index: int) -> Any:

@@ -14,6 +14,7 @@ from agents_tk.randomness import derive, gumbel, integers
 from agents_tk.specs import require_match
 from agents_tk.tensors import map_nest, repeat_while, select
 from agents_tk.types import Nest, Seed, Tensor, TimeStep
+from exporters.acting import drawing_from
 from exporters.specs import pack
 
 
@@ -88,15 +89,16 @@ class Versus(TensorEnv):
                 step.observation, memory, step.action_mask, None if self._greedy else seed
             )
         given, like = (
-            (step.observation, memory, step.action_mask),
+            (step.observation, memory, step.action_mask, seed),
             (tf.zeros(rows, tf.int64), memory),
         )
 
         def act(*arrays: np.ndarray) -> list[np.ndarray]:
-            observation, state, mask = pack(given, arrays)
+            observation, state, mask, words = pack(given, arrays)
             # A game that is over is asked too, and may have no legal move.
             mask = mask | ~mask.any(axis=1, keepdims=True) if self._spec.action_mask else None
-            action, state = opponent.act(observation, state or None, mask, self._greedy)
+            with drawing_from(words.view(np.uint32).tolist()):
+                action, state = opponent.act(observation, state or None, mask, self._greedy)
             if mask is not None:
                 require_legal(mask, action := np.asarray(action), "The opponent's action")
             return [np.asarray(action, np.int64), *tf.nest.flatten(state or ())]

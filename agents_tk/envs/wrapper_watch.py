@@ -73,10 +73,9 @@ class Watch:
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         """Play the envs inside this."""
-        self._tapped: set[type] = set()
-        with contextlib.ExitStack() as self._undo, taps.listening(self._hear):
+        with taps.Taps("reset", "step") as self._taps, taps.listening(self._hear):
             for kind in self._kinds:
-                self._tap(kind)
+                self._taps.add(kind)
             yield
 
     def _add(self, env: Any) -> None:
@@ -88,18 +87,12 @@ class Watch:
         elif isinstance(bare, AsyncVectorEnv) and subprocesses.has_wrappers_of_note(bare):
             self._remote += [bare] * any(subprocesses.visit(bare, _watch_here))
 
-    def _tap(self, kind: type) -> None:
-        if kind not in self._tapped:
-            self._tapped.add(kind)
-            for name in ("reset", "step"):
-                self._undo.enter_context(taps.tapped(kind, name))
-
     def _hear(self, env: Any, name: str, make_call: Callable[[], Any], action: Any) -> Any:
         caller = self._calls[-1] if self._calls else None
         if caller and caller.env is env:  # By `super()`, or a step that resets.
             return make_call()
         if is_in_doubt := type(env) in self._kinds:
-            self._tap(type(env.env))  # Only now, since a wrapper may go on to another env.
+            self._taps.add(type(env.env))  # Only now, since a wrapper may go on to another env.
         is_step = name == "step"
         call = _Call(env, is_step, _snapshot(env.action_space, action) if is_step else None, [])
         self._calls.append(call)

@@ -5,7 +5,7 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
 from agents_tk.envs.game import Game
-from agents_tk.envs.tensor_env import TensorEnv
+from agents_tk.envs.tensor_env import TensorEnv, per_row, standing_for
 from agents_tk.rules import COUNT
 from agents_tk.tensors import map_nest
 from agents_tk.types import Nest, Seed, Tensor
@@ -50,12 +50,12 @@ class TimeLimit(Wrapper):
     ) -> tuple[Nest, Nest, Tensor, Tensor, Tensor]:
         inner, observation, reward, terminated, truncated = self.env.step(state[0], action, seed)
         elapsed = state[1] + 1
-        truncated = tf.cast(truncated, tf.bool) | (elapsed >= self.max_episode_steps)
+        truncated = per_row(truncated, tf.bool) | (elapsed >= self.max_episode_steps)
         return (inner, elapsed), observation, reward, terminated, truncated
 
 
 class ClipReward(Wrapper):
-    """Clips each reward to the range from `minimum` to `maximum`."""
+    """Clips each reward to the range from `minimum` to `maximum`, for learning alone."""
 
     def __init__(self, env: TensorEnv, minimum: float = -1.0, maximum: float = 1.0) -> None:
         super().__init__(env)
@@ -70,11 +70,11 @@ class ClipReward(Wrapper):
     def step(
         self, state: Nest, action: Nest, seed: Seed
     ) -> tuple[Nest, Nest, Tensor, Tensor, Tensor]:
-        inner, observation, reward, terminated, truncated = self.env.step(state[0], action, seed)
-        reward = tf.cast(reward, tf.float32)
+        inner, observation, given, terminated, truncated = self.env.step(state[0], action, seed)
+        reward = per_row(given, tf.float32)
         # A NaN stays one, so that it is reported.
         clipped = tf.clip_by_value(reward, self.minimum, self.maximum)
-        reward = tf.where(tf.math.is_nan(reward), reward, clipped)
+        reward = standing_for(tf.where(tf.math.is_nan(reward), reward, clipped), given)
         return (inner, ()), observation, reward, terminated, truncated
 
 
@@ -95,7 +95,7 @@ class FrameStack(Wrapper):
 
     def reset(self, batch_size: int, seed: Seed) -> tuple[Nest, Nest]:
         inner, observation = self.env.reset(batch_size, seed)
-        frame, mask = split_mask(observation)
+        frame, mask = self._split(observation)
         stack = map_nest(lambda x: tf.stack([x] * self.frames, axis=1), frame)
         return (inner, stack), _with_mask(stack, mask)
 
@@ -103,9 +103,20 @@ class FrameStack(Wrapper):
         self, state: Nest, action: Nest, seed: Seed
     ) -> tuple[Nest, Nest, Tensor, Tensor, Tensor]:
         inner, observation, reward, terminated, truncated = self.env.step(state[0], action, seed)
-        frame, mask = split_mask(observation)
+        frame, mask = self._split(observation)
         stack = map_nest(lambda old, x: tf.concat([old[:, 1:], x[:, None]], 1), state[1], frame)
         return (inner, stack), _with_mask(stack, mask), reward, terminated, truncated
+
+    def _split(self, observation: Nest) -> tuple[Nest, Tensor | None]:
+        frame, mask = split_mask(observation)
+        return _declared(self.env.observation_space, frame), mask
+
+
+def _declared(space: spaces.Space, value: Nest) -> Nest:
+    """Leaves out the keys that a space lacks, which need not be tensors."""
+    if not (isinstance(space, spaces.Dict) and isinstance(value, dict)):
+        return value
+    return {key: _declared(space[key], x) for key, x in value.items() if key in space.spaces}
 
 
 def _with_mask(observation: Nest, mask: Tensor | None) -> Nest:

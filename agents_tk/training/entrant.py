@@ -10,6 +10,7 @@ from agents_tk.envs.batch import EnvBatch
 from agents_tk.envs.source import EnvSource
 from agents_tk.policies.base import Policy
 from agents_tk.types import Nest
+from exporters.arrays import as_observed
 from exporters.folding import wrappers_of
 from exporters.specs import ArraySpec
 from exporters.wrapper_stack import ACTION, OBSERVATION, Wrapper, WrapperStack
@@ -71,7 +72,9 @@ class Entrant:
         """Takes and gives batches of the env's values."""
         if wrappers := self._between.get(OBSERVATION):
             order = wrappers if self._is_agent else wrappers[::-1]
-            observation = self._through(order, observation, self._policy.spec.observation)
+            observation = self._through(
+                order, observation, as_observed(self._policy.spec.observation)
+            )
         action, state = self._policy.act(
             observation, state=state, action_mask=action_mask, greedy=greedy
         )

@@ -4,8 +4,11 @@ import os
 import warnings
 from typing import Any
 
+import gymnasium
 import numpy as np
+from gymnasium.vector import VectorEnv
 
+from agents_tk.envs import copies
 from agents_tk.envs.game import Game
 from agents_tk.envs.source import EnvLike, EnvSource
 from agents_tk.envs.tensor_env import TensorEnv
@@ -17,6 +20,7 @@ from agents_tk.rules import COUNT, SEED
 from agents_tk.specs import without_keys
 from agents_tk.training.entrant import Entrant
 from agents_tk.training.progress import Verbosity, announce_twin, resolve_verbosity
+from exporters.acting import drawing_from
 from exporters.wrapper_stack import WrapperStack
 
 DEFAULT_EPISODES = 20
@@ -45,7 +49,7 @@ def evaluate(
         env: Any env that `fit` takes.
         episodes: How many to play.
         greedy: Whether to take the best actions, or to draw them.
-        seed: Seeds the episodes.
+        seed: Seeds the episodes, and any actions that are drawn.
         max_episode_steps: Cuts off, with a warning, an episode that runs this long. By default
             it is 10,000, or the env's own time limit if that is longer.
         verbose: 0 for silence.
@@ -89,8 +93,7 @@ class Evaluator:
         if max_episode_steps is None:
             max_episode_steps = max(DEFAULT_STEP_CAP, time_limit(source.env))
         self._step_cap = COUNT.check("max_episode_steps", max_episode_steps)
-        most = _COMPILED_ENVS if isinstance(source.env, TensorEnv) else _PYTHON_ENVS
-        rounds = -(-self._episodes // most)
+        rounds = -(-self._episodes // _most_envs(source, self._episodes))
         self._envs = source.batch(source.count(None, default=-(-self._episodes // rounds)), policy)
 
     def run(
@@ -99,7 +102,7 @@ class Evaluator:
         """Returns the mean return and length."""
         self._source.claim()
         starts = range(0, self._episodes, self._envs.num_envs)
-        with self._entrant.playing(self._envs):
+        with self._entrant.playing(self._envs), drawing_from(seed):
             rounds = [self._round(seed + x, self._episodes - x, greedy, recorder) for x in starts]
         if recorder:
             recorder.save(self._source.spec)
@@ -119,21 +122,41 @@ class Evaluator:
 
     def _round(self, seed: int, wanted: int, greedy: bool, recorder: Recorder | None) -> np.ndarray:
         playing = np.arange(self._envs.num_envs) < wanted
-        step, state = self._envs.reset(seed), None
-        returns, lengths = np.zeros((2, len(playing)))
-        for _ in range(self._step_cap):
-            mask = step.action_mask if self._envs.spec.action_mask else None
-            observation = without_keys(step.observation, self._hidden)
-            action, state = self._entrant.act(observation, state, mask, greedy)
-            outcome = self._envs.step(action)
-            if recorder:
-                recorder.add(step, action, outcome)
-            returns += np.where(playing, outcome.reward, 0)
-            lengths += playing
-            playing &= ~(outcome.terminated | outcome.truncated)
-            if not playing.any():
-                break
-            step = outcome.following_step
+        returns, lengths, rows = np.zeros((3, len(playing)))
+        with self._envs.scoring(seed, int(playing.sum())) as step:
+            state = None
+            for _ in range(self._step_cap):
+                mask = step.action_mask if self._envs.spec.action_mask else None
+                observation = without_keys(step.observation, self._hidden)
+                action, state = self._entrant.act(observation, state, mask, greedy)
+                outcome = self._envs.step(action)
+                if recorder:
+                    recorder.add(step, action, outcome)
+                reward = outcome.own_reward if len(outcome.own_reward) else outcome.reward
+                returns += np.where(playing, reward, 0)
+                lengths += playing & outcome.valid
+                rows += playing
+                playing &= ~(outcome.terminated | outcome.truncated)
+                if not playing.any():
+                    break
+                step = outcome.following_step
         if recorder:
-            recorder.end_round(lengths[:wanted].astype(int).tolist())
+            recorder.end_round(rows[:wanted].astype(int).tolist())
         return np.array([returns, lengths, playing])[:, :wanted]
+
+
+def _most_envs(source: EnvSource, episodes: int) -> int:
+    """Copies of an env that walks through its scenarios would all play the first.
+
+    So one copy plays every episode, unless the env is known not to, or its copies are variants.
+    """
+    if isinstance(source.env, TensorEnv):
+        return _COMPILED_ENVS
+    is_made = isinstance(source.env, gymnasium.Env) and source.can_be_made_again
+    if not is_made or isinstance(source.env, VectorEnv) or copies.follows_seed(source.env):
+        return _PYTHON_ENVS
+    if episodes == 1:
+        return 1
+    # Not the first, which may have been reset.
+    batch: Any = source.batch(3)
+    return 1 if copies.are_alike(*batch.envs[1:]) else _PYTHON_ENVS

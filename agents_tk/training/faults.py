@@ -10,7 +10,7 @@ from agents_tk.envs.batch import NO_LEGAL_ACTION, REWARD_SPEC, fault_message
 from agents_tk.specs import EnvSpec, mask_groups
 from agents_tk.tensors import count_to
 from agents_tk.types import Tensor, Transition
-from exporters.arrays import LARGEST_FLOAT, requirement
+from exporters.arrays import LARGEST_FLOAT, as_observed, requirement
 from exporters.specs import ArraySpec, named_leaves
 
 NO_FAULT = 2**62
@@ -22,7 +22,8 @@ class FaultFinder:
     def __init__(self, spec: EnvSpec, num_envs: int) -> None:
         self._spec = spec
         self._num_envs = num_envs
-        self._leaves = named_leaves(spec.observation, "observation")
+        leaves = named_leaves(spec.observation, "observation")
+        self._leaves = [(name, as_observed(leaf)) for name, leaf in leaves]
         observation = [f"`{name}` must be {requirement(leaf)}." for name, leaf in self._leaves]
         # In the order in which a step produces them, so that a cause comes before its effects.
         self._before_step = [*observation, NO_LEGAL_ACTION]

@@ -1,10 +1,10 @@
+import gymnasium
 import pytest
 
 import agents_tk as atk
 from tests.helpers import small_agent
 
 envpool = pytest.importorskip("envpool")
-pytestmark = pytest.mark.filterwarnings("ignore:EnvPool seeds are fixed")
 
 
 def test_a_policy_learned_on_a_pool_plays_gymnasiums_env():
@@ -22,6 +22,15 @@ def test_a_pools_reset_steps_count_in_no_episode():
     agent = small_agent(make)
     assert set(agent.fit(make, 96, verbose=0).history["episode_length"]) == {3}
     assert agent.evaluate(make, episodes=5)["episode_length"] == 3
+
+
+@pytest.mark.parametrize("wrap", [lambda x: x, gymnasium.wrappers.vector.NormalizeReward])
+def test_the_seed_fixes_a_pools_episodes(wrap):
+    env = wrap(pool := envpool.make_gymnasium("Pendulum-v1", num_envs=2, max_episode_steps=3))
+    agent = small_agent(env)
+    first, other, again = (agent.evaluate(env, episodes=3, seed=seed) for seed in (1, 9, 1))
+    assert first == again == agent.evaluate(pool, episodes=3, seed=1) != other
+    assert env.unwrapped is pool
 
 
 def test_an_asynchronous_pool_is_refused():

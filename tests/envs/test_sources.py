@@ -14,6 +14,7 @@ from tests.toy_envs import Counter, Sabotaged, TensorCounter
     [
         ("Cartpole-v1", ValueError, "Unknown env 'Cartpole-v1'. Did you mean `CartPole-v1`"),
         ("CartPole-v9", ValueError, "Unknown env 'CartPole-v9'"),
+        ("Depot-v0", ValueError, "when it is imported, give `package:Depot-v0`"),
         ("", ValueError, "Unknown env ''"),
         ("tests.toy_envs:Countr", ValueError, "has no `Countr`. Did you mean `Counter`"),
         ("tests.toy_envs:UNIT", TypeError, "must be a function or a class"),

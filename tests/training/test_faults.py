@@ -41,7 +41,7 @@ def counter_agent():
     [
         (1, np.nan, "`reward` must be finite.* Received: nan"),
         (1, None, "`reward` must be an array of numbers. Received: None"),
-        (1, np.ones(2), r"`reward` must have shape \(\)"),
+        (1, np.ones(2), r"`reward` must have shape \(\).* one number with a wrapper"),
         (0, np.float32([np.inf]), "`observation` must be finite.* Received: inf"),
         (0, np.float32([1e30]), "`observation` must be finite"),
         (0, np.zeros(2), r"`observation` must have shape \(1,\). Received: shape \(2,\)"),
