@@ -114,7 +114,7 @@ class EnvBatch(abc.ABC):
                 if name in self._unwarned_bounds:
                     self._warn_out_of_bounds(name, self._unwarned_bounds[name], leaves[-1])
                 if spec.dtype.itemsize >= 4 and not spec.categorical:
-                    self._resolution.add(name, _as_given(column, spec)[~ended])
+                    self._resolution.add(name, _as_given(column, spec), ~ended)
         mask: Any = ()
         if self.spec.action_mask:
             mask = stack(self.spec.action_mask, masks, "action_mask")
@@ -125,7 +125,7 @@ class EnvBatch(abc.ABC):
 
     def _sample_rewards(self, rewards: Any, valid: np.ndarray) -> None:
         if self._steps % self.bounds_check_period == 0:
-            self._resolution.add(REWARD, _as_given(rewards, REWARD_SPEC)[valid])
+            self._resolution.add(REWARD, _as_given(rewards, REWARD_SPEC), valid)
 
     def _warn_out_of_bounds(self, name: str, spec: ArraySpec, batch: np.ndarray) -> None:
         outside = (batch < spec.minimum) | (batch > spec.maximum)

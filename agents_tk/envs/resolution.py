@@ -9,8 +9,11 @@ REWARD = "reward"
 _WINDOW_ROWS, _WINDOW_STEPS = 2048, 64
 # Less than this, in itself or as a share of a float's size, is a solver's noise or rounding.
 _NOISE, _ROUNDING = 1e-3, 1e-12
-# A value that is still spreading out covers less of its range than this in one of two windows.
-_SETTLED = 0.75
+# A value that has settled covers this share of its range in each of two windows, and crosses this
+# share between two samples. A drift or a random walk, which is only starting, does not.
+_COVERED, _CROSSED = 0.75, 1 / 3
+# A smooth one has settled once its range has not grown in the second half of so many windows.
+_PATIENCE = 16
 _TINY = float(np.finfo(np.float32).tiny)
 
 _Range = tuple[np.ndarray, np.ndarray]
@@ -22,33 +25,63 @@ class Resolution:
     def __init__(self, num_envs: int) -> None:
         self.window = max(_WINDOW_STEPS, -(-_WINDOW_ROWS // num_envs))
         self._steps = 0
-        self._now: dict[str, _Range] = {}
-        self._before: dict[str, _Range] = {}
-        self._ever: dict[str, _Range] = {}
+        self._courses: dict[str, _Course] = {}
 
-    def add(self, name: str, rows: np.ndarray) -> None:
-        """Takes in some rows, in the dtype that the env gave."""
-        if len(rows) and rows.dtype.itemsize >= (8 if rows.dtype.kind == "f" else 4):
-            self._now[name] = _joined(self._now.get(name), (rows.min(axis=0), rows.max(axis=0)))
+    def add(self, name: str, rows: np.ndarray, valid: np.ndarray | None = None) -> None:
+        """Takes in a row for each env, in the dtype that the env gave."""
+        if rows.dtype.itemsize < (8 if rows.dtype.kind == "f" else 4):
+            return
+        rows = rows.astype(np.int64) if rows.dtype.kind == "u" else rows
+        course = self._courses.get(name)
+        if valid is not None and not valid.all():
+            if not valid.any():
+                return
+            others = course.last if course else rows[valid.argmax()]
+            rows = np.where(valid.reshape(-1, *[1] * (rows.ndim - 1)), rows, others)
+        if not course:
+            course = self._courses[name] = _Course(rows)
+        course.add(rows)
 
     def advance(self) -> None:
         """Counts a step. Raises if an element has settled in a range that float32 blurs."""
         self._steps += 1
-        if self._steps % self.window:
-            return
-        now, before, self._now, self._before = self._now, self._before, {}, self._now
-        for name, latest in now.items():
-            ever = self._ever[name] = _joined(self._ever.get(name), latest)
-            if name in before:
-                covered = np.minimum(_span(latest), _span(before[name]))
-                if (lost := _lost(ever) & (covered >= _SETTLED * _span(ever))).any():
-                    raise ValueError(_message(name, ever, tuple(np.argwhere(lost)[0].tolist())))
+        if self._steps % self.window == 0:
+            for name, course in self._courses.items():
+                if (lost := course.settle() & _lost(course.ever)).any():
+                    index = tuple(np.argwhere(lost)[0].tolist())
+                    raise ValueError(_message(name, course.ever, index))
 
     def has_doubts(self) -> bool:
-        """Whether any element would be refused if it went on as it has."""
-        names = self._now.keys() | self._ever.keys()
-        ranges = (_joined(self._now.get(x), self._ever.get(x) or self._now[x]) for x in names)
-        return any(_lost(each).any() for each in ranges)
+        """Whether any element would be refused if it settled where it is."""
+        return any(_lost(_joined(x.now, x.ever)).any() for x in self._courses.values())
+
+
+class _Course:
+    """What one array has done."""
+
+    def __init__(self, rows: np.ndarray) -> None:
+        self.last = rows
+        self.now: _Range | None = None
+        self.ever: _Range = rows.min(axis=0), rows.max(axis=0)
+        self._windows = 0
+        self._jump = self._earlier_span = self._halfway_span = np.zeros(rows.shape[1:])
+
+    def add(self, rows: np.ndarray) -> None:
+        self.now = _joined(self.now, (rows.min(axis=0), rows.max(axis=0)))
+        self._jump = np.maximum(self._jump, np.abs(rows - self.last).max(axis=0))
+        self.last = rows.copy()
+
+    def settle(self) -> np.ndarray:
+        """Ends a window, and returns which elements have settled."""
+        latest = _span(self.now) if self.now else 0 * self._jump
+        self.ever, self.now = _joined(self.now, self.ever), None
+        span, covered = _span(self.ever), np.minimum(latest, self._earlier_span)
+        self._earlier_span, self._windows = latest, self._windows + 1
+        is_lively = self._jump >= _CROSSED * span
+        if self._windows.bit_count() == 1:
+            is_lively |= (self._windows >= _PATIENCE) & (span <= 1.01 * self._halfway_span)
+            self._halfway_span = span
+        return is_lively & (covered >= _COVERED * span)
 
 
 def _joined(one: _Range | None, other: _Range) -> _Range:

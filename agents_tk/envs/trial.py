@@ -155,7 +155,7 @@ def _blurred(resolution: Resolution, spec: EnvSpec, result: Any) -> str | None:
     values = leaves_like(spec.observation, split_mask(result[1])[0], "", spare_keys=True)
     for (name, leaf), x in zip(named_leaves(spec.observation, "observation"), values, strict=True):
         resolution.add(name, np.reshape(x, (BATCH_SIZE, *leaf.shape)))
-    resolution.add(REWARD, np.ravel(result[2]))
+    resolution.add(REWARD, np.resize(result[2], BATCH_SIZE))
     try:
         resolution.advance()
     except ValueError as error:

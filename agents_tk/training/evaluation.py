@@ -4,11 +4,11 @@ import os
 import warnings
 from typing import Any
 
-import gymnasium
 import numpy as np
 from gymnasium.vector import VectorEnv
 
 from agents_tk.envs import copies
+from agents_tk.envs.batch import EnvBatch
 from agents_tk.envs.game import Game
 from agents_tk.envs.source import EnvLike, EnvSource
 from agents_tk.envs.tensor_env import TensorEnv
@@ -93,8 +93,7 @@ class Evaluator:
         if max_episode_steps is None:
             max_episode_steps = max(DEFAULT_STEP_CAP, time_limit(source.env))
         self._step_cap = COUNT.check("max_episode_steps", max_episode_steps)
-        rounds = -(-self._episodes // _most_envs(source, self._episodes))
-        self._envs = source.batch(source.count(None, default=-(-self._episodes // rounds)), policy)
+        self._envs = _batch_for(source, self._episodes, policy)
 
     def run(
         self, seed: int, greedy: bool = True, recorder: Recorder | None = None
@@ -145,18 +144,19 @@ class Evaluator:
         return np.array([returns, lengths, playing])[:, :wanted]
 
 
-def _most_envs(source: EnvSource, episodes: int) -> int:
+def _batch_for(source: EnvSource, episodes: int, policy: Any) -> EnvBatch:
     """Copies of an env that walks through its scenarios would all play the first.
 
     So one copy plays every episode, unless the env is known not to, or its copies are variants.
     """
-    if isinstance(source.env, TensorEnv):
-        return _COMPILED_ENVS
-    is_made = isinstance(source.env, gymnasium.Env) and source.can_be_made_again
-    if not is_made or isinstance(source.env, VectorEnv) or copies.follows_seed(source.env):
-        return _PYTHON_ENVS
-    if episodes == 1:
-        return 1
-    # Not the first, which may have been reset.
-    batch: Any = source.batch(3)
-    return 1 if copies.are_alike(*batch.envs[1:]) else _PYTHON_ENVS
+    rounds = -(-episodes // (_COMPILED_ENVS if isinstance(source.env, TensorEnv) else _PYTHON_ENVS))
+    count = source.count(None, default=-(-episodes // rounds))
+    is_single = not isinstance(source.env, TensorEnv | VectorEnv)
+    if count > 1 and is_single and not copies.follows_seed(source.env):
+        # The last two of three, since the first may have been reset.
+        few: Any = source.batch(min(count, 3), policy)
+        if copies.are_alike(*few.envs[-2:]):
+            count = 1
+        elif few.num_envs == count:
+            return few
+    return source.batch(count, policy)

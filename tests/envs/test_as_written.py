@@ -56,7 +56,7 @@ class LooseTensors(atk.TensorEnv):
     observation_space, action_space = SEEN, DONE
 
     def action_mask(self, time):
-        return {"arm/gears": [tf.tile([x], (time.shape[0], 1)) for x in MASK["arm/gears"]]}
+        return {"arm/gears": [tf.tile(x[None], (time.shape[0], 1)) for x in MASK["arm/gears"]]}
 
     def reset(self, batch_size, seed):
         return [tf.zeros(batch_size), self.show(tf.zeros(batch_size))]

@@ -7,6 +7,7 @@ from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
 
 import agents_tk as atk
+from agents_tk.envs.resolution import Resolution
 from agents_tk.envs.source import EnvSource
 from tests.toy_envs import Bandit, TensorCounter
 
@@ -69,6 +70,20 @@ def test_what_float32_loses_is_refused(arguments, message, vector):
 )
 def test_jitter_and_slow_starts_are_not_refused(value):
     play(lambda: Showing(value))
+
+
+def follow(values):
+    resolution = Resolution(values.shape[1])
+    for step, rows in enumerate(values):
+        resolution.advance()
+        if step % 7 == 0:
+            resolution.add("observation", rows)
+
+
+def test_random_walks_are_not_refused_and_a_smooth_wave_is():
+    follow(1e8 + np.random.default_rng(0).normal(0, 0.01, (2100, 16, 100)).cumsum(axis=0))
+    with pytest.raises(ValueError, match="its changes are lost"):
+        follow(1e8 + np.sin(np.arange(2100) / 30)[:, None] * np.ones(16))
 
 
 def test_a_compiled_env_is_refused_too():

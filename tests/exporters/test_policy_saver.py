@@ -53,6 +53,7 @@ def test_the_keys_of_every_signature(adder):
         "get_metadata": ([], ["int32"]),
         "get_train_step": ([], ["int64"]),
         "sample": greedy,
+        "sample_with_seed": (sorted([*greedy[0], "seed"]), greedy[1]),
         "serving_default": greedy,
     }
 

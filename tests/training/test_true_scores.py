@@ -1,8 +1,10 @@
 """Each counted episode is played once, and its return is the env's own."""
 
 import functools
+import random
 
 import gymnasium
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -12,6 +14,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 import agents_tk as atk
 import exporters
 from agents_tk.collectors.player import Player, Share
+from agents_tk.collectors.worker import Worker, write_order
 from agents_tk.envs.source import EnvSource
 from agents_tk.training.evaluation import Evaluator
 from tests.helpers import small_agent
@@ -161,7 +164,7 @@ def test_a_recorder_outside_a_reward_wrapper_makes_its_reward_count(agent):
 def test_a_pseudo_reward_is_in_no_return():
     env = atk.envs.WithStrategy(TensorCounter(), [[3.0]], statistics=lambda time: time)
     assert env.step(env.reset(1, [0, 0])[0], tf.zeros(1, tf.int64), [0, 0])[2] == 2
-    logs = small_agent(env, xla=True).fit(env, 32, num_envs=2, validation_env=env, verbose=0)
+    logs = small_agent(env).fit(env, 32, num_envs=2, validation_env=env, verbose=0)
     assert logs.history["episode_return"] == logs.history["val_episode_return"] == [3]
 
 
@@ -193,3 +196,19 @@ def test_an_env_that_edits_its_argument_changes_nothing_that_is_stored(vector, t
     rollout = Player(agent.policy, EnvSource(env), Share(1, 2, False, False), [0]).play()
     stored = atk.load_episodes(tmp_path / "play.npz")[0]["actions"], rollout.transitions.action
     assert not any((x == 7).any() for x in tf.nest.flatten(stored))
+
+
+def test_each_worker_seeds_the_global_generators(agent, monkeypatch):
+    def draws(number):
+        worker = Worker.__new__(Worker)  # Its constructor would set up this process's devices.
+        worker._order, worker._seed = (
+            write_order(agent, Counter, Share(1, 2, True, False)),
+            [0, number],
+        )
+        worker._set_up(agent.policy.get_weights(), agent.policy.wrappers)
+        return random.random(), np.random.random()
+
+    monkeypatch.setattr(keras.config, "enable_unsafe_deserialization", lambda: None)
+    first, other, again = map(draws, (0, 1, 0))
+    assert first == again
+    assert not set(first) & set(other)
