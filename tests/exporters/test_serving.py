@@ -25,6 +25,7 @@ from tensorflow_serving.apis import (
 from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
 import exporters
+from exporters.acting import drawing_from
 from exporters.inspection import describe
 from exporters.serving.limits import LARGEST_REQUEST
 from tests.forking import forked
@@ -237,6 +238,26 @@ def test_interleaved_clients_keep_their_own_memory(server):
             observation = {"step": index + 1, "weight": 1}
             states[index] = client.act(observation, states[index], [1, 1, 1])[1]
     assert [state["sum"].tolist() for state in states] == [[3], [6]]
+
+
+def test_a_seed_fixes_a_servers_draws(tmp_path):
+    class Dice:
+        spec = exporters.PolicySpec({"a/b": exporters.ArraySpec(())}, exporters.ArraySpec(()))
+
+        def serve(self, observation, state, action_mask, seed):
+            x = observation["a/b"]
+            return x if seed is None else x + tf.random.stateless_normal(tf.shape(x), seed), state
+
+    def draw(policy, seed):
+        with drawing_from(seed):
+            return [policy.act({"a/b": 0.0}, greedy=False)[0].item() for _ in range(2)]
+
+    local = exporters.load_policy(exporters.export_policy(Dice(), tmp_path / "toy"))
+    with serving(tmp_path / "toy", kind=SERVERS[0]) as server:
+        server.wait_for(1)
+        for url in (server.rest, server.grpc):
+            assert draw(exporters.connect_policy(url), 1) == pytest.approx(draw(local, 1))
+    assert len({*draw(local, 1), *draw(local, 2)}) == 4
 
 
 def test_a_client_names_what_is_wrong(server):
