@@ -17,7 +17,7 @@ from agents_tk.collectors.player import Player, Share
 from agents_tk.collectors.worker import Worker, write_order
 from agents_tk.envs.source import EnvSource
 from agents_tk.training.evaluation import Evaluator
-from tests.helpers import small_agent
+from tests.helpers import DATA, small_agent
 from tests.toy_envs import TWO, UNIT, Bandit, Counter, TensorCounter
 
 VECTORS = [SyncVectorEnv, AsyncVectorEnv]
@@ -212,3 +212,9 @@ def test_each_worker_seeds_the_global_generators(agent, monkeypatch):
     first, other, again = map(draws, (0, 1, 0))
     assert first == again
     assert not set(first) & set(other)
+
+
+def test_an_export_of_the_first_format_says_that_it_takes_no_seed():
+    policy = exporters.load_policy(DATA / "version-1" / "run" / "policy")
+    with pytest.warns(UserWarning, match="draws take no seed"):
+        atk.evaluate(policy, "GridWorld-v0", episodes=1, greedy=False)
