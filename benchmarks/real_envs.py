@@ -1,4 +1,4 @@
-"""Trains on third-party envs as their users would take them, with no setting, and plays the exports.
+"""Trains on third-party envs as their users take them, with no setting, and plays the exports.
 
 Usage: python benchmarks/real_envs.py [NAME ...]. Needs minigrid, highway-env and gym-anytrading.
 """

@@ -36,13 +36,14 @@ inputs = {key: keras.Input((n,), name=key) for key, n in [("observation", 12), (
 keras.utils.set_random_seed(0)
 features = keras.layers.Dense(32, "tanh")(inputs["observation"])
 encoder = keras.Model(inputs, atk.layers.StrategyConditioning(32)(features, inputs["strategy"]))
-agent = atk.PPO(env, seed=0, encoder=encoder, normalize_observations=False, discount=0.8)
+agent = atk.PPO(env, seed=0, encoder=encoder, discount=0.8)
 agent.fit(env, 40_000)
 
 # Shown a new shape's latent, the policy makes that shape.
-wanted, heights = np.float32([[0.7, -0.5]]) @ WAVES, np.zeros((1, 12), np.float32)
+wanted = np.float32([[0.7, -0.5], *np.random.default_rng(1).uniform(-1, 1, (499, 2))]) @ WAVES
+latents, heights = vae.encode(wanted), np.zeros_like(wanted)
 for _ in range(8):
-    heights += agent.act({"observation": heights, "strategy": vae.encode(wanted)})[0] @ WAVES
-print(f"It misses a new shape by at most {np.abs(heights - wanted).max():.2f}")
-most = np.abs(vae.encode(shapes) - vae.encode(0 * shapes)).sum(1).mean()
-print(f"Of about {most:.2f}: mean return {agent.evaluate(env, episodes=500)['episode_return']:.2f}")
+    heights += agent.act({"observation": heights, "strategy": latents})[0] @ WAVES
+print(f"It misses the first new shape by at most {np.abs(heights - wanted)[0].max():.2f}")
+most, left = (np.abs(latents - vae.encode(x)).sum(1).mean() for x in (0 * heights, heights))
+print(f"Of {most:.2f} in pseudo-rewards: mean return {most - left:.2f}")

@@ -28,6 +28,11 @@ inputs = {key: keras.Input((2,), name=key) for key in ("observation", "strategy"
 features = keras.layers.Dense(32, "tanh")(inputs["observation"])
 encoder = keras.Model(inputs, atk.layers.StrategyConditioning(32)(features, inputs["strategy"]))
 
-agent = atk.PPO(env, seed=0, encoder=encoder, normalize_observations=False, discount=0.8)
+agent = atk.PPO(env, seed=0, encoder=encoder, discount=0.8)
 agent.fit(env, 40_000)
-print(f"Of at most 2: mean return {agent.evaluate(env)['episode_return']:.2f}")
+
+# A pseudo-reward is no part of what `evaluate` returns, so one walk to each corner is scored here.
+places, goals = np.zeros((4, 2), np.float32), np.float32(CORNERS)
+for _ in range(8):
+    places += agent.act({"observation": places, "strategy": goals})[0]
+print(f"Of at most 2 in pseudo-rewards: mean return {2 - np.abs(places - goals).sum(1).mean():.2f}")

@@ -14,7 +14,8 @@ _NOISE, _ROUNDING = 1e-3, 1e-12
 _COVERED, _CROSSED = 0.75, 1 / 3
 # A smooth one has settled once its range has not grown in the second half of so many windows.
 _PATIENCE = 16
-_TINY = float(np.finfo(np.float32).tiny)
+# Statistics square a value, and the square of a smaller one is 0 in float32.
+_TINY = 1e-18
 
 _Range = tuple[np.ndarray, np.ndarray]
 
@@ -112,8 +113,8 @@ def _message(name: str, ends: _Range, index: tuple[int, ...]) -> str:
     found = f"`{name}{list(index) if index else ''}` stays between {low} and {high}"
     if size < _TINY:
         return (
-            f"{found}, which is 0 in the float32 that networks compute in. Have the env or a "
-            "wrapper multiply it by a fixed number, to bring it near 1."
+            f"{found}, whose square is 0 in the float32 that networks compute in. Have the env "
+            "or a wrapper multiply it by a fixed number, to bring it near 1."
         )
     return (
         f"{found}, where the float32 that networks compute in has steps of "

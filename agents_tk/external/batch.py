@@ -8,7 +8,7 @@ from agents_tk.rules import suggestion
 from agents_tk.specs import EnvSpec, action_range, choice_counts, mask_groups
 from agents_tk_client.episodes import CONTINUES, MOST_INSTANCES, TERMINATED, TRUNCATED
 from agents_tk_client.wire import WireError
-from exporters.arrays import LARGEST_FLOAT, MASK_KEY, RowError, cast_batch
+from exporters.arrays import MASK_KEY, RowError, as_observed, cast_batch
 from exporters.specs import ArraySpec, named_leaves
 
 Arrays = dict[str, np.ndarray]
@@ -28,7 +28,7 @@ class Batch:
     def __init__(
         self, arrays: Mapping[str, np.ndarray], spec: EnvSpec, state_sizes: Sequence[int]
     ) -> None:
-        seen = {name: _as_taken(x) for name, x in named_leaves(spec.observation, "observation")}
+        seen = {name: as_observed(x) for name, x in named_leaves(spec.observation, "observation")}
         seen |= {MASK_KEY: spec.action_mask} if spec.action_mask else {}
         of_steps = {"reward": _NUMBER, **seen, **dict(named_leaves(spec.action, "action"))}
         of_steps |= {"log_prob": _NUMBER} if "log_prob" in arrays else {}
@@ -113,16 +113,6 @@ class Batch:
             columns = np.concatenate(choices, axis=1) + mask_groups(spec)
             is_legal = np.take_along_axis(self._by_step[MASK_KEY], columns, axis=1)
             _require(is_legal, f"`{MASK_KEY}` forbids the action that was taken in step")
-
-
-def _as_taken(observation: ArraySpec) -> ArraySpec:
-    """A measurement may pass its bounds, and a category may not."""
-    if observation.categorical or observation.dtype.kind == "f":
-        return observation
-    widest = np.iinfo(observation.dtype)
-    low, high = max(widest.min, -int(LARGEST_FLOAT)), min(widest.max, int(LARGEST_FLOAT))
-    low, high = np.minimum(observation.minimum, low), np.maximum(observation.maximum, high)
-    return ArraySpec(observation.shape, observation.dtype, low, high)
 
 
 def _read_version(arrays: Mapping[str, np.ndarray]) -> int:

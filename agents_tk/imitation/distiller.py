@@ -16,6 +16,7 @@ from agents_tk.imitation.memories import TaughtContinuity
 from agents_tk.imitation.teachers import ExportedTeacher, Lesson, make_teacher, require_values
 from agents_tk.networks.inspection import obstacle_to_xla
 from agents_tk.policies.anchor import LEAST_LOG_STD, Anchor, distribution_of
+from agents_tk.randomness import derive, make_seed
 from agents_tk.rules import suggestion
 from agents_tk.settings.distiller import OWN_SETTINGS, DistillerSettings
 from agents_tk.tensors import map_nest, merge_axes, select, split_axes, weighted_mean
@@ -24,6 +25,8 @@ from exporters.wrapper_stack import WrapperStack
 
 # A student may take its teachers' unit for values, which then weighs as this many steps would.
 STEPS_OF_A_BORROWED_UNIT = 10_000
+# The stream of random numbers that exported teachers draw from.
+_TEACHERS = 7
 
 
 class Distiller(OnPolicyAgent):
@@ -122,7 +125,11 @@ class Distiller(OnPolicyAgent):
     def targets(self, rollout: Rollout, features: Nest, states: Nest, primed: Tensor) -> Nest:
         data = rollout.transitions
         actions, (length, count) = self.policy.to_env(merge_axes(data.action)), data.valid.shape
-        taught = [split_axes(x.teach(data.step, actions), length) for x in self._teachers()]
+        seed = derive(make_seed(self.seed, _TEACHERS), self.iterations)
+        taught = [
+            split_axes(teacher.teach(data.step, actions, derive(seed, index)), length)
+            for index, teacher in enumerate(self._teachers())
+        ]
         if not self._specialists:
             return taught
         own, owners = taught[0], tf.range(count)[None] % len(taught)

@@ -12,7 +12,8 @@ from agents_tk.policies.actor_critic import keys_to_hide
 from agents_tk.policies.base import Policy, zeros
 from agents_tk.specs import EnvSpec, without_keys
 from agents_tk.tensors import map_nest, merge_axes, split_axes
-from agents_tk.types import Nest, Tensor, TimeStep
+from agents_tk.types import Nest, Seed, Tensor, TimeStep
+from exporters.acting import drawing_from
 from exporters.specs import pack
 
 # For each step, from a teacher that shows only its actions.
@@ -60,15 +61,17 @@ class Teacher(abc.ABC):
             tf.nest.flatten(self._memory)[index].assign(array)
         return True
 
-    def teach(self, steps: TimeStep, actions: Nest) -> Lesson:
+    def teach(self, steps: TimeStep, actions: Nest, seed: Seed) -> Lesson:
         """Answers `[T, B]` steps, in which the env got these `[T * B]` actions."""
         steps = steps._replace(observation=without_keys(steps.observation, self._hidden))
-        lesson, state = self._answer(steps, actions, map_nest(tf.identity, self._memory))
+        lesson, state = self._answer(steps, actions, map_nest(tf.identity, self._memory), seed)
         map_nest(lambda kept, new: kept.assign(new), self._memory, state)
         return lesson
 
     @abc.abstractmethod
-    def _answer(self, steps: TimeStep, actions: Nest, state: Nest) -> tuple[Lesson, Nest]: ...
+    def _answer(
+        self, steps: TimeStep, actions: Nest, state: Nest, seed: Seed
+    ) -> tuple[Lesson, Nest]: ...
 
 
 class LiveTeacher(Teacher):
@@ -76,7 +79,9 @@ class LiveTeacher(Teacher):
 
     wants_values = False
 
-    def _answer(self, steps: TimeStep, actions: Nest, state: Nest) -> tuple[Lesson, Nest]:
+    def _answer(
+        self, steps: TimeStep, actions: Nest, state: Nest, seed: Seed
+    ) -> tuple[Lesson, Nest]:
         policy: Policy = self._source.policy
         (length, count), rows = steps.first.shape, merge_axes(steps)
         taken = split_axes(policy.from_env(actions), length)
@@ -105,13 +110,17 @@ class ExportedTeacher(Teacher):
         after = (tf.nest.flatten(self._act(step, None, greedy)[1]) for greedy in (True, False))
         return not all(np.allclose(x, y, 1e-3, 1e-4) for x, y in zip(*after, strict=True))
 
-    def _answer(self, steps: TimeStep, actions: Nest, state: Nest) -> tuple[Lesson, Nest]:
+    def _answer(
+        self, steps: TimeStep, actions: Nest, state: Nest, seed: Seed
+    ) -> tuple[Lesson, Nest]:
         layout, rows = self._layout, int(np.prod(steps.first.shape))
-        given = steps, state
+        given = steps, state, seed
         like = zeros(self._spec.action, rows * (1 + DRAWS)), state
 
         def ask(*arrays: np.ndarray) -> list[np.ndarray]:
-            pairs = zip(*map(tf.nest.flatten, (self._ask(*pack(given, arrays)), like)), strict=True)
+            steps, state, seed = pack(given, arrays)
+            with drawing_from(seed.view(np.uint32).tolist()):
+                pairs = zip(*map(tf.nest.flatten, (self._ask(steps, state), like)), strict=True)
             return [np.asarray(x, y.dtype.as_numpy_dtype) for x, y in pairs]
 
         leaves = tf.nest.flatten(like)

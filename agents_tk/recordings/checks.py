@@ -19,7 +19,8 @@ def checked_steps(spec: EnvSpec, observations: Any, action_masks: Any) -> TimeSt
     if spec.action_mask:
         observations, embedded = arrays.split_mask(observations)
         action_masks = embedded if action_masks is None else action_masks
-    observation = _checked(spec.observation, observations, "observations")
+    leaves = [arrays.as_observed(leaf) for _, leaf in named_leaves(spec.observation, "")]
+    observation = _checked(pack(spec.observation, leaves), observations, "observations")
     length = count_rows(observation)
     mask: Nest = ()
     if spec.action_mask:

@@ -14,6 +14,7 @@ from agents_tk.envs.batch import EnvBatch
 from agents_tk.envs.source import EnvSource
 from agents_tk.files import replacing
 from agents_tk.training.entrant import Entrant
+from exporters.acting import drawing_from
 
 # A GIF is built in memory.
 MOST_FRAMES = {".gif": 1000, ".mp4": 100_000}
@@ -52,7 +53,7 @@ def record(
         write = _write_gif if suffix == ".gif" else _write_mp4
         fps = env.metadata.get("render_fps") or _DEFAULT_FPS
         entrant, envs = Entrant(policy, source), source.batch(1)
-        with entrant.playing(envs):
+        with entrant.playing(envs), drawing_from(seed):
             write(_frames(entrant, envs, env, seed, greedy, steps), scratch, fps)
 
 

@@ -43,7 +43,7 @@ def play(make, vector=False):
     [
         ([lambda x, _: 1e8 + x], r"`observation\[1\]` .* float32 .* subtract .* 100000000\."),
         ([lambda x, _: 2**60 + x, float, np.int64], r"`observation\[1\]` .* float32 .* subtract"),
-        ([lambda x, _: 1e-50 * x], r"`observation\[1\]` .* 0 in the float32 .* multiply"),
+        ([lambda x, _: 1e-20 * x], r"`observation\[1\]` .* 0 in the float32 .* multiply"),
         ([lambda x, _: x, lambda x: 1e9 + x], "`reward` stays between 999999999.0 and .* float32"),
         ([lambda x, _: x, lambda x: 1e-60 * x], "`reward` .* 0 in the float32"),
     ],

@@ -161,10 +161,10 @@ def test_a_measurement_may_pass_its_bounds_and_a_category_may_not():
     }
     with desk_for(small_agent(env_spec(spec)), 2) as desk:
         results = []
-        for name, values in [("count", [-1, 9]), ("count", [0, 2**62]), ("room", [0, 3])]:
+        for name, values in [("count", [-1, 9]), ("room", [0, 3])]:
             batch = Noise(spec, 1).play(client := desk.join(spec), 2)
             results.append(
                 desk.call(client.send, batch | {f"observation/{name}": np.array(values)})
             )
-    assert [result.error for result in results] == [None, "batch", "batch"]
+    assert [result.error for result in results] == [None, "batch"]
     assert desk.rollouts[0].transitions.step.observation["count"].numpy().tolist() == [[-1], [9]]

@@ -34,7 +34,7 @@ SPACES = {
     },
 }
 INFO = {"type": "env_info", "n_agents": 2, **{key: [x, x] for key, x in SPACES.items()}}
-SEEN = [{"obs": [0.5, -1], "camera_2d": "ff00000000ff", "room": 2}] * 2
+SEEN = [{"obs": [0.5, -1], "camera_2d": "ff00000000ff", "room": 2, "arm/angle": [0]}] * 2
 STEP = {"type": "step", "obs": SEEN, "reward": [1, 0.5], "done": [False, True]}
 
 
@@ -157,6 +157,7 @@ def test_a_camera_policy_is_not_exported_for_the_plugin(tmp_path):
 
 def test_the_plugins_onnx_layout(tmp_path):
     sensors = {key: x for key, x in SPACES["observation_space"].items() if "2d" not in key}
+    sensors["arm/angle"] = {"space": "box", "size": [1]}
     with scripted(INFO | {"observation_space": [sensors] * 2}) as (env, _):
         disturb(agent := small_agent(env), 0)
         env.observation_space.seed(0)

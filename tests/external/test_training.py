@@ -135,3 +135,28 @@ def test_a_trainer_finishes_when_its_owner_is_killed_and_resumes_elsewhere(tmp_p
     assert client.send(Noise(SIMPLE, 1).play(client, 8)).error == "disconnected"
     with pytest.raises(RuntimeError, match=r"(?s)ended before it listened.*already holds a run"):
         Trainer(tmp_path)
+
+
+def test_a_slash_in_a_name_and_a_count_past_its_bounds_are_learnt_from():
+    spec = {
+        "observation/arm/count": {"dtype": "int64", "minimum": 0, "maximum": 5},
+        "observation/arm.b": {"shape": [2]},
+        "action/arm/grip": {"choices": 2},
+    }
+    seen = {"arm/count": [9, -1], "arm.b": [[1, 2], [3, 4]]}
+
+    def play(client):
+        result, episodes = client.connect(), EpisodeBuffer()
+        while result:
+            episodes.add(decision := client.act(seen), [0, 1], [True] * 2, [False] * 2, seen)
+            result = client.send(episodes)
+        return result.status, list(decision.action)
+
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        with atk.Simulators("tcp://127.0.0.1:0") as simulators:
+            future = pool.submit(play, Client(spec, simulators.address))
+            history = (
+                small_agent(simulators, rollout_length=2).fit(simulators, 2, verbose=0).history
+            )
+        assert future.result() == ("completed", ["arm/grip"])
+    assert history["episode_return"] == [0.5]

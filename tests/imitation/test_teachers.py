@@ -3,6 +3,7 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from gymnasium import spaces
 
 import agents_tk as atk
@@ -23,7 +24,7 @@ LONG = TensorCounter(length=100)
 
 def lesson_of(source, student, rows=4):
     (teacher := make_teacher("teacher", source, student.policy, False)).prepare(rows)
-    return teacher.teach(split_axes(student.policy.example_step(rows), 1), ())
+    return teacher.teach(split_axes(student.policy.example_step(rows), 1), (), tf.constant([0, 0]))
 
 
 def test_an_unbounded_action_is_taught_as_it_is():
@@ -58,6 +59,17 @@ def test_an_export_that_remembers_only_observations_is_taken():
     assert policy.spec.state
     spec = atk.EnvSpec(policy.spec.observation, policy.spec.action, policy.spec.action_mask)
     atk.Distiller(small_agent(spec), policy)
+
+
+def test_an_exported_teachers_draws_follow_the_seed(tmp_path):
+    teacher = exporters.load_policy(small_agent(LONG).export(tmp_path))
+
+    def taught():
+        made = atk.Distiller(small_agent(LONG, seed=1), teacher, rollout_length=4, update_epochs=1)
+        made.fit(LONG, 16, num_envs=2, verbose=0)
+        return made.get_weights()
+
+    assert same_weights(taught(), taught())
 
 
 @pytest.fixture(scope="module")
