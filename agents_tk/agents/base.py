@@ -90,6 +90,11 @@ class Agent(StoredModel, abc.ABC):
         if cls.__doc__ and cls.__doc__.rstrip().endswith("Settings:"):
             cls.__doc__ = cls.__doc__.rstrip(" ") + cls.settings_class.describe()
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if vars(self).get("_is_finished"):
+            tuning.refuse_assignment(self, name)
+        super().__setattr__(name, value)
+
     def _finish(self) -> None:
         if self._first_wrappers.wrappers:  # A Distiller's policy is its student's, and has its own.
             self.enter(self._first_wrappers)
@@ -99,6 +104,7 @@ class Agent(StoredModel, abc.ABC):
         self.built = True
         self.compile()
         self.follow_settings()
+        self._is_finished = True
 
     @abc.abstractmethod
     def learn(self, rollout: Rollout, seed: Seed) -> tuple[Tensor, Logs]:
@@ -113,7 +119,7 @@ class Agent(StoredModel, abc.ABC):
         return 16_384
 
     def replay_buffer(self, num_envs: int | None = None) -> ReplayBuffer | None:
-        """Returns the buffer, if there is one. Another number of envs gets a new, empty one."""
+        """Returns the buffer, if there is one. It is regrouped for another number of envs."""
         return None
 
     def enter(self, wrappers: WrapperStack) -> None:
@@ -127,6 +133,22 @@ class Agent(StoredModel, abc.ABC):
         """Updates the weights that follow a schedule, or one of the `changed` settings."""
         self.policy.follow_schedule(self.env_steps.value, self.coefficients)
         self._follow_learning_rate(changed)
+
+    def follow_changes(self) -> None:
+        """Takes up any layers that have been frozen or thawed, and any change to a compiled env."""
+        if tuple(map(id, self.trainable_variables)) != self._trained:
+            self.compile(**self._compile_options())
+        self.continuity.doubt_env()
+
+    def learning_rates(self) -> list[float]:
+        """Returns the present rate of the optimizer, or of each that it is made of."""
+        return [float(owner.learning_rate) for owner in tuning.rate_owners(self.optimizer)]
+
+    def set_learning_rates(self, rates: Sequence[float]) -> None:
+        """Takes such a list. An optimizer with a schedule of its own keeps to that."""
+        for owner, rate in zip(tuning.rate_owners(self.optimizer), rates, strict=False):
+            if isinstance(owner.learning_rate, keras.Variable):
+                owner.learning_rate.assign(rate)
 
     def restart_notes(self) -> list[str]:
         """Says what a run that continues has lost, apart from its envs."""
@@ -189,10 +211,20 @@ class Agent(StoredModel, abc.ABC):
         tuning.change(self, {name: value})
 
     def load_weights(self, *args: Any, **kwargs: Any) -> None:
-        """Loads a `.weights.h5` or `.keras` file, with the optimizer. Takes Keras's arguments."""
-        super().load_weights(*args, **kwargs)
-        # Some layers, such as `Normalization`, are traced with a snapshot of their weights.
-        self._forget_traces()
+        """Loads a `.weights.h5` or `.keras` file. Takes Keras's arguments.
+
+        The optimizer's state and the counts of steps come with the weights. The agent keeps its
+        own settings, and so its learning rate.
+        """
+        kept, rates, epochs = self.continuity, self.learning_rates(), self.continuity.epochs
+        try:
+            self._load_as_saved(*args, **kwargs)
+        finally:
+            kept.loaded_rates, kept.epochs = self.learning_rates(), max(kept.epochs, epochs)
+            self.set_learning_rates(rates)
+        # SAC's temperature is a weight. Unless it is learnt, it is also a setting.
+        is_fixed = not getattr(self.settings, "learn_temperature", True)
+        self.follow_settings(["temperature"] * is_fixed)
 
     def fit(
         self,
@@ -220,8 +252,8 @@ class Agent(StoredModel, abc.ABC):
             steps: Env steps to take, over all envs, rounded up to whole iterations.
             epochs: How many periods to cut them into. Each ends with validation, logging and the
                 callbacks' epoch hooks. The default is 10, or one an iteration if that is fewer.
-            num_envs: How many envs run side by side. The default is 16, but an `Env` instance is
-                one env, and a `VectorEnv` has its own number.
+            num_envs: How many envs run side by side. The default is that of the call before, or
+                16. But an `Env` instance is one env, and a `VectorEnv` has its own number.
             validation_env: An env on which the greedy policy is scored after each epoch, as
                 `val_episode_return` and `val_episode_length`.
             validation_episodes: How many episodes that score averages.
@@ -238,8 +270,7 @@ class Agent(StoredModel, abc.ABC):
         Returns:
             A Keras `History`, with the logs of each epoch.
         """
-        if tuple(map(id, self.trainable_variables)) != self._trained:
-            self.compile(**self._compile_options())
+        self.follow_changes()
         options = loop.Options(
             epochs, num_envs, validation_env, validation_episodes, callbacks, verbose, initial_step,
             aggregation, workers, ray_address, max_lag,
@@ -346,6 +377,11 @@ class Agent(StoredModel, abc.ABC):
         if not self.replicas.strategy:
             return function(data, None, *more)
         return self.replicas.average(self._xla.alone(function), data, *more)
+
+    def _load_as_saved(self, *args: Any, **kwargs: Any) -> None:
+        super().load_weights(*args, **kwargs)
+        # Some layers, such as `Normalization`, are traced with a snapshot of their weights.
+        self._forget_traces()
 
     def _forget_traces(self) -> None:
         with outside_any_scope():

@@ -7,14 +7,17 @@ from pathlib import Path
 from typing import Any, Self
 
 import keras
+import numpy as np
 
 from agents_tk.files import replacing
+from agents_tk.rules import OPTIONAL_COUNT
 from agents_tk.specs import EnvSpec
 from agents_tk.training.saving import require_finite
 from exporters.specs import nests_from_json, spec_to_json
 from exporters.wrapper_stack import WrapperStack
 
 FORMAT_VERSION = 2
+_EPOCHS = "agents_tk_epochs"
 
 
 class _Weights(list[Any]):
@@ -40,6 +43,7 @@ class StoredModel(keras.Model):
             "dtype_policy": self.dtype_policy.name,
             "trainable_weights": [weight.trainable for weight in self.weights],
             "env_name": self.env_name,
+            "num_envs": self.continuity.num_envs,
             "spec": spec_to_json(self.spec),
             "arguments": keras.saving.serialize_keras_object(arguments),
         }
@@ -66,6 +70,7 @@ class StoredModel(keras.Model):
         finally:
             keras.config.set_dtype_policy(global_policy)
         agent.env_name = config["env_name"]
+        agent.continuity.num_envs = OPTIONAL_COUNT.check("num_envs", config.get("num_envs"))
         # The optimizer's state fits only the set of weights that it was training.
         for weight, trainable in zip(agent.weights, config["trainable_weights"], strict=True):
             weight.trainable = trainable
@@ -102,6 +107,15 @@ class StoredModel(keras.Model):
         # The functions of `keras.saving` pass by `save` and `save_weights`, but not by this.
         require_finite(self)
         super().save_own_variables(store)
+        # Among the weights, since those are all that `BackupAndRestore` saves.
+        store[_EPOCHS] = np.array([self.continuity.epochs, self.continuity.first_epoch], np.int64)
+
+    def load_own_variables(self, store: Any) -> None:
+        keys, kept = list(store.keys()), self.continuity
+        super().load_own_variables({key: store[key] for key in keys if key != _EPOCHS})
+        # A file of the first format has no count.
+        counts = np.asarray(store[_EPOCHS]).tolist() if _EPOCHS in keys else (0, 0)
+        kept.epochs, kept.loaded_first_epoch = counts
 
     def save_assets(self, dir_path: str) -> None:
         self.continuity.save(Path(dir_path))

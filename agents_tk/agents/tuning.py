@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from agents_tk.randomness import make_seed
-from agents_tk.rules import HOT, IMMUTABLE, RECOMPILE, suggestion
+from agents_tk.rules import _OTHER_NAMES, HOT, IMMUTABLE, RECOMPILE, suggestion
 from agents_tk.tensors import split_axes
 from agents_tk.types import Rollout
 
@@ -69,6 +69,16 @@ def change(agent: Any, values: Mapping[str, Any]) -> None:
     agent.follow_settings(values)
     if any(needs == RECOMPILE for _, needs in checked.values()):
         agent.continuity.forget_program(agent)
+
+
+def refuse_assignment(agent: Any, name: str) -> None:
+    """Raises if an attribute would look like a setting, and be ignored."""
+    setting = _OTHER_NAMES.get(name, name)
+    if setting == "seed" or setting in agent.settings.fields():
+        fix = f'Call `agent.set_parameter("{setting}", ...)`.'
+        if setting == "seed" or _class_of(agent, setting, 0.0) not in (HOT, RECOMPILE):
+            fix = f"Nor can `set_parameter` change `{setting}`, so give it to a new agent."
+        raise AttributeError(f"Assigning to `agent.{name}` would not change that setting. {fix}")
 
 
 def rehearse(agent: Any, values: Mapping[str, Any], num_envs: int) -> None:

@@ -76,6 +76,13 @@ class DeviceColumn:
         for start, end in self._pieces(len(rows)):
             self.write(tf.range(start, end), tf.constant(np.array(rows[start:end])))
 
+    def rearranged(self, slots: int, order: np.ndarray) -> "DeviceColumn":
+        """Returns a column of `slots` rows, which begins with the rows at `order`."""
+        column = DeviceColumn(slots, tf.TensorSpec(self._values.shape[1:], self._dtype))
+        for start, end in self._pieces(len(order)):
+            column.write(tf.range(start, end), self.read(order[start:end]))
+        return column
+
     def _pieces(self, count: int) -> list[tuple[int, int]]:
         """Replay may take most of the device, which then has no room for a whole column more."""
         row_bytes = math.prod(self._values.shape[1:]) * self._values.dtype.size
@@ -152,6 +159,12 @@ class HostColumn:
         """Undoes `dump`."""
         rows, size = np.load(path), self._frames.frame_bytes
         self._rows[: len(rows)] = [tuple(frames.get(x, size) for x in row) for row in rows.tolist()]
+
+    def rearranged(self, slots: int, order: np.ndarray) -> "HostColumn":
+        """Returns a column of `slots` rows, which begins with the rows at `order`."""
+        column = HostColumn(slots, self._frames)
+        column._rows[: len(order)] = [self._rows[slot] for slot in order.tolist()]
+        return column
 
     def _write(self, slots: np.ndarray, images: np.ndarray) -> np.ndarray:
         for slot, row in zip(slots.tolist(), self._frames.cut(images), strict=True):

@@ -1,5 +1,6 @@
 """A ring of transitions, from which windows are drawn."""
 
+import copy
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -8,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from agents_tk.buffers.columns import DeviceColumn, FrameFile, Frames, HostColumn
-from agents_tk.buffers.room import making_room, require_host_room
+from agents_tk.buffers.room import making_room, making_room_to_regroup, require_host_room
 from agents_tk.buffers.samplers import PrioritizedSampler, UniformSampler
 from agents_tk.replicas import part_of
 from agents_tk.returns import n_step_returns
@@ -91,6 +92,7 @@ class ReplayBuffer:
         layout = example._replace(step=step, next_step=step)
         tensors = filter(tf.is_tensor, tf.nest.flatten(layout))
         device_bytes = sum(map(DeviceColumn.bytes_per_row, tensors)) + 5 * settings.prioritized
+        self._device_bytes = device_bytes
         self._unmeasured = [image for image in images if isinstance(image, Frames)]
         host_bytes = sum(frames.bytes_per_row() for frames in self._unmeasured)
         with making_room(settings.replay_capacity, device_bytes, host_bytes):
@@ -122,6 +124,42 @@ class ReplayBuffer:
     def size(self) -> Tensor:
         """Returns the number of steps that it holds."""
         return tf.cast(tf.minimum(self._written, self._slots), tf.int32)
+
+    def clear(self) -> None:
+        """Drops all that it holds, before `load`."""
+        self._written.assign(0)
+
+    def regrouped(self, num_envs: int) -> "ReplayBuffer":
+        """Returns a buffer with the same steps and priorities, for another number of envs.
+
+        The streams are laid end to end, and cut anew. Each begins with a first step, so that no
+        window runs from one into the next. So must the steps that are added next.
+        """
+        new, count = copy.copy(self), int(self.size())
+        new.num_envs, new._rows = num_envs, -(-self._settings.replay_capacity // num_envs)
+        new._slots = new._rows * num_envs
+        by_age = (int(self._written) - count + np.arange(count)) % self._slots
+        # Each buffer rounds the capacity up in its own way. What is over that is the oldest.
+        ages = np.arange(count).reshape(-1, self.num_envs).T.ravel()
+        ages = ages[ages >= count - new._slots]
+        starts = np.diff(ages % self.num_envs, prepend=-1) != 0
+        fillers = -len(ages) % num_envs
+
+        def recut(values: np.ndarray, filler: int) -> np.ndarray:
+            return (
+                np.pad(values, (fillers, 0), constant_values=filler).reshape(num_envs, -1).T.ravel()
+            )
+
+        order, slots = by_age[recut(ages, 0)], tf.range(len(ages) + fillers)
+        valid = self._columns.valid.read(order) & recut(np.ones(len(ages), bool), False)
+        first = self._columns.step.first.read(order) | recut(starts, False)
+        with making_room_to_regroup(self.num_envs, new._slots * self._device_bytes):
+            new._columns = map_nest(lambda x: x.rearranged(new._slots, order), self._columns)
+            new._sampler = self._sampler.rearranged(new._slots, order, valid)
+        new._columns.valid.write(slots, valid)
+        new._columns.step.first.write(slots, first)
+        new._written = tf.Variable(np.int64(len(order)), False)
+        return new
 
     def add(self, transitions: Transition) -> None:
         """Stores `[T, num_envs]` transitions, which are no more than the capacity."""

@@ -44,3 +44,19 @@ def making_room(capacity: int, device_row_bytes: int, host_row_bytes: int) -> It
             f"A `replay_capacity` of {capacity:,} needs {capacity * device_row_bytes / 1e9:,.1f} "
             'GB on the device, which has less. Lower it, or set `pixel_storage="host"`.'
         ) from error
+
+
+@contextlib.contextmanager
+def making_room_to_regroup(num_envs: int, device_bytes: int) -> Iterator[None]:
+    """Wraps the allocation of a second buffer, beside one of `num_envs` envs."""
+    refusal = ValueError(
+        f"Replay holds the steps of {num_envs} env(s). Regrouping them for another number needs "
+        f"{device_bytes / 1e9:,.1f} GB more memory for a moment, and less is free. Go on with "
+        f"{num_envs} env(s)."
+    )
+    if not tf.config.list_logical_devices("GPU") and device_bytes > free_host_bytes():
+        raise refusal
+    try:
+        yield
+    except tf.errors.ResourceExhaustedError as error:
+        raise refusal from error

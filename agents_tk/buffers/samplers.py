@@ -8,6 +8,7 @@ from agents_tk.types import Seed, Tensor
 
 # Keeps a step with no error from never being replayed.
 LEAST_ERROR = 1e-6
+_SLOTS_AT_ONCE = 2**16
 
 
 class UniformSampler:
@@ -26,6 +27,10 @@ class UniformSampler:
 
     def update(self, slots: Tensor, errors: Tensor, valid: Tensor) -> None:
         """Takes note of the errors that drawn slots turned out to have."""
+
+    def rearranged(self, slots: int, order: Tensor, valid: Tensor) -> "UniformSampler":
+        """Returns a sampler of `slots` slots, the first of which are as those at `order` were."""
+        return self
 
 
 class PrioritizedSampler(UniformSampler):
@@ -59,3 +64,12 @@ class PrioritizedSampler(UniformSampler):
         priorities = tf.where(tf.math.is_finite(priorities), priorities, self._highest)
         self._tree.set(slots, tf.where(valid, priorities, 0.0))
         self._highest.assign(tf.maximum(self._highest, tf.reduce_max(priorities)))
+
+    def rearranged(self, slots: int, order: Tensor, valid: Tensor) -> "PrioritizedSampler":
+        sampler = PrioritizedSampler(slots, self._priority_exponent, self._importance_exponent)
+        sampler._highest.assign(self._highest)
+        priorities = tf.where(valid, self._tree.get(order), 0.0)
+        for start in range(0, len(order), _SLOTS_AT_ONCE):
+            part = priorities[start : start + _SLOTS_AT_ONCE]
+            sampler._tree.set(start + tf.range(len(part)), part)
+        return sampler

@@ -28,6 +28,10 @@ class SumTree:
             slots //= BRANCHES
             weights = tf.reduce_sum(tf.gather(level, slots), axis=1)
 
+    def get(self, slots: Tensor) -> Tensor:
+        """Returns `[N]` weights."""
+        return tf.gather(tf.reshape(self._levels[0], [-1]), slots)
+
     def find(self, fractions: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the slots that lie at `[N]` fractions of the total weight, and their weights."""
         slots = tf.zeros_like(fractions, tf.int32)

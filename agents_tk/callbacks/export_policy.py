@@ -10,7 +10,7 @@ from typing import Any
 from agents_tk.consent import Consent
 from agents_tk.rules import MODE, OPTIONAL_COUNT, Rule
 from agents_tk.training import saving
-from agents_tk.training.hooks import FitCallback, monitored, until_multiple
+from agents_tk.training.hooks import FitCallback, has_diverged, monitored, until_multiple
 from agents_tk.types import Logs
 from exporters import versions
 from exporters.manifest import read_manifest
@@ -106,14 +106,14 @@ class ExportPolicy(FitCallback):
 
     def _owes_an_export(self, logs: Logs) -> bool:
         if logs:
-            return math.isfinite(logs["loss"]) and logs["env_steps"] != self._exported_at
+            return not has_diverged(logs) and logs["env_steps"] != self._exported_at
         # A finished run has been resumed, perhaps because its last export failed.
         steps = int(self.model.env_steps.numpy())
         wanted = self._mark() | {"env_steps": steps}
         return bool(steps) and not self._versions_with(wanted)
 
     def _export_or_warn(self, logs: Logs, score: float | None = None) -> None:
-        if not math.isfinite(logs["loss"]):
+        if has_diverged(logs):
             return
         self._tried_at = logs["env_steps"]
         with saving.in_mid_run(f"Exporting to '{self._base}' has failed", ValueError):

@@ -54,6 +54,7 @@ class Phases(FitCallback):
                 print(f"Phase {index + 1}/{len(self._phases)}: {name}")
             if hook:
                 hook(self.model)
+                self.model.follow_changes()
 
     def steps_until_due(self, env_steps: int) -> float:
         return self._ends[self._index] - self.model.continuity.done

@@ -32,6 +32,7 @@ def write(agent: Any, folder: Path, notes: Mapping[str, Any]) -> None:
         "trainable": [weight.trainable for weight in agent.weights],
         "optimizer": _shapes(agent.optimizer.variables),
         "replay_envs": replay.num_envs if replay else None,
+        "num_envs": agent.continuity.num_envs,
         "first_checksums": getattr(agent, "_first_checksums", None),
         "changed": keras.saving.serialize_keras_object(changed),
         "logs": agent.continuity.log_state(),
@@ -73,12 +74,15 @@ def restore(agent: Any, folder: Path, goes_back: bool) -> None:
     # Before the weights, some of which these would set.
     undone = agent.continuity.changed if goes_back else {}
     tuning.change(agent, undone | keras.saving.deserialize_keras_object(state["changed"]))
-    agent.seed = state["seed"]
+    vars(agent)["seed"] = state["seed"]
+    agent.continuity.num_envs = state.get("num_envs")
     if checksums := state.get("first_checksums"):
         agent._first_checksums = checksums
     if state["replay_envs"]:
+        if replay := agent.replay_buffer():
+            replay.clear()  # Or it would be regrouped, only to be overwritten.
         agent.replay_buffer(state["replay_envs"]).load(folder / REPLAY)
-    agent.load_weights(folder / (AGENT if (folder / AGENT).exists() else WEIGHTS))
+    agent._load_as_saved(folder / (AGENT if (folder / AGENT).exists() else WEIGHTS))
     agent.continuity.load(folder)
     agent.continuity.set_log_state(state["logs"])
 

@@ -53,7 +53,7 @@ class CheckpointManager:
             return ""
         require_free(self.folder)
         is_best = self._is_best(logs)
-        score = float(logs[self._monitor]) if logs and self._monitor else None
+        score = float(logs[key]) if logs and (key := self._monitor) and key in logs else None
         notes = {"monitor": [self._monitor, self._mode], "score": score, "metadata": self.metadata}
         env_steps = int(agent.env_steps.numpy())
         write: Any = functools.partial(contents.write, agent, notes=notes)

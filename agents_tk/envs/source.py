@@ -16,6 +16,7 @@ from gymnasium.vector import VectorEnv
 from agents_tk.envs import (
     auto_reset,
     env_list,
+    origins,
     py_environment,
     registry,
     unwrapping,
@@ -24,6 +25,7 @@ from agents_tk.envs import (
 )
 from agents_tk.envs.auto_reset import AutoReset
 from agents_tk.envs.batch import EnvBatch
+from agents_tk.envs.masks import mask_method
 from agents_tk.envs.normalizers import Normalizers
 from agents_tk.envs.petting_zoo import TurnBased, from_pettingzoo, is_petting_zoo
 from agents_tk.envs.tensor_batch import TensorBatch
@@ -45,7 +47,14 @@ _LAST_USERS: weakref.WeakValueDictionary[int, "EnvSource"] = weakref.WeakValueDi
 class EnvSource:
     """An opened env, and the means to make more of it. Closes only the envs that it made.
 
+    Args:
+        env: Anything that `fit` takes.
+        spec: That of the policy which is to play. With it, a Gymnasium env is not reset to see
+            whether it has masks, so any episode that it is in goes on.
+        lasting: Whether to leave open the envs that it makes, where nobody could tell.
+
     Attributes:
+        given: The `env` argument.
         env: The first env: a `gymnasium.Env`, a `VectorEnv` or a `TensorEnv`.
         name: The name that it was given by, or else its Gymnasium id or its class.
         is_outside: Whether it is `Simulators` instead, which cannot be stepped.
@@ -54,27 +63,33 @@ class EnvSource:
         twin_of: The Gymnasium id that a compiled env stands in for, or None.
     """
 
-    def __init__(self, env: EnvLike) -> None:
-        self._given, self._name = env, env if isinstance(env, str) else None
+    def __init__(self, env: EnvLike, spec: Any = None, lasting: bool = False) -> None:
+        self.given, self._name = env, env if isinstance(env, str) else None
+        self._lasting = lasting
         self.crew: Any = None
         self.built_in = self._name if self._name in registry.BUILT_IN else None
         self.twin_of = self.built_in if registry.has_twin(self.built_in or "") else None
         if isinstance(env, str):
             env = opened.open_address(env) if opened.is_address(env) else registry.find_factory(env)
-        env = adapt(env)
+        env = adapt(unadapted := env)
         is_instance = isinstance(env, gymnasium.Env | VectorEnv | TensorEnv)
         self._factory = env if callable(env) and not is_instance else None
         self._made = contextlib.ExitStack()
+        self._origins: list[Any] = [] if self._factory else [origins.Same(unadapted)]
+        # An adapter is made anew for each source, and the user has what is inside it.
+        self._adapted = [] if env is unadapted else [unadapted]
         with self._made:
             self.env: Any = self._make() if self._factory else env
             self.is_outside = isinstance(self.env, Simulators)
-            self._spec = None if self.is_outside else _read_spec(self.env)
+            declared = spec and _declared_spec(self.env, bool(spec.action_mask))
+            self._spec = None if self.is_outside else declared or _read_spec(self.env)
             self._made = self._made.pop_all()
         innermost = [self.env, *unwrapping.unwrap(self.env)][-1]
         known = self.env.address if self.is_outside else _gymnasium_id(innermost)
         self.name: str = self._name or str(known or type(innermost).__name__)
-        self._identity = id(innermost)
-        self.claim()
+        self._identity, self._members = id(innermost), [self.env]
+        if not declared:
+            self.claim()
 
     def __enter__(self) -> Self:
         return self
@@ -93,13 +108,19 @@ class EnvSource:
         return isinstance(self.env, TensorEnv) and not self.crew
 
     @property
+    def has_own_count(self) -> bool:
+        """Whether it dictates how many envs run."""
+        is_instance = isinstance(self.env, gymnasium.Env) and not self._factory
+        return is_instance or self.is_outside or isinstance(self.env, VectorEnv)
+
+    @property
     def can_be_made_again(self) -> bool:
         """Whether `again` gives an env that shares nothing with this one."""
         return isinstance(self.env, TensorEnv) or (bool(self._factory) and not self.is_outside)
 
     def again(self) -> "EnvSource":
         """Opens the same env once more."""
-        return EnvSource(self._given)
+        return EnvSource(self.given)
 
     def expect(self, spec: EnvSpec) -> None:
         """Raises unless this spec suits the env. Simulators that it does not suit are refused."""
@@ -122,7 +143,7 @@ class EnvSource:
             fixed, fix = 1, "Simulators choose their own number, so leave `num_envs` out."
         elif isinstance(self.env, VectorEnv):
             fixed, fix = self.env.num_envs, "Leave `num_envs` out."
-        elif isinstance(self.env, gymnasium.Env) and not self._factory:
+        elif self.has_own_count:
             fixed, fix = 1, "For more, pass a function that makes the env, or its id."
         else:
             return num_envs or default
@@ -141,16 +162,22 @@ class EnvSource:
             return TensorBatch(AutoReset(self.env, self.spec, num_envs))
         if isinstance(self.env, VectorEnv):
             return self._equipped(vector_env.VectorBatch(self.env, self.spec), [self.env])
-        envs = [self.env, *(self._make() for _ in range(num_envs - 1))]
-        if len({id(env.unwrapped) for env in envs}) < num_envs:
-            raise ValueError(
-                "The env function returned the same env twice. Have it make a new one each "
-                "time, or pass the env itself."
-            )
+        envs = self._single_envs(num_envs)
         for env in envs:
             if isinstance(env.unwrapped, TurnBased):
                 env.unwrapped.policy = others
         return self._equipped(env_list.EnvList(envs, self.spec), envs)
+
+    def origins(self, num_envs: int) -> list[Any]:
+        """Returns what is equal for sources of the same Python envs, with None for any doubt."""
+        if isinstance(self.env, gymnasium.Env):
+            self._single_envs(num_envs)
+        return list(self._origins)
+
+    def layers(self) -> list[Any]:
+        """Returns every Python env and wrapper that is played, as far as this process has them."""
+        found = [layer for member in self._members for layer in origins.layers_of(member)]
+        return found + self._adapted + [getattr(x, "unwrapped", x) for x in self._adapted]
 
     @functools.cached_property
     def wrappers(self) -> WrapperStack:
@@ -173,10 +200,22 @@ class EnvSource:
 
     def _make(self) -> Any:
         assert self._factory is not None
-        env = adapt(self._factory())
-        if isinstance(env, gymnasium.Env | VectorEnv | Simulators):
-            self._made.callback(env.close)
-        return env
+        holder = [adapt(self._factory())]
+        is_registered = bool(self._name) and self._name in gymnasium.registry
+        origin = origins.describe(holder, is_registered) if self._lasting else None
+        self._origins.append(origin)
+        if origin is None and isinstance(holder[0], gymnasium.Env | VectorEnv | Simulators):
+            self._made.callback(holder[0].close)
+        return holder[0]
+
+    def _single_envs(self, count: int) -> list[Any]:
+        self._members += (self._make() for _ in range(count - len(self._members)))
+        if len({id(env.unwrapped) for env in self._members}) < len(self._members):
+            raise ValueError(
+                "The env function returned the same env twice. Have it make a new one each "
+                "time, or pass the env itself."
+            )
+        return self._members[:count]
 
     def _equipped(self, batch: EnvBatch, envs: list[Any]) -> EnvBatch:
         if any(wrapper.verdict for wrapper in self.wrappers.wrappers):
@@ -198,6 +237,22 @@ def adapt(env: Any) -> Any:
 
 def _gymnasium_id(env: Any) -> str | None:
     return getattr(getattr(env, "spec", None), "id", None)
+
+
+def _declared_spec(env: Any, masked: bool) -> EnvSpec | None:
+    """Returns what a Gymnasium env's spaces say, or None if only a reset can tell what is wrong."""
+    if not isinstance(env, gymnasium.Env | VectorEnv):
+        return None
+    is_vector = isinstance(env, VectorEnv)
+    # Nothing else would show that the env has masks which the policy would ignore.
+    find_method: Any = vector_env._mask_method if is_vector else mask_method
+    if not masked and find_method(env):
+        return None
+    names = [f"{'single_' * is_vector}{part}_space" for part in ("observation", "action")]
+    try:
+        return EnvSpec.from_spaces(getattr(env, names[0]), getattr(env, names[1]), masked)
+    except (AttributeError, ValueError):
+        return None
 
 
 def _read_spec(env: Any) -> EnvSpec:

@@ -11,6 +11,7 @@ from agents_tk.checkpoints.manager import CheckpointManager
 from agents_tk.files import replacing
 from agents_tk.runs.folder import RunFolder
 from agents_tk.training.hooks import FitCallback
+from agents_tk.training.rewards import log_names
 from agents_tk.types import Logs
 
 
@@ -41,7 +42,7 @@ class RunLog(FitCallback):
 
     def _write(self) -> None:
         try:
-            if self._board and self._columns == list(self._rows[-1]):
+            if self._board and self._rows[-1].keys() <= set(self._columns):
                 with self._folder.log.open("a", newline="") as file:
                     self._add(file, self._rows[-1:])
             else:
@@ -56,7 +57,9 @@ class RunLog(FitCallback):
         if not self._rows:
             self._folder.log.unlink(missing_ok=True)
             return
-        self._columns = list({name: None for row in self._rows for name in row})
+        # Losses have their columns from the start, which stay empty through a warm-up.
+        first = "epoch", "env_steps", "episode_return", "episode_length", *log_names(self.model)
+        self._columns = list({name: None for row in (first, *self._rows) for name in row})
         self._board = tf.summary.create_file_writer(str(self._folder.tensorboard))
         with replacing(self._folder.log) as scratch, scratch.open("w", newline="") as file:
             csv.writer(file).writerow(self._columns)

@@ -13,11 +13,11 @@ from agents_tk.collectors.base import DIVERGED
 from agents_tk.envs.source import EnvLike, EnvSource
 from agents_tk.randomness import make_seed
 from agents_tk.rules import COUNT, Rule
-from agents_tk.training import crews, rewards, self_play
+from agents_tk.training import crews, notices, room, self_play
 from agents_tk.training.evaluation import Evaluator
 from agents_tk.training.export_notice import ExportNotice
 from agents_tk.training.faults import NO_FAULT
-from agents_tk.training.hooks import FitCallback, Hooks, steps_until_due
+from agents_tk.training.hooks import FitCallback, Hooks, has_diverged, steps_until_due
 from agents_tk.training.plan import UpdateLogs, plan_epochs
 from agents_tk.training.progress import (
     ProgressBar,
@@ -64,7 +64,7 @@ def fit(agent: Any, env: EnvLike, steps: int, options: Options) -> keras.callbac
         initial_step = Rule(int, at_least=0).check("initial_step", options.initial_step)
         Rule(str, choices=("mean", "last")).check("aggregation", options.aggregation)
         verbosity = resolve_verbosity(options.verbose)
-        source = resources.enter_context(EnvSource(env))
+        source = resources.enter_context(EnvSource(env, agent.spec, lasting=True))
         source.expect(agent.spec)
         wrappers = source.wrappers.after_training()
         notice = ExportNotice(agent, wrappers, listeners)
@@ -75,10 +75,12 @@ def fit(agent: Any, env: EnvLike, steps: int, options: Options) -> keras.callbac
         evaluator = None
         if options.validation_env is not None:
             episodes = COUNT.check("validation_episodes", options.validation_episodes)
-            validation_source = resources.enter_context(EnvSource(options.validation_env))
+            validation_source = resources.enter_context(
+                EnvSource(options.validation_env, agent.spec)
+            )
             evaluator = Evaluator(agent, validation_source, episodes, wrappers=wrappers)
-        # Only once all is known to be in order, since getting ready may empty a replay buffer.
-        num_envs = crews.count_envs(source, num_envs, DEFAULT_NUM_ENVS)
+        # Only once all is known to be in order, since getting ready may regroup a replay buffer.
+        num_envs = crews.count_envs(source, num_envs, agent.continuity.num_envs or DEFAULT_NUM_ENVS)
         run = _Run(agent, source, num_envs, evaluator, notice, verbosity, options.aggregation)
         agent.env_name, agent.continuity.wrappers = source.name, wrappers
         ends = plan_epochs(steps, run.steps_per_iteration, epochs)
@@ -94,7 +96,7 @@ def fit(agent: Any, env: EnvLike, steps: int, options: Options) -> keras.callbac
             add_history=True,
             model=agent,
             verbose=verbosity,
-            epochs=len(ends),
+            epochs=agent.continuity.epochs + len(ends),
             steps=ends[0] // run.steps_per_iteration,
             num_envs=num_envs,
         )
@@ -128,45 +130,72 @@ class _Run:
         self._evaluator, self._notice = evaluator, notice
         self._verbosity, self._aggregation = verbosity, aggregation
         self._scheduled = agent.coefficients.scheduled()
-        self._steps_per_env, self._waited = 0, 0.0
+        self._steps_per_env, self._updates, self._waited = 0, 0, 0.0
+        self._has_restarted = False
+        self._rate_check = notices.RateCheck(agent)
         self._prepare()
 
-    def train(
-        self, ends: list[int], initial_step: int, hooks: keras.callbacks.CallbackList
-    ) -> None:
+    def train(self, ends: list[int], initial_step: int, hooks: Hooks) -> None:
         """Runs the epochs. `ends` has the step of this call at which each is over."""
         agent, kept = self._agent, self._kept
         agent.stop_training, kept.interrupted = False, 0
         hooks.on_train_begin()
-        # BackupAndRestore has just loaded weights and set this, and Keras never clears it.
-        first_epoch, agent._initial_epoch = agent._initial_epoch or 0, None
+        if not self._source.has_own_count:
+            kept.num_envs = self._num_envs
         starts = [0, *ends]
-        kept.done = max(initial_step + kept.restored, starts[min(first_epoch, len(ends))])
+        kept.done = max(initial_step + kept.restored, starts[min(self._backed_up(), len(ends))])
         # A checkpoint from a later call of `fit` also covers some of the calls after this one.
         kept.restored = min(kept.restored, max(0, kept.done - ends[-1]))
         if not kept.done or kept.update_logs is None:
-            zeros = dict.fromkeys(rewards.log_names(agent), 0.0)
-            kept.update_logs = UpdateLogs(zeros, zeros)
-        if kept.done < ends[-1]:
-            self._start()
+            kept.update_logs = UpdateLogs()
         logs: Logs = {}
-        while kept.done < ends[-1]:
-            epoch = bisect.bisect_right(ends, kept.done)
+        if kept.done < ends[-1]:
+            past = bisect.bisect_right(ends, kept.done)
+            kept.epochs = max(kept.epochs, past)
+            kept.first_epoch = kept.epochs - past
+            hooks.count_on(kept.first_epoch + len(ends), int(agent.iterations.numpy()))
+            try:
+                logs = self._train_epochs(starts, hooks)
+            finally:
+                kept.set_aside()
+        if logs:
+            agent.optimizer.finalize_variable_values(agent.trainable_variables)
+            last_start = logs["env_steps"] - self.steps_per_iteration
+            notices.warn_of_warm_up(agent, self._updates, last_start)
+        hooks.on_train_end(logs)
+
+    def _backed_up(self) -> int:
+        """Returns how many of this call's epochs a `BackupAndRestore` has just restored."""
+        agent, kept = self._agent, self._kept
+        # It has loaded weights and set this, and Keras never clears it.
+        epoch, agent._initial_epoch = agent._initial_epoch, None
+        if epoch is None:
+            return 0
+        agent.set_learning_rates(kept.loaded_rates)
+        kept.epochs = max(epoch, kept.loaded_first_epoch)
+        return kept.epochs - kept.loaded_first_epoch
+
+    def _train_epochs(self, bounds: list[int], hooks: Hooks) -> Logs:
+        agent, kept = self._agent, self._kept
+        self._start()
+        logs: Logs = {}
+        while kept.done < bounds[-1]:
+            index, epoch = bisect.bisect_right(bounds, kept.done), kept.epochs
             hooks.on_epoch_begin(epoch)
-            if epoch_logs := self._train_epoch(starts[epoch], ends[epoch], hooks):
+            if epoch_logs := self._train_epoch(bounds[index - 1], bounds[index], hooks):
                 logs = epoch_logs
                 if self._evaluator:
-                    logs |= self._validate(self._evaluator, hooks, math.isfinite(logs["loss"]))
+                    logs |= self._validate(self._evaluator, hooks, not has_diverged(logs))
                 kept.update_logs.begin_epoch()
+                kept.epochs = epoch + 1
                 hooks.on_epoch_end(epoch, logs)
             if agent.stop_training:
                 break
-        if logs:
-            agent.optimizer.finalize_variable_values(agent.trainable_variables)
-        hooks.on_train_end(logs)
+        return logs
 
     def _prepare(self) -> None:
         self._length = self._agent.prepare(self._num_envs)
+        room.require_rollout(self._agent, self._source, self._num_envs, self._length)
         self.steps_per_iteration = self._length * self._num_envs
         self._program = self._kept.program(self._agent, self._source, self._num_envs, self._length)
         self._program.before_learning = self._notice.review
@@ -175,26 +204,38 @@ class _Run:
         self._agent.enter(self._source.wrappers)
         if not self._kept.is_current(self._program):
             self._prepare()
-        notes = [EPISODES_RESTARTED] * (not self._resume()) + self._agent.restart_notes()
-        if notes and self._verbosity and self._agent.iterations.numpy():
-            print("Continuing from the agent's weights, optimizer and statistics.", *notes)
+        goes_on = self._resume()
+        if self._agent.iterations.numpy():
+            if self._verbosity and not goes_on:
+                print(f"Continuing from the agent's weights and statistics. {EPISODES_RESTARTED}")
+            for note in self._agent.restart_notes():
+                notices.warn(note)
 
     def _resume(self) -> bool:
-        fresh = self._program.start(self._source)
-        kept = self._kept.resume(self._source, fresh)
-        self._position = fresh if kept is None else kept
-        return kept is not None
+        self._position, goes_on = self._kept.resume(self._program, self._source, self._num_envs)
+        if not goes_on:
+            self._note_restart()
+        return goes_on
+
+    def _note_restart(self) -> None:
+        if self._kept.no_episode_ended and not self._source.is_outside:
+            notices.warn(notices.NO_EPISODE_ENDED)
+        self._kept.no_episode_ended, self._has_restarted = False, True
 
     def _follow_callbacks(self) -> None:
-        """They may have compiled the agent anew, loaded weights, or played in this very env."""
-        if not self._kept.is_current(old := self._program):
+        """They may have compiled the agent anew, loaded weights, or changed or played this env."""
+        kept, source = self._kept, self._source
+        kept.confirm_env(self._agent, source)
+        if not kept.is_current(old := self._program):
             self._prepare()
             if self._program.traceable:
                 self._resume()
+                kept.confirm_env(self._agent, source)
             else:
-                self._program.take_over(old)
-        if self._source.is_disturbed():
-            self._position = self._program.start(self._source)
+                self._program.collect_from(old.envs)
+        if source.is_disturbed() or kept.is_disturbed():
+            self._position = kept.restart(self._program, source)
+            self._note_restart()
 
     def _iterations_now(self, steps_left: int, hooks: keras.callbacks.CallbackList) -> int:
         agent, size = self._agent, self.steps_per_iteration
@@ -223,7 +264,7 @@ class _Run:
             )
             hooks.on_train_batch_end(batch + count - 1, logs)
             # A callback such as TerminateOnNaN has had its chance to stop gracefully.
-            if not math.isfinite(logs["loss"]) and not agent.stop_training:
+            if has_diverged(logs) and not agent.stop_training:
                 raise FloatingPointError(DIVERGED)
             if kept.done >= end or agent.stop_training:
                 return logs
@@ -254,6 +295,7 @@ class _Run:
         agent, kept, started = self._agent, self._kept, time.perf_counter()
         # After a failure here, replay may hold steps from beyond the kept position.
         kept.keep(None)
+        self._rate_check.before_execution()
         self._position, report = self._program.execute(self._position, count)
         seconds, self._waited = time.perf_counter() - started + self._waited, 0.0
         count -= report.remaining
@@ -263,6 +305,11 @@ class _Run:
         kept.keep(self._position)
         kept.done += count * self.steps_per_iteration
         kept.episodes.add(report.totals)
+        kept.no_episode_ended |= self._has_restarted
+        kept.no_episode_ended &= not report.totals.episodes
+        self._has_restarted, self._updates = False, self._updates + report.updates
+        if report.updates:
+            self._rate_check.after_execution()
         kept.update_logs.add(report.updates, report.logs, report.last_logs)
         agent.confirm_room()
         return count, {

@@ -27,10 +27,13 @@ def plan_epochs(steps: int, steps_per_iteration: int, epochs: int | None) -> lis
 
 @dataclasses.dataclass
 class UpdateLogs:
-    """The learner's figures. An epoch with no update yet shows those of the last that had any."""
+    """The learner's figures. An epoch with no update yet shows those of the last that had any.
 
-    mean: Logs
-    last: Logs
+    Before the first update there are none.
+    """
+
+    mean: Logs = dataclasses.field(default_factory=dict)
+    last: Logs = dataclasses.field(default_factory=dict)
     sums: Logs = dataclasses.field(default_factory=dict)
     updates: int = 0
 
@@ -42,6 +45,6 @@ class UpdateLogs:
         """Takes in an execution's updates, their summed logs, and those of its last iteration."""
         if updates:
             self.updates += updates
-            self.sums = {name: self.sums.get(name, 0.0) + sums[name] for name in self.mean}
+            self.sums = {name: self.sums.get(name, 0.0) + sums[name] for name in sums}
             self.mean = {name: total / self.updates for name, total in self.sums.items()}
-            self.last = {name: last[name] for name in self.mean}
+            self.last = {name: last[name] for name in sums}

@@ -21,6 +21,7 @@ from agents_tk.collectors.totals import Totals, follow_episodes
 from agents_tk.envs.auto_reset import AutoReset
 from agents_tk.envs.batch import EnvBatch
 from agents_tk.envs.source import EnvSource
+from agents_tk.envs.traces import trace
 from agents_tk.external.exchange import Exchange
 from agents_tk.networks.inspection import has_convolutions, seed_random_layers
 from agents_tk.randomness import derive, make_seed
@@ -66,6 +67,8 @@ class Program:
         place: Where the envs run, unless that is in the program.
         start_up: The seconds of tracing, of compiling and of the first run, as they become known.
         before_learning: Is called after each rollout that Python has collected.
+        envs: The batch, crew or exchange that is played, unless the env is compiled.
+        doubts_env: Whether a compiled env may have changed since it was traced.
     """
 
     def __init__(self, agent: Any, source: EnvSource, num_envs: int, rollout_length: int) -> None:
@@ -74,6 +77,9 @@ class Program:
         self.before_learning: Callable[[], None] = lambda: None
         self._latest: tuple[Position, float] | None = None
         self._rollout: Rollout | None = None
+        self.envs: Any = None
+        self.doubts_env = True
+        self._env_trace: list[Any] | None = None
         self._num_envs = num_envs
         self._length = rollout_length
         self.faults = FaultFinder(source.spec, num_envs)
@@ -88,8 +94,6 @@ class Program:
         self._begin: Callable[..., Report]
         self._learn: Callable[..., tuple[Tensor, Report]]
         if self.traceable:
-            env = AutoReset(source.env, source.spec, num_envs)
-            self.collector = CompiledCollector(env, agent.policy)
             self._begin, self._learn = self._empty_report, self._learn_if_sound
             self.train_function = self._compile(self._iterate)
             self._execute = self._directly(self.train_function, _with_no_iterations)
@@ -101,17 +105,43 @@ class Program:
 
     def start(self, source: EnvSource) -> Position:
         """Starts an episode in every env."""
-        if not self.traceable:
+        if self.traceable:
+            self.collector = CompiledCollector(self._batch_of(source), self._agent.policy)
+        else:
             source.claim()
-            self._collect_from(
+            self.collect_from(
                 source.crew or source.exchange() or source.batch(self._num_envs, self._agent)
             )
         carry = self.collector.start(self._seed(_START))
         return Position(carry, tf.zeros((self._num_envs, 2)))
 
-    def take_over(self, other: "Program") -> None:
-        """Goes on with the episodes of another program's Python envs."""
-        self._collect_from(other._envs)
+    def collect_from(self, envs: Any) -> None:
+        """Takes over envs that are not compiled. A batch goes on with its episodes."""
+        self.envs, agent = envs, self._agent
+        if isinstance(envs, Exchange):
+            iterations, replays = int(agent.iterations.numpy()), agent.replay_buffer() is not None
+            self.collector = OutsideCollector(envs, agent.policy, iterations, replays)
+        elif isinstance(envs, EnvBatch):
+            self.collector = PythonCollector(envs, agent.policy, self._acting_step)
+        else:
+            use_xla = agent._xla.is_used and not has_convolutions(agent.policy)
+            envs.begin(
+                agent, Share(self._num_envs // envs.count, self._length, agent.run_eagerly, use_xla)
+            )
+            self.collector = envs
+
+    def confirm_env(self, source: EnvSource) -> bool:
+        """Whether a compiled env computes what it did at the last call, if there is any doubt.
+
+        Call it just before executing. A user's env may read any attribute or global, and only
+        tracing it shows which. That takes a moment, and compiling takes seconds.
+        """
+        if not (self.is_fused and self.doubts_env):
+            return True
+        with self._timings.spent_on(COMPILING):
+            before, self._env_trace = self._env_trace, trace(self._batch_of(source))
+        self.doubts_env = False
+        return before in (None, self._env_trace)
 
     def execute(self, position: Position, iterations: int) -> tuple[Position, Report]:
         """Runs iterations until there have been enough, or one meets a fault or a NaN loss."""
@@ -121,7 +151,9 @@ class Program:
                 position, report = self._execute(position, tf.constant(iterations, tf.int64))
                 report = pack(report, (x.numpy().tolist() for x in tf.nest.flatten(report)))
         except tf.errors.OpError as error:
-            if "XLA" in error.message:
+            if isinstance(error, tf.errors.ResourceExhaustedError):
+                error.add_note("To need less memory, lower `num_envs` or `rollout_length`.")
+            elif "XLA" in error.message:
                 error.add_note("To train without XLA, call `agent.compile(jit_compile=False)`.")
             raise
         seconds = time.perf_counter() - self._timings.seconds[COMPILING] - started
@@ -154,20 +186,8 @@ class Program:
             steps, is_real = self._rollout.transitions.step, self._rollout.transitions.valid
         self._agent.policy.keep_sample(steps, is_real)
 
-    def _collect_from(self, envs: Any) -> None:
-        self._envs: Any = envs
-        agent = self._agent
-        if isinstance(envs, Exchange):
-            iterations, replays = int(agent.iterations.numpy()), agent.replay_buffer() is not None
-            self.collector = OutsideCollector(envs, agent.policy, iterations, replays)
-        elif isinstance(envs, EnvBatch):
-            self.collector = PythonCollector(envs, agent.policy, self._acting_step)
-        else:
-            use_xla = agent._xla.is_used and not has_convolutions(agent.policy)
-            envs.begin(
-                agent, Share(self._num_envs // envs.count, self._length, agent.run_eagerly, use_xla)
-            )
-            self.collector = envs
+    def _batch_of(self, source: EnvSource) -> AutoReset:
+        return AutoReset(source.env, source.spec, self._num_envs)
 
     @functools.cached_property
     def _acting_step(self) -> ActingStep:

@@ -82,6 +82,8 @@ class ProgressBar(FitCallback):
             f"{done:,}/{self._total:,} steps",
             f"return {score:.2f}" if math.isfinite(score) else "no episode has ended yet",
         ]
+        if "loss" not in logs:
+            parts.append("no update yet")
         if "rating" in logs:
             parts.append(f"rating {logs['rating']:.0f}")
         if "val_episode_return" in logs:

@@ -203,11 +203,9 @@ def arrange(agent: Any, source: EnvSource, listeners: list[Any]) -> None:
             "Self-play runs in the learner's own program, without workers or replicas."
         )
     if is_game:
-        # A user's game may have changed since it was traced.
-        name, arena = agent.continuity.arena
-        if not (name and name == source.built_in):
-            arena = Arena(source.env, agent)
-        agent.continuity.arena, source.env = (source.built_in, arena), arena
+        # A new arena would have new variables, and so would be compiled again.
+        arena = agent.continuity.arena or Arena(source.env, agent)
+        arena.game, source.env, agent.continuity.arena = source.env, arena, arena
     matchmaker = matchmakers[0] if matchmakers else SelfPlay()
     # First, so that all others see its logs.
     listeners[:] = [matchmaker, *(x for x in listeners if x is not matchmaker)]

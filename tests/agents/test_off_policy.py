@@ -32,14 +32,13 @@ def test_updates_follow_env_steps_whatever_the_number_of_envs(num_envs):
     assert agent.updates.numpy() == agent.optimizer.iterations.numpy() == 16
 
 
-def test_an_emptied_buffer_warms_up_again_without_random_actions(capsys):
+def test_an_emptied_buffer_warms_up_again_without_random_actions():
     agent = dqn(warmup_steps=96, epsilon_decay_steps=1)
-    assert np.nonzero(agent.fit(ENV, 128, num_envs=2).history["loss"])[0].tolist() == [2, 3]
-    assert all(agent.fit(ENV, 64, num_envs=2).history["loss"])
-    assert "restarted" not in capsys.readouterr().out
-    history = agent.fit(ENV, 96, num_envs=3).history
-    assert "Replay has restarted empty, and warms up for 96 steps" in capsys.readouterr().out
-    assert np.nonzero(history["loss"])[0].tolist() == [1]
+    assert len(agent.fit(ENV, 128, num_envs=2).history["loss"]) == 2
+    agent.replay_buffer().clear()
+    with pytest.warns(UserWarning, match="Replay has restarted empty, and warms up for 96 steps"):
+        history = agent.fit(ENV, 96, num_envs=3, verbose=0).history
+    assert len(history["loss"]) == 1
     assert history["epsilon"] == pytest.approx([0.05] * 2)
 
 
@@ -124,7 +123,7 @@ def test_images_that_are_no_stack_are_refused_once_they_show_it(monkeypatch):
     assert agent.env_steps.numpy() == 64
 
 
-def test_a_refused_fit_keeps_the_buffer_and_a_new_buffer_frees_the_old():
+def test_a_refused_fit_keeps_the_buffer_and_a_regrouped_buffer_frees_the_old():
     agent = dqn()
     agent.fit(ENV, 64, num_envs=2, verbose=0)
     with pytest.raises(ValueError, match="does not match"):
@@ -132,7 +131,7 @@ def test_a_refused_fit_keeps_the_buffer_and_a_new_buffer_frees_the_old():
     assert agent._replay.size() == 64
     storage = weakref.ref(agent._replay._columns.reward._values.handle)
     agent.prepare(3)
-    assert storage() is None
+    assert (storage(), agent._replay.size()) == (None, 66)
 
 
 def test_weights_loaded_before_training_reach_the_target():

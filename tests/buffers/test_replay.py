@@ -125,6 +125,36 @@ DEVICE = ((2, 5, 5), {})
 STORAGES = [DEVICE, ((2, 5, 5), {0: 0}), ((5, 5, 2), {0: 2}), ((5, 5, 2), {0: None})]
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "length", "storage"),
+    [(3, 1, 5, DEVICE), (1, 4, 9, STORAGES[1]), (2, 3, 17, DEVICE), (5, 2, 7, STORAGES[2])],
+)
+def test_regrouping_keeps_steps_and_priorities_and_joins_no_streams(before, after, length, storage):
+    settings = {"batch_size": 512, "n_step": 3, "sequence_length": 3, "burn_in": 2}
+    settings |= {"recurrent": "gru", "prioritized": True, "replay_capacity": 22}
+    streams, shape = play(np.random.default_rng(0), before, length), storage[0]
+    old = make_buffer(streams, *storage, **settings)
+    for time in range(length):
+        old.add(transitions(streams, time, time + 1, shape))
+    slots = tf.range(old.size())
+    old._sampler._tree.set(slots, old._columns.reward.read(slots))
+    new = old.regrouped(after)
+
+    size = int(new.size())
+    numbers, valid = (
+        x.read(tf.range(size)).numpy() for x in (new._columns.action, new._columns.valid)
+    )
+    rows = {row.number: (env, row) for env, stream in enumerate(streams) for row in stream}
+    newest = sorted(rows)[-min(int(old.size()), -(-22 // after) * after) :]
+    assert sorted(numbers[valid]) == [number for number in newest if rows[number][1].valid]
+    assert new._sampler._tree.get(tf.range(size)).numpy().tolist() == (numbers * valid).tolist()
+    kept = [
+        [row._replace(episode=(env, row.episode)) for env, row in map(rows.get, column[real])]
+        for column, real in zip(*(x.reshape(-1, after).T for x in (numbers, valid)), strict=True)
+    ]
+    check_against_lists(new.sample([0, 0], DISCOUNT), kept, settings, shape)
+
+
 @hypothesis.settings(max_examples=80, deadline=None, derandomize=True, database=None)
 @hypothesis.given(
     seed=strategies.integers(0, 10**6),

@@ -186,11 +186,10 @@ def test_a_wrapper_has_its_env_as_ever(duplicate):
         return self.env.step(action)
 
     env = around(inner := Counter(), look_ahead)
-    classes = [dict(vars(type(x))) for x in (env, inner)]
+    methods = [(type(x).reset, type(x).step) for x in (env, inner)]
     assert changes_in(env) == []
     assert (inner.time, inner.length) == (20, 1000)
-    for before, each in zip(classes, (env, inner), strict=True):
-        assert all(vars(type(each)).get(name) is before.get(name) for name in ("reset", "step"))
+    assert [(type(x).reset, type(x).step) for x in (env, inner)] == methods
 
 
 class Shield(gymnasium.Wrapper):

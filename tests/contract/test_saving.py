@@ -35,7 +35,8 @@ def continued(tmp_path_factory):
         checkpoint = atk.callbacks.Checkpoint(folder / kit.kind, every_steps=512)
         agent.fit(kit.env, 1024, epochs=1, callbacks=[checkpoint], verbose=0)
         shutil.rmtree(folder / kit.kind / "000002-step-1024")
-    assert "restarted" not in forked("-c", CONTINUE, folder).stdout
+    result = forked("-c", CONTINUE, folder)
+    assert "restarted" not in result.stdout + result.stderr
     return folder, agents
 
 
@@ -60,16 +61,15 @@ def test_hot_settings_change_training_with_no_new_trace(continued, kit):
     assert (agent.train_function is traced, traced.experimental_get_tracing_count()) == (True, 1)
 
 
-def test_a_keras_file_continues_all_but_replay_and_says_so(kit, tmp_path, capsys):
+def test_a_keras_file_continues_all_but_replay_and_says_so(kit, tmp_path, capsys, recwarn):
     agent = kit.agent()
     agent.fit(kit.env, 256, verbose=0)
     agent.save(tmp_path / "agent.keras")
     loaded = keras.saving.load_model(tmp_path / "agent.keras")
     for one in (agent, loaded):
         one.fit(kit.env, 256)
-    output = capsys.readouterr().out
-    assert "episodes in progress" not in output
-    assert ("Replay has restarted empty" in output) == kit.replays
+    assert "episodes in progress" not in capsys.readouterr().out
+    assert any("Replay has restarted empty" in str(x.message) for x in recwarn) == kit.replays
     assert same_weights(all_weights(agent), all_weights(loaded)) != kit.replays
 
 

@@ -1,0 +1,63 @@
+"""The episodes in progress in Python envs, which the next `fit` goes on with if it safely can."""
+
+from typing import Any
+
+from agents_tk.envs.batch import EnvBatch
+from agents_tk.envs.guard import Guard, attributes
+from agents_tk.envs.source import EnvSource
+from agents_tk.training.program import Position
+
+
+class Ongoing:
+    """A batch that has just been reset.
+
+    Attributes:
+        position: Where it stands, or None while it is played, and after that has failed.
+    """
+
+    def __init__(self, batch: EnvBatch, source: EnvSource, position: Position) -> None:
+        self.batch, self._origins = batch, source.origins(batch.num_envs)
+        self._layers = source.layers
+        self._guard: Guard | None = None
+        self.keep(position)
+
+    def keep(self, position: Position | None) -> None:
+        """Guards the envs for as long as they stand still."""
+        if self._guard:
+            self._guard.release()
+        self.position, self._guard = position, None if position is None else Guard(self._layers())
+        self._attributes: dict[int, dict[str, Any]] = {}
+
+    def is_disturbed(self) -> bool:
+        """Whether the envs may no longer stand at `position`."""
+        return self._guard is None or self._guard.is_tripped()
+
+    def set_aside(self) -> bool:
+        """Notes how `fit` leaves the envs. Returns whether a later call could go on with them."""
+        if None in self._origins or self.is_disturbed():
+            return False
+        self._attributes = self._attributes or self._read_attributes()
+        return bool(self._guard and self._guard.is_complete)
+
+    def goes_on_in(self, source: EnvSource, num_envs: int) -> bool:
+        """Whether these are the envs of a new call, as the last one left them.
+
+        An attribute that the user has set, such as a level or a table, may not suit the episode.
+        """
+        if self.is_disturbed() or source.crew or self._origins != source.origins(num_envs):
+            return False
+        now = self._read_attributes()
+        return now.keys() == self._attributes.keys() and all(
+            _is_alike(before, now[key]) for key, before in self._attributes.items()
+        )
+
+    def _read_attributes(self) -> dict[int, dict[str, Any]]:
+        return {id(layer): dict(attributes(layer)) for layer in self._layers()}
+
+
+def _is_alike(before: dict[str, Any], now: dict[str, Any]) -> bool:
+    return before.keys() == now.keys() and all(
+        x is now[name]
+        or (type(x) is type(now[name]) and type(x) in (int, float, str) and x == now[name])
+        for name, x in before.items()
+    )
