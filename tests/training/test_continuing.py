@@ -161,8 +161,8 @@ class Paid(TensorCounter):
 
 
 def test_a_compiled_env_is_traced_again_only_if_it_has_changed(monkeypatch):
-    agent = small_agent(Paid())
-    assert returns(agent, first := Paid(), num_envs=1) == 3
+    agent = small_agent(first := Paid())
+    assert returns(agent, first, num_envs=1) == 3
     traced, first.length = agent.train_function, 9
     assert (returns(agent, Paid()), agent.train_function is traced) == (3, True)
     monkeypatch.setitem(globals(), "PAY", 0.0)
