@@ -21,7 +21,9 @@ from agents_tk.envs.unwrapping import peel
 Origin = list[Any]
 
 _PLAIN_KINDS = frozenset([type(None), bool, int, float, complex, str, bytes])
-_MOST_PARTS = 100_000
+_MOST_PARTS, _LONGEST_OPEN = 100_000, 1000
+# Their objects are data, which pickles quickly and without side effects.
+_DATA_PACKAGES = "builtins", "collections", "datetime", "numpy", "pandas", "pathlib", "random", "re"
 _UNCHANGING = tuple, np.dtype, np.generic
 _PASSING_ON = gymnasium.Wrapper, gymnasium.wrappers.PassiveEnvChecker, VectorWrapper
 _IDLE_CLOSES = [kind.close for kind in (gymnasium.Env, VectorEnv, *_PASSING_ON)]
@@ -67,6 +69,8 @@ def describe(holder: list[Any], is_registered: bool) -> Origin | None:
     places: dict[int, int] = {}
     pending = list(holder)
     while pending:
+        if len(origin) > _MOST_PARTS:
+            return None
         if type(part := pending.pop()) in _PLAIN_KINDS:
             origin.append(repr(part) if part != part else (type(part), part))
         elif id(part) in places:
@@ -126,7 +130,9 @@ def _take_in(children: list[Any], parts: dict[int, Any], inner: Any) -> list[Any
 
 def _is_open(part: Any) -> bool:
     """Whether its children are all that it has."""
-    kinds = list, tuple, dict, types.FunctionType, types.MethodType, types.CellType
+    if isinstance(part, list | tuple | dict):
+        return len(part) <= _LONGEST_OPEN
+    kinds = types.FunctionType, types.MethodType, types.CellType
     if isinstance(part, (*kinds, functools.partial, types.SimpleNamespace)):
         return True
     has_slots = any(vars(kind).get("__slots__") for kind in type(part).__mro__)
@@ -160,7 +166,11 @@ def _content(part: Any) -> Any:
         entropy = getattr(part.bit_generator.seed_seq, "entropy", None)
         if isinstance(entropy, int) and entropy > _LARGEST_SEED:
             return "unseeded"
+    if type(part).__module__.partition(".")[0] not in _DATA_PACKAGES:
+        return None
+    digest = hashlib.sha256()
     try:
-        return hashlib.sha256(pickle.dumps(part)).digest()
+        pickle.dump(part, types.SimpleNamespace(write=digest.update), pickle.HIGHEST_PROTOCOL)
     except Exception:  # A class may refuse in any way.
         return None
+    return digest.digest()

@@ -170,7 +170,7 @@ class EnvSource:
 
     def origins(self, num_envs: int) -> list[Any]:
         """Returns what is equal for sources of the same Python envs, with None for any doubt."""
-        if isinstance(self.env, gymnasium.Env):
+        if isinstance(self.env, gymnasium.Env) and not self.has_own_count:
             self._single_envs(num_envs)
         return list(self._origins)
 
@@ -204,6 +204,7 @@ class EnvSource:
         is_registered = bool(self._name) and self._name in gymnasium.registry
         origin = origins.describe(holder, is_registered) if self._lasting else None
         self._origins.append(origin)
+        self._lasting = origin is not None
         if origin is None and isinstance(holder[0], gymnasium.Env | VectorEnv | Simulators):
             self._made.callback(holder[0].close)
         return holder[0]

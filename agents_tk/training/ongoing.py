@@ -2,10 +2,15 @@
 
 from typing import Any
 
+import numpy as np
+
 from agents_tk.envs.batch import EnvBatch
 from agents_tk.envs.guard import Guard, attributes
+from agents_tk.envs.origins import Same
 from agents_tk.envs.source import EnvSource
 from agents_tk.training.program import Position
+
+_MOST_BYTES = 2**20
 
 
 class Ongoing:
@@ -43,21 +48,22 @@ class Ongoing:
         """Whether these are the envs of a new call, as the last one left them.
 
         An attribute that the user has set, such as a level or a table, may not suit the episode.
+        Attributes also show the calls of a method that was looked up before it was guarded.
         """
         if self.is_disturbed() or source.crew or self._origins != source.origins(num_envs):
             return False
-        now = self._read_attributes()
-        return now.keys() == self._attributes.keys() and all(
-            _is_alike(before, now[key]) for key, before in self._attributes.items()
-        )
+        return self._attributes == self._read_attributes()
 
     def _read_attributes(self) -> dict[int, dict[str, Any]]:
-        return {id(layer): dict(attributes(layer)) for layer in self._layers()}
+        return {
+            id(layer): {name: _mark(value) for name, value in attributes(layer).items()}
+            for layer in self._layers()
+        }
 
 
-def _is_alike(before: dict[str, Any], now: dict[str, Any]) -> bool:
-    return before.keys() == now.keys() and all(
-        x is now[name]
-        or (type(x) is type(now[name]) and type(x) in (int, float, str) and x == now[name])
-        for name, x in before.items()
-    )
+def _mark(value: Any) -> Any:
+    """Returns what is equal for as long as an attribute is not set, or its array written to."""
+    if type(value) in (int, float, str):
+        return repr(value)
+    is_small = isinstance(value, np.ndarray) and value.nbytes <= _MOST_BYTES
+    return Same(value), value.tobytes() if is_small else None

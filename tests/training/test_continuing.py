@@ -70,6 +70,7 @@ def test_short_fits_equal_one_long_one(make, num_envs, monkeypatch):
         lambda env, _: env.unwrapped.step(0),
         lambda env, _: env.close(),
         lambda env, _: setattr(env.unwrapped, "length", 50),
+        lambda env, _: env.unwrapped.shown.fill(0),
         lambda env, agent: agent.evaluate(env, episodes=1),
     ],
 )
@@ -80,6 +81,13 @@ def test_an_env_that_was_used_in_between_restarts_and_says_so(agent, use):
     with pytest.warns(UserWarning, match="restarted before any had ended.*more `steps`"):
         returns(agent, env)
     assert env.unwrapped.time == 16
+
+
+def test_a_pool_goes_on_though_it_is_also_a_single_env():
+    envpool = pytest.importorskip("envpool")
+    pool = envpool.make_gymnasium("Pendulum-v1", num_envs=2, max_episode_steps=20)
+    (agent := small_agent(pool)).fit(pool, 32, verbose=0)
+    assert agent.fit(pool, 32, verbose=0).history["episode_length"] == [20]
 
 
 def test_a_callback_that_steps_the_env_itself_restarts_it(agent):
@@ -133,6 +141,7 @@ def test_a_function_is_judged_by_what_it_makes():
     for make in [
         lambda: Holder({"table": np.arange(3), "rng": np.random.default_rng(0)}),
         lambda: Holder(logs[0]),
+        lambda: Holder([[0.5] * 10**6, np.ones((300, 300)).T]),
         lambda: gymnasium.make("CartPole-v1"),
         lambda: gymnasium.wrappers.TransformReward(Holder(), lambda x: 2 * x),
         lambda: SyncVectorEnv([Holder] * 2),
@@ -306,6 +315,13 @@ def test_a_warm_up_has_no_losses_and_callbacks_wait_for_them(tmp_path):
     assert [row["loss"] for row in rows] == ["NA", str(loss)]
     best = [*tmp_path.glob("best*"), *tmp_path.glob("run/best/*-step-*")]
     assert [path.name for path in best] == ["best3.keras", "000001-step-48"]
+
+
+def test_a_checkpoint_resumes_with_its_replay_in_another_number_of_envs(tmp_path):
+    for num_envs in (2, 4):
+        agent, callbacks = small_agent(LONG, kind="DQN"), [atk.callbacks.Checkpoint(tmp_path)]
+        agent.fit(LONG, 16 * num_envs, num_envs=num_envs, callbacks=callbacks, verbose=0)
+    assert agent.replay_buffer().size() == agent.env_steps.numpy() == 96
 
 
 def test_what_cannot_fit_is_refused_and_nothing_is_made_or_lost(agent, monkeypatch):
