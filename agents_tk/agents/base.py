@@ -142,7 +142,8 @@ class Agent(StoredModel, abc.ABC):
 
     def learning_rates(self) -> list[float]:
         """Returns the present rate of the optimizer, or of each that it is made of."""
-        return [float(owner.learning_rate) for owner in tuning.rate_owners(self.optimizer)]
+        rates = (owner.learning_rate for owner in tuning.rate_owners(self.optimizer))
+        return [float(keras.ops.convert_to_numpy(rate)) for rate in rates]
 
     def set_learning_rates(self, rates: Sequence[float]) -> None:
         """Takes such a list. An optimizer with a schedule of its own keeps to that."""

@@ -32,7 +32,7 @@ def describe(agent: Any) -> dict[str, dict[str, Any]]:
     for name, field in agent.settings.fields().items():
         rule, value = field.metadata["rule"], getattr(agent.settings, name)
         if name == "learning_rate":  # Callbacks and the user's optimizer set it too.
-            value = float(f"{float(rate_owners(agent.optimizer)[0].learning_rate):.7g}")
+            value = float(f"{agent.learning_rates()[0]:.7g}")
         rows[name] = {
             "value": agent.coefficients.logs([name])[name] if callable(value) else value,
             "type": _TYPES[rule.kind],

@@ -32,20 +32,23 @@ class RateCheck:
     def before_execution(self) -> None:
         """A rate of 0 may be the foot of a warm-up or of a cycle, so the weights decide."""
         is_suspect = not (self._has_warned or any(self._agent.learning_rates()))
-        self._weights = list(map(np.array, self._agent.trainable_variables)) if is_suspect else None
+        self._weights = self._read_weights() if is_suspect else None
 
     def after_execution(self) -> None:
         """Call this if there have been updates."""
         agent, before, self._weights = self._agent, self._weights, None
         if before is None or any(agent.learning_rates()):
             return
-        if all(map(np.array_equal, before, agent.trainable_variables)):
+        if all(map(np.array_equal, before, self._read_weights())):
             self._has_warned = True
             warn(
                 "The learning rate is 0, so this `fit` cannot learn. A schedule counts from the "
                 'start of all training. Give a new rate with `set_parameter("learning_rate", ...)`'
                 ", or an optimizer with another schedule to `compile`."
             )
+
+    def _read_weights(self) -> list[np.ndarray]:
+        return [np.array(weight.numpy()) for weight in self._agent.trainable_variables]
 
 
 def warn_of_warm_up(agent: Any, updates: int, last_start: int) -> None:
