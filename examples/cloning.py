@@ -10,7 +10,7 @@ expert = atk.PPO(ENV, seed=0)
 is_perfect = atk.callbacks.TargetReturn(500, monitor="val_episode_return")
 expert.fit(ENV, 300_000, epochs=30, validation_env=ENV, callbacks=[is_perfect], verbose=0)
 
-agent = atk.PPO(ENV, seed=0, learning_rate=3e-4, critic_warmup_steps=10_000)
+agent = atk.PPO(ENV, seed=0)
 with tempfile.TemporaryDirectory() as folder:
     print("The expert:", expert.evaluate(ENV, episodes=20, record=f"{folder}/expert.npz"))
     atk.imitate(agent, f"{folder}/expert.npz", epochs=10)

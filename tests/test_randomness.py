@@ -3,6 +3,7 @@ import pytest
 import tensorflow as tf
 
 from agents_tk.randomness import derive, gumbel, integers, normal, permutations, uniform
+from tests.helpers import python
 
 SEED = [3, 4]
 
@@ -65,3 +66,17 @@ def test_a_long_permutation_parts_neighbours():
 def test_a_large_draw_puts_no_table_into_the_xla_program():
     draw = tf.function(lambda seed: uniform((50_000, 2), seed), jit_compile=True)
     assert len(draw.experimental_get_compiler_ir(tf.constant([1, 2]))(stage="stablehlo")) < 50_000
+
+
+def test_a_seed_gives_the_same_bits_without_xla():
+    """In a process of its own, where the graph optimiser and the threads are a user's."""
+    code = """
+import agents_tk as atk, zlib
+for _ in range(3):
+    agent = atk.SAC("Pendulum-v1", seed=0, hidden_units=(8,), warmup_steps=8, batch_size=8)
+    agent.compile(jit_compile=False)
+    agent.fit("Pendulum-v1", 512, epochs=1, verbose=0)
+    print(zlib.crc32(b"".join(weight.tobytes() for weight in agent.get_weights())))
+"""
+    first, *others = python("-c", code).stdout.split()
+    assert others == [first] * 2

@@ -82,13 +82,15 @@ class OffPolicyAgent(Agent):
 
     def replay_buffer(self, num_envs: int | None = None) -> ReplayBuffer | None:
         if num_envs and (self._replay is None or self._replay.num_envs != num_envs):
-            # The old buffer must be gone before the new one can have its room.
             if self._replay is not None:
-                self._replay = None
+                # An empty buffer must be gone before the new one can have its room.
+                self._replay = self._replay.regrouped(num_envs) if self._replay.size() else None
                 self.continuity.forget_program(self)
+                self.continuity.keep(None)
                 gc.collect()
-            example = map_nest(lambda x: x[0], self.policy.example_transition(1))
-            self._replay = ReplayBuffer(example, num_envs, self.settings, self._host_images())
+            if self._replay is None:
+                example = map_nest(lambda x: x[0], self.policy.example_transition(1))
+                self._replay = ReplayBuffer(example, num_envs, self.settings, self._host_images())
         return self._replay
 
     def confirm_room(self) -> None:
@@ -102,7 +104,10 @@ class OffPolicyAgent(Agent):
     def restart_notes(self) -> list[str]:
         if self._replay is None or self._replay.size() > 0:
             return []
-        return [f"Replay has restarted empty, and warms up for {self.settings.warmup_steps} steps."]
+        return [
+            f"Replay has restarted empty, and warms up for {self.settings.warmup_steps} steps. A "
+            "file of an agent or of its weights does not hold replay. To keep it, use `Checkpoint`."
+        ]
 
     def learn(self, rollout: Rollout, seed: Seed) -> tuple[Tensor, Logs]:
         data, settings, replay = rollout.transitions, self.settings, self._replay

@@ -139,11 +139,6 @@ class Checkpoint(FitCallback):
         state = contents.read_state(folder)
         if state["env_steps"] < before:
             return
-        if state["replay_envs"] not in (None, self.params["num_envs"]):
-            raise ValueError(
-                f"The replay in '{folder}' is of {state['replay_envs']} env(s), and `num_envs` is "
-                f"{self.params['num_envs']}. Change it back, or use another folder."
-            )
         self.manager._load(agent, folder)
         agent.continuity.restored += state["env_steps"] - before
         if self.params["verbose"]:

@@ -114,6 +114,8 @@ class Commands:
         new.prepare(self.num_envs)
         new.env_steps.assign(old.env_steps)
         new.follow_settings()
+        new.continuity.epochs = old.continuity.epochs
+        new.continuity.num_envs = old.continuity.num_envs
         new.continuity.checkpoint_folders |= old.continuity.checkpoint_folders
         changes, self.agent, self.pending = self.pending, new, {}
         return plain(changes)

@@ -124,6 +124,8 @@ def train(
         with warnings.catch_warnings():
             # Here `epochs` is only a most.
             warnings.filterwarnings("ignore", message="`steps` makes only")
+            # The export's refusal says so.
+            warnings.filterwarnings("ignore", message="This `fit` was all warm-up, and has made no")
             fit()
     except saving.LastSaveError as error:
         # The agent is about to go with this process, and without its replay it may still fit.

@@ -56,7 +56,7 @@ def evaluate(
         record: A new `.npz` file to write the episodes to, for `imitate` and `load_episodes`.
     """
     recorder = None if record is None else Recorder(record)
-    with EnvSource(env) as source:
+    with EnvSource(env, policy.spec) as source:
         evaluator = Evaluator(policy, source, episodes, max_episode_steps)
         if resolve_verbosity(verbose):
             announce_twin(source.twin_of)

@@ -4,11 +4,16 @@ import math
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from gymnasium import spaces
 
 import agents_tk as atk
 import exporters
+from agents_tk.tensors import split_axes
+from tests import every_agent
+from tests.contract.conftest import Kit
 from tests.helpers import same_weights, small_agent, value_of
+from tests.simulating import disturb
 from tests.toy_envs import TWO, UNIT, Bandit, Vault
 
 PLACES = np.random.default_rng(0).uniform(-1, 1, (400, 1))
@@ -116,3 +121,49 @@ def test_a_validation_part_may_be_smaller_than_a_batch_and_shorter_than_a_piece(
     agent = small_agent(Bandit(), recurrent="gru", recurrent_units=2)
     history = clone(agent, (PLACES[:100], RIGHT[:100]), 1)
     assert 0 < history["val_loss"][0] < 1
+
+
+@pytest.mark.parametrize("kind", ["PPO", "PQN", "DQN", "SAC", "TD3"])
+def test_the_first_updates_keep_a_clone_and_later_ones_may_leave_it(kind, tmp_path):
+    """The env pays for the opposite of the demonstrations, which no noise could outdo."""
+    kit = Kit(kind)
+    shown = RIGHT if kit.discrete else RIGHT[:, None] - 0.5
+
+    def reward(observation, action):
+        return -np.sign(observation[0]) * (np.sum(action) - 0.5 * kit.discrete)
+
+    def sides():
+        return (np.ravel(agent.act([[-0.6], [0.6]])[0]) > 0).tolist()
+
+    env = functools.partial(Bandit, action_space=kit.action_space, reward=reward)
+    agent = kit.learner(env, learning_rate=0.01, anchor_steps=10**6)
+    clone(agent, (PLACES, shown))
+    agent.fit(env, 1280, num_envs=4, epochs=1, verbose=0)
+    assert sides() == [False, True]
+
+    agent.save(tmp_path / "agent.keras")
+    anchor = keras.saving.load_model(tmp_path / "agent.keras").policy.anchor
+    assert anchor.start == 0
+    assert same_weights(anchor.weights, agent.policy.anchor.weights)
+
+    agent.set_parameter("anchor_steps", 1280)
+    agent.fit(env, 1920, num_envs=4, epochs=1, verbose=0)
+    assert (sides(), agent.policy.anchor.weights) == ([True, False], ())
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"), [("DQN", {"recurrent": "gru"}), ("Dreamer", {"imagined_steps": 2})]
+)
+def test_the_pull_on_a_memory_starts_at_nothing_and_fades(kind, settings):
+    agent = every_agent.make(kind, Bandit(), sequence_length=2, warmup_steps=0, **settings)
+    agent.compile(jit_compile=False)
+    clone(agent, (PLACES[:40], RIGHT[:40]), 1)
+    agent.prepare(1)
+    rows = split_axes(agent.policy.example_transition(6), 2)
+    sequences = rows.step, agent.policy.initial_state(3), rows.action, tf.ones(6)
+    pull = functools.partial(agent.policy.anchor.loss, agent.policy)
+    assert float(pull(0.0, *sequences)) == pytest.approx(0, abs=1e-5)
+    agent.fit(Bandit(), 1, verbose=0)
+    disturb(agent, 0)
+    first, halfway, last = (float(pull(x, *sequences)) for x in (0.0, 0.5, 1.0))
+    assert (first / halfway, last) == (pytest.approx(300**0.5, rel=1e-4), 0)
