@@ -35,14 +35,15 @@ def holds_pixels(spec: ArraySpec, image_layout: str) -> bool:
 
 def pixels_to_stretch(spec: ArraySpec, image_layout: str) -> Pixels | None:
     """Describes an image that may use only a part of its bounds, as a grid of small codes does."""
-    low, high = float(spec.minimum.min()), float(spec.maximum.max())
-    is_flag = spec.dtype.kind != "f" and high - low <= 1
-    if is_flag or high == low or not holds_pixels(spec, image_layout):
-        return None
     layout = find_layout(spec, image_layout)
-    assert layout
-    before, after = spec.shape[: layout.height_axis], spec.shape[layout.height_axis + 2 :]
-    return Pixels((*before, 1, 1, *after), low, high)
+    if not (layout and holds_pixels(spec, image_layout)):
+        return None
+    sides = layout.height_axis, layout.height_axis + 1
+    low, high = (np.broadcast_to(np.float32(x), spec.shape) for x in (spec.minimum, spec.maximum))
+    low, high = low.min(sides, keepdims=True), high.max(sides, keepdims=True)
+    if spec.dtype.kind != "f" and (high - low).max() <= 1:  # Flags use all of theirs.
+        return None
+    return Pixels(low, np.where(high > low, high, low + 1))
 
 
 def scale_pixels(spec: ArraySpec, pixels: Tensor) -> Tensor:

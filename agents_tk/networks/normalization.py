@@ -18,11 +18,10 @@ _SMALLEST, _LARGEST = float(np.finfo(np.float32).tiny), float(np.finfo(np.float3
 
 
 class Pixels(NamedTuple):
-    """An image whose channels are each stretched over the bounds of its space."""
+    """The bounds that an image's channels are stretched over. Their height and width are 1."""
 
-    channels: tuple[int, ...]  # The image's shape, with a height and a width of 1.
-    low: float
-    high: float
+    low: np.ndarray
+    high: np.ndarray
 
 
 class _Ranges(AddedWeights):
@@ -35,8 +34,8 @@ class _Ranges(AddedWeights):
     def __init__(self, images: Sequence[Pixels]) -> None:
         super().__init__(name="ranges")
         self.is_used = self.add_state("is_used", 1.0)
-        self.lows = [self.add_state("low", x.low, x.channels) for x in images]
-        self.highs = [self.add_state("high", x.high, x.channels) for x in images]
+        self.lows = [self.add_state("low", x.low) for x in images]
+        self.highs = [self.add_state("high", x.high) for x in images]
 
 
 class ObservationNormalizer(keras.layers.Layer):
@@ -128,7 +127,7 @@ class ObservationNormalizer(keras.layers.Layer):
         ranges = zip(self._images().items(), self.ranges.lows, self.ranges.highs, strict=True)
         for (index, image), low, high in ranges:
             pixels = tf.cast(leaves[index], tf.float32)
-            axes = [0, *(axis + 1 for axis, size in enumerate(image.channels) if size == 1)]
+            axes = [0, *(axis + 1 for axis, size in enumerate(image.low.shape) if size == 1)]
             least = tf.reduce_min(pixels, axes, keepdims=True)[0]
             most = tf.reduce_max(pixels, axes, keepdims=True)[0]
             low.assign(tf.where(is_first, least, tf.minimum(low, least)))

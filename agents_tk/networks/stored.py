@@ -20,10 +20,10 @@ class AddedWeights(keras.layers.Layer):
         super().__init__(dtype="float32", autocast=False, **kwargs)
         self.built = True
 
-    def add_state(self, name: str, first: float = 0.0, shape: tuple[int, ...] = ()) -> Any:
+    def add_state(self, name: str, first: float | np.ndarray = 0.0) -> Any:
         """Makes one such weight, which is not trained."""
         start = keras.initializers.Constant(first)
-        return self.add_weight(shape, start, trainable=False, name=name)
+        return self.add_weight(np.shape(first), start, trainable=False, name=name)
 
     def load_own_variables(self, store: Any) -> None:
         zeros = {str(index): zeros_like(weight) for index, weight in enumerate(self.weights)}

@@ -6,6 +6,7 @@ from tensorflow.python.framework import config
 
 import agents_tk as atk
 import exporters
+from agents_tk.networks.encoder import scale_pixels
 from agents_tk.networks.images import ImageLayout, convolutional_network, find_layout
 from agents_tk.networks.layer_maker import LayerMaker
 from tests.helpers import small_agent
@@ -95,6 +96,15 @@ def test_an_image_with_wide_bounds_is_standardised():
     observations = spaces.Tuple([spaces.Box(0, 1, (5, 5, 2)), spaces.Box(0, 1e5, (6, 6, 2))])
     normalizer = small_agent(Bandit(observations)).policy.normalizer
     assert [mean.shape for mean in normalizer.means] == [(6, 6, 2)]
+
+
+def test_channels_with_bounds_of_their_own_each_reach_the_network_from_0_to_1():
+    space = spaces.Box(0, np.broadcast_to([10, 255, 0], (5, 5, 3)), dtype=np.uint8)
+    policy, images = small_agent(Bandit(space)).policy, np.zeros((2, 5, 5, 3), np.uint8)
+    images[1, 2, 2] = 2, 5, 0
+    policy.normalizer.update(images, np.ones(2, np.float32))
+    scaled = scale_pixels(policy.spec.observation, policy.normalizer(images))
+    np.testing.assert_allclose(scaled[:, 2, 2], [[0, 0, 0], [1, 1, 0]], 1e-6)
 
 
 def test_a_small_grid_is_learned():

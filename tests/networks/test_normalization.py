@@ -68,7 +68,8 @@ def test_a_rare_flag_keeps_its_true_statistics():
 
 
 def test_each_channel_is_stretched_over_what_it_has_shown(run):
-    normalizer = ObservationNormalizer([None], {0: Pixels((1, 1, 3), 0.0, 255.0)})
+    bounds = Pixels(np.zeros((1, 1, 3), np.float32), np.float32([[[10, 255, 255]]]))
+    normalizer = ObservationNormalizer([None], {0: bounds})
 
     def update_and_apply(first, second, shown):
         for images in (first, second):
@@ -80,5 +81,5 @@ def test_each_channel_is_stretched_over_what_it_has_shown(run):
 
     images = image([1, 0, 7], [3, 255, 7]), image([5, 9, 7], [2, 9, 7]), image([2, 51, 8])
     stretched, undone = run(update_and_apply, *images)
-    np.testing.assert_allclose(stretched.ravel() / 255, [0.25, 0.2, 0], 1e-6)
+    np.testing.assert_allclose((stretched / bounds.high).ravel(), [0.25, 0.2, 0], 1e-6)
     np.testing.assert_allclose(undone.ravel(), [2, 51, 7], 1e-6)
