@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -142,6 +142,16 @@ def max_last(values: Tensor) -> Tensor:
     if values.shape[-1] > FEW:
         return tf.reduce_max(values, -1)
     return functools.reduce(tf.maximum, tf.unstack(values, axis=-1))
+
+
+def ancestors(tensors: Iterable[Tensor], barriers: Collection[str] = ()) -> set[tf.Operation]:
+    """Returns the ops that the tensors depend on, without looking behind some types of op."""
+    found, pending = set(), [tensor.op for tensor in tensors]
+    while pending:
+        if (operation := pending.pop()) not in found and operation.type not in barriers:
+            found.add(operation)
+            pending += [tensor.op for tensor in operation.inputs]
+    return found
 
 
 def schedule_value(schedule: Any, step: Tensor) -> Tensor:

@@ -118,8 +118,7 @@ class OffPolicyAgent(Agent):
         self.policy.normalizer.update(
             *merge_axes((data.step.observation, tf.cast(data.valid, tf.float32)))
         )
-        if settings.normalize_rewards:
-            self.reward_unit.update(data, self.reward_offset.value)
+        self.reward_unit.update(data, self.reward_offset.value)
 
         def update(done: Tensor, sums: Logs) -> tuple[Tensor, Logs]:
             discount = self.coefficients["discount"]
@@ -177,8 +176,9 @@ class OffPolicyAgent(Agent):
 
     def _finish(self) -> None:
         self.updates = self.add_weight((), "zeros", "int64", trainable=False, name="updates")
+        settings = self.settings
         self.reward_offset = RewardOffset(name="reward_offset")
-        self.reward_unit = RewardUnit(name="reward_unit")
+        self.reward_unit = RewardUnit(lambda: settings.normalize_rewards, name="reward_unit")
         self._replay = None
         self._first_checksums: str = " ".join(self._checksums())
         super()._finish()

@@ -50,8 +50,9 @@ class PQN(OnPolicyAgent):
         super().__init__(env, seed, settings, {"encoder": encoder, "network": network})
         maker = LayerMaker(self.seed, layer_normalization=True)
         self.policy = QPolicy(self.spec, self.settings, maker, encoder, network)
+        own = self.settings
         self.reward_offset = RewardOffset(name="reward_offset")
-        self.reward_unit = RewardUnit(name="reward_unit")
+        self.reward_unit = RewardUnit(lambda: own.normalize_rewards, name="reward_unit")
         self._finish()
 
     def user_layers(self) -> dict[str, Any]:
@@ -59,8 +60,7 @@ class PQN(OnPolicyAgent):
 
     def targets(self, rollout: Rollout, features: Nest, states: Nest, primed: Tensor) -> Tensor:
         data = rollout.transitions
-        if self.settings.normalize_rewards:
-            self.reward_unit.update(data, self.reward_offset.value)
+        self.reward_unit.update(data, self.reward_offset.value)
         next_q = self.policy.quantiles(self.policy.features(merge_axes(data.next_step), states)[0])
         best = self.policy.best(next_q, merge_axes(data.next_step.action_mask))
         return lambda_returns(

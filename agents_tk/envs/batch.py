@@ -59,7 +59,8 @@ class EnvBatch(abc.ABC):
         self._mask_groups = mask_groups(spec)
         self._unwarned_bounds = {name: leaf for name, leaf in leaves if not leaf.categorical}
         self._resolution = Resolution(num_envs)
-        self._is_scoring = False
+        # While it is scoring, the rows whose one episode has not ended.
+        self._counted: np.ndarray | None = None
 
     def reset(self, seed: int) -> TimeStep:
         """Starts an episode in every env."""
@@ -71,7 +72,7 @@ class EnvBatch(abc.ABC):
         self._steps += 1
         # An env may write into its argument, which others go on to store.
         action = action.copy() if type(action) is np.ndarray else map_nest(np.array, action)
-        if not self._is_scoring:
+        if self._counted is None:
             self._resolution.advance()
         return self._naming_faults(self._step, action)
 
@@ -81,12 +82,12 @@ class EnvBatch(abc.ABC):
 
         As far as the envs allow, they start and play no others. Their rows then mean nothing.
         """
-        self._is_scoring = True
+        self._counted = np.arange(self.num_envs) < count
         try:
             with self._one_episode_each(range(seed, seed + count)):
                 yield self.reset(seed)
         finally:
-            self._is_scoring = False
+            self._counted = None
 
     def _one_episode_each(self, seeds: range) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
@@ -119,6 +120,11 @@ class EnvBatch(abc.ABC):
         if self.spec.action_mask:
             mask = stack(self.spec.action_mask, masks, "action_mask")
             fine = np.logical_or.reduceat(mask, self._mask_groups, axis=1).all(axis=1) | ended
+            if self._counted is not None:
+                # An env that is held after its episode may still show that episode's last mask.
+                self._counted &= ~(first & (self._steps > 0))
+                mask = mask | ~(fine | self._counted)[:, None]
+                fine |= ~self._counted
             if not fine.all():
                 raise RowError(NO_LEGAL_ACTION, int(fine.argmin()))
         return TimeStep(pack(self.spec.observation, leaves), mask, first)

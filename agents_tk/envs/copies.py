@@ -1,9 +1,13 @@
 """Whether copies of a Python env, played side by side, would play different episodes."""
 
+import contextlib
+import random
 from collections.abc import Mapping
 from typing import Any
 
+import gymnasium
 import numpy as np
+from gymnasium.wrappers import PassiveEnvChecker, RecordEpisodeStatistics
 
 from agents_tk.envs.unwrapping import unwrap
 
@@ -38,25 +42,49 @@ def require_distinct(envs: Any) -> None:
         )
 
 
-def are_alike(one: Any, other: Any) -> bool:
-    """Whether two new envs, and their wrappers, have the same numbers and texts as attributes."""
-    return _is_equal([*unwrap(one), core(one)], [*unwrap(other), core(other)], _DEPTH + 1)
-
-
-def _is_equal(one: Any, other: Any, depth: int) -> bool:
-    if one is other or not depth:
-        return True
-    if type(one).__qualname__ != type(other).__qualname__:
+def are_variants(one: Any, other: Any) -> bool:
+    """Whether two spare envs differ from each other, and take each episode from its seed alone."""
+    if _is_equal(_state(one), _state(other)):
         return False
-    if isinstance(one, int | float | str | bytes) or hasattr(one, "__array__"):
-        try:
-            np.testing.assert_array_equal(np.asarray(one), np.asarray(other))
-        except (AssertionError, RuntimeError, TypeError, ValueError):
-            return False
-        return True
-    if isinstance(one, Mapping):
-        one, other = list(one.values()), list(other.values())
-    if isinstance(one, list | tuple):
-        pairs = zip(one, other, strict=False)
-        return len(one) == len(other) and all(_is_equal(x, y, depth - 1) for x, y in pairs)
-    return not hasattr(one, "__dict__") or _is_equal(vars(one), vars(other), depth)
+    return _is_equal(*(_state_after_reset(other) for _ in range(2)))
+
+
+def _state_after_reset(env: Any) -> Any:
+    """An env may draw from the global generators, which then give the same numbers again."""
+    before = random.getstate(), np.random.get_state()
+    try:
+        return _snapshot(env.reset(seed=0), _DEPTH), _state(env)
+    finally:
+        random.setstate(before[0])
+        np.random.set_state(before[1])
+
+
+def _state(env: Any) -> Any:
+    """Returns the numbers and texts among the attributes of an env and its wrappers."""
+    # These keep the time, or a note that they have checked the env once.
+    own = [x for x in unwrap(env) if not isinstance(x, RecordEpisodeStatistics | PassiveEnvChecker)]
+    return _snapshot([*own, core(env)], _DEPTH + 1)
+
+
+def _snapshot(value: Any, depth: int) -> Any:
+    if isinstance(value, int | float | str | bytes):
+        return value
+    if hasattr(value, "__array__"):
+        with contextlib.suppress(RuntimeError, TypeError, ValueError):
+            return np.array(np.asarray(value))
+    is_listed_apart = isinstance(value, gymnasium.Wrapper) and depth < _DEPTH
+    if not depth or is_listed_apart:
+        return None
+    if hasattr(value, "__dict__") and not isinstance(value, Mapping | list | tuple):
+        value = vars(value)
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    return [_snapshot(x, depth - 1) for x in value] if isinstance(value, list | tuple) else None
+
+
+def _is_equal(one: Any, other: Any) -> bool:
+    try:
+        np.testing.assert_equal(one, other)
+    except (AssertionError, TypeError, ValueError):
+        return False
+    return True

@@ -13,7 +13,7 @@ from agents_tk.envs.resolution import REWARD, Resolution
 from agents_tk.envs.tensor_env import TensorEnv
 from agents_tk.randomness import make_seed
 from agents_tk.specs import EnvSpec, choice_counts
-from agents_tk.tensors import map_nest
+from agents_tk.tensors import ancestors, map_nest
 from agents_tk.types import Nest, Seed, TimeStep
 from exporters.arrays import split_mask
 from exporters.specs import leaves_like, named_leaves, pack
@@ -22,6 +22,8 @@ from exporters.specs import leaves_like, named_leaves, pack
 BATCH_SIZE = 13
 _PARTS = "state", "observation", "reward", "terminated", "truncated"
 _AXIS = "Each row is an env of its own, so look for a sum, norm or other reduction without `axis=`."
+
+_UNSEEDED_OPS = "Random", "Multinomial", "TruncatedNormal", "Rng", "PyFunc", "EagerPy"
 
 
 def try_out(env: TensorEnv, steps: int = 3) -> None:
@@ -112,10 +114,17 @@ def _mixed(env: TensorEnv, given: tuple[Nest, Nest, Seed], result: Any) -> str |
         order = np.where(kept, rows, kept.argmax())
         state, action = map_nest(lambda x, order=order: tf.gather(x, order), given[:2])
         name = _first_difference(result, env.step(state, action, given[2]), kept)
-        # An env that draws without its seed differs anyway.
-        if name and not _first_difference(result, env.step(*given), kept):
+        if name and not _draws_without_seed(env, given):
             return f"one row's `{name}` depends on the other rows of the batch. {_AXIS}"
     return None
+
+
+def _draws_without_seed(env: TensorEnv, given: tuple[Nest, Nest, Seed]) -> bool:
+    """Such an env differs from call to call anyway. So may one that calls Python."""
+    graph = tf.function(lambda: env.step(*given), autograph=False).get_concrete_function().graph
+    written = graph.as_graph_def()
+    nodes = [*written.node, *(node for x in written.library.function for node in x.node_def)]
+    return any(x.op.startswith(_UNSEEDED_OPS) for x in nodes)
 
 
 def _first_difference(one: Any, other: Any, rows: np.ndarray) -> str | None:
@@ -143,12 +152,8 @@ def _reduced(env: TensorEnv, given: tuple[Nest, Nest, Seed], result: Any) -> str
 
 
 def _comes_from(tensor: Any, inputs: list[tf.Tensor]) -> bool:
-    pending, seen = [tensor.op] if tf.is_symbolic_tensor(tensor) else [], set()
-    while pending:
-        if (op := pending.pop()) not in seen and op.type not in ("Shape", "Size"):
-            seen.add(op)
-            pending += [x.op for x in op.inputs]
-    return any(x.op in seen for x in inputs)
+    found = ancestors([tensor] if tf.is_symbolic_tensor(tensor) else [], ("Shape", "Size"))
+    return any(x.op in found for x in inputs)
 
 
 def _blurred(resolution: Resolution, spec: EnvSpec, result: Any) -> str | None:

@@ -112,7 +112,9 @@ class VectorBatch(GymnasiumBatch):
             return self._step_all(action)
         with self._meter.listening():
             outcome = self._step_all(action)
-        is_needed = self._is_scoring or bool((outcome.terminated | outcome.truncated).any())
+        is_needed = self._counted is not None or bool(
+            (outcome.terminated | outcome.truncated).any()
+        )
         return outcome._replace(own_reward=self._meter.take(is_needed) * outcome.valid)
 
     def _step_all(self, action: Nest) -> Outcome:

@@ -86,6 +86,7 @@ class Distiller(OnPolicyAgent):
             units = [float(teacher.value_unit()) for teacher in self._sources().values()]
             scaler.mean_square.assign(np.mean(np.square(units)))
             scaler.count.assign(STEPS_OF_A_BORROWED_UNIT)
+        self.policy.anchor = Anchor()  # Before any checkpoint, so that those hold it.
         return super().prepare(num_envs)
 
     def enter(self, wrappers: WrapperStack) -> None:
@@ -113,7 +114,7 @@ class Distiller(OnPolicyAgent):
         if options.get("workers"):
             raise ValueError("Distillation runs in one process, so leave `workers` out.")
         history = super().fit(env, steps, **options)
-        self._student().env_name, self.policy.anchor = self.env_name, Anchor()
+        self._student().env_name = self.env_name
         return history
 
     def follow_settings(self, changed: Collection[str] = ()) -> None:

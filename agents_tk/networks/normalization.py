@@ -11,7 +11,7 @@ from agents_tk.networks.stored import AddedWeights
 from agents_tk.types import Nest, Tensor
 
 CLIP = 10.0
-# In the statistics, a value counts as at most this many times as far out as any other.
+# A value that is this many times as far out as any other counts as the mean in the statistics.
 OUTLIER_FACTOR = 10.0
 _FORMAT_1_EPSILON = 1e-8
 _SMALLEST, _LARGEST = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
@@ -91,7 +91,7 @@ class ObservationNormalizer(keras.layers.Layer):
             variance = self._as_used(variance)
             # An element that has never varied has taught the network nothing, so it is ignored.
             scale = tf.where(variance > 0, tf.math.rsqrt(tf.maximum(variance, _SMALLEST)), 0.0)
-            limit = self._now_or_then(_LARGEST, CLIP) if index in self._raw() else CLIP
+            limit = self._now_or_then(_LARGEST, CLIP) if self._is_raw(index) else CLIP
             result[index] = tf.convert_to_tensor(mean), scale, limit
         return result
 
@@ -110,14 +110,14 @@ class ObservationNormalizer(keras.layers.Layer):
         rows, is_first = tf.reduce_sum(weights), tf.equal(self.count, 0)
         for index, mean, variance in zip(self.positions, self.means, self.variances, strict=True):
             share = tf.math.divide_no_nan(rows, self.count + rows)
-            if index in self._raw() and self._raw()[index]():
+            if self._is_raw(index):
                 share = self._now_or_then(0.0, share)
             values = tf.cast(leaves[index], tf.float32)
             fractions = tf.math.divide_no_nan(weights, rows)[(..., *[None] * len(mean.shape))]
-            # Measuring from one of the rows keeps a constant element's variance at exactly 0.
-            origin = _typical_row(values, weights)
-            known = tf.where(is_first, 0.0, tf.abs(origin - mean) + tf.sqrt(variance))
-            offsets = _without_outliers(tf.where(fractions > 0, values - origin, 0.0), known)
+            # Measuring from a value itself keeps a constant element's variance at exactly 0.
+            deviation = tf.where(is_first, 0.0, tf.sqrt(variance))
+            origin = tf.where(deviation > 0, mean, _inner_value(values, fractions > 0))
+            offsets = _without_outliers(tf.where(fractions > 0, values - origin, 0.0), deviation)
             center = tf.reduce_sum(fractions * offsets, axis=0)
             batch_variance = tf.reduce_sum(fractions * tf.square(offsets - center), axis=0)
             shift = origin - mean + center
@@ -142,6 +142,9 @@ class ObservationNormalizer(keras.layers.Layer):
             for (index, x), low, high in ranges
         ]
 
+    def _is_raw(self, index: int) -> bool:
+        return index in self._raw() and self._raw()[index]()
+
     def _as_used(self, variance: Tensor) -> Tensor:
         return variance + self._now_or_then(0.0, _FORMAT_1_EPSILON)
 
@@ -154,23 +157,20 @@ def _reciprocal(values: Tensor) -> Tensor:
     return tf.where(values > 0, 1 / tf.maximum(values, _SMALLEST), 0.0)
 
 
-def _typical_row(values: Tensor, weights: Tensor) -> Tensor:
-    """Returns the median of three real rows far apart, which no single outlier can be."""
-    seen = tf.cumsum(weights)
-    wanted = tf.constant([[0.0], [0.5], [1.0]]) * (seen[-1] - 1) + 0.5
-    places = tf.minimum(tf.reduce_sum(tf.cast(seen < wanted, tf.int32), 1), tf.size(weights) - 1)
-    first, middle, last = tf.unstack(tf.gather(values, places), 3)
-    return tf.maximum(tf.minimum(first, middle), tf.minimum(tf.maximum(first, middle), last))
+def _inner_value(values: Tensor, is_real: Tensor) -> Tensor:
+    """Returns each element's second largest value, which is no outlier at either end."""
+    largest = tf.reduce_max(tf.where(is_real, values, -_LARGEST), axis=0)
+    second = tf.reduce_max(tf.where(is_real & (values < largest), values, -_LARGEST), axis=0)
+    return tf.where(second > -_LARGEST, second, tf.where(largest > -_LARGEST, largest, 0.0))
 
 
-def _without_outliers(offsets: Tensor, known: Tensor) -> Tensor:
-    """Pulls in a glitch or a sentinel, beside which all other values would look alike for good.
+def _without_outliers(offsets: Tensor, deviation: Tensor) -> Tensor:
+    """Zeroes a glitch or a sentinel, beside which all other values would look alike for good.
 
-    `known` is a distance that earlier rows have shown to be ordinary.
+    `deviation` is the standard deviation of earlier rows.
     """
     sizes = tf.abs(offsets)
     largest = tf.reduce_max(sizes, axis=0)
-    runner_up = tf.reduce_max(tf.where(sizes < largest, sizes, 0.0), axis=0)
-    # With only two values, as a flag has, there is nothing that the rarer could drown.
-    limit = tf.where(runner_up > 0, OUTLIER_FACTOR * tf.maximum(runner_up, known), largest)
-    return tf.maximum(tf.minimum(offsets, limit), -limit)
+    rest = tf.maximum(tf.reduce_max(tf.where(sizes < largest, sizes, 0.0), axis=0), deviation)
+    # With only two values so far, as a flag has, there is nothing that the rarer could drown.
+    return tf.where((rest > 0) & (sizes > OUTLIER_FACTOR * rest), 0.0, offsets)

@@ -1,5 +1,6 @@
 """Bringing rewards to a size that networks learn from, without changing which policy is best."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -17,6 +18,7 @@ FAR_SMALLER = 50.0
 LONGEST_HORIZON = 1000.0
 # Action values learn well from rewards whose geometric mean is at most this.
 LARGEST_PLAIN_REWARD = 10.0
+COST_HORIZON = 30.0
 # A size that one rollout alone has shown, and so many times any other, counts as the next largest.
 GLITCH = 1e5
 
@@ -25,7 +27,8 @@ class RewardOffset(AddedWeights):
     """A large constant part of every reward, which is left out for as long as that is harmless.
 
     It is harmless while the policy has no say in how often it is paid: while no episode has
-    terminated, or all have, after the same number of steps.
+    terminated, or all have, after the same number of steps. Of a cost, enough is left in to drive
+    the search for an end that has not been found yet.
     """
 
     def __init__(self, **kwargs: Any) -> None:
@@ -52,25 +55,30 @@ class RewardOffset(AddedWeights):
         offsets = tf.where(weights > 0, rewards - origin, 0.0)
         center = weighted_mean(offsets, weights)
         deviation = weighted_mean(tf.abs(offsets - center), weights)
-        mean, decides = origin + center, (self.is_undecided > 0) & (deviation > 0)
-        value = tf.where(decides & (tf.abs(mean) > LARGE_OFFSET * deviation), mean, self.value)
+        mean = origin + center
+        # Rewards have moved, as in another task, and are now smaller with it left in.
+        is_stale = tf.abs(mean - self.value) > tf.abs(mean) + 2 * LARGE_OFFSET * deviation
+        is_open = (self.is_undecided > 0) | is_stale
+        drive = LARGE_OFFSET * deviation
+        chosen = tf.where(mean > drive, mean, tf.minimum(mean + drive, 0.0))
+        value = tf.where(is_open, tf.where(deviation > 0, chosen, 0.0), self.value)
         self.value.assign(value * (1 - self.any_terminated * self.any_other_end))
-        self.is_undecided.assign(tf.where(decides, 0.0, self.is_undecided))
+        self.is_undecided.assign(tf.cast(is_open & tf.equal(deviation, 0), tf.float32))
 
 
 class _Patience(AddedWeights):
-    """Counts far smaller rollouts in a row, and how often the statistics have started afresh."""
+    """Counts far smaller rollouts in a row, up to a limit, which is 0 for none."""
 
     def __init__(self) -> None:
         super().__init__(name="patience")
-        self.waited, self.restarts = self.add_state("waited"), self.add_state("restarts")
+        self.waited, self.limit = self.add_state("waited"), self.add_state("limit", 1.0)
 
     def has_run_out(self, is_far_smaller: Tensor, has_rewards: Tensor) -> Tensor:
         """It doubles each time, so a glitch is forgotten at once, and a rare prize is kept."""
         waited = tf.where(is_far_smaller, self.waited + 1, tf.where(has_rewards, 0.0, self.waited))
-        is_over = waited >= tf.round(2.0 ** tf.convert_to_tensor(self.restarts))
+        is_over = (self.limit > 0) & (waited >= self.limit)
         self.waited.assign(tf.where(is_over, 0.0, waited))
-        self.restarts.assign_add(tf.cast(is_over, tf.float32))
+        self.limit.assign(tf.where(is_over, 2 * self.limit, self.limit))
         return is_over
 
 
@@ -118,10 +126,16 @@ class RewardUnit(AddedWeights):
 
     Rewards are scaled up only if even the largest is under 1, and down only if even a typical one
     is large. So neither small costs beside a prize nor a rare penalty changes the unit.
+
+    Args:
+        is_on: Is asked as it is traced. While it is off, rewards stay as they are.
     """
 
-    def __init__(self, **kwargs: Any) -> None:
+    def __init__(self, is_on: Callable[[], bool] = lambda: True, **kwargs: Any) -> None:
         super().__init__(**kwargs)
+        self._is_on = is_on
+        self.any_gain = self.add_state("any_gain")
+        self.steps, self.terminations = self.add_state("steps"), self.add_state("terminations")
         self.is_used = self.add_state("is_used", 1.0)
         self.basis = self.add_state("basis")  # The offset that the statistics were taken under.
         self.count, self.mean_log = self.add_state("count"), self.add_state("mean_log")
@@ -129,23 +143,32 @@ class RewardUnit(AddedWeights):
         self.largest, self.runner_up = self.add_state("largest"), self.add_state("runner_up")
 
     def call(self, rewards: Tensor) -> Tensor:
+        if not self._is_on():
+            return rewards
         limit = tf.where(self._has_glitch(), self.runner_up, rewards.dtype.max)
         return tf.clip_by_value(rewards - self.basis, -limit, limit) / self.unit()
 
     def unit(self) -> Tensor:
         """Returns the reward that counts as 1."""
+        if not self._is_on():
+            return tf.constant(1.0)
         typical = tf.exp(self.mean_log)
         # From 1 to the typical size without a jump, which would make all values wrong at once.
         down = tf.maximum(tf.minimum(tf.square(typical / LARGEST_PLAIN_REWARD), typical), 1.0)
         peak = tf.where(self._has_glitch(), self.runner_up, self.largest)
+        # Costs alone add up. Scaled to 1, their values would dwarf a prize that is found later.
+        horizon = tf.minimum(self.steps / tf.maximum(self.terminations, 1.0), COST_HORIZON)
+        peak *= tf.where(self.any_gain > 0, 1.0, horizon)
         return tf.where(peak > 0, tf.minimum(down, peak), 1.0)
 
     def undo(self, rewards: Tensor) -> Tensor:
         """Returns rewards to the env's units."""
-        return rewards * self.unit() + self.basis
+        return rewards * self.unit() + self.basis if self._is_on() else tf.identity(rewards)
 
     def update(self, data: Transition, offset: Tensor = 0.0) -> None:
         """Merges in a rollout's rewards. It starts afresh if their offset has changed."""
+        if not self._is_on():
+            return
         kept = tf.cast(tf.equal(self.basis, offset), tf.float32)
         sizes = tf.where(data.valid, tf.abs(data.reward - offset), 0.0) * self.is_used
         is_paid = tf.cast(sizes > 0, tf.float32)
@@ -156,6 +179,10 @@ class RewardUnit(AddedWeights):
         self.runner_up.assign(tf.maximum(kept * self.runner_up, tf.minimum(earlier, found)))
         self.largest.assign(tf.maximum(earlier, found))
         self.count.assign(count)
+        gains = tf.reduce_any(data.valid & (data.reward > offset))
+        self.any_gain.assign(tf.maximum(kept * self.any_gain, tf.cast(gains, tf.float32)))
+        self.steps.assign_add(tf.reduce_sum(tf.cast(data.valid, tf.float32)))
+        self.terminations.assign_add(tf.reduce_sum(tf.cast(data.terminated, tf.float32)))
         self.basis.assign(offset)
 
     def _has_glitch(self) -> Tensor:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -13,6 +13,7 @@ from keras import layers
 
 from agents_tk.networks.inspection import all_layers
 from agents_tk.networks.stored import is_loading
+from agents_tk.tensors import ancestors
 from agents_tk.types import Tensor
 
 # These read their input in the env's own units, unless a learned layer has come between.
@@ -85,20 +86,12 @@ def is_adapted(layer: keras.Layer) -> bool:
         return bool(np.any(np.asarray(layer.mean) != 0) or np.any(np.asarray(layer.variance) != 1))
 
 
-def ancestors(tensors: Iterable[Tensor], barriers: Collection[str] = ()) -> set[tf.Operation]:
-    """Returns the ops that the tensors depend on, without looking behind some types of op."""
-    found, pending = set(), [tensor.op for tensor in tensors]
-    while pending:
-        if (operation := pending.pop()) not in found and operation.type not in barriers:
-            found.add(operation)
-            pending += [tensor.op for tensor in operation.inputs]
-    return found
-
-
-def refuse_activation(name: str, output: Tensor, op_types: Collection[str], because: str) -> None:
-    """Raises if a traced output of a new agent is one of these activations, or a multiple of it."""
+def refuse_activation(
+    name: str, output: Tensor, op_types: Collection[str], because: str, or_scaled: bool = True
+) -> None:
+    """Raises if a traced output of a new agent is one of these activations, perhaps scaled."""
     if tf.is_symbolic_tensor(output) and not is_loading():
-        for found in sorted(_last_ops(output.op) & set(op_types)):
+        for found in sorted(_last_ops(output.op, or_scaled) & set(op_types)):
             raise ValueError(
                 f"`{name}` ends in {found.lower()}, but {because}. Remove that activation, and any "
                 "scaling after it, so that the last layer is linear."
@@ -110,14 +103,14 @@ def _any_in_use(readers: list[keras.Layer]) -> bool:
     return any(is_adapted(x) or not isinstance(x, layers.Normalization) for x in readers)
 
 
-def _last_ops(operation: tf.Operation) -> set[str]:
-    """Looks through reshaping, and through arithmetic with constants."""
-    if operation.type not in _FORWARDING_OPS | _ARITHMETIC_OPS:
+def _last_ops(operation: tf.Operation, or_scaled: bool) -> set[str]:
+    """Looks through reshaping, and perhaps through arithmetic with constants."""
+    if operation.type not in _FORWARDING_OPS | (_ARITHMETIC_OPS if or_scaled else set()):
         return {operation.type}
     varying = [x for x in operation.inputs if x.dtype.is_floating and _is_batch(x)]
     if operation.type in _ARITHMETIC_OPS and len(varying) > 1:
         return set()
-    return {found for tensor in varying for found in _last_ops(tensor.op)}
+    return {found for tensor in varying for found in _last_ops(tensor.op, or_scaled)}
 
 
 def _is_batch(tensor: Tensor) -> bool:

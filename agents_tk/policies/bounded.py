@@ -94,7 +94,8 @@ class BoundedPolicy(Policy):
         refuse_activation("actor", mean, {"Tanh", "Sigmoid", "Softmax"}, because)
         for output in log_std:
             because = "`log_std` is a logarithm, which the agent exponentiates"
-            refuse_activation("actor", output, {"Exp", "Softplus"}, because)
+            # A softplus that is shifted is the usual soft limit of a logarithm.
+            refuse_activation("actor", output, {"Exp", "Softplus"}, because, or_scaled=False)
 
     def _outputs(self, features: Tensor, training: bool) -> list[Tensor]:
         result, names = call_layer("actor", self.actor, features, training), self.output_names

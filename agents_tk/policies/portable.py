@@ -12,10 +12,10 @@ import numpy as np
 import tensorflow as tf
 
 from agents_tk.networks.encoder import DefaultEncoder
-from agents_tk.networks.wiring import ancestors
 from agents_tk.policies.base import Policy
 from agents_tk.policies.bounded import BoundedPolicy
 from agents_tk.specs import choice_counts
+from agents_tk.tensors import ancestors
 from agents_tk.types import Tensor, TimeStep
 from agents_tk_client import networks
 from agents_tk_client.noise import NOISE_CORRELATION

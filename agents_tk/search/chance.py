@@ -4,9 +4,8 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from agents_tk.networks.wiring import ancestors
 from agents_tk.search.tree import NONE, Tree
-from agents_tk.tensors import flatten_rows, map_nest
+from agents_tk.tensors import ancestors, flatten_rows, map_nest
 from agents_tk.types import Nest, Seed, Tensor
 
 # No variable changes during a search.

@@ -153,9 +153,9 @@ def _batch_for(source: EnvSource, episodes: int, policy: Any) -> EnvBatch:
     count = source.count(None, default=-(-episodes // rounds))
     is_single = not isinstance(source.env, TensorEnv | VectorEnv)
     if count > 1 and is_single and not copies.follows_seed(source.env):
-        # The last two of three, since the first may have been reset.
+        # The last two of three, since the first may be the one that plays.
         few: Any = source.batch(min(count, 3), policy)
-        if copies.are_alike(*few.envs[-2:]):
+        if not copies.are_variants(*few.envs[-2:]):
             count = 1
         elif few.num_envs == count:
             return few

@@ -56,7 +56,8 @@ class Ongoing:
 
     def _read_attributes(self) -> dict[int, dict[str, Any]]:
         return {
-            id(layer): {name: _mark(value) for name, value in attributes(layer).items()}
+            # A wrapper keeps its `spec` once that has been read.
+            id(layer): {k: _mark(x) for k, x in attributes(layer).items() if k != "_cached_spec"}
             for layer in self._layers()
         }
 

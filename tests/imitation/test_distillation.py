@@ -113,3 +113,14 @@ def test_what_cannot_be_distilled_is_refused(vault_expert, tmp_path):
         distiller.fit(Bandit(THREE.observation_space, THREE.action_space), 1)
     with pytest.raises(NotImplementedError, match="Save the student"):
         distiller.save(tmp_path / "distiller.keras")
+
+
+def test_a_distillers_checkpoint_marks_the_student_as_a_clone(tmp_path):
+    def make():
+        return atk.Distiller(small_agent("CartPole-v1"), teacher, rollout_length=2)
+
+    teacher = small_agent("CartPole-v1")
+    (distiller := make()).compile(jit_compile=False)
+    distiller.fit("CartPole-v1", 1, callbacks=[atk.callbacks.Checkpoint(tmp_path)], verbose=0)
+    atk.CheckpointManager(tmp_path).load_checkpoint(resumed := make())
+    assert resumed.policy.anchor.start is None

@@ -63,6 +63,17 @@ def test_a_glitch_does_not_drown_the_other_values(place):
         assert glitch == 10
 
 
+@pytest.mark.parametrize("sentinel", [9999, -9999])
+@pytest.mark.parametrize("share", [0.02, 0.1, 0.6])
+def test_a_sentinel_that_recurs_does_not_drown_them_either(sentinel, share):
+    generator = np.random.default_rng(0)
+    rows = np.where(
+        generator.random((50, 64)) < share, sentinel, generator.uniform(0, 10, (50, 64))
+    )
+    low, high, far = trained_on(*rows, [sentinel] * 64)(0, 10, sentinel)
+    assert (high - low > 1, abs(far)) == (True, 10)
+
+
 def test_a_rare_flag_keeps_its_true_statistics():
     assert trained_on([0.0] * 24 + [1.0])(0, 1) == pytest.approx([-(24**-0.5), 24**0.5])
 

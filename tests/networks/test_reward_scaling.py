@@ -39,11 +39,11 @@ def test_rollouts_without_a_reward_do_not_count_as_small_ones():
     assert units_after([[1e6], [0], [0], [0]])[-1] == pytest.approx(5e5)
 
 
-def unit_after(*rollouts, offset=0.0):
-    unit = RewardUnit()
+def unit_after(*rollouts, ends=False, is_on=lambda: True):
+    unit = RewardUnit(is_on)
     for rewards in rollouts:
-        rows = Transition(*[None] * 8)._replace(reward=column(rewards))
-        unit.update(rows._replace(valid=tf.ones_like(rows.reward, tf.bool)), offset)
+        valid = column([True] * len(rewards), tf.bool)
+        unit.update(Transition((), (), column(rewards), valid & ends, (), (), (), valid))
     return unit
 
 
@@ -58,6 +58,8 @@ def unit_after(*rollouts, offset=0.0):
         ([30, 30], 9),
         ([1e5, 0, 1e7], 1e6),
         ([1e-7, 0, -1e-6], 1e-6),
+        ([-0.1] * 99, 1),  # Costs add up.
+        ([-1e-6] * 99, 3e-5),
     ],
 )
 def test_only_rewards_of_an_unusual_size_get_a_unit(rewards, expected):
@@ -70,6 +72,18 @@ def test_rewards_of_any_size_come_out_between_1_and_22(power):
     unit = unit_after([10**power, 0.0])
     assert 0.999 < float(unit(tf.constant(10.0**power))) < 22
     assert float(unit.undo(unit(tf.constant(10.0**power)))) == pytest.approx(10**power)
+
+
+def test_costs_of_single_steps_do_not_add_up():
+    assert float(unit_after([-1e-6] * 99, ends=True).unit()) == pytest.approx(1e-6)
+
+
+def test_a_unit_that_is_turned_off_leaves_rewards_as_they_are():
+    switch, reward = [True], tf.constant(1e6)
+    unit = unit_after([1e6], is_on=lambda: switch[0])
+    assert float(unit(reward)) == pytest.approx(1, rel=1e-4)
+    switch[0] = False
+    assert list(map(float, (unit(reward), unit.undo(reward), unit.unit()))) == [1e6, 1e6, 1]
 
 
 def test_a_glitch_counts_as_the_next_largest_until_it_recurs():
@@ -91,6 +105,7 @@ TERMINATES, GOES_ON = [False, True], [False, False]
         # The policy has a say in how long it is paid, so the offset is an incentive.
         ([999, 1001], [(TERMINATES, 1, 30), (TERMINATES, 1, 31), (TERMINATES, 1, 30)], 0),
         ([999, 1001], [(GOES_ON, 1, 30), (TERMINATES, 1, 30)], 0),
+        ([-999, -1001], [(GOES_ON, 1, 25)], -980),  # The rest drives the search for a goal.
         ([9, 11], [(GOES_ON, 0, 0)], 0),
         ([-1, -1], [(GOES_ON, 0, 0)], 0),
     ],
@@ -101,3 +116,11 @@ def test_a_large_offset_is_left_out_only_while_that_changes_no_policy(rewards, e
         rows = column(rewards), column(terminated, tf.bool), column([1, 1])
         offset.update(*rows, *np.float32(totals))
     assert offset.value.numpy() == expected
+
+
+def test_an_offset_is_chosen_again_once_the_rewards_have_left_it():
+    offset, found = RewardOffset(), []
+    for rewards in ([999, 1001], [1099, 1101], [199, 201], [0, 1]):
+        offset.update(column(rewards), column(GOES_ON, tf.bool), column([1, 1]), 0.0, 0.0)
+        found.append(offset.value.numpy())
+    assert found == [1000, 1000, 200, 0]

@@ -89,6 +89,7 @@ def same(x):
         ("SAC", [(1, keras.ops.sigmoid), (1, same)], "sigmoid"),
         ("SAC", [(1, same), (1, keras.ops.softplus)], "softplus"),
         ("SAC", [(1, same), (1, keras.ops.tanh)], None),
+        ("SAC", [(1, same), (1, lambda x: keras.ops.softplus(x + 5) - 5)], None),
         ("PPO", [(2, layers.Softmax()), (1, same)], "softmax"),
         ("PPO", [(2, keras.ops.log_softmax), (1, keras.ops.tanh)], None),
         ("DQN", [(2, layers.Activation("softmax"))], "softmax"),

@@ -1,6 +1,7 @@
 """Each counted episode is played once, and its return is the env's own."""
 
 import functools
+import itertools
 import random
 
 import gymnasium
@@ -56,6 +57,42 @@ def test_one_copy_plays_all_the_days_of_an_env_from_a_function(agent):
     source = EnvSource(Days)
     source.env.day = 0
     assert Evaluator(agent, source, 20).run(0)["episode_return"] == 10.5
+
+
+def test_copies_that_differ_play_side_by_side_only_if_they_walk_through_no_days(agent):
+    def with_own_number(env):
+        env.number = next(numbers)
+        return wrappers.RecordEpisodeStatistics(env)
+
+    numbers = itertools.count()
+    assert agent.evaluate(lambda: with_own_number(Days()), episodes=4)["episode_return"] == 2.5
+    variants = EnvSource(lambda: with_own_number(Counter()))
+    assert Evaluator(agent, variants, 4)._envs.num_envs == 4
+
+
+class Tour(Counter):
+    """Each of two cities may be visited once, so the last mask is empty."""
+
+    def __init__(self):
+        super().__init__(length=2)
+
+    def reset(self, **options):
+        self.left = np.ones(2, bool)
+        return super().reset(**options)
+
+    def step(self, action):
+        assert self.left[action], "illegal action"
+        self.left[action] = False
+        return super().step(action)
+
+    def action_masks(self):
+        return self.left
+
+
+@pytest.mark.parametrize("mode", [None, *AutoresetMode])
+def test_an_env_whose_last_mask_is_empty_is_scored(mode):
+    env = SyncVectorEnv([Tour] * 2, autoreset_mode=mode) if mode else Tour
+    assert small_agent(Tour).evaluate(env, episodes=3)["episode_return"] == 2
 
 
 def test_gymnasiums_own_envs_are_played_side_by_side(agent):
