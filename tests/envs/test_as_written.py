@@ -15,6 +15,7 @@ import agents_tk as atk
 import exporters
 from agents_tk.envs.env_list import EnvList
 from agents_tk.envs.source import EnvSource
+from agents_tk.envs.trial import try_out
 from agents_tk.envs.vector_env import VectorBatch
 from agents_tk.training.evaluation import Evaluator
 from exporters import ArraySpec
@@ -218,6 +219,12 @@ def test_a_compiled_env_that_mixes_its_rows_is_refused(results, message):
     for use in (atk.envs.check_env, agent.evaluate, lambda env: agent.fit(env, 1)):
         with pytest.raises(ValueError, match=f"In Mixing, {message}"):
             use(env)
+
+
+def test_an_env_that_draws_without_its_seed_is_not_said_to_mix_its_rows():
+    tf.random.set_seed(0)
+    env = Mixing(lambda x: (tf.cast(tf.random.uniform(x.shape) < 0.05, tf.float32), False, False))
+    assert [try_out(env) for _ in range(10)] == [None] * 10
 
 
 def test_a_constant_tensor_may_stand_for_all_rows():
