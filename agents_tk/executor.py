@@ -1,4 +1,4 @@
-"""Running a graph's ops in one fixed order, so that a seed gives the same bits without XLA."""
+"""Running a graph as it was traced, so that a seed gives the same bits without XLA."""
 
 import contextlib
 from collections.abc import Iterator
@@ -7,24 +7,18 @@ from tensorflow.python.eager import context
 
 from agents_tk.tensors import has_gpu
 
-_EXECUTOR = "SINGLE_THREADED_EXECUTOR"
-
 
 @contextlib.contextmanager
-def in_fixed_order() -> Iterator[None]:
-    """Applies to the functions that this thread calls on a CPU. Each op still uses every core.
+def as_traced() -> Iterator[None]:
+    """Leaves out TensorFlow's graph optimiser for the functions that this thread calls on a CPU.
 
-    TensorFlow adds three or more tensors into whichever of them no other op needs any longer. With
-    ops side by side, the order of such a sum, and so its rounding, depends on their timing.
+    The graphs that it makes of one trace round differently from run to run. The public switch
+    would also turn it off for every other thread.
     """
-    if has_gpu():
-        yield
-        return
     runtime = context.context()
     before, config = runtime.function_call_options, runtime.config
-    # The public switch leaves this out, and so fails on a loop that was traced outside it.
-    config.experimental.executor_type = _EXECUTOR
-    runtime.function_call_options = context.FunctionCallOptions(_EXECUTOR, config)
+    config.graph_options.rewrite_options.disable_meta_optimizer |= not has_gpu()
+    runtime.function_call_options = context.FunctionCallOptions(before.executor_type, config)
     try:
         yield
     finally:

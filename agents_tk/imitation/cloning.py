@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from agents_tk.executor import in_fixed_order
+from agents_tk.executor import as_traced
 from agents_tk.imitation import lessons
 from agents_tk.imitation.pieces import Batch, Pieces
 from agents_tk.networks.inspection import seed_random_layers
@@ -104,7 +104,7 @@ class _Cloner(keras.Model):
 
     def make_train_function(self, force: bool = False) -> None:
         super().make_train_function(force)
-        self.train_function: Any = in_fixed_order()(self.train_function)
+        self.train_function: Any = as_traced()(self.train_function)
 
     @property
     def metrics(self) -> list[keras.metrics.Metric]:

@@ -22,7 +22,7 @@ from agents_tk.envs.auto_reset import AutoReset
 from agents_tk.envs.batch import EnvBatch
 from agents_tk.envs.source import EnvSource
 from agents_tk.envs.traces import trace
-from agents_tk.executor import in_fixed_order
+from agents_tk.executor import as_traced
 from agents_tk.external.exchange import Exchange
 from agents_tk.networks.inspection import has_convolutions, seed_random_layers
 from agents_tk.randomness import derive, make_seed
@@ -217,10 +217,8 @@ class Program:
             if not traced:
                 with self._starting_up("trace_seconds"):
                     concrete = function.get_concrete_function(*arguments)
-                # Replicas must run side by side, and XLA fixes the order by itself.
-                is_free = self._agent.jit_compile or self._agent.replicas.strategy
-                order = contextlib.nullcontext() if is_free else in_fixed_order()
-                with self._starting_up("compile_seconds"), order:
+                options = contextlib.nullcontext() if self._agent.jit_compile else as_traced()
+                with self._starting_up("compile_seconds"), options:
                     (direct := direct_call(concrete))(tf.nest.flatten(idle(*arguments)))
                 traced.extend([direct, concrete.structured_outputs])
             return pack(traced[1], traced[0](tf.nest.flatten(arguments)))
