@@ -52,6 +52,15 @@ def test_an_agent_keeps_the_scaling_that_it_was_trained_with(name, tmp_path):
     assert agent.reward_unit.unit().numpy() == 1
 
 
+def test_an_agent_keeps_its_clone_its_scaling_and_its_count_of_epochs():
+    folder = DATA / "version-2" / "clone"
+    agent = keras.saving.load_model(folder / "agent.keras")
+    found = {"weights": total(agent.weights), "clone": total(agent.policy.anchor.weights)}
+    found["reward"] = float(agent.reward_unit(np.float32(1e6)))
+    assert found == pytest.approx(json.loads((folder / "expected.json").read_text()))
+    assert agent.continuity.epochs == 2
+
+
 def test_an_agent_and_an_export_keep_their_wrappers(tmp_path):
     folder = DATA / "version-2" / "wrapped"
     expected = json.loads((folder / "expected.json").read_text())

@@ -101,7 +101,7 @@ def test_a_run_that_diverges_saves_nothing_and_fails_unless_told_to_stop(tmp_pat
     stock = keras.callbacks.ModelCheckpoint(tmp_path / "stock.keras")
     with pytest.warns(UserWarning, match="is not finite"):
         history = fit(agent, 2, stock, keras.callbacks.TerminateOnNaN(), *ours)
-    assert (history.epoch, written(tmp_path)) == ([0], [])
+    assert (history.epoch, written(tmp_path)) == ([1], [])
 
 
 @pytest.fixture

@@ -121,8 +121,21 @@ def write_scaling(folder):
     (folder / "expected.json").write_text(json.dumps(expected, indent=2) + "\n")
 
 
+def write_clone(folder):
+    """An agent in the midst of its pull back to a clone, with a unit and an offset of rewards."""
+    env = functools.partial(Bandit, reward=lambda _, action: 1e6 + 1e3 * action)
+    agent = atk.PQN(env, seed=0, hidden_units=[], rollout_length=4)
+    atk.imitate(agent, (np.float32([[-1], [1]]), np.array([0, 1])), epochs=1, verbose=0)
+    agent.fit(env, 128, verbose=0)
+    agent.save(folder / "agent.keras")
+    expected = {"weights": total(agent.weights), "clone": total(agent.policy.anchor.weights)}
+    expected["reward"] = float(agent.reward_unit(tf.constant(1e6)))
+    (folder / "expected.json").write_text(json.dumps(expected, indent=2) + "\n")
+
+
 def main(folder):
     write_scaling(folder / "scaling")
+    write_clone(folder / "clone")
     folder.mkdir()
     write_wrapped(folder / "wrapped")
     if "--wrapped" in sys.argv:
