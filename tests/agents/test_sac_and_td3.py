@@ -173,6 +173,6 @@ def test_logs_are_means_over_updates_and_the_summary_has_the_critics(capsys):
     options = {"temperature": 0.25, "learn_temperature": False, "updates_per_step": 1 / 48}
     agent = small_agent(COUNTER, kind="SAC", **options)
     history = agent.fit(COUNTER, 160, epochs=5, num_envs=1, verbose=0).history
-    assert history["temperature"] == pytest.approx([0, 0.25, 0.25, 0.25, 0.25])
+    assert history["temperature"] == pytest.approx([0.25] * 4)  # The first epoch has no update.
     agent.summary()
     assert "critic_2" in capsys.readouterr().out
