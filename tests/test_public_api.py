@@ -191,16 +191,17 @@ def test_public_arguments():
 def test_public_settings_and_flags():
     shared = (
         "discount learning_rate rollout_length hidden_units activation recurrent recurrent_units "
-        "normalize_observations image_layout max_gradient_norm reward_clip intrinsic_reward "
-        "intrinsic_coefficient hash_bits anchor_steps"
+        "normalize_observations image_layout max_gradient_norm reward_clip anchor_steps "
+        "intrinsic_reward intrinsic_coefficient hash_bits"
     )
     on_policy = f"{shared} update_epochs minibatches sequence_length"
     critic = f"{on_policy} entropy_coefficient value_coefficient normalize_rewards initial_log_std"
     critic += " critic_warmup_steps"
     replay = (
-        f"{shared} batch_size replay_capacity warmup_steps updates_per_step n_step prioritized "
-        "priority_exponent importance_exponent target_update_period target_update_rate "
-        "sequence_length burn_in pixel_storage normalize_rewards"
+        f"{shared} normalize_rewards batch_size replay_capacity warmup_steps updates_per_step "
+        "n_step prioritized priority_exponent importance_exponent "
+        "target_update_period target_update_rate "
+        "sequence_length burn_in pixel_storage"
     )
     epsilon = "epsilon initial_epsilon final_epsilon epsilon_decay_steps"
     expected = {
@@ -209,7 +210,7 @@ def test_public_settings_and_flags():
         atk.AlphaZero: f"{on_policy} value_coefficient simulations exploration root_noise "
         "random_moves value_lambda",
         atk.IMPALA: f"{critic} v_trace_lambda ratio_clip upgo_coefficient",
-        atk.PQN: f"{on_policy} q_lambda normalize_rewards {epsilon}",
+        atk.PQN: f"{on_policy} normalize_rewards q_lambda {epsilon}",
         atk.DQN: f"{replay} double dueling quantiles {epsilon}",
         atk.SAC: f"{replay} noise_correlation temperature learn_temperature target_entropy",
         atk.TD3: f"{replay} noise_correlation policy_delay exploration_noise target_noise "
