@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from agents_tk.deferred import register_with_keras
+from agents_tk.core.deferred import register_with_keras
 from agents_tk.settings import CLASS_NAMES
 
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from agents_tk.agents.td3 import TD3
     from agents_tk.checkpoints.manager import CheckpointManager
     from agents_tk.control.session import TrainingSession
+    from agents_tk.core.specs import EnvSpec
     from agents_tk.envs.game import Game
     from agents_tk.envs.tensor_env import TensorEnv
     from agents_tk.external.simulators import Simulators
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
     from agents_tk.imitation.distiller import Distiller
     from agents_tk.league.league import League
     from agents_tk.recordings.episodes import load_episodes
-    from agents_tk.specs import EnvSpec
     from agents_tk.training.evaluation import evaluate
 
 __version__ = "0.1.0"
@@ -70,7 +70,7 @@ _MODULES = _AGENT_MODULES | {
     "load_episodes": "agents_tk.recordings.episodes",
     "Game": "agents_tk.envs.game",
     "League": "agents_tk.league.league",
-    "EnvSpec": "agents_tk.specs",
+    "EnvSpec": "agents_tk.core.specs",
     "Simulators": "agents_tk.external.simulators",
     "TensorEnv": "agents_tk.envs.tensor_env",
     "evaluate": "agents_tk.training.evaluation",

@@ -11,10 +11,10 @@ import keras
 import tensorflow as tf
 from keras.optimizers.schedules import LearningRateSchedule
 
-from agents_tk.deferred import KERAS_PACKAGE
-from agents_tk.rules import COUNT, Rule
-from agents_tk.tensors import schedule_value
-from agents_tk.types import Tensor
+from agents_tk.core.deferred import KERAS_PACKAGE
+from agents_tk.core.rules import COUNT, Rule
+from agents_tk.core.tensors import schedule_value
+from agents_tk.core.types import Tensor
 
 __all__ = ["Cyclic", "Linear", "OneCycle", "Sequence", "WarmUp"]
 

@@ -51,8 +51,8 @@ def ways(stack):
     """Returns functions from a batch size to the seconds of some calls."""
     import agents_tk as atk
     import exporters
-    from exporters.acting import Actor
-    from exporters.conversion import FORMATS
+    from exporters.runtime.acting import Actor
+    from exporters.saving.conversion import FORMATS
 
     folder = stack.enter_context(tempfile.TemporaryDirectory())
     agent = atk.PPO("CartPole-v1", seed=0)

@@ -1,12 +1,12 @@
 """Save policies as SavedModels, convert them, and act from them, here or through a server."""
 
-from exporters.background import AsyncPolicySaver
-from exporters.conversion import convert_policy
-from exporters.loader import connect_policy, load_policy
-from exporters.saver import PolicySaver, export_policy
-from exporters.spec_file import POLICY_SPECS_PBTXT, read_policy_specs
-from exporters.specs import ArraySpec, PolicySpec
-from exporters.time_steps import (
+from exporters.formats.specs import ArraySpec, PolicySpec
+from exporters.runtime.loader import connect_policy, load_policy
+from exporters.saving.background import AsyncPolicySaver
+from exporters.saving.conversion import convert_policy
+from exporters.saving.saver import PolicySaver, export_policy
+from exporters.tf_agents.spec_file import POLICY_SPECS_PBTXT, read_policy_specs
+from exporters.tf_agents.time_steps import (
     InputFnAndSpecType,
     InputFnType,
     add_batch_dim,

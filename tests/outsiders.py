@@ -17,7 +17,7 @@ import pytest
 import tensorflow as tf
 import urllib3
 
-from exporters.graph_session import GraphSession
+from exporters.runtime.graph_session import GraphSession
 from tests.helpers import ROOT, python
 
 PROGRAMS = ROOT / "tests" / "programs"

@@ -10,7 +10,8 @@ from tensorflow.core.protobuf.config_pb2 import ConfigProto
 import exporters
 from agents_tk.cli.reporting import run_reporting_errors
 from agents_tk.training import progress
-from exporters import conversion, graph_session
+from exporters.runtime import graph_session
+from exporters.saving import conversion
 from tests.helpers import DATA
 
 

@@ -5,9 +5,15 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 
-from agents_tk.distributions import Categorical, Joint, Normal, correlated_noise, squashed_normal
+from agents_tk.core.specs import EnvSpec
+from agents_tk.maths.distributions import (
+    Categorical,
+    Joint,
+    Normal,
+    correlated_noise,
+    squashed_normal,
+)
 from agents_tk.policies.actions import ActionLayout
-from agents_tk.specs import EnvSpec
 
 # The probabilities 1/6, 2/6 and 3/6.
 LOGITS = np.log(np.float32([[[1, 2, 3]]]))

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from agents_tk import losses
+from agents_tk.maths import losses
 
 RATIOS = [1.5, 0.5, 1.1, 5.0, 0.5]
 ADVANTAGES = [2.0, 2.0, 2.0, -1.0, -1.0]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from agents_tk.randomness import derive, gumbel, integers, normal, permutations, uniform
+from agents_tk.core.randomness import derive, gumbel, integers, normal, permutations, uniform
 from tests.helpers import python
 
 SEED = [3, 4]

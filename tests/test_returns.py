@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from agents_tk.returns import (
+from agents_tk.maths.returns import (
     accumulated_rewards,
     generalized_advantages,
     lambda_returns,

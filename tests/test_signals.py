@@ -11,8 +11,8 @@ import psutil
 import pytest
 
 from agents_tk.control import client
+from agents_tk.core.watchdog import ECHO_SECONDS
 from agents_tk.runs.folder import RunFolder
-from agents_tk.watchdog import ECHO_SECONDS
 from tests.helpers import ROOT
 from tests.outsiders import has_ended, wait_until
 

@@ -3,7 +3,7 @@ import pytest
 from gymnasium import spaces
 
 import agents_tk as atk
-from agents_tk.specs import MAX_DEPTH, require_match
+from agents_tk.core.specs import MAX_DEPTH, require_match
 from exporters import ArraySpec
 from tests.toy_envs import TWO, UNIT
 

@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from agents_tk.agents.base import EnvLike
-from agents_tk.agents.on_policy import Batch, OnPolicyAgent
-from agents_tk.consent import Consent
-from agents_tk.deferred import KERAS_PACKAGE
+from agents_tk.algorithms.agent import EnvLike
+from agents_tk.algorithms.on_policy import Batch, OnPolicyAgent
+from agents_tk.core.deferred import KERAS_PACKAGE
+from agents_tk.core.rules import Rule
+from agents_tk.core.specs import EnvSpec
+from agents_tk.core.tensors import merge_axes, weighted_mean
+from agents_tk.core.types import Logs, Nest, Rollout, Tensor
+from agents_tk.maths.returns import search_returns
 from agents_tk.policies.base import seeded_actor
 from agents_tk.policies.searching import SearchingPolicy, WithSearch, find_game, storable
-from agents_tk.returns import search_returns
-from agents_tk.rules import Rule
 from agents_tk.settings.on_policy import AlphaZeroSettings
-from agents_tk.specs import EnvSpec
-from agents_tk.tensors import merge_axes, weighted_mean
-from agents_tk.types import Logs, Nest, Rollout, Tensor
+from agents_tk.training.consent import Consent
 
 _SIMULATIONS = Rule(int, at_least=0, at_most=100_000)
 

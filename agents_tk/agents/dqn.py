@@ -5,19 +5,19 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from agents_tk import losses
-from agents_tk.agents.base import EnvLike
-from agents_tk.agents.gradients import differentiate
-from agents_tk.agents.off_policy import OffPolicyAgent, Sample, Update
-from agents_tk.deferred import KERAS_PACKAGE
+from agents_tk.algorithms.agent import EnvLike
+from agents_tk.algorithms.gradients import differentiate
+from agents_tk.algorithms.off_policy import OffPolicyAgent, Sample, Update
+from agents_tk.core.deferred import KERAS_PACKAGE
+from agents_tk.core.specs import EnvSpec
+from agents_tk.core.tensors import weighted_mean
+from agents_tk.core.types import Seed
+from agents_tk.maths import losses
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.target import TargetWeights
 from agents_tk.networks.user_layers import penalties
 from agents_tk.policies.q_policy import QPolicy, of_action
 from agents_tk.settings.replay import DQNSettings
-from agents_tk.specs import EnvSpec
-from agents_tk.tensors import weighted_mean
-from agents_tk.types import Seed
 
 
 @keras.saving.register_keras_serializable(KERAS_PACKAGE)

@@ -5,21 +5,21 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from agents_tk.agents.base import EnvLike
-from agents_tk.agents.gradients import differentiate
-from agents_tk.agents.off_policy import OffPolicyAgent, Sample, Update
 from agents_tk.agents.world_model import Dream, WorldModel, two_hot_network
-from agents_tk.deferred import KERAS_PACKAGE
+from agents_tk.algorithms.agent import EnvLike
+from agents_tk.algorithms.gradients import differentiate
+from agents_tk.algorithms.off_policy import OffPolicyAgent, Sample, Update
+from agents_tk.core.deferred import KERAS_PACKAGE
+from agents_tk.core.randomness import derive, uniform
+from agents_tk.core.specs import EnvSpec
+from agents_tk.core.tensors import merge_axes, split_axes
+from agents_tk.core.types import Logs, Nest, Seed, Tensor
+from agents_tk.maths.returns import imagined_returns
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.target import TargetWeights
 from agents_tk.networks.user_layers import penalties
 from agents_tk.policies.dreaming import DreamingPolicy
-from agents_tk.randomness import derive, uniform
-from agents_tk.returns import imagined_returns
 from agents_tk.settings.dreamer import DreamerSettings
-from agents_tk.specs import EnvSpec
-from agents_tk.tensors import merge_axes, split_axes
-from agents_tk.types import Logs, Nest, Seed, Tensor
 from agents_tk.world_models import ReturnScale
 
 

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import keras
 import tensorflow as tf
 
-from agents_tk import losses, returns
-from agents_tk.agents.actor_critic import LARGEST_LOG_RATIO, ActorCriticAgent
-from agents_tk.agents.on_policy import Batch
-from agents_tk.deferred import KERAS_PACKAGE
+from agents_tk.algorithms.actor_critic import LARGEST_LOG_RATIO, ActorCriticAgent
+from agents_tk.algorithms.on_policy import Batch
+from agents_tk.core.deferred import KERAS_PACKAGE
+from agents_tk.core.tensors import merge_axes
+from agents_tk.core.types import Logs, Nest, Rollout, Tensor
+from agents_tk.maths import losses, returns
 from agents_tk.settings.on_policy import IMPALASettings
-from agents_tk.tensors import merge_axes
-from agents_tk.types import Logs, Nest, Rollout, Tensor
 
 
 class _Targets(NamedTuple):

@@ -5,14 +5,14 @@ from typing import NamedTuple
 import keras
 import tensorflow as tf
 
-from agents_tk import losses
-from agents_tk.agents.actor_critic import LARGEST_LOG_RATIO, ActorCriticAgent
-from agents_tk.agents.on_policy import Batch
-from agents_tk.deferred import KERAS_PACKAGE
-from agents_tk.returns import generalized_advantages
+from agents_tk.algorithms.actor_critic import LARGEST_LOG_RATIO, ActorCriticAgent
+from agents_tk.algorithms.on_policy import Batch
+from agents_tk.core.deferred import KERAS_PACKAGE
+from agents_tk.core.tensors import merge_axes, run_if
+from agents_tk.core.types import Logs, Nest, Rollout, Tensor
+from agents_tk.maths import losses
+from agents_tk.maths.returns import generalized_advantages
 from agents_tk.settings.on_policy import PPOSettings
-from agents_tk.tensors import merge_axes, run_if
-from agents_tk.types import Logs, Nest, Rollout, Tensor
 
 KL_TOLERANCE = 1.5
 

@@ -5,17 +5,17 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from agents_tk.agents.base import EnvLike
-from agents_tk.agents.on_policy import Batch, OnPolicyAgent
-from agents_tk.deferred import KERAS_PACKAGE
+from agents_tk.algorithms.agent import EnvLike
+from agents_tk.algorithms.on_policy import Batch, OnPolicyAgent
+from agents_tk.core.deferred import KERAS_PACKAGE
+from agents_tk.core.specs import EnvSpec
+from agents_tk.core.tensors import merge_axes, weighted_mean
+from agents_tk.core.types import Logs, Nest, Rollout, Tensor
+from agents_tk.maths.returns import lambda_returns
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.reward_scaling import RewardOffset, RewardUnit
 from agents_tk.policies.q_policy import QPolicy, of_action
-from agents_tk.returns import lambda_returns
 from agents_tk.settings.replay import PQNSettings
-from agents_tk.specs import EnvSpec
-from agents_tk.tensors import merge_axes, weighted_mean
-from agents_tk.types import Logs, Nest, Rollout, Tensor
 
 
 @keras.saving.register_keras_serializable(KERAS_PACKAGE)

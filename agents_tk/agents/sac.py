@@ -6,17 +6,17 @@ from collections.abc import Collection
 import keras
 import tensorflow as tf
 
-from agents_tk.agents.gradients import differentiate
-from agents_tk.agents.off_policy import Sample, Update
-from agents_tk.agents.twin_critics import TwinCriticAgent
-from agents_tk.deferred import KERAS_PACKAGE
+from agents_tk.algorithms.gradients import differentiate
+from agents_tk.algorithms.off_policy import Sample, Update
+from agents_tk.algorithms.twin_critics import TwinCriticAgent
+from agents_tk.core.deferred import KERAS_PACKAGE
+from agents_tk.core.randomness import derive
+from agents_tk.core.tensors import weighted_mean
+from agents_tk.core.types import Seed
 from agents_tk.networks.target import TargetWeights
 from agents_tk.networks.user_layers import penalties
 from agents_tk.policies.bounded import SquashedGaussianPolicy
-from agents_tk.randomness import derive
 from agents_tk.settings.replay import SACSettings
-from agents_tk.tensors import weighted_mean
-from agents_tk.types import Seed
 
 
 class _Temperature(keras.layers.Layer):

@@ -3,17 +3,17 @@
 import keras
 import tensorflow as tf
 
-from agents_tk.agents.gradients import Gradients, differentiate, places
-from agents_tk.agents.off_policy import Sample, Update
-from agents_tk.agents.tuning import rate_owners
-from agents_tk.agents.twin_critics import TwinCriticAgent
-from agents_tk.deferred import KERAS_PACKAGE
+from agents_tk.algorithms.gradients import Gradients, differentiate, places
+from agents_tk.algorithms.off_policy import Sample, Update
+from agents_tk.algorithms.tuning import rate_owners
+from agents_tk.algorithms.twin_critics import TwinCriticAgent
+from agents_tk.core.deferred import KERAS_PACKAGE
+from agents_tk.core.tensors import run_if
+from agents_tk.core.types import Seed, Tensor
 from agents_tk.networks.target import TargetWeights
 from agents_tk.networks.user_layers import penalties
 from agents_tk.policies.bounded import DeterministicPolicy
 from agents_tk.settings.replay import TD3Settings
-from agents_tk.tensors import run_if
-from agents_tk.types import Seed, Tensor
 
 
 @keras.saving.register_keras_serializable(KERAS_PACKAGE)

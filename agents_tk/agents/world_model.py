@@ -7,14 +7,14 @@ import numpy as np
 import tensorflow as tf
 
 from agents_tk.buffers.replay import Sample
-from agents_tk.coefficients import Coefficients
+from agents_tk.core.coefficients import Coefficients
+from agents_tk.core.randomness import uniform
+from agents_tk.core.tensors import map_nest, merge_axes, scan, split_axes
+from agents_tk.core.types import Logs, Nest, Seed, Tensor, TimeStep
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.policies.dreaming import DreamingPolicy
-from agents_tk.randomness import uniform
 from agents_tk.recordings.checks import checked_actions, checked_steps
 from agents_tk.settings.dreamer import DreamerSettings
-from agents_tk.tensors import map_nest, merge_axes, scan, split_axes
-from agents_tk.types import Logs, Nest, Seed, Tensor, TimeStep
 from agents_tk.world_models import TwoHotHead
 from agents_tk.world_models.decoder import Decoder
 

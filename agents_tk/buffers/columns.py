@@ -7,7 +7,7 @@ from typing import BinaryIO
 import numpy as np
 import tensorflow as tf
 
-from agents_tk.types import Tensor
+from agents_tk.core.types import Tensor
 
 # What Python itself spends on a frame, and on the two tuples of a row that point to frames.
 _BYTES_OF_BOOKKEEPING = 256

@@ -11,11 +11,11 @@ import tensorflow as tf
 from agents_tk.buffers.columns import DeviceColumn, FrameFile, Frames, HostColumn
 from agents_tk.buffers.room import making_room, making_room_to_regroup, require_host_room
 from agents_tk.buffers.samplers import PrioritizedSampler, UniformSampler
-from agents_tk.replicas import part_of
-from agents_tk.returns import n_step_returns
+from agents_tk.core.replicas import part_of
+from agents_tk.core.tensors import map_nest, merge_axes, split_axes
+from agents_tk.core.types import Nest, Seed, Tensor, TimeStep, Transition
+from agents_tk.maths.returns import n_step_returns
 from agents_tk.settings.replay import ReplaySettings
-from agents_tk.tensors import map_nest, merge_axes, split_axes
-from agents_tk.types import Nest, Seed, Tensor, TimeStep, Transition
 
 # Enough that the whole stack with which each env starts counts for little.
 ROWS_TO_MEASURE = 64

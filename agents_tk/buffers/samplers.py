@@ -3,8 +3,8 @@
 import tensorflow as tf
 
 from agents_tk.buffers.sum_tree import SumTree
-from agents_tk.randomness import integers, uniform
-from agents_tk.types import Seed, Tensor
+from agents_tk.core.randomness import integers, uniform
+from agents_tk.core.types import Seed, Tensor
 
 # Keeps a step with no error from never being replayed.
 LEAST_ERROR = 1e-6

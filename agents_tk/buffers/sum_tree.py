@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from agents_tk.types import Tensor
+from agents_tk.core.types import Tensor
 
 # A wide tree has few levels, and each level costs a kernel or two whatever its width.
 BRANCHES = 16

@@ -5,14 +5,13 @@ import math
 import os
 import time
 
-from agents_tk import signals
-from agents_tk.checkpoints import contents, folders
+from agents_tk.checkpoints import contents, folders, saving
 from agents_tk.checkpoints.manager import CheckpointManager
-from agents_tk.files import exclusive
-from agents_tk.rules import OPTIONAL_COUNT, Rule
-from agents_tk.training import saving
+from agents_tk.core import signals
+from agents_tk.core.files import exclusive
+from agents_tk.core.rules import OPTIONAL_COUNT, Rule
+from agents_tk.core.types import Logs
 from agents_tk.training.hooks import FitCallback, until_multiple
-from agents_tk.types import Logs
 
 _SECONDS = Rule(float, above=0, optional=True)
 # As a game has when its window is closed.

@@ -7,14 +7,14 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from agents_tk.consent import Consent
-from agents_tk.rules import MODE, OPTIONAL_COUNT, Rule
-from agents_tk.training import saving
+from agents_tk.checkpoints import saving
+from agents_tk.core.rules import MODE, OPTIONAL_COUNT, Rule
+from agents_tk.core.types import Logs
+from agents_tk.training.consent import Consent
 from agents_tk.training.hooks import FitCallback, has_diverged, monitored, until_multiple
-from agents_tk.types import Logs
-from exporters import versions
-from exporters.manifest import read_manifest
-from exporters.staging import local_folder, locked
+from exporters.formats import versions
+from exporters.formats.manifest import read_manifest
+from exporters.formats.staging import local_folder, locked
 
 _SCORE = Rule(float, optional=True)
 

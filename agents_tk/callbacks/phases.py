@@ -5,9 +5,9 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from agents_tk.rules import COUNT
+from agents_tk.core.rules import COUNT
+from agents_tk.core.types import Logs
 from agents_tk.training.hooks import FitCallback
-from agents_tk.types import Logs
 
 
 class Phase(NamedTuple):

@@ -2,10 +2,10 @@
 
 import time
 
-from agents_tk.rules import Rule
+from agents_tk.core.rules import Rule
+from agents_tk.core.types import Logs
 from agents_tk.training.hooks import FitCallback, monitored
 from agents_tk.training.timings import PAUSED
-from agents_tk.types import Logs
 
 
 class TargetReturn(FitCallback):

@@ -8,9 +8,9 @@ from typing import Any
 import keras
 import numpy as np
 
-from agents_tk.agents import tuning
+from agents_tk.algorithms import tuning
 from agents_tk.networks.stored import completed
-from exporters.specs import spec_to_json
+from exporters.formats.specs import spec_to_json
 
 AGENT, WEIGHTS, STATE, REPLAY = "agent.keras", "agent.weights.h5", "state.json", "replay"
 

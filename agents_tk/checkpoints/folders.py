@@ -8,8 +8,8 @@ import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
-from agents_tk.files import DAMAGE, force_to_disk, rename
-from exporters import staging
+from agents_tk.core.files import DAMAGE, force_to_disk, rename
+from exporters.formats import staging
 
 FORMAT_VERSION = 1
 MANIFEST = "checkpoint.json"

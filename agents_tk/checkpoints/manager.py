@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from agents_tk.checkpoints import contents, folders
-from agents_tk.files import require_free
-from agents_tk.rules import MODE, OPTIONAL_COUNT
+from agents_tk.core.files import require_free
+from agents_tk.core.rules import MODE, OPTIONAL_COUNT
 from agents_tk.training.hooks import monitored
-from exporters import versions
-from exporters.staging import local_folder
+from exporters.formats import versions
+from exporters.formats.staging import local_folder
 
 
 class CheckpointManager:

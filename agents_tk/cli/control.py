@@ -9,7 +9,7 @@ import click
 from agents_tk.cli.options import Checked
 from agents_tk.cli.reporting import debug_option
 from agents_tk.control import client
-from agents_tk.rules import COUNT, TIMEOUT, parse_text
+from agents_tk.core.rules import COUNT, TIMEOUT, parse_text
 
 _READERS = ("status", "parameters")
 _COMMANDS = ("pause", "resume", "stop", "checkpoint", "evaluate", "export", "set")

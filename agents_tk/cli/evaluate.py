@@ -7,11 +7,11 @@ from typing import Any
 
 import click
 
-from agents_tk import signals
 from agents_tk.cli.device import device_option, use_device
 from agents_tk.cli.options import Checked
 from agents_tk.cli.reporting import allow_own_modules, debug_option, import_quietly
-from agents_tk.rules import COUNT, SEED
+from agents_tk.core import signals
+from agents_tk.core.rules import COUNT, SEED
 
 
 def _path_or_url(context: click.Context, parameter: click.Parameter, text: str) -> Any:

@@ -7,7 +7,7 @@ import click
 from agents_tk.cli.device import device_option, use_device
 from agents_tk.cli.options import Checked
 from agents_tk.cli.reporting import debug_option, import_quietly, without_noise
-from agents_tk.rules import COUNT
+from agents_tk.core.rules import COUNT
 
 _SUFFIXES = {".tflite": "litert", ".onnx": "onnx"}
 

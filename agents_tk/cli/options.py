@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from agents_tk.rules import BaseSettings, Rule, parse_text
+from agents_tk.core.rules import BaseSettings, Rule, parse_text
 
 Classes = Mapping[str, type[BaseSettings]]
 

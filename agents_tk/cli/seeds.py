@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
-from agents_tk import signals
+from agents_tk.core import signals
+from agents_tk.core.files import damaged
 from agents_tk.external.opened import is_address
-from agents_tk.files import damaged
 from agents_tk.runs import config_file, seeds
 from agents_tk.runs.folder import RunFolder
 from agents_tk.runs.recipe import KEYS, Recipe, origin

@@ -7,13 +7,13 @@ from typing import Any
 
 import click
 
-from agents_tk import signals
 from agents_tk.cli import process
 from agents_tk.cli.options import Checked, given, settings_options
 from agents_tk.cli.reporting import allow_own_modules, debug_option, import_quietly
 from agents_tk.cli.seeds import train_seeds
+from agents_tk.core import signals
+from agents_tk.core.rules import Rule
 from agents_tk.external import opened
-from agents_tk.rules import Rule
 from agents_tk.runs import config_file
 from agents_tk.runs.folder import RunFolder
 from agents_tk.runs.presets import PRESETS, RunSettings

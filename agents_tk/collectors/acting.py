@@ -7,12 +7,12 @@ import numpy as np
 import tensorflow as tf
 
 from agents_tk.collectors.base import DIVERGED
+from agents_tk.core.tensors import split_axes
+from agents_tk.core.types import Nest, Seed, Tensor, TimeStep
 from agents_tk.policies.base import Policy
-from agents_tk.tensors import split_axes
-from agents_tk.types import Nest, Seed, Tensor, TimeStep
-from exporters.direct_call import direct_call
-from exporters.session_function import SessionFunction
-from exporters.specs import pack
+from exporters.formats.specs import pack
+from exporters.runtime.direct_call import direct_call
+from exporters.runtime.session_function import SessionFunction
 
 _FlatFunction = Callable[[Any], list[Any]]
 

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple, Protocol
 
-from agents_tk.types import Logs, Nest, Rollout, Seed, TimeStep
+from agents_tk.core.types import Logs, Nest, Rollout, Seed, TimeStep
 
 DIVERGED = (
     "Training has diverged: the policy's actions or its loss are no longer finite. "

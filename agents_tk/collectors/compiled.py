@@ -3,12 +3,12 @@
 import tensorflow as tf
 
 from agents_tk.collectors.base import Carry, Collector
-from agents_tk.envs.auto_reset import AutoReset
+from agents_tk.core.randomness import derive
+from agents_tk.core.tensors import scan, split_axes
+from agents_tk.core.types import Nest, Rollout, Seed, Tensor, Transition
+from agents_tk.envs.batches.auto_reset import AutoReset
 from agents_tk.envs.trial import try_out
 from agents_tk.policies.base import Policy
-from agents_tk.randomness import derive
-from agents_tk.tensors import scan, split_axes
-from agents_tk.types import Nest, Rollout, Seed, Tensor, Transition
 
 
 class CompiledCollector(Collector):

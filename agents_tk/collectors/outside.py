@@ -7,14 +7,14 @@ import numpy as np
 import tensorflow as tf
 
 from agents_tk.collectors.base import Carry, Collector
+from agents_tk.collectors.portable import PortablePolicy
+from agents_tk.core.tensors import map_nest, merge_axes, select
+from agents_tk.core.types import Logs, Nest, Rollout, Seed, Tensor, TimeStep, Transition
 from agents_tk.external.batch import Arrays
 from agents_tk.external.exchange import Exchange, Offer
 from agents_tk.policies.base import Policy, state_at
-from agents_tk.policies.portable import PortablePolicy
-from agents_tk.tensors import map_nest, merge_axes, select
-from agents_tk.types import Logs, Nest, Rollout, Seed, Tensor, TimeStep, Transition
-from exporters.arrays import MASK_KEY
-from exporters.specs import named_leaves, pack
+from exporters.formats.arrays import MASK_KEY
+from exporters.formats.specs import named_leaves, pack
 
 
 class OutsideCollector(Collector):

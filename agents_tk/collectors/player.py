@@ -13,13 +13,13 @@ from agents_tk.collectors.base import Carry, Collector
 from agents_tk.collectors.compiled import CompiledCollector
 from agents_tk.collectors.python import PythonCollector
 from agents_tk.collectors.totals import follow_episodes
-from agents_tk.envs.auto_reset import AutoReset
+from agents_tk.core.randomness import make_seed
+from agents_tk.core.tensors import map_nest
+from agents_tk.core.types import Rollout, Seed, Tensor
+from agents_tk.envs.batches.auto_reset import AutoReset
 from agents_tk.envs.source import EnvSource
 from agents_tk.envs.tensor_env import TensorEnv
 from agents_tk.policies.base import Policy, seeded_actor
-from agents_tk.randomness import make_seed
-from agents_tk.tensors import map_nest
-from agents_tk.types import Rollout, Seed, Tensor
 
 
 class Share(NamedTuple):

@@ -8,10 +8,10 @@ import tensorflow as tf
 
 from agents_tk.collectors.acting import ActingStep
 from agents_tk.collectors.base import Carry, Collector
-from agents_tk.envs.batch import EnvBatch
+from agents_tk.core.types import Nest, Outcome, PolicyStep, Rollout, Seed, Transition
+from agents_tk.envs.batches.batch import EnvBatch
 from agents_tk.policies.base import Policy
-from agents_tk.types import Nest, Outcome, PolicyStep, Rollout, Seed, Transition
-from exporters.specs import pack
+from exporters.formats.specs import pack
 
 _STORED = Outcome._fields.index("following_step")
 

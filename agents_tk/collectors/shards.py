@@ -7,9 +7,9 @@ import numpy as np
 import tensorflow as tf
 
 from agents_tk.collectors.player import Gatherer, Player, Share
+from agents_tk.core.replicas import Replicas
+from agents_tk.core.types import Rollout
 from agents_tk.envs.source import EnvSource
-from agents_tk.replicas import Replicas
-from agents_tk.types import Rollout
 
 # What a process tells the others before each iteration.
 _GOES_ON, _STOPS, _HAS_FAILED = range(3)

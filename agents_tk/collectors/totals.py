@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from agents_tk.types import Rollout, Tensor
+from agents_tk.core.types import Rollout, Tensor
 
 
 class Totals(NamedTuple):

@@ -14,11 +14,11 @@ import tensorflow as tf
 
 from agents_tk.collectors.player import Player, Share
 from agents_tk.collectors.ray_cluster import import_ray
+from agents_tk.core.randomness import make_seed
+from agents_tk.core.types import Rollout
 from agents_tk.envs.source import EnvSource
 from agents_tk.networks.inspection import all_layers
-from agents_tk.randomness import make_seed
-from agents_tk.types import Rollout
-from exporters.wrapper_stack import WrapperStack
+from exporters.formats.wrapper_stack import WrapperStack
 
 
 def write_order(agent: Any, env: Any, share: Share) -> bytes:

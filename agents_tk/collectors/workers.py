@@ -12,10 +12,10 @@ import numpy as np
 from agents_tk.collectors import ray_cluster
 from agents_tk.collectors.player import Gatherer, Share
 from agents_tk.collectors.worker import Worker, write_order
-from agents_tk.envs.normalizers import pool
-from agents_tk.tensors import map_nest
-from agents_tk.types import Logs, Rollout
-from exporters.wrapper_stack import WrapperStack
+from agents_tk.core.tensors import map_nest
+from agents_tk.core.types import Logs, Rollout
+from agents_tk.envs.wrapping.normalizers import pool
+from exporters.formats.wrapper_stack import WrapperStack
 
 MOST_DEATHS_IN_A_ROW = 3
 _POLL_SECONDS, _PATIENCE_SECONDS = 0.1, 120

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from agents_tk.files import DAMAGE, damaged, replacing
+from agents_tk.core.files import DAMAGE, damaged, replacing
 
 FOLDER, ADDRESS, STATUS = "control", "address.json", "status.json"
 LOOPBACK = "127.0.0.1"

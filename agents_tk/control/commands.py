@@ -5,11 +5,11 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from agents_tk.agents import tuning
+from agents_tk.algorithms import tuning
 from agents_tk.callbacks import Checkpoint
 from agents_tk.control.board import PAUSED, RUNNING, STOPPING, Board, Request, plain
-from agents_tk.rules import HOT, REBUILD, RECOMPILE, Rule, suggestion
-from agents_tk.specs import require_match
+from agents_tk.core.rules import HOT, REBUILD, RECOMPILE, Rule, suggestion
+from agents_tk.core.specs import require_match
 from agents_tk.training.evaluation import DEFAULT_EPISODES
 
 _STEERING = ("pause", "resume", "stop", "set", "recompile", "rebuild")

@@ -23,7 +23,7 @@ from agents_tk.control.address import (
     Address,
 )
 from agents_tk.control.board import plain
-from agents_tk.files import exclusive, replacing
+from agents_tk.core.files import exclusive, replacing
 
 _PATIENCE_SECONDS = 5
 _MOST_CONNECTIONS = 128

@@ -14,11 +14,11 @@ from agents_tk.callbacks import Checkpoint
 from agents_tk.control import server
 from agents_tk.control.board import COMPLETED, FAILED, PAUSED, STOPPING, Board, Result
 from agents_tk.control.commands import Commands
+from agents_tk.core.rules import Rule
+from agents_tk.core.types import Logs
 from agents_tk.envs.source import EnvLike
-from agents_tk.rules import Rule
 from agents_tk.training import timings
 from agents_tk.training.hooks import FitCallback
-from agents_tk.types import Logs
 
 # Splitting a fused program's time costs a second or two, which a short run is spared.
 SECONDS_BEFORE_SPLITTING = 10

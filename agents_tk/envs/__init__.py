@@ -1,16 +1,16 @@
 """Compiled envs and games, their wrappers and their checker; Atari, Godot and PettingZoo."""
 
-from agents_tk.envs.acrobot import Acrobot
-from agents_tk.envs.atari import make_atari
-from agents_tk.envs.boards import ConnectFour, TicTacToe
-from agents_tk.envs.cartpole import CartPole
+from agents_tk.envs.adapters.atari import make_atari
+from agents_tk.envs.adapters.godot import Godot
+from agents_tk.envs.adapters.petting_zoo import from_pettingzoo
+from agents_tk.envs.builtin.acrobot import Acrobot
+from agents_tk.envs.builtin.boards import ConnectFour, TicTacToe
+from agents_tk.envs.builtin.cartpole import CartPole
+from agents_tk.envs.builtin.grid_world import GridWorld
+from agents_tk.envs.builtin.mountain_car import MountainCar, MountainCarContinuous
+from agents_tk.envs.builtin.pendulum import Pendulum
 from agents_tk.envs.checker import check_env
-from agents_tk.envs.godot import Godot
-from agents_tk.envs.grid_world import GridWorld
 from agents_tk.envs.mixing import mix
-from agents_tk.envs.mountain_car import MountainCar, MountainCarContinuous
-from agents_tk.envs.pendulum import Pendulum
-from agents_tk.envs.petting_zoo import from_pettingzoo
 from agents_tk.envs.registry import make
 from agents_tk.envs.strategy import WithStrategy
 from agents_tk.envs.versus import Versus

@@ -5,14 +5,14 @@ import warnings
 import numpy as np
 import tensorflow as tf
 
-from agents_tk.envs.auto_reset import AutoReset, read_spec
-from agents_tk.envs.tensor_batch import TensorBatch
+from agents_tk.core.randomness import make_seed
+from agents_tk.core.rules import COUNT
+from agents_tk.core.tensors import map_nest
+from agents_tk.core.types import Nest
+from agents_tk.envs.batches.auto_reset import AutoReset, read_spec
+from agents_tk.envs.batches.tensor_batch import TensorBatch
 from agents_tk.envs.tensor_env import TensorEnv
 from agents_tk.envs.trial import BATCH_SIZE, random_action, try_out
-from agents_tk.randomness import make_seed
-from agents_tk.rules import COUNT
-from agents_tk.tensors import map_nest
-from agents_tk.types import Nest
 
 _ROW_TRIAL_STEPS = 30
 

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple, Self
 import keras
 import tensorflow as tf
 
+from agents_tk.core.specs import EnvSpec
+from agents_tk.core.tensors import map_nest
+from agents_tk.core.types import Nest, Seed, Tensor, TimeStep
 from agents_tk.envs.tensor_env import TensorEnv, own_reward, per_row, standing_for
-from agents_tk.specs import EnvSpec
-from agents_tk.tensors import map_nest
-from agents_tk.types import Nest, Seed, Tensor, TimeStep
-from exporters.arrays import is_same_layout, split_mask
-from exporters.specs import ArraySpec, leaves_like, pack
+from exporters.formats.arrays import is_same_layout, split_mask
+from exporters.formats.specs import ArraySpec, leaves_like, pack
 
 
 class Game(TensorEnv):

@@ -10,16 +10,16 @@ import numpy as np
 import tensorflow as tf
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
+from agents_tk.core.randomness import derive
+from agents_tk.core.rules import COUNT
+from agents_tk.core.specs import require_match
+from agents_tk.core.tensors import map_nest
+from agents_tk.core.types import Nest, Seed, Tensor
 from agents_tk.envs import registry
+from agents_tk.envs.adapters.petting_zoo import TurnBased
 from agents_tk.envs.game import Game, Move
-from agents_tk.envs.petting_zoo import TurnBased
 from agents_tk.envs.source import EnvLike, EnvSource, adapt
 from agents_tk.envs.tensor_env import TensorEnv, own_reward, standing_for
-from agents_tk.randomness import derive
-from agents_tk.rules import COUNT
-from agents_tk.specs import require_match
-from agents_tk.tensors import map_nest
-from agents_tk.types import Nest, Seed, Tensor
 
 
 def mix(variants: Sequence[EnvLike], copies: int = 4) -> Any:

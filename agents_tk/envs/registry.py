@@ -7,16 +7,16 @@ from typing import Any
 
 import gymnasium
 
-from agents_tk.envs import atari
-from agents_tk.envs.acrobot import Acrobot
-from agents_tk.envs.boards import ConnectFour, TicTacToe
-from agents_tk.envs.cartpole import CartPole
-from agents_tk.envs.grid_world import GridWorld
-from agents_tk.envs.mountain_car import MountainCar, MountainCarContinuous
-from agents_tk.envs.pendulum import Pendulum
+from agents_tk.core.rules import suggestion
+from agents_tk.envs.adapters import atari
+from agents_tk.envs.builtin.acrobot import Acrobot
+from agents_tk.envs.builtin.boards import ConnectFour, TicTacToe
+from agents_tk.envs.builtin.cartpole import CartPole
+from agents_tk.envs.builtin.grid_world import GridWorld
+from agents_tk.envs.builtin.mountain_car import MountainCar, MountainCarContinuous
+from agents_tk.envs.builtin.pendulum import Pendulum
 from agents_tk.envs.tensor_env import TensorEnv
 from agents_tk.envs.wrappers import TimeLimit
-from agents_tk.rules import suggestion
 
 NO_VELOCITY = "CartPoleNoVelocity-v1"
 GRID_WORLD = "GridWorld-v0"

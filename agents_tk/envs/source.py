@@ -13,30 +13,25 @@ import numpy as np
 import tensorflow as tf
 from gymnasium.vector import VectorEnv
 
-from agents_tk.envs import (
-    auto_reset,
-    env_list,
-    origins,
-    py_environment,
-    registry,
-    unwrapping,
-    vector_env,
-    wrapper_survey,
-)
-from agents_tk.envs.auto_reset import AutoReset
-from agents_tk.envs.batch import EnvBatch
-from agents_tk.envs.masks import mask_method
-from agents_tk.envs.normalizers import Normalizers
-from agents_tk.envs.petting_zoo import TurnBased, from_pettingzoo, is_petting_zoo
-from agents_tk.envs.tensor_batch import TensorBatch
+from agents_tk.core.specs import EnvSpec, require_match
+from agents_tk.envs import registry
+from agents_tk.envs.adapters import py_environment
+from agents_tk.envs.adapters.petting_zoo import TurnBased, from_pettingzoo, is_petting_zoo
+from agents_tk.envs.batches import auto_reset, env_list, vector_env
+from agents_tk.envs.batches.auto_reset import AutoReset
+from agents_tk.envs.batches.batch import EnvBatch
+from agents_tk.envs.batches.masks import mask_method
+from agents_tk.envs.batches.tensor_batch import TensorBatch
+from agents_tk.envs.reuse import origins
 from agents_tk.envs.tensor_env import TensorEnv
 from agents_tk.envs.versus import Versus
-from agents_tk.envs.wrapper_watch import Watch
+from agents_tk.envs.wrapping import unwrapping, wrapper_survey
+from agents_tk.envs.wrapping.normalizers import Normalizers
+from agents_tk.envs.wrapping.wrapper_watch import Watch
 from agents_tk.external import opened
 from agents_tk.external.exchange import Exchange
 from agents_tk.external.simulators import Simulators, ending_for
-from agents_tk.specs import EnvSpec, require_match
-from exporters.wrapper_stack import WrapperStack
+from exporters.formats.wrapper_stack import WrapperStack
 
 EnvLike = str | gymnasium.Env | VectorEnv | TensorEnv | Simulators | Callable[[], Any]
 

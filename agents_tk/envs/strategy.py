@@ -7,11 +7,11 @@ import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
+from agents_tk.core.randomness import derive, integers
+from agents_tk.core.rules import Rule
+from agents_tk.core.types import Nest, Seed, Tensor
 from agents_tk.envs.tensor_env import TensorEnv, per_row, standing_for
 from agents_tk.envs.wrappers import Wrapper
-from agents_tk.randomness import derive, integers
-from agents_tk.rules import Rule
-from agents_tk.types import Nest, Seed, Tensor
 
 STRATEGY = "strategy"
 

@@ -6,8 +6,8 @@ from typing import Any
 import gymnasium
 import tensorflow as tf
 
-from agents_tk.types import Nest, Seed, Tensor
-from exporters.arrays import LARGEST_FLOAT
+from agents_tk.core.types import Nest, Seed, Tensor
+from exporters.formats.arrays import LARGEST_FLOAT
 
 
 class TensorEnv(abc.ABC):

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from agents_tk.envs.auto_reset import AutoReset, read_spec
-from agents_tk.envs.resolution import REWARD, Resolution
+from agents_tk.core.randomness import make_seed
+from agents_tk.core.specs import EnvSpec, choice_counts
+from agents_tk.core.tensors import ancestors, map_nest
+from agents_tk.core.types import Nest, Seed, TimeStep
+from agents_tk.envs.batches.auto_reset import AutoReset, read_spec
+from agents_tk.envs.batches.resolution import REWARD, Resolution
 from agents_tk.envs.tensor_env import TensorEnv
-from agents_tk.randomness import make_seed
-from agents_tk.specs import EnvSpec, choice_counts
-from agents_tk.tensors import ancestors, map_nest
-from agents_tk.types import Nest, Seed, TimeStep
-from exporters.arrays import split_mask
-from exporters.specs import leaves_like, named_leaves, pack
+from exporters.formats.arrays import split_mask
+from exporters.formats.specs import leaves_like, named_leaves, pack
 
 # Unlike any likely feature count, so that a mixed-up axis does not pass by luck.
 BATCH_SIZE = 13

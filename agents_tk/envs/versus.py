@@ -5,17 +5,17 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from agents_tk.core.randomness import derive, gumbel, integers
+from agents_tk.core.specs import require_match
+from agents_tk.core.tensors import map_nest, repeat_while, select
+from agents_tk.core.types import Nest, Seed, Tensor, TimeStep
 from agents_tk.envs import registry
-from agents_tk.envs.auto_reset import read_spec
+from agents_tk.envs.batches.auto_reset import read_spec
+from agents_tk.envs.batches.masks import require_legal
 from agents_tk.envs.game import Game, Move, count_moves, look
-from agents_tk.envs.masks import require_legal
 from agents_tk.envs.tensor_env import TensorEnv
-from agents_tk.randomness import derive, gumbel, integers
-from agents_tk.specs import require_match
-from agents_tk.tensors import map_nest, repeat_while, select
-from agents_tk.types import Nest, Seed, Tensor, TimeStep
-from exporters.acting import drawing_from
-from exporters.specs import pack
+from exporters.formats.specs import pack
+from exporters.runtime.acting import drawing_from
 
 
 class Versus(TensorEnv):

@@ -4,12 +4,12 @@ import tensorflow as tf
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
+from agents_tk.core.rules import COUNT
+from agents_tk.core.tensors import map_nest
+from agents_tk.core.types import Nest, Seed, Tensor
 from agents_tk.envs.game import Game
 from agents_tk.envs.tensor_env import TensorEnv, per_row, standing_for
-from agents_tk.rules import COUNT
-from agents_tk.tensors import map_nest
-from agents_tk.types import Nest, Seed, Tensor
-from exporters.arrays import MASK_KEY, split_mask
+from exporters.formats.arrays import MASK_KEY, split_mask
 
 
 class Wrapper(TensorEnv):

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from agents_tk.rules import suggestion
-from agents_tk.specs import EnvSpec, action_range, choice_counts, mask_groups
+from agents_tk.core.rules import suggestion
+from agents_tk.core.specs import EnvSpec, action_range, choice_counts, mask_groups
 from agents_tk_client.episodes import CONTINUES, MOST_INSTANCES, TERMINATED, TRUNCATED
 from agents_tk_client.wire import WireError
-from exporters.arrays import MASK_KEY, RowError, as_observed, cast_batch
-from exporters.specs import ArraySpec, named_leaves
+from exporters.formats.arrays import MASK_KEY, RowError, as_observed, cast_batch
+from exporters.formats.specs import ArraySpec, named_leaves
 
 Arrays = dict[str, np.ndarray]
 # Of an action in half ranges, and of a memory. The squares of larger ones could overflow a loss.

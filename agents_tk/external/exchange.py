@@ -12,11 +12,11 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from agents_tk.core.specs import EnvSpec
+from agents_tk.core.types import Logs
 from agents_tk.external.batch import Arrays, Batch
 from agents_tk.external.hello import Hello
 from agents_tk.external.opened import NobodyCame
-from agents_tk.specs import EnvSpec
-from agents_tk.types import Logs
 from agents_tk_client.wire import Kind, Message, WireError
 
 POLL_SECONDS = 0.1

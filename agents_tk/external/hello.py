@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from gymnasium import spaces
 
-from agents_tk.specs import EnvSpec, require_match
+from agents_tk.core.specs import EnvSpec, require_match
 from agents_tk_client.noise import NOISE_CORRELATION
 from agents_tk_client.spec import Leaf, as_given, parse_spec
 from agents_tk_client.wire import Kind, Message, WireError
-from exporters.specs import named_leaves
+from exporters.formats.specs import named_leaves
 
 
 class Hello(NamedTuple):

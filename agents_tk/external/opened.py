@@ -10,10 +10,14 @@ import inspect
 import re
 from typing import Any
 
-from agents_tk.rules import parse_text, suggestion
+from agents_tk.core.rules import parse_text, suggestion
 
 _SIMULATORS = "agents_tk.external.simulators", "Simulators"
-_KINDS = {"tcp": _SIMULATORS, "shm": _SIMULATORS, "godot": ("agents_tk.envs.godot", "Godot")}
+_KINDS = {
+    "tcp": _SIMULATORS,
+    "shm": _SIMULATORS,
+    "godot": ("agents_tk.envs.adapters.godot", "Godot"),
+}
 _OPEN: dict[str, Any] = {}
 _OPTIONS: dict[str, dict[str, str]] = {}
 

@@ -5,12 +5,12 @@ import sys
 from collections.abc import Callable
 from typing import Any, Self
 
+from agents_tk.core.rules import TIMEOUT, Rule
+from agents_tk.core.specs import EnvSpec
 from agents_tk.external.exchange import Exchange
 from agents_tk.external.hello import Hello
 from agents_tk.external.opened import with_options
 from agents_tk.external.server import Server
-from agents_tk.rules import TIMEOUT, Rule
-from agents_tk.specs import EnvSpec
 from agents_tk_client.addresses import (
     DEFAULT_ADDRESS,
     DEFAULT_TIMEOUT,

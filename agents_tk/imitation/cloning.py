@@ -7,20 +7,20 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from agents_tk.executor import as_traced
+from agents_tk.core.executor import as_traced
+from agents_tk.core.randomness import make_seed
+from agents_tk.core.replicas import outside_any_scope
+from agents_tk.core.rules import COUNT, Rule
+from agents_tk.core.tensors import map_nest, merge_axes, split_axes, weighted_mean
+from agents_tk.core.types import Logs, Nest, Tensor
 from agents_tk.imitation import lessons
 from agents_tk.imitation.pieces import Batch, Pieces
 from agents_tk.networks.inspection import seed_random_layers
 from agents_tk.networks.user_layers import penalties
 from agents_tk.policies.anchor import Anchor, distribution_of
-from agents_tk.randomness import make_seed
 from agents_tk.recordings.demonstrations import Demonstration, read_demonstrations
-from agents_tk.replicas import outside_any_scope
-from agents_tk.rules import COUNT, Rule
-from agents_tk.tensors import map_nest, merge_axes, split_axes, weighted_mean
 from agents_tk.training.hooks import FitCallback
 from agents_tk.training.progress import Verbosity, resolve_verbosity
-from agents_tk.types import Logs, Nest, Tensor
 
 _ROWS_FOR_STATISTICS = 4096
 

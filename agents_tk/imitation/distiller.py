@@ -8,20 +8,20 @@ import numpy as np
 import tensorflow as tf
 
 import exporters
-from agents_tk.agents import compiling
-from agents_tk.agents.base import Agent
-from agents_tk.agents.on_policy import Batch, OnPolicyAgent
+from agents_tk.algorithms import compiling
+from agents_tk.algorithms.agent import Agent
+from agents_tk.algorithms.on_policy import Batch, OnPolicyAgent
+from agents_tk.core.randomness import derive, make_seed
+from agents_tk.core.rules import suggestion
+from agents_tk.core.tensors import map_nest, merge_axes, select, split_axes, weighted_mean
+from agents_tk.core.types import Logs, Nest, Rollout, Tensor
 from agents_tk.imitation import lessons
 from agents_tk.imitation.memories import TaughtContinuity
 from agents_tk.imitation.teachers import ExportedTeacher, Lesson, make_teacher, require_values
 from agents_tk.networks.inspection import obstacle_to_xla
 from agents_tk.policies.anchor import LEAST_LOG_STD, Anchor, distribution_of
-from agents_tk.randomness import derive, make_seed
-from agents_tk.rules import suggestion
 from agents_tk.settings.distiller import OWN_SETTINGS, DistillerSettings
-from agents_tk.tensors import map_nest, merge_axes, select, split_axes, weighted_mean
-from agents_tk.types import Logs, Nest, Rollout, Tensor
-from exporters.wrapper_stack import WrapperStack
+from exporters.formats.wrapper_stack import WrapperStack
 
 # A student may take its teachers' unit for values, which then weighs as this many steps would.
 STEPS_OF_A_BORROWED_UNIT = 10_000

@@ -4,10 +4,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from agents_tk.distributions import Joint
+from agents_tk.core.tensors import map_nest
+from agents_tk.core.types import Nest, Tensor
+from agents_tk.maths.distributions import Joint
 from agents_tk.policies.base import Policy
-from agents_tk.tensors import map_nest
-from agents_tk.types import Nest, Tensor
 
 
 def require_agent(name: str, agent: Any) -> None:

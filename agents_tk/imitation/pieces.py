@@ -7,10 +7,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from agents_tk.core.tensors import map_nest
+from agents_tk.core.types import Nest, Tensor, TimeStep
 from agents_tk.policies.base import Policy
 from agents_tk.recordings.demonstrations import Demonstration
-from agents_tk.tensors import map_nest
-from agents_tk.types import Nest, Tensor, TimeStep
 
 
 class Batch(NamedTuple):

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from agents_tk.distributions import MASKED_LOGIT
+from agents_tk.core.specs import EnvSpec, without_keys
+from agents_tk.core.tensors import map_nest, merge_axes, split_axes
+from agents_tk.core.types import Nest, Seed, Tensor, TimeStep
+from agents_tk.maths.distributions import MASKED_LOGIT
 from agents_tk.policies.actions import ActionLayout
 from agents_tk.policies.actor_critic import keys_to_hide
 from agents_tk.policies.base import Policy, zeros
-from agents_tk.specs import EnvSpec, without_keys
-from agents_tk.tensors import map_nest, merge_axes, split_axes
-from agents_tk.types import Nest, Seed, Tensor, TimeStep
-from exporters.acting import drawing_from
-from exporters.specs import pack
+from exporters.formats.specs import pack
+from exporters.runtime.acting import drawing_from
 
 # For each step, from a teacher that shows only its actions.
 DRAWS = 32

@@ -9,9 +9,9 @@ from typing import Any
 import keras
 from keras import ops
 
-from agents_tk.deferred import KERAS_PACKAGE
-from agents_tk.rules import COUNT
-from agents_tk.types import Tensor
+from agents_tk.core.deferred import KERAS_PACKAGE
+from agents_tk.core.rules import COUNT
+from agents_tk.core.types import Tensor
 
 ABSENT_LOGIT = -1e9
 _register = keras.saving.register_keras_serializable(KERAS_PACKAGE)

@@ -9,21 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from agents_tk.checkpoints import contents, folders
+from agents_tk.checkpoints import contents, folders, saving
+from agents_tk.collectors.selfplay.matchmaking import check_priority, freeze, require_twin
+from agents_tk.collectors.selfplay.pool import Pool, Snapshot
+from agents_tk.core.files import exclusive
+from agents_tk.core.randomness import make_seed
+from agents_tk.core.rules import COUNT, SEED, Rule, suggestion
 from agents_tk.envs.game import Game
 from agents_tk.envs.source import fingerprint
-from agents_tk.files import exclusive
 from agents_tk.league import payoffs
 from agents_tk.league.members import MainAgent, MainExploiter, Member
-from agents_tk.randomness import make_seed
-from agents_tk.rules import COUNT, SEED, Rule, suggestion
-from agents_tk.training import saving
 from agents_tk.training.continuity import POOL_FILE
-from agents_tk.training.pool import Pool, Snapshot
 from agents_tk.training.progress import Verbosity, resolve_verbosity
-from agents_tk.training.self_play import check_priority, freeze, require_twin
-from exporters import versions
-from exporters.staging import local_folder
+from exporters.formats import versions
+from exporters.formats.staging import local_folder
 
 FORMAT_VERSION = 1
 RECORD = "league.json"

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from agents_tk.training.arena import Arena
-from agents_tk.training.pool import Pool, Snapshot, Standing
-from agents_tk.training.self_play import Matchmaker, freeze
+from agents_tk.collectors.selfplay.arena import Arena
+from agents_tk.collectors.selfplay.matchmaking import Matchmaker, freeze
+from agents_tk.collectors.selfplay.pool import Pool, Snapshot, Standing
 
 SELF_PLAY_SHARE = 0.35
 # An exploiter is frozen once it beats all its opponents this often, or after this many rounds.

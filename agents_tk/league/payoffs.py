@@ -8,15 +8,15 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from agents_tk.envs.auto_reset import AutoReset
-from agents_tk.figures import drawing
+from agents_tk.collectors.selfplay.arena import Arena
+from agents_tk.collectors.selfplay.pool import Snapshot
+from agents_tk.core.figures import drawing
+from agents_tk.core.randomness import derive
+from agents_tk.core.tensors import repeat_while
+from agents_tk.core.types import Nest, Seed, Tensor
+from agents_tk.envs.batches.auto_reset import AutoReset
 from agents_tk.networks.stored import completed
-from agents_tk.randomness import derive
-from agents_tk.tensors import repeat_while
-from agents_tk.training.arena import Arena
 from agents_tk.training.evaluation import DEFAULT_STEP_CAP
-from agents_tk.training.pool import Snapshot
-from agents_tk.types import Nest, Seed, Tensor
 
 _SOLVER_ROUNDS = 2000
 

@@ -6,10 +6,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from agents_tk.core.types import Tensor
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.user_layers import call_layer, require_layer, require_outputs
 from agents_tk.settings.shared import Settings
-from agents_tk.types import Tensor
 
 
 class Critics(keras.layers.Layer):

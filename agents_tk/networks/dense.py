@@ -9,9 +9,9 @@ import keras
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python.xla import optimization_barrier
 
-from agents_tk.deferred import KERAS_PACKAGE
-from agents_tk.tensors import has_gpu, in_xla
-from agents_tk.types import Tensor
+from agents_tk.core.deferred import KERAS_PACKAGE
+from agents_tk.core.tensors import has_gpu, in_xla
+from agents_tk.core.types import Tensor
 
 NARROW = 4
 

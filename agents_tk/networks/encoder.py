@@ -6,13 +6,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from agents_tk.core.specs import EnvSpec
+from agents_tk.core.tensors import flatten_rows
+from agents_tk.core.types import Nest, Tensor
 from agents_tk.networks.images import convolutional_network, find_layout
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.normalization import Pixels
-from agents_tk.specs import EnvSpec
-from agents_tk.tensors import flatten_rows
-from agents_tk.types import Nest, Tensor
-from exporters.specs import ArraySpec
+from exporters.formats.specs import ArraySpec
 
 
 def wants_statistics(spec: ArraySpec, image_layout: str, own_encoder: bool) -> bool:

@@ -7,9 +7,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from agents_tk.core.types import Tensor
 from agents_tk.networks.layer_maker import LayerMaker
-from agents_tk.types import Tensor
-from exporters.specs import ArraySpec
+from exporters.formats.specs import ArraySpec
 
 SMALLEST_SIDE = 5
 SMALLEST_GRAYSCALE_SIDE = 16

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 import keras
 import tensorflow as tf
 
-from agents_tk.randomness import derive
-from agents_tk.tensors import has_gpu
-from agents_tk.types import Seed
+from agents_tk.core.randomness import derive
+from agents_tk.core.tensors import has_gpu
+from agents_tk.core.types import Seed
 
 UPDATING_LAYERS = keras.layers.BatchNormalization, keras.layers.SpectralNormalization
 _CONVOLUTIONS = tuple(

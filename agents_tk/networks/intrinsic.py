@@ -8,13 +8,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from agents_tk.core.randomness import hash_rows
+from agents_tk.core.specs import EnvSpec
+from agents_tk.core.tensors import flatten_rows
+from agents_tk.core.types import Nest, Tensor
 from agents_tk.networks.encoder import holds_pixels, scale_pixels
 from agents_tk.networks.images import find_layout
-from agents_tk.randomness import hash_rows
 from agents_tk.settings.shared import Settings
-from agents_tk.specs import EnvSpec
-from agents_tk.tensors import flatten_rows
-from agents_tk.types import Nest, Tensor
 
 SLOTS = 2**17
 OUTCOMES = 8

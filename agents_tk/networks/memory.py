@@ -5,8 +5,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from agents_tk.core.types import Tensor
 from agents_tk.networks.layer_maker import LayerMaker
-from agents_tk.types import Tensor
 
 State = dict[str, Tensor]
 

@@ -7,8 +7,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from agents_tk.core.types import Nest, Tensor
 from agents_tk.networks.stored import AddedWeights
-from agents_tk.types import Nest, Tensor
 
 CLIP = 10.0
 # A value that is this many times as far out as any other counts as the mean in the statistics.

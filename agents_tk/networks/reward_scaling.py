@@ -6,10 +6,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from agents_tk.core.tensors import weighted_mean
+from agents_tk.core.types import Tensor, Transition
+from agents_tk.maths.returns import accumulated_rewards
 from agents_tk.networks.stored import AddedWeights
-from agents_tk.returns import accumulated_rewards
-from agents_tk.tensors import weighted_mean
-from agents_tk.types import Tensor, Transition
 
 # A mean of over this many mean deviations drowns the differences between rewards.
 LARGE_OFFSET = 20.0

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from agents_tk.types import Tensor
+from agents_tk.core.types import Tensor
 
 
 class TargetWeights(keras.layers.Layer):

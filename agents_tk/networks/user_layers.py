@@ -7,9 +7,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from agents_tk.core.tensors import map_nest
+from agents_tk.core.types import Nest, Tensor
 from agents_tk.networks.inspection import all_layers, avoid_cudnn, build_declared
-from agents_tk.tensors import map_nest
-from agents_tk.types import Nest, Tensor
 
 
 def require_layer(name: str, layer: Any) -> Any:

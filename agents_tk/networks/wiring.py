@@ -11,10 +11,10 @@ import numpy as np
 import tensorflow as tf
 from keras import layers
 
+from agents_tk.core.tensors import ancestors
+from agents_tk.core.types import Tensor
 from agents_tk.networks.inspection import all_layers
 from agents_tk.networks.stored import is_loading
-from agents_tk.tensors import ancestors
-from agents_tk.types import Tensor
 
 # These read their input in the env's own units, unless a learned layer has come between.
 _PREPROCESSING = (

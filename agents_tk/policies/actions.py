@@ -5,13 +5,13 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from agents_tk.distributions import Categorical, Distribution, Joint, Normal
-from agents_tk.randomness import derive, gumbel, normal
+from agents_tk.core.randomness import derive, gumbel, normal
+from agents_tk.core.specs import MAX_CATEGORIES, EnvSpec, action_range, choice_counts, is_real_bound
+from agents_tk.core.tensors import flatten_rows, map_nest
+from agents_tk.core.types import Nest, Seed, Tensor
+from agents_tk.maths.distributions import Categorical, Distribution, Joint, Normal
 from agents_tk.settings import AGENT_SETTINGS, CLASS_NAMES
-from agents_tk.specs import MAX_CATEGORIES, EnvSpec, action_range, choice_counts, is_real_bound
-from agents_tk.tensors import flatten_rows, map_nest
-from agents_tk.types import Nest, Seed, Tensor
-from exporters.specs import ArraySpec, named_leaves
+from exporters.formats.specs import ArraySpec, named_leaves
 
 
 class ActionLayout:

@@ -8,15 +8,15 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from agents_tk.distributions import Joint
+from agents_tk.core.specs import EnvSpec, require_match, without_keys
+from agents_tk.core.types import Choice, Nest, Seed, Tensor, TimeStep
+from agents_tk.maths.distributions import Joint
 from agents_tk.networks.encoder import DefaultEncoder
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.user_layers import call_layer, require_layer, require_outputs
 from agents_tk.networks.wiring import refuse_activation
 from agents_tk.policies.base import Policy
 from agents_tk.settings.shared import Settings
-from agents_tk.specs import EnvSpec, require_match, without_keys
-from agents_tk.types import Choice, Nest, Seed, Tensor, TimeStep
 
 PRIVILEGED, REWARD_PARTS = "privileged", "reward_parts"
 CRITIC_KEYS = {PRIVILEGED, REWARD_PARTS}

@@ -12,9 +12,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from agents_tk.distributions import Joint
-from agents_tk.tensors import merge_axes, weighted_mean
-from agents_tk.types import Nest, Tensor, TimeStep
+from agents_tk.core.tensors import merge_axes, weighted_mean
+from agents_tk.core.types import Nest, Tensor, TimeStep
+from agents_tk.maths.distributions import Joint
 
 # With no floor, a teacher that never varies would be infinitely likely, and gradients explode.
 LEAST_LOG_STD = -3.0

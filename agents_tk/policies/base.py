@@ -10,8 +10,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from agents_tk.coefficients import Coefficients
-from agents_tk.distributions import MASKED_LOGIT
+from agents_tk.core.coefficients import Coefficients
+from agents_tk.core.randomness import derive, make_seed
+from agents_tk.core.specs import EnvSpec, without_keys
+from agents_tk.core.tensors import flatten_rows, map_nest, merge_axes, scan, select, split_axes
+from agents_tk.core.types import Choice, Logs, Nest, PolicyStep, Seed, Tensor, TimeStep, Transition
+from agents_tk.maths.distributions import MASKED_LOGIT
 from agents_tk.networks.encoder import DefaultEncoder, pixels_to_stretch, wants_statistics
 from agents_tk.networks.images import find_layout
 from agents_tk.networks.layer_maker import LayerMaker
@@ -22,17 +26,13 @@ from agents_tk.networks.user_layers import call_layer, require_layer
 from agents_tk.networks.wiring import raw_leaves, recording_raw_readers
 from agents_tk.policies.actions import ActionLayout
 from agents_tk.policies.anchor import Anchor
-from agents_tk.randomness import derive, make_seed
 from agents_tk.settings.shared import Settings
-from agents_tk.specs import EnvSpec, without_keys
-from agents_tk.tensors import flatten_rows, map_nest, merge_axes, scan, select, split_axes
-from agents_tk.types import Choice, Logs, Nest, PolicyStep, Seed, Tensor, TimeStep, Transition
-from exporters.acting import Actor
-from exporters.live_acting import live_actor
-from exporters.samples import ROWS, ObservationSample
-from exporters.signatures import input_specs
-from exporters.specs import ArraySpec, PolicySpec, named_leaves
-from exporters.wrapper_stack import WrapperStack
+from exporters.formats.specs import ArraySpec, PolicySpec, named_leaves
+from exporters.formats.wrapper_stack import WrapperStack
+from exporters.runtime.acting import Actor
+from exporters.runtime.live_acting import live_actor
+from exporters.runtime.signatures import input_specs
+from exporters.saving.samples import ROWS, ObservationSample
 
 _NOTES = "notes"
 

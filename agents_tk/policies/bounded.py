@@ -7,16 +7,16 @@ from typing import Any, ClassVar
 import keras
 import tensorflow as tf
 
-from agents_tk.coefficients import Coefficients
-from agents_tk.distributions import correlated_noise, squashed_normal
+from agents_tk.core.coefficients import Coefficients
+from agents_tk.core.randomness import normal
+from agents_tk.core.specs import EnvSpec
+from agents_tk.core.types import Choice, Nest, PolicyStep, Seed, Tensor, TimeStep
+from agents_tk.maths.distributions import correlated_noise, squashed_normal
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.user_layers import call_layer, require_layer, require_outputs
 from agents_tk.networks.wiring import refuse_activation
 from agents_tk.policies.base import Policy
-from agents_tk.randomness import normal
 from agents_tk.settings.replay import BoundedSettings
-from agents_tk.specs import EnvSpec
-from agents_tk.types import Choice, Nest, PolicyStep, Seed, Tensor, TimeStep
 from agents_tk_client.drawing import LOG_STD_RANGE
 
 

@@ -6,16 +6,16 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from agents_tk.distributions import Joint
+from agents_tk.core.randomness import derive, uniform
+from agents_tk.core.specs import EnvSpec
+from agents_tk.core.tensors import merge_axes, scan, split_axes
+from agents_tk.core.types import Choice, Nest, PolicyStep, Seed, Tensor, TimeStep
+from agents_tk.maths.distributions import Joint
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.policies.base import Policy, state_at
-from agents_tk.randomness import derive, uniform
 from agents_tk.settings.dreamer import DreamerSettings
-from agents_tk.specs import EnvSpec
-from agents_tk.tensors import merge_axes, scan, split_axes
-from agents_tk.types import Choice, Nest, PolicyStep, Seed, Tensor, TimeStep
 from agents_tk.world_models import RSSM, symlog
-from exporters.specs import ArraySpec
+from exporters.formats.specs import ArraySpec
 
 # Of continuous actions, in half ranges.
 LEAST_SPREAD, MOST_SPREAD = 0.1, 1.0

@@ -4,16 +4,16 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from agents_tk.coefficients import Coefficients
-from agents_tk.distributions import MASKED_LOGIT
+from agents_tk.core.coefficients import Coefficients
+from agents_tk.core.randomness import uniform
+from agents_tk.core.specs import EnvSpec, choice_counts, mask_groups
+from agents_tk.core.types import Choice, Logs, Nest, PolicyStep, Seed, Tensor, TimeStep
+from agents_tk.maths.distributions import MASKED_LOGIT
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.user_layers import call_layer, require_layer, require_outputs
 from agents_tk.networks.wiring import refuse_activation
 from agents_tk.policies.base import Policy
-from agents_tk.randomness import uniform
 from agents_tk.settings.replay import DQNSettings, PQNSettings
-from agents_tk.specs import EnvSpec, choice_counts, mask_groups
-from agents_tk.types import Choice, Logs, Nest, PolicyStep, Seed, Tensor, TimeStep
 
 
 class QPolicy(Policy):

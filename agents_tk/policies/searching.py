@@ -5,17 +5,17 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from agents_tk.coefficients import Coefficients
+from agents_tk.core.coefficients import Coefficients
+from agents_tk.core.randomness import make_seed, uniform
+from agents_tk.core.specs import EnvSpec
+from agents_tk.core.types import Choice, Nest, PolicyStep, Seed, Tensor, TimeStep
 from agents_tk.envs import registry
 from agents_tk.envs.game import Game
 from agents_tk.networks.reward_scaling import RewardUnit
 from agents_tk.policies.actor_critic import ActorCritic
-from agents_tk.randomness import make_seed, uniform
 from agents_tk.search.tree_search import SearchResult, TreeSearch
 from agents_tk.settings.on_policy import AlphaZeroSettings
-from agents_tk.specs import EnvSpec
-from agents_tk.types import Choice, Nest, PolicyStep, Seed, Tensor, TimeStep
-from exporters.arrays import MASK_KEY
+from exporters.formats.arrays import MASK_KEY
 
 
 def find_game(given: Any) -> Game:

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from agents_tk.specs import EnvSpec, choice_counts, mask_groups
-from agents_tk.types import Nest, TimeStep
-from exporters import arrays
-from exporters.arrays import RowError
-from exporters.specs import ArraySpec, leaves_like, named_leaves, pack
+from agents_tk.core.specs import EnvSpec, choice_counts, mask_groups
+from agents_tk.core.types import Nest, TimeStep
+from exporters.formats import arrays
+from exporters.formats.arrays import RowError
+from exporters.formats.specs import ArraySpec, leaves_like, named_leaves, pack
 
 # How far, as a share of its size, rounding may have carried an action past a bound.
 _ROUNDING = 1e-6

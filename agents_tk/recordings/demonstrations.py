@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from agents_tk.core.rules import suggestion
+from agents_tk.core.specs import EnvSpec
+from agents_tk.core.tensors import map_nest
+from agents_tk.core.types import Nest, TimeStep
 from agents_tk.recordings import checks
 from agents_tk.recordings.episodes import FIELDS, load_episodes
-from agents_tk.rules import suggestion
-from agents_tk.specs import EnvSpec
-from agents_tk.tensors import map_nest
-from agents_tk.types import Nest, TimeStep
-from exporters.arrays import MASK_KEY, RowError, as_numbers
-from exporters.specs import leaves_like, named_leaves
+from exporters.formats.arrays import MASK_KEY, RowError, as_numbers
+from exporters.formats.specs import leaves_like, named_leaves
 
 _ENDS = ("terminations", "truncations")
 _WEIGHTS = "Cloning weighs all steps alike, so leave out or repeat steps to weigh them."

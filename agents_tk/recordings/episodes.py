@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from agents_tk.files import damaged, replacing
-from agents_tk.specs import EnvSpec
-from agents_tk.tensors import map_nest
-from agents_tk.types import Nest, Outcome, TimeStep
-from exporters.specs import ArraySpec, named_leaves, nests_from_json, pack, spec_to_json
+from agents_tk.core.files import damaged, replacing
+from agents_tk.core.specs import EnvSpec
+from agents_tk.core.tensors import map_nest
+from agents_tk.core.types import Nest, Outcome, TimeStep
+from exporters.formats.specs import ArraySpec, named_leaves, nests_from_json, pack, spec_to_json
 
 FORMAT_VERSION = 1
 SUFFIX = ".npz"

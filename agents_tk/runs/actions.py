@@ -12,17 +12,18 @@ import keras
 
 import exporters
 from agents_tk.checkpoints import contents, folders
+from agents_tk.core.files import DAMAGE, damaged
 from agents_tk.envs.registry import find_factory
 from agents_tk.external.opened import is_address
-from agents_tk.files import DAMAGE, damaged
 from agents_tk.runs import video
 from agents_tk.runs.folder import RunFolder
 from agents_tk.runs.global_seeds import IMPORTING, PLAYING, seed_globals
 from agents_tk.training.evaluation import evaluate
 from agents_tk_client.addresses import parse_address
-from exporters import inspection, versions
-from exporters.conversion import require_format
-from exporters.manifest import MANIFEST
+from exporters.formats import versions
+from exporters.formats.manifest import MANIFEST
+from exporters.runtime import inspection
+from exporters.saving.conversion import require_format
 
 
 def score(

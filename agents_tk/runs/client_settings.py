@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from agents_tk.core.rules import suggestion
 from agents_tk.external.opened import open_address
-from agents_tk.rules import suggestion
 from agents_tk.runs import config_file, training
 from agents_tk.runs.recipe import KEYS, Recipe
 

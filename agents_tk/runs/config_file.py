@@ -9,8 +9,8 @@ from typing import Any
 
 import tomli_w
 
-from agents_tk.files import replacing
-from agents_tk.rules import Rule, parse_text, suggestion
+from agents_tk.core.files import replacing
+from agents_tk.core.rules import Rule, parse_text, suggestion
 from agents_tk.settings import AGENT_SETTINGS
 
 FORMAT_VERSION = 1

@@ -12,7 +12,7 @@ from typing import Any
 
 import agents_tk
 from agents_tk.control import address
-from agents_tk.files import DAMAGE, LOCK, damaged, exclusive, remove_scratch, replacing
+from agents_tk.core.files import DAMAGE, LOCK, damaged, exclusive, remove_scratch, replacing
 from agents_tk.runs import config_file
 from agents_tk.runs.recipe import Recipe
 

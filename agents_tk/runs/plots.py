@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from agents_tk.figures import drawing
-from agents_tk.files import damaged
-from agents_tk.rules import suggestion
+from agents_tk.core.figures import drawing
+from agents_tk.core.files import damaged
+from agents_tk.core.rules import suggestion
 from agents_tk.runs.folder import RunFolder
 from agents_tk.settings import CLASS_NAMES
 

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from agents_tk.rules import BaseSettings, setting
+from agents_tk.core.rules import BaseSettings, setting
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

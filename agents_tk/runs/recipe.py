@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
+from agents_tk.core.rules import Rule, suggestion
 from agents_tk.external.opened import is_address
-from agents_tk.rules import Rule, suggestion
 from agents_tk.runs import config_file
 from agents_tk.runs.presets import RunSettings, find_preset
 from agents_tk.settings import AGENT_SETTINGS

@@ -7,12 +7,12 @@ from typing import Any, TextIO
 
 import tensorflow as tf
 
+from agents_tk.algorithms.rewards import log_names
 from agents_tk.checkpoints.manager import CheckpointManager
-from agents_tk.files import replacing
+from agents_tk.core.files import replacing
+from agents_tk.core.types import Logs
 from agents_tk.runs.folder import RunFolder
 from agents_tk.training.hooks import FitCallback
-from agents_tk.training.rewards import log_names
-from agents_tk.types import Logs
 
 
 class RunLog(FitCallback):

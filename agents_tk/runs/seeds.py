@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from agents_tk import signals
-from agents_tk.files import replacing
+from agents_tk.core import signals
+from agents_tk.core.files import replacing
 
 FORMAT_VERSION = 1
 SUMMARY = "summary.json"

@@ -10,26 +10,25 @@ import keras
 
 import agents_tk
 from agents_tk import callbacks, schedules
-from agents_tk.checkpoints import contents, folders
-from agents_tk.consent import Consent
+from agents_tk.checkpoints import contents, folders, saving
+from agents_tk.collectors.portable import PortablePolicy
 from agents_tk.control.session import TrainingSession
+from agents_tk.core.rules import suggestion
+from agents_tk.core.specs import EnvSpec
+from agents_tk.core.types import Logs
 from agents_tk.external.opened import is_for_simulators
-from agents_tk.policies.portable import PortablePolicy
-from agents_tk.rules import suggestion
 from agents_tk.runs.config_file import KIND, ScheduleTable
 from agents_tk.runs.folder import RunFolder
 from agents_tk.runs.global_seeds import IMPORTING, PLAYING, seed_globals
 from agents_tk.runs.recipe import Recipe
 from agents_tk.runs.run_log import RunLog
 from agents_tk.settings import CLASS_NAMES
-from agents_tk.specs import EnvSpec
-from agents_tk.training import saving
+from agents_tk.training.consent import Consent
 from agents_tk.training.evaluation import DEFAULT_EPISODES
 from agents_tk.training.progress import Verbosity
-from agents_tk.types import Logs
-from exporters import versions
-from exporters.manifest import read_manifest
-from exporters.specs import nests_from_json
+from exporters.formats import versions
+from exporters.formats.manifest import read_manifest
+from exporters.formats.specs import nests_from_json
 
 _KINDS = {
     name.lower(): member

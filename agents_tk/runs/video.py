@@ -10,11 +10,11 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from agents_tk.envs.batch import EnvBatch
+from agents_tk.core.files import replacing
+from agents_tk.envs.batches.batch import EnvBatch
 from agents_tk.envs.source import EnvSource
-from agents_tk.files import replacing
 from agents_tk.training.entrant import Entrant
-from exporters.acting import drawing_from
+from exporters.runtime.acting import drawing_from
 
 # A GIF is built in memory.
 MOST_FRAMES = {".gif": 1000, ".mp4": 100_000}

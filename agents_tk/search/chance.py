@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
+from agents_tk.core.tensors import ancestors, flatten_rows, map_nest
+from agents_tk.core.types import Nest, Seed, Tensor
 from agents_tk.search.tree import NONE, Tree
-from agents_tk.tensors import ancestors, flatten_rows, map_nest
-from agents_tk.types import Nest, Seed, Tensor
 
 # No variable changes during a search.
 _READS = "ReadVariableOp", "ResourceGather"

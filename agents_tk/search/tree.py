@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from agents_tk.tensors import map_nest
-from agents_tk.types import Nest, Tensor
+from agents_tk.core.tensors import map_nest
+from agents_tk.core.types import Nest, Tensor
 
 NONE = -1
 

@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from agents_tk.distributions import MASKED_LOGIT
-from agents_tk.envs.auto_reset import read_spec
+from agents_tk.core.randomness import derive, gumbel
+from agents_tk.core.rules import COUNT, Rule
+from agents_tk.core.tensors import count_to, map_nest, select, sum_last
+from agents_tk.core.types import Nest, Seed, Tensor, TimeStep
+from agents_tk.envs.batches.auto_reset import read_spec
 from agents_tk.envs.game import Game, Move, count_moves, look
 from agents_tk.envs.tensor_env import TensorEnv
-from agents_tk.randomness import derive, gumbel
-from agents_tk.rules import COUNT, Rule
+from agents_tk.maths.distributions import MASKED_LOGIT
 from agents_tk.search.chance import has_chance, node_for
 from agents_tk.search.tree import NONE, Nodes, Tree
-from agents_tk.tensors import count_to, map_nest, select, sum_last
-from agents_tk.types import Nest, Seed, Tensor, TimeStep
 
 _UNTRIED = 1e6
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from agents_tk.rules import HOT, same_as, setting
+from agents_tk.core.rules import HOT, same_as, setting
 from agents_tk.settings.on_policy import OnPolicySettings
 from agents_tk.settings.shared import Coefficient
 

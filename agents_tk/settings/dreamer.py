@@ -3,7 +3,7 @@
 import dataclasses
 from typing import ClassVar
 
-from agents_tk.rules import HOT, RECOMPILE, same_as, setting
+from agents_tk.core.rules import HOT, RECOMPILE, same_as, setting
 from agents_tk.settings.on_policy import ActorCriticSettings
 from agents_tk.settings.replay import ReplaySettings
 from agents_tk.settings.shared import Coefficient, Settings

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from agents_tk.rules import HOT, IMMUTABLE, RECOMPILE, same_as, setting
+from agents_tk.core.rules import HOT, IMMUTABLE, RECOMPILE, same_as, setting
 from agents_tk.settings.shared import Coefficient, Settings
 
 

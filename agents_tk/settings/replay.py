@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from agents_tk.rules import HOT, RECOMPILE, same_as, setting
+from agents_tk.core.rules import HOT, RECOMPILE, same_as, setting
 from agents_tk.settings.on_policy import ActorCriticSettings, OnPolicySettings
 from agents_tk.settings.shared import Coefficient, Settings
 

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any, ClassVar
 
-from agents_tk.rules import HOT, RECOMPILE, BaseSettings, setting
+from agents_tk.core.rules import HOT, RECOMPILE, BaseSettings, setting
 
 # A number or a schedule, and for some None.
 Coefficient = Any

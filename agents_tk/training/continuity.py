@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from agents_tk.collectors.selfplay.arena import Arena
+from agents_tk.collectors.selfplay.pool import Pool
 from agents_tk.collectors.totals import Totals
-from agents_tk.envs.batch import EnvBatch
+from agents_tk.envs.batches.batch import EnvBatch
 from agents_tk.envs.source import EnvSource
-from agents_tk.training.arena import Arena
 from agents_tk.training.episodes import RecentEpisodes
 from agents_tk.training.ongoing import Ongoing
 from agents_tk.training.plan import UpdateLogs
-from agents_tk.training.pool import Pool
 from agents_tk.training.program import Position, Program
 from agents_tk.training.timings import Timings
-from exporters.wrapper_stack import WrapperStack
+from exporters.formats.wrapper_stack import WrapperStack
 
 POSITION_FILE, POOL_FILE = "position.npz", "pool.npz"
 

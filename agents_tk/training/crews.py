@@ -5,8 +5,8 @@ from typing import Any
 
 from agents_tk.collectors.shards import Shards
 from agents_tk.collectors.workers import Workers
+from agents_tk.core.rules import Rule
 from agents_tk.envs.source import EnvLike, EnvSource
-from agents_tk.rules import Rule
 
 _NOT_NEGATIVE = Rule(int, at_least=0)
 

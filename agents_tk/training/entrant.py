@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from agents_tk.envs.batch import EnvBatch
+from agents_tk.core.types import Nest
+from agents_tk.envs.batches.batch import EnvBatch
 from agents_tk.envs.source import EnvSource
 from agents_tk.policies.base import Policy
-from agents_tk.types import Nest
-from exporters.arrays import as_observed
-from exporters.folding import wrappers_of
-from exporters.specs import ArraySpec
-from exporters.wrapper_stack import ACTION, OBSERVATION, Wrapper, WrapperStack
+from exporters.formats.arrays import as_observed
+from exporters.formats.specs import ArraySpec
+from exporters.formats.wrapper_stack import ACTION, OBSERVATION, Wrapper, WrapperStack
+from exporters.saving.folding import wrappers_of
 
 
 class Entrant:

@@ -4,7 +4,7 @@ import collections
 import math
 
 from agents_tk.collectors.totals import Totals
-from agents_tk.types import Logs
+from agents_tk.core.types import Logs
 
 RECENT_EPISODES = 100
 

@@ -7,21 +7,21 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from agents_tk.envs import copies
-from agents_tk.envs.batch import EnvBatch
+from agents_tk.core.rules import COUNT, SEED
+from agents_tk.core.specs import without_keys
+from agents_tk.envs.batches import copies
+from agents_tk.envs.batches.batch import EnvBatch
 from agents_tk.envs.game import Game
 from agents_tk.envs.source import EnvLike, EnvSource
 from agents_tk.envs.tensor_env import TensorEnv
-from agents_tk.envs.unwrapping import time_limit
 from agents_tk.envs.versus import Versus
+from agents_tk.envs.wrapping.unwrapping import time_limit
 from agents_tk.policies.actor_critic import keys_to_hide
 from agents_tk.recordings.episodes import Recorder
-from agents_tk.rules import COUNT, SEED
-from agents_tk.specs import without_keys
 from agents_tk.training.entrant import Entrant
 from agents_tk.training.progress import Verbosity, announce_twin, resolve_verbosity
-from exporters.acting import drawing_from
-from exporters.wrapper_stack import WrapperStack
+from exporters.formats.wrapper_stack import WrapperStack
+from exporters.runtime.acting import drawing_from
 
 DEFAULT_EPISODES = 20
 DEFAULT_STEP_CAP = 10_000

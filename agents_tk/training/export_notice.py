@@ -3,7 +3,7 @@
 import warnings
 from typing import Any
 
-from exporters.wrapper_stack import WrapperStack
+from exporters.formats.wrapper_stack import WrapperStack
 
 
 class ExportNotice:

@@ -6,12 +6,12 @@ import numpy as np
 import tensorflow as tf
 
 from agents_tk.collectors.base import DIVERGED
-from agents_tk.envs.batch import NO_LEGAL_ACTION, REWARD_SPEC, fault_message
-from agents_tk.specs import EnvSpec, mask_groups
-from agents_tk.tensors import count_to
-from agents_tk.types import Tensor, Transition
-from exporters.arrays import LARGEST_FLOAT, as_observed, requirement
-from exporters.specs import ArraySpec, named_leaves
+from agents_tk.core.specs import EnvSpec, mask_groups
+from agents_tk.core.tensors import count_to
+from agents_tk.core.types import Tensor, Transition
+from agents_tk.envs.batches.batch import NO_LEGAL_ACTION, REWARD_SPEC, fault_message
+from exporters.formats.arrays import LARGEST_FLOAT, as_observed, requirement
+from exporters.formats.specs import ArraySpec, named_leaves
 
 NO_FAULT = 2**62
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import keras
 
-from agents_tk.rules import suggestion
-from agents_tk.training.rewards import log_names
-from agents_tk.training.saving import try_all
-from agents_tk.types import Logs
+from agents_tk.algorithms.rewards import log_names
+from agents_tk.checkpoints.saving import try_all
+from agents_tk.core.rules import suggestion
+from agents_tk.core.types import Logs
 
 
 class FitCallback(keras.callbacks.Callback):

@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 import keras
 
 from agents_tk.collectors.base import DIVERGED
+from agents_tk.collectors.selfplay import matchmaking as self_play
+from agents_tk.core.randomness import make_seed
+from agents_tk.core.rules import COUNT, Rule
+from agents_tk.core.types import Logs
 from agents_tk.envs.source import EnvLike, EnvSource
-from agents_tk.randomness import make_seed
-from agents_tk.rules import COUNT, Rule
-from agents_tk.training import crews, notices, room, self_play
+from agents_tk.training import crews, notices, room
 from agents_tk.training.evaluation import Evaluator
 from agents_tk.training.export_notice import ExportNotice
 from agents_tk.training.faults import NO_FAULT
@@ -27,7 +29,6 @@ from agents_tk.training.progress import (
     resolve_verbosity,
 )
 from agents_tk.training.timings import COLLECTING, HOST
-from agents_tk.types import Logs
 
 DEFAULT_NUM_ENVS = 16
 PYTHON_STEPS_PER_EXECUTION = 2048

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from agents_tk.envs.batch import EnvBatch
-from agents_tk.envs.guard import Guard, attributes
-from agents_tk.envs.origins import Same
+from agents_tk.envs.batches.batch import EnvBatch
+from agents_tk.envs.reuse.guard import Guard, attributes
+from agents_tk.envs.reuse.origins import Same
 from agents_tk.envs.source import EnvSource
 from agents_tk.training.program import Position
 

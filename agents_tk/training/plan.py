@@ -5,7 +5,7 @@ import itertools
 import math
 import warnings
 
-from agents_tk.types import Logs
+from agents_tk.core.types import Logs
 
 DEFAULT_EPOCHS = 10
 

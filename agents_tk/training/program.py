@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from agents_tk.algorithms import rewards
 from agents_tk.collectors.acting import ActingStep
 from agents_tk.collectors.base import Carry, Collector
 from agents_tk.collectors.compiled import CompiledCollector
@@ -18,21 +19,20 @@ from agents_tk.collectors.outside import OutsideCollector
 from agents_tk.collectors.player import Share
 from agents_tk.collectors.python import PythonCollector
 from agents_tk.collectors.totals import Totals, follow_episodes
-from agents_tk.envs.auto_reset import AutoReset
-from agents_tk.envs.batch import EnvBatch
+from agents_tk.core.executor import as_traced
+from agents_tk.core.randomness import derive, make_seed
+from agents_tk.core.tensors import map_nest, repeat_while, run_if
+from agents_tk.core.types import Logs, Nest, Rollout, Seed, Tensor
+from agents_tk.envs.batches.auto_reset import AutoReset
+from agents_tk.envs.batches.batch import EnvBatch
+from agents_tk.envs.reuse.traces import trace
 from agents_tk.envs.source import EnvSource
-from agents_tk.envs.traces import trace
-from agents_tk.executor import as_traced
 from agents_tk.external.exchange import Exchange
 from agents_tk.networks.inspection import has_convolutions, seed_random_layers
-from agents_tk.randomness import derive, make_seed
-from agents_tk.tensors import map_nest, repeat_while, run_if
-from agents_tk.training import rewards
 from agents_tk.training.faults import NO_FAULT, FaultFinder
 from agents_tk.training.timings import COLLECTING, COMPILING, FUSED, LEARNING
-from agents_tk.types import Logs, Nest, Rollout, Seed, Tensor
-from exporters.direct_call import direct_call
-from exporters.specs import pack
+from exporters.formats.specs import pack
+from exporters.runtime.direct_call import direct_call
 
 # The streams of random numbers within an iteration.
 _START, _COLLECT, _LEARN, _LAYERS = range(4)

@@ -8,8 +8,8 @@ from typing import Any, Literal
 import tensorflow as tf
 from tqdm import tqdm
 
+from agents_tk.core.types import Logs
 from agents_tk.training.hooks import FitCallback
-from agents_tk.types import Logs
 
 Verbosity = Literal["auto", 0, 1, 2]
 

@@ -7,10 +7,10 @@ from typing import Any
 import keras
 from keras import ops
 
-from agents_tk.deferred import KERAS_PACKAGE
+from agents_tk.core.deferred import KERAS_PACKAGE
+from agents_tk.core.rules import COUNT, SEED, Rule
+from agents_tk.core.types import Tensor
 from agents_tk.networks.layer_maker import LayerMaker
-from agents_tk.rules import COUNT, SEED, Rule
-from agents_tk.types import Tensor
 
 
 @keras.saving.register_keras_serializable(KERAS_PACKAGE)

@@ -6,11 +6,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from agents_tk.deferred import KERAS_PACKAGE
+from agents_tk.core.deferred import KERAS_PACKAGE
+from agents_tk.core.rules import COUNT
+from agents_tk.core.types import Tensor
 from agents_tk.networks.dense import Dense, LayerNormalization
 from agents_tk.networks.layer_maker import LayerMaker
-from agents_tk.rules import COUNT
-from agents_tk.types import Tensor
 
 
 @keras.saving.register_keras_serializable(KERAS_PACKAGE)

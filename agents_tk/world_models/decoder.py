@@ -7,15 +7,15 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from agents_tk.distributions import Categorical
+from agents_tk.core.specs import EnvSpec, choice_counts
+from agents_tk.core.tensors import flatten_rows
+from agents_tk.core.types import Nest, Tensor
+from agents_tk.maths.distributions import Categorical
 from agents_tk.networks.encoder import holds_pixels, scale_pixels
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.settings.shared import Settings
-from agents_tk.specs import EnvSpec, choice_counts
-from agents_tk.tensors import flatten_rows
-from agents_tk.types import Nest, Tensor
 from agents_tk.world_models.scales import symexp, symlog
-from exporters.specs import ArraySpec
+from exporters.formats.specs import ArraySpec
 
 MOST_OUTPUTS = 16_384
 

@@ -5,11 +5,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from agents_tk.deferred import KERAS_PACKAGE
+from agents_tk.core.deferred import KERAS_PACKAGE
+from agents_tk.core.rules import COUNT
+from agents_tk.core.tensors import flatten_rows, scan
+from agents_tk.core.types import Tensor
 from agents_tk.networks.layer_maker import LayerMaker
-from agents_tk.rules import COUNT
-from agents_tk.tensors import flatten_rows, scan
-from agents_tk.types import Tensor
 from agents_tk.world_models.block_gru import BlockGRUCell
 
 # The share of each distribution that is uniform, which bounds every KL.

@@ -6,10 +6,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from agents_tk.deferred import KERAS_PACKAGE
+from agents_tk.core.deferred import KERAS_PACKAGE
+from agents_tk.core.rules import Rule
+from agents_tk.core.types import Tensor
 from agents_tk.networks.dense import Dense
-from agents_tk.rules import Rule
-from agents_tk.types import Tensor
 
 _register = keras.saving.register_keras_serializable(KERAS_PACKAGE)
 

@@ -13,7 +13,7 @@ import urllib3
 from google.protobuf import json_format
 from tensorflow_serving.apis import get_model_metadata_pb2, predict_pb2, prediction_service_pb2_grpc
 
-from exporters.graph_session import Arrays, Model, dtype_of
+from exporters.runtime.graph_session import Arrays, Model, dtype_of
 from exporters.serving.routes import MODEL_PATH, model_spec
 
 _PATH = re.compile(rf"(?:/v1/models)?(?P<model>{MODEL_PATH})(?::predict|/)?")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from exporters.graph_session import Arrays, dtype_of
+from exporters.runtime.graph_session import Arrays, dtype_of
 from exporters.serving import long_json
 from exporters.serving.limits import invalid
 from exporters.serving.long_json import LongList, LongObject, opened, pieces

@@ -9,9 +9,9 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from exporters import server_config, versions
-from exporters.graph_session import SAVED_MODEL_FILE
-from exporters.serving import embedded, tf_serving
+from exporters.formats import versions
+from exporters.runtime.graph_session import SAVED_MODEL_FILE
+from exporters.serving import embedded, server_config, tf_serving
 from exporters.serving.models import Models
 from exporters.serving.tf_serving import EVERYWHERE, PROGRAM
 

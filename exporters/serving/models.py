@@ -11,13 +11,19 @@ import tensorflow as tf
 from tensorflow_serving.apis import get_model_metadata_pb2, get_model_status_pb2, status_pb2
 from tensorflow_serving.apis.model_pb2 import ModelSpec
 
-from exporters import warm_up
-from exporters.graph_session import SAVED_MODEL_FILE, Arrays, GraphSession, dtype_of, shape_of
-from exporters.manifest import require_unchanged
+from exporters.formats.manifest import require_unchanged
+from exporters.formats.versions import numbered
+from exporters.runtime.graph_session import (
+    SAVED_MODEL_FILE,
+    Arrays,
+    GraphSession,
+    dtype_of,
+    shape_of,
+)
+from exporters.runtime.signatures import GREEDY_SIGNATURE
+from exporters.saving import warm_up
 from exporters.serving import running
 from exporters.serving.limits import invalid, not_found
-from exporters.signatures import GREEDY_SIGNATURE
-from exporters.versions import numbered
 
 _State = get_model_status_pb2.ModelVersionStatus
 _LARGEST_VERSION = 2**63 - 1

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from exporters.graph_session import Arrays, Model, dtype_of, shape_of
+from exporters.runtime.graph_session import Arrays, Model, dtype_of, shape_of
 from exporters.serving.limits import LARGEST_ANSWER, invalid, size_of
 
 # A network's layers take far more room than its inputs, so it gets this much at a time.

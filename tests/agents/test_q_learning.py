@@ -12,7 +12,7 @@ from keras import layers
 import agents_tk as atk
 import exporters
 from agents_tk.buffers.replay import Sample
-from agents_tk.types import TimeStep
+from agents_tk.core.types import TimeStep
 from tests.helpers import all_weights, features_of, same_weights, small_agent
 from tests.toy_envs import UNIT, Bandit, Counter, Masked, TensorCounter
 

@@ -10,8 +10,8 @@ from hypothesis import strategies
 
 from agents_tk.buffers import room
 from agents_tk.buffers.replay import ReplayBuffer
+from agents_tk.core.types import TimeStep, Transition
 from agents_tk.settings.replay import DQNSettings
-from agents_tk.types import TimeStep, Transition
 
 DISCOUNT = 0.5
 Row = collections.namedtuple("Row", "number episode first terminated truncated valid")

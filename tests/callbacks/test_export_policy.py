@@ -8,8 +8,8 @@ import tensorflow as tf
 
 import agents_tk as atk
 from agents_tk.callbacks import export_policy
-from exporters import versions
-from exporters.manifest import read_manifest, write_manifest
+from exporters.formats import versions
+from exporters.formats.manifest import read_manifest, write_manifest
 from tests.helpers import small_agent
 from tests.toy_envs import TensorCounter
 

@@ -11,8 +11,8 @@ from unittest import mock
 import mcp
 import pytest
 
-from agents_tk import files
 from agents_tk.checkpoints import folders
+from agents_tk.core import files
 from tests.forking import forked
 from tests.helpers import python
 from tests.outsiders import PROGRAMS

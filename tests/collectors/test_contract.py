@@ -10,10 +10,10 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from agents_tk.collectors.acting import ActingStep
 from agents_tk.collectors.compiled import CompiledCollector
 from agents_tk.collectors.python import PythonCollector
-from agents_tk.envs.auto_reset import AutoReset
+from agents_tk.core.tensors import merge_axes
+from agents_tk.envs.batches.auto_reset import AutoReset
 from agents_tk.envs.source import EnvSource
-from agents_tk.tensors import merge_axes
-from exporters.session_function import SessionFunction
+from exporters.runtime.session_function import SessionFunction
 from tests.helpers import assert_nests_close, small_agent
 from tests.toy_envs import Counter, TensorCounter, Vault
 

@@ -17,9 +17,9 @@ from onnxruntime import InferenceSession
 import agents_tk as atk
 import exporters
 from agents_tk.envs.source import EnvSource
-from exporters.acting import Actor
-from exporters.graph_session import GraphSession
-from exporters.time_steps import time_step_spec
+from exporters.runtime.acting import Actor
+from exporters.runtime.graph_session import GraphSession
+from exporters.tf_agents.time_steps import time_step_spec
 from tests.contract.conftest import KINDS, Kit
 from tests.helpers import assert_nests_close, small_agent
 from tests.outsiders import SERVERS, cpp_call, serving, tf_agents

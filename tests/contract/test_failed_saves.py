@@ -10,10 +10,10 @@ import tensorflow as tf
 
 import agents_tk as atk
 from agents_tk.checkpoints import contents, folders
+from agents_tk.collectors.selfplay.matchmaking import freeze
 from agents_tk.runs import actions
 from agents_tk.settings import CLASS_NAMES
-from agents_tk.training.self_play import freeze
-from exporters import versions
+from exporters.formats import versions
 from tests.every_agent import ENVS, make
 from tests.forking import forked
 from tests.helpers import all_weights, same_weights, small_agent

@@ -12,7 +12,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 import agents_tk as atk
 from agents_tk.envs.source import EnvSource
-from exporters.inspection import describe
+from exporters.runtime.inspection import describe
 from tests.helpers import small_agent
 from tests.toy_envs import TWO, UNIT, Bandit, Counter
 

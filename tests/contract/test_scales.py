@@ -7,7 +7,7 @@ from gymnasium import spaces
 from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
-from agents_tk.types import TimeStep
+from agents_tk.core.types import TimeStep
 from tests.contract.conftest import KINDS, Kit
 from tests.toy_envs import Bandit
 

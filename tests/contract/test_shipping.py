@@ -12,9 +12,9 @@ from gymnasium import spaces
 
 import agents_tk as atk
 import exporters
-from exporters import samples
-from exporters.graph_session import GraphSession
-from exporters.time_steps import TimeStep
+from exporters.runtime.graph_session import GraphSession
+from exporters.saving import samples
+from exporters.tf_agents.time_steps import TimeStep
 from tests.every_agent import ENVS, KINDS, make
 from tests.helpers import DATA, ROOT, python, small_agent
 from tests.outsiders import PROGRAMS, tf_agents

@@ -79,7 +79,7 @@ def test_spaces_that_break_other_toolkits(kit, observation_space, action_space, 
     policy = check_round_trip(observation_space, action_space, xla, kit.kind)
     assert policy.spec.state == ()
     if observation_space is NESTED:
-        names = [name for name, _ in exporters.signatures.input_specs(policy.spec)]
+        names = [name for name, _ in exporters.runtime.signatures.input_specs(policy.spec)]
         assert names == ["observation/a", "observation/b/0", "observation/b/1"]
 
 
@@ -100,7 +100,7 @@ def test_images(kit, shape):
 
 def test_keys_that_tensorflow_cannot_save_are_renamed_apart():
     policy = check_round_trip(spaces.Dict(dict.fromkeys(["a b", "a-b", "A_b", "ö"], UNIT)), TWO)
-    names = [name for name, _ in exporters.signatures.input_specs(policy.spec)]
+    names = [name for name, _ in exporters.runtime.signatures.input_specs(policy.spec)]
     assert [name.removeprefix("observation/") for name in names] == ["A_b", "a_b_", "a-b__", "_"]
 
 

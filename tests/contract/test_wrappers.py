@@ -15,8 +15,8 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 import agents_tk as atk
 import exporters
 from agents_tk.envs.source import EnvSource
-from exporters.inspection import describe
-from exporters.wrapper_stack import Moments
+from exporters.formats.wrapper_stack import Moments
+from exporters.runtime.inspection import describe
 from tests import every_agent
 from tests.forking import forked
 from tests.helpers import ROOT, small_agent

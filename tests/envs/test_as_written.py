@@ -13,10 +13,10 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import agents_tk as atk
 import exporters
-from agents_tk.envs.env_list import EnvList
+from agents_tk.envs.batches.env_list import EnvList
+from agents_tk.envs.batches.vector_env import VectorBatch
 from agents_tk.envs.source import EnvSource
 from agents_tk.envs.trial import try_out
-from agents_tk.envs.vector_env import VectorBatch
 from agents_tk.training.evaluation import Evaluator
 from exporters import ArraySpec
 from tests.helpers import small_agent

@@ -7,7 +7,7 @@ from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
 
 import agents_tk as atk
-from agents_tk.envs.resolution import Resolution
+from agents_tk.envs.batches.resolution import Resolution
 from agents_tk.envs.source import EnvSource
 from tests.toy_envs import Bandit, TensorCounter
 

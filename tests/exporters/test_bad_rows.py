@@ -8,8 +8,8 @@ from gymnasium import spaces
 import agents_tk as atk
 import exporters
 from exporters import ArraySpec, PolicySpec
-from exporters.conversion import FORMATS
-from exporters.time_steps import TimeStep
+from exporters.saving.conversion import FORMATS
+from exporters.tf_agents.time_steps import TimeStep
 from tests.helpers import small_agent
 from tests.toy_policies import Multiplier
 

@@ -10,7 +10,8 @@ from tensorflow.core.protobuf.struct_pb2 import StructuredValue
 from tensorflow.python.saved_model import nested_structure_coder
 
 import exporters
-from exporters import ArraySpec, PolicySpec, versions
+from exporters import ArraySpec, PolicySpec
+from exporters.formats import versions
 from tests.helpers import python, small_agent
 from tests.toy_envs import Masked, Vault
 from tests.toy_policies import Multiplier
@@ -31,7 +32,7 @@ def test_a_version_appears_only_when_whole_and_a_failure_leaves_nothing(tmp_path
         assert not versions.numbered(tmp_path)
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(exporters.saver, "write_manifest", fail)
+    monkeypatch.setattr(exporters.saving.saver, "write_manifest", fail)
     with pytest.raises(OSError, match="No space left"):
         exporters.export_policy(Multiplier(2.0), tmp_path)
     assert not list(tmp_path.iterdir())

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 import agents_tk as atk
 import exporters
-from exporters.inspection import describe
+from exporters.runtime.inspection import describe
 from tests.helpers import ROOT, python
 from tests.outsiders import PROGRAMS, SERVERS, peer, serving, tf_agents
 

@@ -29,9 +29,9 @@ import pytest
 import tensorflow as tf
 
 import exporters
-from exporters import versions
-from exporters.graph_session import GraphSession, dtype_of, shape_of
-from exporters.time_steps import TimeStep
+from exporters.formats import versions
+from exporters.runtime.graph_session import GraphSession, dtype_of, shape_of
+from exporters.tf_agents.time_steps import TimeStep
 from tests.helpers import assert_nests_close, python, small_agent
 from tests.toy_policies import Multiplier
 

@@ -9,8 +9,9 @@ import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
 import exporters
-from exporters import ArraySpec, AsyncPolicySaver, PolicySaver, PolicySpec, verification
-from exporters.graph_session import GraphSession, shape_of
+from exporters import ArraySpec, AsyncPolicySaver, PolicySaver, PolicySpec
+from exporters.runtime.graph_session import GraphSession, shape_of
+from exporters.saving import verification
 from tests.helpers import small_agent
 from tests.toy_envs import Masked
 from tests.toy_policies import Adder, Multiplier

@@ -12,8 +12,9 @@ import tensorflow as tf
 from gymnasium import spaces
 
 import exporters
-from exporters import op_scan, versions
-from exporters.graph_session import GraphSession
+from exporters.formats import versions
+from exporters.runtime.graph_session import GraphSession
+from exporters.saving import op_scan
 from tests.helpers import ROOT, assert_nests_close, python, small_agent
 from tests.outsiders import PROGRAMS
 from tests.toy_envs import Bandit

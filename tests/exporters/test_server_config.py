@@ -5,8 +5,8 @@ import re
 import pytest
 
 import exporters
-from exporters import server_config
-from exporters.server_config import batching_config, write_missing
+from exporters.serving import server_config
+from exporters.serving.server_config import batching_config, write_missing
 from tests.toy_policies import Multiplier
 
 WITHOUT_HEADING = """\

@@ -25,8 +25,8 @@ from tensorflow_serving.apis import (
 from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
 import exporters
-from exporters.acting import drawing_from
-from exporters.inspection import describe
+from exporters.runtime.acting import drawing_from
+from exporters.runtime.inspection import describe
 from exporters.serving.limits import LARGEST_REQUEST
 from tests.forking import forked
 from tests.outsiders import SERVERS, serving, wait_until

@@ -16,7 +16,7 @@ import pytest
 
 import agents_tk as atk
 import exporters
-from agents_tk.envs.godot_link import LARGEST_MESSAGE
+from agents_tk.envs.adapters.godot_link import LARGEST_MESSAGE
 from tests.forking import forked
 from tests.helpers import ROOT, small_agent
 from tests.outsiders import free_port, wait_until

@@ -6,7 +6,7 @@ from gymnasium import spaces
 
 import agents_tk as atk
 import exporters
-from agents_tk.returns import search_returns
+from agents_tk.maths.returns import search_returns
 from agents_tk.search import TreeSearch
 from tests.helpers import all_weights, same_weights
 

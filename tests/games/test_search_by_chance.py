@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 import agents_tk as atk
 import exporters
-from agents_tk.randomness import uniform
+from agents_tk.core.randomness import uniform
 from agents_tk.search import TreeSearch, chance, tree_search
 
 SEED = tf.constant([0, 0])

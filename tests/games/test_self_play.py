@@ -6,8 +6,8 @@ import pytest
 
 import agents_tk as atk
 import exporters
+from agents_tk.collectors.selfplay.pool import Pool, Snapshot, Standing
 from agents_tk.league.payoffs import equilibrium
-from agents_tk.training.pool import Pool, Snapshot, Standing
 from examples.league import PAYOFFS, RockPaperScissors, chances
 from tests.helpers import all_weights, same_weights, small_agent
 

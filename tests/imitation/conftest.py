@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import agents_tk as atk
-from exporters.acting import Actor
-from exporters.specs import ArraySpec, PolicySpec
+from exporters.formats.specs import ArraySpec, PolicySpec
+from exporters.runtime.acting import Actor
 from tests.toy_envs import Vault
 
 

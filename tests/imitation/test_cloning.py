@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 import agents_tk as atk
 import exporters
-from agents_tk.tensors import split_axes
+from agents_tk.core.tensors import split_axes
 from tests import every_agent
 from tests.contract.conftest import Kit
 from tests.helpers import same_weights, small_agent, value_of

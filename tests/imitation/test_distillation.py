@@ -6,7 +6,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 import agents_tk as atk
-from agents_tk.distributions import Categorical, Normal
+from agents_tk.maths.distributions import Categorical, Normal
 from tests.helpers import features_of, same_weights, small_agent
 from tests.toy_envs import UNIT, Bandit, TensorCounter, Vault
 

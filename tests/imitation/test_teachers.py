@@ -9,11 +9,11 @@ from gymnasium import spaces
 import agents_tk as atk
 import exporters
 from agents_tk.checkpoints import contents
+from agents_tk.core.tensors import split_axes
 from agents_tk.imitation.memories import MEMORIES_FILE
 from agents_tk.imitation.teachers import make_teacher
-from agents_tk.tensors import split_axes
-from exporters.acting import Actor
-from exporters.specs import PolicySpec
+from exporters.formats.specs import PolicySpec
+from exporters.runtime.acting import Actor
 from tests.helpers import ROOT, same_weights, small_agent
 from tests.simulating import disturb
 from tests.toy_envs import TensorCounter

@@ -4,8 +4,8 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from agents_tk.core.types import Transition
 from agents_tk.networks.reward_scaling import RewardOffset, RewardScaler, RewardUnit
-from agents_tk.types import Transition
 
 
 def column(values, dtype=tf.float32):

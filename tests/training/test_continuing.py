@@ -17,10 +17,10 @@ from gymnasium.vector import SyncVectorEnv
 
 import agents_tk as atk
 from agents_tk.buffers import room
-from agents_tk.envs.auto_reset import AutoReset, read_spec
-from agents_tk.envs.guard import Guard
+from agents_tk.envs.batches.auto_reset import AutoReset, read_spec
+from agents_tk.envs.reuse.guard import Guard
+from agents_tk.envs.reuse.traces import trace
 from agents_tk.envs.source import EnvSource
-from agents_tk.envs.traces import trace
 from tests.helpers import all_weights, same_weights, small_agent
 from tests.toy_envs import UNIT, Bandit, Counter, TensorCounter
 

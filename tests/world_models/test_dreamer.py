@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 import agents_tk as atk
 import exporters
-from agents_tk.policies.portable import PortablePolicy
+from agents_tk.collectors.portable import PortablePolicy
 from tests.helpers import all_weights, assert_nests_close, same_weights
 from tests.toy_envs import Bandit, TensorCounter, Vault
 

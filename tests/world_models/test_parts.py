@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from agents_tk.randomness import uniform
-from agents_tk.returns import imagined_returns
+from agents_tk.core.randomness import uniform
+from agents_tk.maths.returns import imagined_returns
 from agents_tk.world_models import (
     RSSM,
     BetaVAE,

@@ -1,0 +1,174 @@
+"""An agent's side of Keras's `.keras` format."""
+
+import io
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Self
+
+import keras
+import numpy as np
+
+from agents_tk.checkpoints.saving import require_finite
+from agents_tk.core.files import replacing
+from agents_tk.core.rules import OPTIONAL_COUNT
+from agents_tk.core.specs import EnvSpec
+from agents_tk.networks.stored import completed, loading
+from exporters.formats.specs import nests_from_json, spec_to_json
+from exporters.formats.wrapper_stack import WrapperStack
+
+FORMAT_VERSION = 2
+_EPOCHS = "agents_tk_epochs"
+
+
+class _Weights(list[Any]):
+    wrappers: WrapperStack
+
+
+class StoredModel(keras.Model):
+    """The config, assets and atomic saving of `Agent`, whose attributes it reads."""
+
+    def user_layers(self) -> dict[str, Any]:
+        """Returns the constructor's arguments that are Keras models."""
+        raise NotImplementedError
+
+    def get_config(self) -> dict[str, Any]:
+        arguments = {
+            "name": self.name,
+            "seed": self.seed,
+            **vars(self.settings),
+            **self.user_layers(),
+        }
+        return {
+            "format_version": FORMAT_VERSION,
+            "dtype_policy": self.dtype_policy.name,
+            "trainable_weights": [weight.trainable for weight in self.weights],
+            "env_name": self.env_name,
+            "num_envs": self.continuity.num_envs,
+            "spec": spec_to_json(self.spec),
+            "arguments": keras.saving.serialize_keras_object(arguments),
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        if config["format_version"] > FORMAT_VERSION:
+            raise ValueError(
+                f"This agent was saved in format {config['format_version']}, and this release "
+                f"reads up to {FORMAT_VERSION}. Upgrade agents-tk."
+            )
+        arguments = keras.saving.deserialize_keras_object(config["arguments"])
+        # A game is saved as a built-in name or as an object. `module:factory` would be imported.
+        if isinstance(game := arguments.get("game"), str) and ":" in game:
+            raise ValueError(
+                f"This agent's file names the code {game!r}, which is not imported. No release "
+                "writes that, so get another copy."
+            )
+        # The agent's own layers take their precision from Keras's global setting.
+        global_policy = keras.config.dtype_policy()
+        keras.config.set_dtype_policy(config["dtype_policy"])
+        try:
+            with loading():
+                agent = cls(EnvSpec(**nests_from_json(config["spec"])), **arguments)
+        finally:
+            keras.config.set_dtype_policy(global_policy)
+        agent.env_name = config["env_name"]
+        agent.continuity.num_envs = OPTIONAL_COUNT.check("num_envs", config.get("num_envs"))
+        # The optimizer's state fits only the set of weights that it was training.
+        flags = completed(agent, config["trainable_weights"], lambda _: False)
+        for weight, trainable in zip(agent.weights, flags, strict=True):
+            weight.trainable = trainable
+        return agent
+
+    def get_compile_config(self) -> dict[str, Any]:
+        optimizer = keras.saving.serialize_keras_object(self.optimizer)
+        return {"optimizer": optimizer, **self._compile_options()}
+
+    def _compile_options(self) -> dict[str, Any]:
+        return {
+            "run_eagerly": self.run_eagerly,
+            # "auto" stays so, to be decided again on the machine that loads it.
+            "jit_compile": self._jit_compile_choice,
+            "steps_per_execution": self.steps_per_execution,
+        }
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        self.compile(**keras.saving.deserialize_keras_object(config))
+
+    def get_weights(self) -> list[Any]:
+        """Returns Keras's list, with what is known of any wrappers that the weights go with."""
+        weights = _Weights(super().get_weights())
+        weights.wrappers = self.policy.wrappers
+        return weights
+
+    def set_weights(self, weights: list[Any]) -> None:
+        """Takes such a list, as `EarlyStopping` does to restore the best, or any other."""
+        super().set_weights(completed(self, weights))
+        if isinstance(weights, _Weights) and weights.wrappers.wrappers:
+            self.policy.wrappers = weights.wrappers.carrying(self.policy.wrappers)
+
+    def save_own_variables(self, store: Any) -> None:
+        # The functions of `keras.saving` pass by `save` and `save_weights`, but not by this.
+        require_finite(self)
+        super().save_own_variables(store)
+        # Among the weights, since those are all that `BackupAndRestore` saves.
+        store[_EPOCHS] = np.array([self.continuity.epochs, self.continuity.first_epoch], np.int64)
+
+    def load_own_variables(self, store: Any) -> None:
+        keys, kept = list(store.keys()), self.continuity
+        super().load_own_variables({key: store[key] for key in keys if key != _EPOCHS})
+        # A file of the first format has no count.
+        counts = np.asarray(store[_EPOCHS]).tolist() if _EPOCHS in keys else (0, 0)
+        kept.epochs, kept.loaded_first_epoch = counts
+
+    def save_assets(self, dir_path: str) -> None:
+        self.continuity.save(Path(dir_path))
+
+    def load_assets(self, dir_path: str | None) -> None:
+        if dir_path:
+            self.continuity.load(Path(dir_path))
+
+    def save(self, filepath: str | os.PathLike[str], overwrite: bool = True, **kwargs: Any) -> None:
+        """Writes a `.keras` file, with the optimizer. An earlier file survives a failed save."""
+        if not str(filepath).endswith(".keras") and kwargs.get("zipped") is not False:
+            raise ValueError(
+                f"`filepath` must end in `.keras`. For a SavedModel to serve, use `export`. "
+                f"Received: {str(filepath)!r}"
+            )
+        require_finite(self)
+        if self.replicas.is_chief:
+            _write(super().save, filepath, overwrite, kwargs)
+
+    def save_weights(
+        self, filepath: str | os.PathLike[str], overwrite: bool = True, **kwargs: Any
+    ) -> None:
+        """Writes a `.weights.h5` file. An earlier file survives a failed save."""
+        if not str(filepath).endswith((".weights.h5", ".weights.json")):
+            raise ValueError(f"`filepath` must end in `.weights.h5`. Received: {str(filepath)!r}")
+        require_finite(self)
+        if self.replicas.is_chief:
+            _write(super().save_weights, filepath, overwrite, kwargs)
+
+
+class _WeightsInMemory(io.BytesIO):
+    """HDF5 never meets the disk, since after a failed write it can crash the whole process."""
+
+    def __str__(self) -> str:
+        return "memory.weights.h5"  # Keras checks the end of the name.
+
+
+def _write(
+    save: Callable[..., None], filepath: Any, overwrite: bool, options: dict[str, Any]
+) -> None:
+    path = Path(filepath).expanduser()
+    # A rename cannot serve a remote file, a folder or shards.
+    if "://" in str(filepath) or options.get("zipped") is False or options.get("max_shard_size"):
+        save(filepath, overwrite, **options)
+    elif path.exists() and not overwrite:
+        raise FileExistsError(f"'{path}' exists, and `overwrite` is False.")
+    elif path.name.endswith(".weights.h5"):
+        save(content := _WeightsInMemory(), **options)
+        with replacing(path) as scratch:
+            scratch.write_bytes(content.getvalue())
+    else:
+        with replacing(path) as scratch:
+            save(scratch, **options)

@@ -1,0 +1,1 @@
+"""Playing a game against frozen copies of the learner."""

@@ -1,0 +1,212 @@
+"""Choosing opponents during `fit`, and keeping score."""
+
+import abc
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from agents_tk.checkpoints.saving import require_finite
+from agents_tk.collectors.selfplay.arena import Arena
+from agents_tk.collectors.selfplay.pool import Pool, Snapshot, Standing
+from agents_tk.core.rules import COUNT, Rule
+from agents_tk.core.types import Logs
+from agents_tk.envs.game import Game
+from agents_tk.envs.source import EnvSource, fingerprint
+from agents_tk.envs.versus import Versus, require_opponent
+from agents_tk.networks.inspection import all_layers
+from agents_tk.training.hooks import FitCallback, until_multiple
+
+STEPS_PER_DRAW = 2048
+_RATES = ("win_rate", "draw_rate", "loss_rate")
+
+
+class Matchmaker(FitCallback, abc.ABC):
+    """Draws an opponent for each slot of an arena, again and again."""
+
+    arena: Arena | None = None
+    period = STEPS_PER_DRAW
+
+    @property
+    @abc.abstractmethod
+    def standing(self) -> Standing:
+        """The learner's."""
+
+    @abc.abstractmethod
+    def draw(self, generator: np.random.Generator) -> Snapshot:
+        """Returns an opponent."""
+
+    @abc.abstractmethod
+    def everyone(self) -> Sequence[Snapshot]:
+        """Returns the frozen opponents."""
+
+    def before_draws(self) -> None:
+        """Is called between two periods."""
+
+    def steps_until_due(self, env_steps: int) -> float:
+        return until_multiple(env_steps, self.period)
+
+    def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
+        self._results = np.zeros(3)
+
+    def on_train_batch_begin(self, batch: int, logs: Logs | None = None) -> None:
+        assert self.arena is not None
+        standing, period = self.standing, int(self.model.env_steps.numpy()) // self.period
+        # Within a period the same opponents go on, however it is cut into executions and calls.
+        known = {x.name: x for x in (*self.arena.seated, *self.everyone())}
+        if period == standing.period and all(name in known for name, _ in standing.seats):
+            opponents = [known[name] for name, _ in standing.seats]
+        else:
+            standing.settle()
+            self.before_draws()
+            generator = np.random.default_rng([self.model.seed, period])
+            opponents = [self.draw(generator) for _ in self.arena.seated]
+            standing.period, standing.seats = period, [[x.name, x.rating] for x in opponents]
+            standing.results = [[0.0] * 3 for _ in opponents]
+        for slot, opponent in enumerate(opponents):
+            self.arena.seat(slot, opponent)
+        self.arena.take_results()
+
+    def on_train_batch_end(self, batch: int, logs: Logs) -> None:
+        assert self.arena is not None
+        results = self.arena.take_results()
+        self.standing.results = (self.standing.results + results).tolist()
+        self._results += results.sum(axis=0)
+        self.on_epoch_end(batch, logs)
+
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        rates = self._results / max(self._results.sum(), 1)
+        logs.update(zip(_RATES, rates.tolist(), strict=True), rating=self.standing.rating)
+
+
+class SelfPlay(Matchmaker):
+    """Trains an agent on a game against frozen copies of itself. `fit` adds one if it has none.
+
+    It logs `win_rate`, `draw_rate`, `loss_rate` and an Elo `rating`. The pool is the agent's, and
+    is saved with it.
+
+    Args:
+        opponents: "latest", "uniform", or "pfsp", which favours those that it loses to.
+        pool_size: How many snapshots stay. The oldest goes first.
+        snapshot_steps: The env steps between two snapshots.
+        exponent: For "pfsp", the p of the weight `max((1 - win rate) ** p, floor)`.
+        floor: Its floor, which keeps a beaten opponent in play.
+        rivals: Agents with the same networks, which are drawn as snapshots are, and always stay.
+    """
+
+    def __init__(
+        self,
+        opponents: str = "pfsp",
+        *,
+        pool_size: int = 20,
+        snapshot_steps: int = 10_000,
+        exponent: float = 2.0,
+        floor: float = 0.01,
+        rivals: Sequence[Any] = (),
+    ) -> None:
+        super().__init__()
+        self._opponents = Rule(str, choices=("latest", "uniform", "pfsp")).check(
+            "opponents", opponents
+        )
+        self._pool_size = COUNT.check("pool_size", pool_size)
+        self._snapshot_steps = COUNT.check("snapshot_steps", snapshot_steps)
+        self._priority = check_priority(exponent, floor)
+        self._given, self.period = list(rivals), min(STEPS_PER_DRAW, self._snapshot_steps)
+        if self._given and opponents == "latest":
+            raise ValueError('With "latest" no rival would be drawn. Use "uniform" or "pfsp".')
+
+    @property
+    def standing(self) -> Standing:
+        return self._pool.standings.setdefault("self", Standing())
+
+    @property
+    def _pool(self) -> Pool:
+        return self.model.continuity.pool
+
+    def on_train_begin(self, logs: Logs | None = None) -> None:
+        self._rivals = []
+        for index, rival in enumerate(self._given):
+            require_twin(name := f"rivals[{index}]", rival, self.model)
+            self._rivals.append(freeze(name, rival))
+
+    def everyone(self) -> Sequence[Snapshot]:
+        return [*self._rivals, *self._pool.snapshots]
+
+    def before_draws(self) -> None:
+        steps, standing = int(self.model.env_steps.numpy()), self.standing
+        if (
+            not self._pool.snapshots
+            or steps // self._snapshot_steps > standing.frozen_at // self._snapshot_steps
+        ):
+            self._pool.snapshots.append(freeze(f"step-{steps}", self.model, standing.rating))
+            standing.frozen_at = steps
+        while len(self._pool.snapshots) > self._pool_size:
+            self._pool.remove(0)
+
+    def draw(self, generator: np.random.Generator) -> Snapshot:
+        everyone = self.everyone()
+        if self._opponents == "latest":
+            return everyone[-1]
+        chances = (
+            self.standing.chances(everyone, *self._priority) if self._opponents == "pfsp" else None
+        )
+        return everyone[generator.choice(len(everyone), p=chances)]
+
+
+def check_priority(exponent: float, floor: float) -> tuple[float, float]:
+    """Checks the two numbers of prioritised fictitious self-play."""
+    return Rule(float, at_least=0).check("exponent", exponent), Rule(float, above=0).check(
+        "floor", floor
+    )
+
+
+def freeze(name: str, agent: Any, *rating: float) -> Snapshot:
+    """Returns a copy of the agent's policy."""
+    require_finite(agent.policy)
+    return Snapshot(name, list(map(np.array, agent.policy.get_weights())), *rating)
+
+
+def require_twin(name: str, other: Any, agent: Any) -> None:
+    """Raises unless the other agent's weights can run in this one's layers."""
+    require_opponent(f"`{name}`", other, agent.spec)
+
+    def layout(one: Any) -> Any:
+        policy = getattr(one, "policy", None)
+        if policy is None:
+            return None
+        kinds = [(type(x), getattr(x, "activation", None)) for x in all_layers(policy)]
+        return kinds, [x.shape for x in policy.weights]
+
+    if layout(other) != layout(agent):
+        raise ValueError(f"`{name}` must be an agent with the same networks as the learner's.")
+
+
+def arrange(agent: Any, source: EnvSource, listeners: list[Any]) -> None:
+    """Gives an agent that needs one an arena in the place of a game, and a matchmaker."""
+    matchmakers = [x for x in listeners if isinstance(x, Matchmaker)]
+    is_game = isinstance(source.env, Game)
+    if agent.plays_both_sides and source.fingerprint() != fingerprint(agent.policy.game):
+        raise ValueError(
+            f"{type(agent).__name__} searches the game that it was made for, and {source.name} "
+            "differs from that. Make an agent for this one."
+        )
+    if isinstance(source.env, Game | Versus) and getattr(agent.settings, "reward_parts", False):
+        raise ValueError(
+            "A game's reward parts would be the last mover's. Leave `reward_parts` out."
+        )
+    if agent.plays_both_sides or not (is_game or isinstance(source.env, Arena)):
+        if matchmakers:
+            raise ValueError("`SelfPlay` needs a `Game`, and an agent that plays one side of it.")
+        return
+    if source.crew:
+        raise ValueError(
+            "Self-play runs in the learner's own program, without workers or replicas."
+        )
+    if is_game:
+        # A new arena would have new variables, and so would be compiled again.
+        arena = agent.continuity.arena or Arena(source.env, agent)
+        arena.game, source.env, agent.continuity.arena = source.env, arena, arena
+    matchmaker = matchmakers[0] if matchmakers else SelfPlay()
+    # First, so that all others see its logs.
+    listeners[:] = [matchmaker, *(x for x in listeners if x is not matchmaker)]
+    matchmaker.arena = source.env

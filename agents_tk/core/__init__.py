@@ -1,0 +1,1 @@
+"""What every layer uses: types, checks, files, seeds and tensor helpers."""

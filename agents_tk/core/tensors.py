@@ -1,0 +1,168 @@
+"""Loops, selection and reshaping that work alike in eager, graph and XLA modes."""
+
+import copy
+import functools
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.compiler.tf2xla.python import xla
+
+from agents_tk.core.types import Nest, Tensor
+
+FEW = 8
+
+map_nest = tf.nest.map_structure
+
+
+def has_gpu() -> bool:
+    """Whether programs run on a GPU, where other ways to compute are the fast ones."""
+    return bool(tf.config.list_logical_devices("GPU"))
+
+
+def in_xla() -> bool:
+    """Whether XLA will compile what is being traced."""
+    return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def count_to(limit: Tensor | int) -> Tensor:
+    """Returns `tf.range(limit)`, in a form that does not put every number into an XLA program."""
+    if not in_xla() or tf.is_tensor(limit):
+        return tf.range(limit)
+    # TensorFlow works out all that is constant before XLA sees it, but cannot run XLA's own ops.
+    hidden = xla.pad(tf.constant([limit]), 0, [0], [0], [0])[0]
+    return tf.reshape(tf.range(hidden), (limit,))
+
+
+def scan(
+    step: Callable[[Nest, Nest], tuple[Nest, Nest]],
+    carry: Nest,
+    inputs: Nest,
+    differentiable: bool = True,
+) -> tuple[Nest, Nest]:
+    """Runs `carry, output = step(carry, input)` along axis 0, and stacks the outputs."""
+    length = tf.nest.flatten(inputs)[0].shape[0]
+
+    def row(index: Tensor) -> Nest:
+        return map_nest(lambda x: tf.gather(x, index), inputs)
+
+    if tf.executing_eagerly():
+        outputs = [None] * length
+        for index in range(length):
+            carry, outputs[index] = step(carry, row(index))
+        return carry, map_nest(lambda *rows: tf.stack(rows), *outputs)
+
+    # This trace finds the outputs' shapes. If the loop calls it, that saves a second one, but XLA
+    # cannot compile the gradient, in which the function's constants would no longer be constant.
+    traced = tf.function(step, autograph=False).get_concrete_function(carry, row(0))
+
+    def body(index: Tensor, carry: Nest, arrays: Nest) -> tuple[Tensor, Nest, Nest]:
+        carry, output = (step if differentiable else traced)(carry, row(index))
+        return index + 1, carry, map_nest(lambda array, x: array.write(index, x), arrays, output)
+
+    arrays = map_nest(
+        lambda x: tf.TensorArray(x.dtype, length, element_shape=x.shape),
+        traced.structured_outputs[1],
+    )
+    _, carry, arrays = tf.while_loop(
+        lambda index, *_: index < length,
+        body,
+        (tf.constant(0), carry, arrays),
+        maximum_iterations=length,
+    )
+    return carry, map_nest(lambda array: array.stack(), arrays)
+
+
+def repeat_while(
+    condition: Callable[[Nest], Tensor], body: Callable[[Nest], Nest], value: Nest
+) -> Nest:
+    """A loop. Outside a trace it is plain Python, and `value` may hold anything."""
+    if not tf.executing_eagerly():
+        return tf.while_loop(condition, lambda value: [body(value)], [value])[0]
+    while condition(value):
+        value = body(value)
+    return value
+
+
+def run_if(condition: Tensor | bool, function: Callable[[], Nest], otherwise: Nest = ()) -> Nest:
+    """Returns `function()` if `condition` holds, and `otherwise` if not. None counts as `()`.
+
+    This is a loop of at most one pass: XLA updates variables in place in a loop, but may copy
+    them in and out of a conditional.
+    """
+
+    def result() -> Nest:
+        value = function()
+        return () if value is None else value
+
+    if isinstance(condition, bool):
+        return result() if condition else otherwise
+    return tf.while_loop(
+        lambda pending, _: pending,
+        lambda *_: (tf.constant(False), result()),
+        (condition, otherwise),
+    )[1]
+
+
+def select(condition: Tensor, chosen: Nest, otherwise: Nest) -> Nest:
+    """Picks whole rows from two nests, by a condition over their leading axes."""
+
+    def pick(left: Tensor, right: Tensor) -> Tensor:
+        spare_axes = len(left.shape) - len(condition.shape)
+        return tf.where(condition[(..., *[None] * spare_axes)], left, right)
+
+    return map_nest(pick, chosen, otherwise)
+
+
+def merge_axes(nest: Nest) -> Nest:
+    """Reshapes `[T, B, ...]` to `[T * B, ...]`."""
+    return map_nest(lambda x: tf.reshape(x, (-1, *x.shape[2:])), nest)
+
+
+def split_axes(nest: Nest, length: int) -> Nest:
+    """Reshapes `[T * B, ...]` to `[T, B, ...]`."""
+    return map_nest(lambda x: tf.reshape(x, (length, -1, *x.shape[1:])), nest)
+
+
+def flatten_rows(tensor: Tensor) -> Tensor:
+    """Reshapes `[B, ...]` to `[B, N]`."""
+    return tf.reshape(tensor, (-1, int(np.prod(tensor.shape[1:]))))
+
+
+def sum_last(values: Tensor) -> Tensor:
+    """Sums over the last axis. XLA is far quicker at adding a few columns than at reducing them."""
+    if values.shape[-1] > FEW:
+        return tf.reduce_sum(values, -1)
+    return tf.add_n(tf.unstack(values, axis=-1))
+
+
+def max_last(values: Tensor) -> Tensor:
+    """Finds the largest over the last axis, as `sum_last` sums."""
+    if values.shape[-1] > FEW:
+        return tf.reduce_max(values, -1)
+    return functools.reduce(tf.maximum, tf.unstack(values, axis=-1))
+
+
+def ancestors(tensors: Iterable[Tensor], barriers: Collection[str] = ()) -> set[tf.Operation]:
+    """Returns the ops that the tensors depend on, without looking behind some types of op."""
+    found, pending = set(), [tensor.op for tensor in tensors]
+    while pending:
+        if (operation := pending.pop()) not in found and operation.type not in barriers:
+            found.add(operation)
+            pending += [tensor.op for tensor in operation.inputs]
+    return found
+
+
+def schedule_value(schedule: Any, step: Tensor) -> Tensor:
+    """Calls a schedule. Keras's compute in the dtype of their values, so those become floats."""
+    for name in ("initial_learning_rate", "values"):
+        value = getattr(schedule, name, None)
+        if any(type(x) is int for x in tf.nest.flatten(value)):
+            setattr(schedule := copy.copy(schedule), name, map_nest(float, value))
+    return tf.cast(schedule(step), tf.float32)
+
+
+def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
+    """Averages `values`, and gives 0 if no weight is set."""
+    return tf.math.divide_no_nan(tf.reduce_sum(values * weights), tf.reduce_sum(weights))

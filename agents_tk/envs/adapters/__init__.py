@@ -1,0 +1,1 @@
+"""Other libraries' envs, with Gymnasium's interface."""

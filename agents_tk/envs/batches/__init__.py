@@ -1,0 +1,1 @@
+"""Batches of envs that reset themselves, with every value checked."""

@@ -1,0 +1,1 @@
+"""The compiled envs and games that come with the package."""

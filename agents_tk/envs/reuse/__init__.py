@@ -1,0 +1,1 @@
+"""Whether an env is still as the last `fit` left it."""

@@ -1,0 +1,1 @@
+"""Finding out what an env's wrappers do."""

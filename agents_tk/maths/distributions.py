@@ -1,0 +1,135 @@
+"""Distributions over batches of actions. Log-probabilities and entropies have shape `[B]`."""
+
+import functools
+import math
+from typing import Any, Protocol, Self
+
+import numpy as np
+import tensorflow as tf
+
+from agents_tk.core.tensors import map_nest, max_last, select, sum_last
+from agents_tk.core.types import Nest, Tensor
+
+# Finite, so that a row with no legal choice (a terminal one, say) gives no NaN.
+MASKED_LOGIT = -1e30
+_HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+class Distribution(Protocol):
+    """A batch of distributions."""
+
+    def mode(self) -> Nest:
+        """Returns each row's most likely action."""
+
+    def log_prob(self, action: Nest) -> Tensor:
+        """Returns the log-probability, or log-density, of each row's action."""
+
+    def entropy(self) -> Tensor:
+        """Returns each row's entropy, in nats."""
+
+    def divergence(self, other: Any) -> Tensor:
+        """Returns each row's KL(self, other), for another of the same kind and shape."""
+
+
+class Categorical:
+    """K independent choices among N. `logits` is `[B, K, N]`, and an action is `int32[B, K]`."""
+
+    def __init__(self, logits: Tensor, legal: Tensor | None = None) -> None:
+        self.logits = logits if legal is None else tf.where(legal, logits, MASKED_LOGIT)
+
+    @classmethod
+    def from_flat(cls, logits: Tensor, counts: np.ndarray, legal: Tensor | None = None) -> Self:
+        """Reads elements with these `counts` of choices, end to end. Any padding is illegal."""
+        widest = int(counts.max())
+        if (counts == widest).all():
+            shape = (-1, len(counts), widest)
+            return cls(
+                tf.reshape(logits, shape), None if legal is None else tf.reshape(legal, shape)
+            )
+        exists = np.arange(widest) < counts[:, None]
+        columns = np.where(exists, (np.cumsum(counts) - counts)[:, None] + np.arange(widest), 0)
+        legal = exists if legal is None else tf.gather(legal, columns, axis=1) & exists
+        return cls(tf.gather(logits, columns, axis=1), legal)
+
+    def mode(self) -> Tensor:
+        return tf.argmax(self.logits, -1, tf.int32)
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        chosen = tf.one_hot(action, self.logits.shape[-1])
+        shifted, log_total = self._normalized
+        return sum_last(sum_last(chosen * shifted) - log_total)
+
+    def entropy(self) -> Tensor:
+        shifted, log_total = self._normalized
+        # Without the floor, a masked logit times a gradient could overflow.
+        weighted = sum_last(tf.exp(shifted) * tf.maximum(shifted, -1e3))
+        return sum_last(log_total - weighted * tf.exp(-log_total))
+
+    def divergence(self, other: "Categorical") -> Tensor:
+        own, theirs = (x._normalized[0] - x._normalized[1][..., None] for x in (self, other))
+        return sum_last(sum_last(tf.exp(own) * (tf.maximum(own, -1e3) - tf.maximum(theirs, -1e3))))
+
+    @functools.cached_property
+    def _normalized(self) -> tuple[Tensor, Tensor]:
+        """The logits less their largest, and the log of the sum of their exponentials."""
+        shifted = self.logits - tf.stop_gradient(max_last(self.logits))[..., None]
+        return shifted, tf.math.log(sum_last(tf.exp(shifted)))
+
+
+class Normal:
+    """Independent Gaussians. `mean` is `[B, D]`, and `log_std` broadcasts to it."""
+
+    def __init__(self, mean: Tensor, log_std: Tensor) -> None:
+        self.mean = mean
+        self.log_std = log_std
+
+    def mode(self) -> Tensor:
+        return self.mean
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        standardized = (action - self.mean) * tf.exp(-self.log_std)
+        return -sum_last(0.5 * tf.square(standardized) + self.log_std + _HALF_LOG_TWO_PI)
+
+    def entropy(self) -> Tensor:
+        return sum_last(tf.zeros_like(self.mean) + self.log_std + 0.5 + _HALF_LOG_TWO_PI)
+
+    def divergence(self, other: "Normal") -> Tensor:
+        log_ratio = self.log_std - other.log_std
+        distance = (self.mean - other.mean) * tf.exp(-other.log_std)
+        return sum_last(0.5 * (tf.square(distance) + tf.exp(2 * log_ratio) - 1) - log_ratio)
+
+
+def squashed_normal(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """Returns `tanh(mean + std · noise)` for standard normal `noise`, and its log-density."""
+    unsquashed = mean + tf.exp(log_std) * noise
+    # log(1 - tanh(x)²), in a form that stays finite.
+    log_slope = 2 * (math.log(2) - unsquashed - tf.nn.softplus(-2 * unsquashed))
+    surprise = 0.5 * tf.square(noise) + log_std + _HALF_LOG_TWO_PI + log_slope
+    return tf.tanh(unsquashed), -sum_last(surprise)
+
+
+def correlated_noise(last: Tensor, first: Tensor, correlation: float, fresh: Tensor) -> Tensor:
+    """Advances `[B, D]` standard normal Ornstein-Uhlenbeck noise, which restarts at `first`."""
+    if correlation == 0:
+        return fresh
+    return select(first, fresh, correlation * last + math.sqrt(1 - correlation**2) * fresh)
+
+
+class Joint:
+    """A nest of independent distributions, whose action is a nest of the same structure."""
+
+    def __init__(self, parts: Nest) -> None:
+        self.parts = parts
+
+    def mode(self) -> Nest:
+        return map_nest(lambda part: part.mode(), self.parts)
+
+    def log_prob(self, action: Nest) -> Tensor:
+        return tf.add_n(tf.nest.flatten(map_nest(lambda p, a: p.log_prob(a), self.parts, action)))
+
+    def entropy(self) -> Tensor:
+        return tf.add_n([part.entropy() for part in tf.nest.flatten(self.parts)])
+
+    def divergence(self, other: "Joint") -> Tensor:
+        terms = map_nest(lambda own, theirs: own.divergence(theirs), self.parts, other.parts)
+        return tf.add_n(tf.nest.flatten(terms))

@@ -1,0 +1,23 @@
+"""What a user has allowed of an export."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from exporters.saving import compatibility
+
+
+class Consent(NamedTuple):
+    """The options of `Agent.export`, which documents them."""
+
+    allow_changes: bool = False
+    wrappers_applied: bool = False
+
+    def require_exportable(self, agent: Any, base: Path) -> None:
+        """Raises if the policy that an agent is about to train could not go into `base`."""
+        spec, wrappers = agent.policy.spec, agent.continuity.wrappers
+        if not self.wrappers_applied and (obstacle := wrappers.obstacle()):
+            raise ValueError(
+                f"Training has not begun, since its export would be refused. {obstacle}"
+            )
+        if not self.allow_changes:
+            compatibility.require_same_spec(base, spec, wrappers)

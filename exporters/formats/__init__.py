@@ -1,0 +1,1 @@
+"""Specs, arrays, and the files and folders of an export."""

@@ -1,0 +1,92 @@
+"""The file that gives an export's format version and checksums, and says what made it."""
+
+import contextlib
+import datetime
+import hashlib
+import importlib.metadata
+import json
+import platform
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from exporters.tf_agents.spec_file import POLICY_SPECS_PBTXT
+
+FORMAT_VERSION = 2
+# Under assets/, which the tools that copy SavedModels keep.
+MANIFEST = Path("assets", "export.json")
+CHECKSUMS = "sha256"
+# Warm-up requests, which users may replace with their own.
+EXTRA_ASSETS = "assets.extra"
+_UNCHECKED = EXTRA_ASSETS, "fingerprint.pb"
+
+
+def write_manifest(folder: Path, record: Mapping[str, Any]) -> None:
+    """Writes the manifest into a version folder that is otherwise whole."""
+    versions = {"python": platform.python_version(), "tensorflow": tf.__version__}
+    for name in ("agents-tk", "gymnasium", "keras", "numpy"):
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[name] = importlib.metadata.version(name)
+    files = [path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file()]
+    files = [file for file in files if file.parts[0] not in _UNCHECKED]
+    manifest = {
+        **record,
+        "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        "versions": versions,
+        "format_version": FORMAT_VERSION,
+        CHECKSUMS: {file.as_posix(): _checksum(folder / file) for file in files},
+    }
+    (folder / MANIFEST).parent.mkdir(exist_ok=True)
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=2, default=_plain) + "\n")
+
+
+def _plain(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise TypeError(f"`record` must hold numbers, strings, lists or dicts. Received: {value!r}")
+    return value.tolist()
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    """Returns the manifest, which TF-Agents' exports lack. Refuses a format that is too new."""
+    path = folder / MANIFEST
+    if not path.exists():
+        return {}
+    try:
+        manifest = json.loads(path.read_bytes())
+        version = int(manifest["format_version"])
+        if 1 < version <= FORMAT_VERSION and not isinstance(manifest[CHECKSUMS], dict):
+            raise TypeError("it lists no checksums")
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"'{path}' is damaged ({error}). Export the policy again.") from error
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"'{folder}' has export format {version}, and this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade agents-tk."
+        )
+    return manifest
+
+
+def require_unchanged(folder: Path) -> None:
+    """Raises unless the version's files are those that were written and verified."""
+    # TF-Agents' `materialize_saved_model` joins a policy to a later checkpoint, and leaves out
+    # both of these. The checkpoint's own checksums still guard those weights.
+    has_own_weights = any((folder / name).exists() for name in _UNCHECKED)
+    for name, checksum in read_manifest(folder).get(CHECKSUMS, {}).items():
+        if name.startswith("variables/") and not has_own_weights:
+            continue
+        if ".." in Path(name).parts or Path(name).is_absolute() or not (folder / name).is_file():
+            raise ValueError(f"'{folder}' is not a whole exported policy: no {name}.")
+        if _checksum(folder / name) != checksum:
+            raise ValueError(
+                f"'{folder}' is damaged: {name} has changed since it was exported. "
+                "Copy the version again, or export the policy again."
+            )
+
+
+def _checksum(path: Path) -> str:
+    if path.name == POLICY_SPECS_PBTXT:  # Git may give a text file other line ends.
+        return hashlib.sha256(path.read_text("utf-8-sig", "replace").encode()).hexdigest()
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,87 @@
+"""Hidden folders in which files are written, to be moved into view once they are whole."""
+
+import contextlib
+import os
+import shutil
+import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from exporters.runtime.graph_session import SAVED_MODEL_FILE
+from exporters.tf_agents.spec_file import POLICY_SPECS_PBTXT
+
+_PREFIX = ".staging-"
+
+Write = Callable[[Path], object]
+
+
+def local_folder(path: str | os.PathLike[str]) -> Path:
+    """Returns the path of a folder that exists or can be made."""
+    if "://" in str(path):
+        raise ValueError(f"Write to a local folder, then upload it. Received: '{path}'")
+    folder = Path(path).expanduser()
+    for part in (folder, *folder.parents):
+        if part.exists() and not part.is_dir():
+            raise NotADirectoryError(f"Cannot write to '{part}', which is a file. Name a folder.")
+    return folder
+
+
+@contextlib.contextmanager
+def locked(folder: Path, wait: bool = True) -> Iterator[bool]:
+    """Holds a folder against other threads and processes, and yields whether it could."""
+    with contextlib.ExitStack() as stack:
+        held = False
+        # Windows and some network disks have no such locks. Exports are still whole there.
+        with contextlib.suppress(ImportError, OSError):
+            import fcntl
+
+            stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            held = True
+        yield held
+
+
+@contextlib.contextmanager
+def staged(parent: Path) -> Iterator[Path]:
+    """Yields an empty, hidden folder, and removes it. So too any that a killed process has left."""
+    parent.mkdir(parents=True, exist_ok=True)
+    folder = parent / f"{_PREFIX}{uuid.uuid4().hex}"
+    with contextlib.ExitStack() as stack:
+        with locked(parent):
+            for other in parent.glob(_PREFIX + "[0-9a-f]" * 32):
+                with locked(other, wait=False) as is_abandoned:
+                    if is_abandoned:
+                        shutil.rmtree(other, ignore_errors=True)
+            folder.mkdir()
+            stack.enter_context(locked(folder))
+        stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        yield folder
+
+
+def fill(folder: Path, write: Write) -> None:
+    """Calls `write`, and forces its files to disk, so that a power cut cannot empty them."""
+    write(folder)
+    for path in folder.rglob("*"):
+        if path.is_file():
+            with path.open("rb+") as file, contextlib.suppress(OSError):
+                os.fsync(file.fileno())
+
+
+def place(folder: Path, write: Write) -> None:
+    """Makes `folder` in one rename. If it exists, only what `write` wrote is replaced in it."""
+    is_new = not folder.exists()
+    with staged(folder.parent if is_new else folder) as staging:
+        fill(staging, write)
+        if is_new and not folder.exists():
+            staging.rename(folder)
+            return
+        # Readers take these two as signs that all else is there.
+        last = [
+            name for name in (SAVED_MODEL_FILE, POLICY_SPECS_PBTXT) if (staging / name).exists()
+        ]
+        for name in reversed(last):
+            (folder / name).unlink(missing_ok=True)
+        files = [path.relative_to(staging) for path in staging.rglob("*") if path.is_file()]
+        for file in [*(file for file in files if str(file) not in last), *map(Path, last)]:
+            (folder / file).parent.mkdir(parents=True, exist_ok=True)
+            (staging / file).replace(folder / file)

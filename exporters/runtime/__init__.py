@@ -1,0 +1,1 @@
+"""Acting with a policy, whether it is live, loaded or served."""

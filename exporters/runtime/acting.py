@@ -1,0 +1,187 @@
+"""`act` on NumPy values, shared by live agents, loaded exports and clients of a server."""
+
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from exporters.formats import arrays
+from exporters.formats.specs import ArraySpec, Nest, PolicySpec, leaves_like, named_leaves, pack
+from exporters.formats.wrapper_stack import WrapperStack
+from exporters.runtime import guards
+from exporters.runtime.graph_session import Arrays
+from exporters.runtime.signatures import SEED_INPUT, accepted_specs, output_specs
+
+# From a signature's named inputs, and whether to be greedy, to its named outputs.
+Run = Callable[[Arrays, bool], Arrays]
+
+_SEEDS: contextvars.ContextVar[np.random.Generator | None] = contextvars.ContextVar(
+    "seeds", default=None
+)
+
+
+@contextlib.contextmanager
+def drawing_from(seed: int | Sequence[int]) -> Iterator[None]:
+    """Has every actor on this thread draw from this seed, and leave its own stream as it is."""
+    token = _SEEDS.set(np.random.default_rng(seed))
+    try:
+        yield
+    finally:
+        _SEEDS.reset(token)
+
+
+def in_batches(call: Callable[[Arrays], Arrays], size: int | None) -> Callable[[Arrays], Arrays]:
+    """Lets a function that was traced with a fixed batch `size` take any number of rows."""
+    if size is None:
+        return call
+
+    def call_all(inputs: Arrays) -> Arrays:
+        rows = len(next(iter(inputs.values())))
+        # The last row also fills the last batch.
+        batches = np.minimum(np.arange(-(-rows // size) * size), rows - 1).reshape(-1, size)
+        parts = [call({name: x[batch] for name, x in inputs.items()}) for batch in batches]
+        return {name: np.concatenate([part[name] for part in parts])[:rows] for name in parts[0]}
+
+    return call_all
+
+
+class Actor:
+    """Acts through a policy's greedy or sampling signature.
+
+    Attributes:
+        spec: What the policy takes and returns.
+        folded_wrappers: The names of the env's wrappers that it applies by itself.
+        wrappers: All those that it was trained under, if its files are at hand.
+    """
+
+    def __init__(
+        self,
+        spec: PolicySpec,
+        run: Run,
+        folded_wrappers: Sequence[str] = (),
+        takes_seed: bool = False,
+    ) -> None:
+        self.spec, self.folded_wrappers = spec, tuple(folded_wrappers)
+        self.wrappers = WrapperStack()
+        self._run, self._takes_seed = run, takes_seed
+        self._observation_leaves = named_leaves(spec.observation, "observation")
+        keys = spec.observation if isinstance(spec.observation, dict) else ()
+        self._reads_mask_key = arrays.MASK_KEY in keys and not spec.action_mask
+        self._input_specs = accepted_specs(spec)
+        self._state_specs = [leaf for _, leaf in named_leaves(spec.state, "state")]
+        self._output_names = [name for name, _ in output_specs(spec)]
+
+    def act(
+        self, observation: Any, state: Any = None, action_mask: Any = None, greedy: bool = True
+    ) -> tuple[Nest, Nest]:
+        """Chooses an action.
+
+        Args:
+            observation: One observation as the env gives it, or a batch of them.
+            state: The state that the previous call returned, or None when an episode starts.
+            action_mask: True for each legal action. A masked policy needs it, unless the
+                observation holds it under the key `"action_mask"`.
+            greedy: Whether to take the best action, or to draw one.
+
+        Returns:
+            `(action, state)`, batched if the observation was. The state is `()` for a policy
+            without memory.
+
+        Raises:
+            FloatingPointError: The network gives NaN.
+        """
+        # A mask is never a spare key, even for a policy that cannot obey it.
+        if not self._reads_mask_key:
+            observation, embedded_mask = arrays.split_mask(observation)
+            action_mask = embedded_mask if action_mask is None else action_mask
+        values = self._read(self.spec.observation, observation, "observation", spare_keys=True)
+        batch_shape = self._batch_shape(values)
+        values += self._read_state(state, batch_shape) + self._read_mask(action_mask, batch_shape)
+
+        inputs = {}
+        for (name, spec), value in zip(self._input_specs, values, strict=True):
+            if value.shape != batch_shape + spec.shape and not _fits(value, batch_shape, spec):
+                raise ValueError(
+                    f"`{name}` must have shape {(*batch_shape, *spec.shape)}. "
+                    f"Received: shape {value.shape}"
+                )
+            inputs[name] = arrays.cast_batch(spec, value if batch_shape else value[None], name)
+        if self._takes_seed and not greedy and (seeds := _SEEDS.get()):
+            inputs[SEED_INPUT] = seeds.integers(0, 2**31, (*(batch_shape or (1,)), 2), np.int32)
+
+        try:
+            results = self._run(inputs, bool(greedy))
+        except (tf.errors.InvalidArgumentError, ValueError) as error:
+            if guards.NAN_NETWORK in str(error):
+                raise FloatingPointError(guards.NO_ACTION) from None
+            raise
+        outputs = map(results.__getitem__, self._output_names)
+        outputs = outputs if batch_shape else map(_only_row, outputs)
+        return pack(self.spec.action, outputs), self.spec.state and pack(self.spec.state, outputs)
+
+    def _batch_shape(self, values: list[np.ndarray]) -> tuple[int, ...]:
+        """A leading axis of size 1 makes a batch only if every leaf has it."""
+        if values[0].shape == self._observation_leaves[0][1].shape and len(values) == 1:
+            return ()
+        pairs = [(x, spec) for x, (_, spec) in zip(values, self._observation_leaves, strict=True)]
+        sizes = [x.shape[:1] for x, spec in pairs if x.ndim and x.shape[1:] == spec.shape]
+        if len(sizes) < len(pairs) and all(_fits(x, (), spec) for x, spec in pairs):
+            return ()
+        if sizes and max(sizes) > (0,):
+            return max(sizes)
+        index = next(i for i, (x, spec) in enumerate(pairs) if not _fits(x, (), spec))
+        name, spec = self._observation_leaves[index]
+        raise ValueError(
+            f"`{name}` must have shape {spec.shape}, or one more leading axis for a batch. "
+            f"Received: shape {values[index].shape}"
+        )
+
+    def _read_state(self, state: Any, batch_shape: tuple[int, ...]) -> list[np.ndarray]:
+        if state is not None:
+            return self._read(self.spec.state, state, "state")
+        return [np.zeros(batch_shape + spec.shape, spec.dtype) for spec in self._state_specs]
+
+    def _read_mask(self, mask: Any, batch_shape: tuple[int, ...]) -> list[np.ndarray]:
+        if self.spec.action_mask and mask is None:
+            raise ValueError(
+                "This policy was trained with action masks. Pass the env's mask, as in "
+                '`act(observation, action_mask=info["action_mask"])`.'
+            )
+        if mask is not None and not self.spec.action_mask:
+            raise ValueError(
+                "This policy was trained without action masks, so it cannot obey `action_mask`. "
+                "Train it on an env that reports masks, or leave the argument out."
+            )
+        return [] if mask is None else [arrays.join_mask(mask, self.spec.action, batch_shape)]
+
+    @staticmethod
+    def _read(spec: Nest, value: Any, name: str, spare_keys: bool = False) -> list[np.ndarray]:
+        if type(value) is np.ndarray and isinstance(spec, ArraySpec):  # The usual case, in haste.
+            return [arrays.as_numbers(value, name)]
+        is_pair = isinstance(value, tuple) and len(value) == 2
+        if is_pair and isinstance(value[1], dict) and not isinstance(spec, tuple):
+            raise ValueError(
+                f"`{name}` looks like the whole result of `env.reset()`. "
+                "Unpack it: `observation, info = env.reset()`."
+            )
+        of_arrays = isinstance(spec, tuple) and spec and isinstance(spec[0], ArraySpec)
+        if of_arrays and isinstance(value, list) and value and isinstance(value[0], tuple):
+            raise ValueError(
+                f"`{name}` is a list of tuples. A batch is one tuple of arrays, each with the "
+                "batch as its first axis, as a vector env gives it."
+            )
+        leaves = leaves_like(spec, value, name, spare_keys)
+        return [arrays.as_numbers(leaf, name) for leaf in leaves]
+
+
+def _fits(value: np.ndarray, batch_shape: tuple[int, ...], spec: ArraySpec) -> bool:
+    lead, rest = value.shape[: len(batch_shape)], value.shape[len(batch_shape) :]
+    return lead == batch_shape and arrays.is_same_layout(rest, spec.shape)
+
+
+def _only_row(batch: np.ndarray) -> Any:
+    """An integer comes back as a scalar, since envs use discrete actions as dict keys."""
+    return batch[0, ...] if batch.dtype.kind == "f" else batch[0]

@@ -1,0 +1,1 @@
+"""Writing an export, checking it, and converting it."""

@@ -1,0 +1,102 @@
+"""Whether the clients of a base folder's live version could go on with another."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.message import DecodeError
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+from exporters.formats import versions
+from exporters.formats.manifest import read_manifest
+from exporters.formats.specs import ArraySpec, PolicySpec
+from exporters.formats.wrapper_stack import EXPECTED, FOLDED, WrapperStack
+from exporters.runtime.graph_session import SAVED_MODEL_FILE, dtype_of, shape_of
+from exporters.runtime.signatures import GREEDY_SIGNATURE, input_specs, output_specs
+from exporters.saving.folding import served_spec
+from exporters.tf_agents.legacy_acting import legacy_spec
+from exporters.tf_agents.legacy_functions import ACTION_SIGNATURE
+from exporters.tf_agents.spec_file import read_policy_specs, specs_of
+
+# What a client relies on, in words, by what it is about.
+Terms = dict[str, str]
+_WRAPPERS = "the list of wrappers that the client applies"
+
+
+def require_same_spec(base: Path, spec: PolicySpec, wrappers: WrapperStack) -> None:
+    """Raises if an export of such a policy would be refused. It needs no trace."""
+    if live := _live(base):
+        # What a user's own wrapper changes may not have shown yet.
+        expected = read_manifest(live).get(EXPECTED, [])
+        wrappers = wrappers.with_changes([(x["name"], x["changes"]) for x in expected])
+        ours = _terms(legacy_spec(specs_of(served_spec(spec, wrappers))), wrappers.record())
+        _compare(live, ours, {})
+
+
+def require_same(base: Path, folder: Path) -> None:
+    """Raises unless the version in `folder` takes and gives what the live one does."""
+    if live := _live(base):
+        _compare(live, _read_terms(folder), _read_signatures(folder))
+
+
+def _live(base: Path) -> Path | None:
+    """Returns the newest version that a server could load."""
+    for folder in reversed(versions.numbered(base).values()):
+        try:
+            _read_terms(folder), _read_signatures(folder)
+        except (DecodeError, IndexError, OSError, ValueError):
+            continue
+        return folder
+    return None
+
+
+def _compare(live: Path, ours: Terms, signatures: Mapping[str, Terms]) -> None:
+    theirs = _read_terms(live)
+    if read_manifest(live).get("format_version", 1) == 1:
+        # It says nothing of wrappers, and left them all to the client.
+        theirs[_WRAPPERS], theirs[FOLDED] = ours[_WRAPPERS], ""
+        if ours[FOLDED]:
+            theirs[_WRAPPERS] = ", ".join(filter(None, [ours[_WRAPPERS], ours[FOLDED]]))
+    pairs = [(theirs | {FOLDED: ""}, ours | {FOLDED: ""})]
+    pairs += [(x, signatures[name]) for name, x in _read_signatures(live).items() if signatures]
+    for old, new in pairs:
+        for key in sorted(old.keys() | new.keys()):
+            if old.get(key) != new.get(key):
+                raise ValueError(
+                    f"This policy is not exported, since it would break the clients of '{live}': "
+                    f"{key} is {old.get(key, 'absent') or 'empty'} there, and "
+                    f"{new.get(key, 'absent') or 'empty'} here. Export to another base folder, or "
+                    "pass `allow_changes=True`, or `--allow-changes` on the command line."
+                )
+
+
+def _read_terms(folder: Path) -> Terms:
+    return _terms(legacy_spec(read_policy_specs(folder)), read_manifest(folder))
+
+
+def _terms(spec: PolicySpec, manifest: Mapping[str, Any]) -> Terms:
+    # The bounds of a measured input are no rule: values past them are served.
+    inputs = {
+        f"the input `{name}`": str(ArraySpec(x.shape, x.dtype) if x.dtype.kind == "f" else x)
+        for name, x in input_specs(spec)
+    }
+    outputs = {f"the output `{name}`": _in_full(x) for name, x in output_specs(spec)}
+    expected = ", ".join(x["name"] for x in manifest.get(EXPECTED, []))
+    return inputs | outputs | {_WRAPPERS: expected, FOLDED: ", ".join(manifest.get(FOLDED, []))}
+
+
+def _in_full(spec: ArraySpec) -> str:
+    return f"{spec.dtype}{list(spec.shape)} in {spec.minimum.tolist()} to {spec.maximum.tolist()}"
+
+
+def _read_signatures(folder: Path) -> dict[str, Terms]:
+    graph = SavedModel.FromString((folder / SAVED_MODEL_FILE).read_bytes()).meta_graphs[0]
+    return {
+        name: {
+            f"the {side} `{key}` of `{name}`": f"{dtype_of(x)}{list(shape_of(x))}"
+            for side, tensors in (("input", signature.inputs), ("output", signature.outputs))
+            for key, x in tensors.items()
+        }
+        for name, signature in graph.signature_def.items()
+        if name in (GREEDY_SIGNATURE, ACTION_SIGNATURE)
+    }

@@ -1,0 +1,1 @@
+"""TF-Agents' contract for saved policies, in both directions."""
