@@ -7,7 +7,16 @@ from agents_tk.core.deferred import register_with_keras
 from agents_tk.settings import CLASS_NAMES
 
 if TYPE_CHECKING:
-    from agents_tk import callbacks, envs, layers, schedules, search, world_models
+    from agents_tk import (
+        algorithms,
+        callbacks,
+        envs,
+        layers,
+        maths,
+        schedules,
+        search,
+        world_models,
+    )
     from agents_tk.agents.alphazero import AlphaZero
     from agents_tk.agents.dqn import DQN
     from agents_tk.agents.dreamer import Dreamer
@@ -16,7 +25,9 @@ if TYPE_CHECKING:
     from agents_tk.agents.pqn import PQN
     from agents_tk.agents.sac import SAC
     from agents_tk.agents.td3 import TD3
+    from agents_tk.algorithms.agent import Agent
     from agents_tk.checkpoints.manager import CheckpointManager
+    from agents_tk.conformance.checks import check_agent
     from agents_tk.control.session import TrainingSession
     from agents_tk.core.specs import EnvSpec
     from agents_tk.envs.game import Game
@@ -37,6 +48,7 @@ __all__ = [
     "PQN",
     "SAC",
     "TD3",
+    "Agent",
     "AlphaZero",
     "CheckpointManager",
     "Curriculum",
@@ -48,12 +60,15 @@ __all__ = [
     "Simulators",
     "TensorEnv",
     "TrainingSession",
+    "algorithms",
     "callbacks",
+    "check_agent",
     "envs",
     "evaluate",
     "imitate",
     "layers",
     "load_episodes",
+    "maths",
     "schedules",
     "search",
     "world_models",
@@ -62,6 +77,8 @@ __all__ = [
 # Names load on first use, since importing TensorFlow takes seconds that `--help` does not have.
 _AGENT_MODULES = {name: f"agents_tk.agents.{key}" for key, name in CLASS_NAMES.items()}
 _MODULES = _AGENT_MODULES | {
+    "Agent": "agents_tk.algorithms.agent",
+    "check_agent": "agents_tk.conformance.checks",
     "CheckpointManager": "agents_tk.checkpoints.manager",
     "TrainingSession": "agents_tk.control.session",
     "Curriculum": "agents_tk.imitation.curriculum",
@@ -97,7 +114,16 @@ register_with_keras(
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("callbacks", "envs", "layers", "schedules", "search", "world_models"):
+    if name in (
+        "algorithms",
+        "callbacks",
+        "envs",
+        "layers",
+        "maths",
+        "schedules",
+        "search",
+        "world_models",
+    ):
         return importlib.import_module(f"agents_tk.{name}")
     if name in _MODULES:
         return getattr(importlib.import_module(_MODULES[name]), name)

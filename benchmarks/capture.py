@@ -21,7 +21,7 @@ def capture(work, path):
     agent = make_agent(work, seed=0)
     with EnvSource(work.env) as source:
         length = agent.prepare(work.num_envs)
-        position = agent.continuity.program(agent, source, work.num_envs, length).start(source)
+        position = agent.trainer.program(agent, source, work.num_envs, length).start(source)
     iterations = max(1, agent.env_steps_per_execution() // work.steps)
     arguments = position, tf.constant(iterations, tf.int64)
     # Some layers take another form on a CPU.

@@ -227,7 +227,7 @@ def test_public_settings_and_flags():
         "update_epochs minibatches sequence_length"
     )
     for agent, names in expected.items():
-        assert " ".join(field.name for field in dataclasses.fields(agent.settings_class)) == names
+        assert " ".join(field.name for field in dataclasses.fields(agent.Settings)) == names
     settings = " ".join(expected.values()).split()
     flags = {
         name: " ".join(p.opts[0] for p in command.params if p.name not in settings)

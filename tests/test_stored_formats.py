@@ -58,7 +58,7 @@ def test_an_agent_keeps_its_clone_its_scaling_and_its_count_of_epochs():
     found = {"weights": total(agent.weights), "clone": total(agent.policy.anchor.weights)}
     found["reward"] = float(agent.reward_unit(np.float32(1e6)))
     assert found == pytest.approx(json.loads((folder / "expected.json").read_text()))
-    assert agent.continuity.epochs == 2
+    assert agent.train_state.epochs == 2
 
 
 def test_an_agent_and_an_export_keep_their_wrappers(tmp_path):
@@ -105,7 +105,7 @@ def test_checkpoints_and_settings_open(sample):
 
 @pytest.mark.parametrize("sample", SAMPLES)
 def test_pools_and_leagues_open(sample):
-    pool = keras.saving.load_model(DATA / sample / "self-play.keras").continuity.pool
+    pool = keras.saving.load_model(DATA / sample / "self-play.keras").train_state.pool
     assert ([x.name for x in pool.snapshots], list(pool.standings)) == (["step-0"], ["self"])
     league = make_league(DATA / sample / "league")
     assert (league.env_steps, league.payoffs()[0]) == (16, ["start", "main-0@1"])

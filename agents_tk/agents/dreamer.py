@@ -2,16 +2,11 @@
 
 from typing import Any
 
-import keras
 import tensorflow as tf
 
 from agents_tk.agents.world_model import Dream, WorldModel, two_hot_network
-from agents_tk.algorithms.agent import EnvLike
-from agents_tk.algorithms.gradients import differentiate
-from agents_tk.algorithms.off_policy import OffPolicyAgent, Sample, Update
-from agents_tk.core.deferred import KERAS_PACKAGE
+from agents_tk.algorithms import Batch, OffPolicy, Sample, Update
 from agents_tk.core.randomness import derive, uniform
-from agents_tk.core.specs import EnvSpec
 from agents_tk.core.tensors import merge_axes, split_axes
 from agents_tk.core.types import Logs, Nest, Seed, Tensor
 from agents_tk.maths.returns import imagined_returns
@@ -23,8 +18,7 @@ from agents_tk.settings.dreamer import DreamerSettings
 from agents_tk.world_models import ReturnScale
 
 
-@keras.saving.register_keras_serializable(KERAS_PACKAGE)
-class Dreamer(OffPolicyAgent):
+class Dreamer(OffPolicy):
     """Learns a model of the env from few steps, and a recurrent policy from the model's steps.
 
     Args:
@@ -36,41 +30,20 @@ class Dreamer(OffPolicyAgent):
     Settings:
     """
 
-    settings_class = DreamerSettings
+    Settings = DreamerSettings
     settings: DreamerSettings
     policy: DreamingPolicy
-    log_names = (
-        "loss",
-        "reconstruction_loss",
-        "reward_loss",
-        "continuation_loss",
-        "latent_kl",
-        "policy_loss",
-        "value_loss",
-        "entropy",
-        "imagined_return",
-        "return_spread",
-    )
+    network_names = ("encoder",)
 
-    def __init__(
-        self,
-        env: EnvLike | EnvSpec,
-        *,
-        seed: int | None = None,
-        encoder: keras.Layer | None = None,
-        **settings: Any,
-    ) -> None:
-        super().__init__(env, seed, settings, {"encoder": encoder})
-        self.policy = DreamingPolicy(self.spec, self.settings, self.seed, encoder)
-        maker = LayerMaker(self.seed + 2, layer_normalization=True)
+    def make_policy(self) -> DreamingPolicy:
+        return DreamingPolicy(self.spec, self.settings, self.seed, **self.user_networks())
+
+    def make_networks(self) -> None:
+        self.layer_maker = maker = LayerMaker(self.seed + 2, layer_normalization=True)
         self.world_model = WorldModel(self.policy, self.settings, maker)
         self.critic = two_hot_network(self.policy, self.settings, maker, "critic")
-        self.target = TargetWeights([self.critic], name="target")
+        self.target = TargetWeights([self.critic])
         self.return_scale = ReturnScale(name="return_scale")
-        self._finish()
-
-    def user_layers(self) -> dict[str, Any]:
-        return {"encoder": self.policy.user_encoder()}
 
     def imagine(self, observations: Any, actions: Any, action_masks: Any = None) -> dict[str, Nest]:
         """Predicts where actions lead, without seeing any more of the episode.
@@ -86,12 +59,24 @@ class Dreamer(OffPolicyAgent):
         found = self.world_model.predict(observations, actions, action_masks)
         return found | {"rewards": self.reward_unit.undo(found["rewards"]).numpy()}
 
+    def targets(self, sample: Sample, seed: Seed) -> Nest:
+        """There are none, since values are learnt from imagined steps."""
+        return ()
+
+    def loss(self, batch: Batch) -> Logs:
+        """Returns what to add to the world model's loss, which is nothing."""
+        return {"loss": tf.zeros_like(batch.weight)}
+
     def update(self, sample: Sample, seed: Seed) -> Update:
         policy, model = self.policy, self.world_model
+        targets = self.targets(sample, derive(seed, 3))
         with tf.GradientTape() as tape:
             features, errors, logs = model.observe(sample, self.coefficients, derive(seed, 0))
-            logs["loss"] += penalties(policy)
-        gradients = differentiate(self, tape, logs["loss"], model, *policy.feature_layers())
+            batch = self.batch_of(sample, features, targets)
+            added = self._averaged(self.loss(batch), batch)
+            logs |= added | {"loss": logs["loss"] + added["loss"] + penalties(self)}
+        others = self.variables_besides(model, policy.actor, self.critic)
+        gradients = self.gradients(tape, logs["loss"], model.trainable_variables + others)
 
         count = -(-self.settings.imagined_rollouts // self.replicas.count)
         starts = tf.gather(features, _draw_rows(sample.weight, count, derive(seed, 1)))
@@ -99,10 +84,13 @@ class Dreamer(OffPolicyAgent):
         with tf.GradientTape() as tape:
             behavior = self._behavior_terms(dream)
         # Neither loss reaches the other's network, so one pass finds both gradients.
-        gradients |= differentiate(self, tape, behavior["loss"], policy.actor, self.critic)
-        return Update(
-            gradients, logs | behavior | {"loss": logs["loss"] + behavior["loss"]}, errors
+        gradients |= self.gradients(
+            tape,
+            behavior["loss"],
+            policy.actor.trainable_variables + self.critic.trainable_variables,
         )
+        logs |= behavior | {"loss": logs["loss"] + behavior["loss"]}
+        return Update(gradients, logs, errors, batch)
 
     def _behavior_terms(self, dream: Dream) -> Logs:
         hot, head = self.coefficients, self.critic.layers[-1]

@@ -2,26 +2,22 @@
 
 from typing import NamedTuple
 
-import keras
 import tensorflow as tf
 
-from agents_tk.algorithms.actor_critic import LARGEST_LOG_RATIO, ActorCriticAgent
-from agents_tk.algorithms.on_policy import Batch
-from agents_tk.core.deferred import KERAS_PACKAGE
-from agents_tk.core.tensors import merge_axes
-from agents_tk.core.types import Logs, Nest, Rollout, Tensor
-from agents_tk.maths import losses, returns
+from agents_tk import maths
+from agents_tk.algorithms import Batch, Logs, PolicyGradient, Tensor, Trajectory
 from agents_tk.settings.on_policy import IMPALASettings
 
 
-class _Targets(NamedTuple):
+class Targets(NamedTuple):
+    """V-trace's, and the log of the present policy's probability over the acting one's."""
+
     value: Tensor
     advantage: Tensor
     log_ratio: Tensor
 
 
-@keras.saving.register_keras_serializable(KERAS_PACKAGE)
-class IMPALA(ActorCriticAgent):
+class IMPALA(PolicyGradient):
     """An actor-critic that corrects for older policies with V-trace, so that workers never wait.
 
     Args:
@@ -35,32 +31,32 @@ class IMPALA(ActorCriticAgent):
     Settings:
     """
 
-    settings_class = IMPALASettings
+    Settings = IMPALASettings
     settings: IMPALASettings
-    log_names = ("loss", "policy_loss", "value_loss", "entropy", "approximate_kl")
     tolerates_lag = True
 
-    def targets(self, rollout: Rollout, features: Nest, states: Nest, primed: Tensor) -> _Targets:
-        data, hot = rollout.transitions, self.coefficients
-        judged = self._judge(data, features, states)
-        errors = returns.one_step_errors(*judged, data.terminated, hot["discount"])
-        decays = tf.where(data.terminated | data.truncated, 0.0, hot["discount"])
-        log_ratio = self._log_probs(data, features) - data.extras["log_prob"]
-        ratios = tf.exp(log_ratio := tf.minimum(log_ratio, LARGEST_LOG_RATIO))
-        corrections, advantages = returns.v_trace(
-            errors, ratios, decays, hot["v_trace_lambda"], hot["ratio_clip"]
+    def targets(self, rollout: Trajectory) -> Targets:
+        settings, (values, next_values) = self.settings, self.values(rollout)
+        errors = maths.one_step_errors(
+            rollout.reward, values, next_values, rollout.terminated, settings.discount
         )
-        if (weight := hot["upgo_coefficient"]) is not None:
-            upgoing = returns.upgoing_advantages(errors, decays)
+        decays = tf.where(rollout.terminated | rollout.truncated, 0.0, settings.discount)
+        log_ratio = maths.log_ratio(self.log_probs(rollout), rollout.extras["log_prob"])
+        ratios = tf.exp(log_ratio)
+        corrections, advantages = maths.v_trace(
+            errors, ratios, decays, settings.v_trace_lambda, settings.ratio_clip
+        )
+        if (weight := settings.upgo_coefficient) is not None:
+            upgoing = maths.upgoing_advantages(errors, decays)
             advantages += weight * tf.minimum(ratios, 1.0) * upgoing
-        return _Targets(judged.values + corrections, advantages, log_ratio)
+        return Targets(values + corrections, advantages, log_ratio)
 
-    def loss_terms(self, sequences: Batch) -> Logs:
-        batch, (distribution, value) = merge_axes(sequences), self._replayed(sequences)
-        rows = {
+    def loss(self, batch: Batch) -> Logs:
+        distribution, value = self.distribution_and_value(batch)
+        terms = {
             "policy_loss": -distribution.log_prob(batch.action) * batch.targets.advantage,
             "value_loss": tf.square(value - batch.targets.value),
             "entropy": distribution.entropy(),
-            "approximate_kl": losses.approximate_kl(batch.targets.log_ratio),
+            "approximate_kl": maths.approximate_kl(batch.targets.log_ratio),
         }
-        return self._summed(rows, batch.weight)
+        return self.with_loss(batch, terms)

@@ -1,25 +1,24 @@
 """The parallelised Q-network (Gallici et al. 2024)."""
 
-from typing import Any
-
-import keras
 import tensorflow as tf
 
-from agents_tk.algorithms.agent import EnvLike
-from agents_tk.algorithms.on_policy import Batch, OnPolicyAgent
-from agents_tk.core.deferred import KERAS_PACKAGE
-from agents_tk.core.specs import EnvSpec
-from agents_tk.core.tensors import merge_axes, weighted_mean
-from agents_tk.core.types import Logs, Nest, Rollout, Tensor
-from agents_tk.maths.returns import lambda_returns
-from agents_tk.networks.layer_maker import LayerMaker
-from agents_tk.networks.reward_scaling import RewardOffset, RewardUnit
-from agents_tk.policies.q_policy import QPolicy, of_action
+from agents_tk import maths
+from agents_tk.algorithms import (
+    Batch,
+    LayerMaker,
+    Logs,
+    OnPolicy,
+    QPolicy,
+    RewardOffset,
+    RewardUnit,
+    Tensor,
+    Trajectory,
+    Transition,
+)
 from agents_tk.settings.replay import PQNSettings
 
 
-@keras.saving.register_keras_serializable(KERAS_PACKAGE)
-class PQN(OnPolicyAgent):
+class PQN(OnPolicy):
     """Q(λ) on many envs at once, for discrete actions. LayerNorm stands in for a target network.
 
     Args:
@@ -33,49 +32,37 @@ class PQN(OnPolicyAgent):
     Settings:
     """
 
-    settings_class = PQNSettings
+    Settings = PQNSettings
     settings: PQNSettings
     policy: QPolicy
-    log_names = ("loss", "q_value")
 
-    def __init__(
-        self,
-        env: EnvLike | EnvSpec,
-        *,
-        seed: int | None = None,
-        encoder: keras.Layer | None = None,
-        network: keras.Layer | None = None,
-        **settings: Any,
-    ) -> None:
-        super().__init__(env, seed, settings, {"encoder": encoder, "network": network})
-        maker = LayerMaker(self.seed, layer_normalization=True)
-        self.policy = QPolicy(self.spec, self.settings, maker, encoder, network)
-        own = self.settings
+    def make_policy(self) -> QPolicy:
+        self.layer_maker = LayerMaker(self.seed, layer_normalization=True)
+        return QPolicy(self.spec, self.settings, self.layer_maker, **self.user_networks())
+
+    def make_networks(self) -> None:
+        settings = self.settings
         self.reward_offset = RewardOffset(name="reward_offset")
-        self.reward_unit = RewardUnit(lambda: own.normalize_rewards, name="reward_unit")
-        self._finish()
+        self.reward_unit = RewardUnit(lambda: settings.normalize_rewards, name="reward_unit")
 
-    def user_layers(self) -> dict[str, Any]:
-        return {"encoder": self.policy.user_encoder(), "network": self.policy.user_network()}
+    def scale_rewards(self, transitions: Transition) -> Tensor:
+        self.reward_unit.update(transitions, self.reward_offset.value)
+        return self.reward_unit(transitions.reward)
 
-    def targets(self, rollout: Rollout, features: Nest, states: Nest, primed: Tensor) -> Tensor:
-        data = rollout.transitions
-        self.reward_unit.update(data, self.reward_offset.value)
-        next_q = self.policy.quantiles(self.policy.features(merge_axes(data.next_step), states)[0])
-        best = self.policy.best(next_q, merge_axes(data.next_step.action_mask))
-        return lambda_returns(
-            self.reward_unit(data.reward),
-            tf.reshape(of_action(next_q, best), data.reward.shape),
-            data.terminated,
-            data.truncated,
-            self.coefficients["discount"],
-            self.coefficients["q_lambda"],
+    def targets(self, rollout: Trajectory) -> Tensor:
+        next_q = self.policy.quantiles(self.next_features(rollout))
+        best = self.policy.best(next_q, maths.merge_axes(rollout.next_step.action_mask))
+        return maths.lambda_returns(
+            rollout.reward,
+            tf.reshape(maths.of_action(next_q, best), rollout.reward.shape),
+            rollout.terminated,
+            rollout.truncated,
+            self.settings.discount,
+            self.settings.q_lambda,
         )
 
-    def loss_terms(self, sequences: Batch) -> Logs:
-        batch, features = merge_axes(sequences), self._features(sequences, training=True)
-        q = of_action(self.policy.quantiles(features, training=True), batch.action)[:, 0]
-        return {
-            "loss": weighted_mean(0.5 * tf.square(q - batch.targets), batch.weight),
-            "q_value": weighted_mean(q, batch.weight) * self.reward_unit.unit(),
-        }
+    def loss(self, batch: Batch) -> Logs:
+        q = maths.of_action(self.policy.quantiles(batch.features, training=True), batch.action)[
+            :, 0
+        ]
+        return {"loss": 0.5 * tf.square(q - batch.targets), "q_value": q * self.reward_unit.unit()}

@@ -2,20 +2,23 @@
 
 import math
 from collections.abc import Collection
+from typing import Any
 
 import keras
 import tensorflow as tf
 
-from agents_tk.algorithms.gradients import differentiate
-from agents_tk.algorithms.off_policy import Sample, Update
-from agents_tk.algorithms.twin_critics import TwinCriticAgent
-from agents_tk.core.deferred import KERAS_PACKAGE
-from agents_tk.core.randomness import derive
-from agents_tk.core.tensors import weighted_mean
-from agents_tk.core.types import Seed
-from agents_tk.networks.target import TargetWeights
-from agents_tk.networks.user_layers import penalties
-from agents_tk.policies.bounded import SquashedGaussianPolicy
+from agents_tk import maths
+from agents_tk.algorithms import (
+    Batch,
+    Logs,
+    Sample,
+    Seed,
+    SquashedGaussianPolicy,
+    TargetWeights,
+    Tensor,
+    TwinCritic,
+    Update,
+)
 from agents_tk.settings.replay import SACSettings
 
 
@@ -29,8 +32,7 @@ class _Temperature(keras.layers.Layer):
         self.built = True
 
 
-@keras.saving.register_keras_serializable(KERAS_PACKAGE)
-class SAC(TwinCriticAgent):
+class SAC(TwinCritic):
     """Soft actor-critic, for bounded, continuous actions.
 
     Args:
@@ -44,46 +46,61 @@ class SAC(TwinCriticAgent):
     Settings:
     """
 
-    settings_class = SACSettings
-    policy_class = SquashedGaussianPolicy
+    Settings = SACSettings
     settings: SACSettings
     policy: SquashedGaussianPolicy
-    log_names = ("loss", "critic_loss", "actor_loss", "q_value", "entropy", "temperature")
 
-    def _finish(self) -> None:
+    def make_policy(self) -> SquashedGaussianPolicy:
+        given = self.user_networks()
+        return SquashedGaussianPolicy(
+            self.spec, self.settings, self.layer_maker, given["encoder"], given["actor"]
+        )
+
+    def make_networks(self) -> None:
+        super().make_networks()
         self.temperature = _Temperature(self.settings)
-        self.target = TargetWeights(self._critic_layers(), name="target")
-        super()._finish()
+        self.target = TargetWeights([*self.policy.feature_layers(), self.critics])
+
+    def targets(self, sample: Sample, seed: Seed) -> Tensor:
+        next_features = self.next_features(sample)
+        noise = self.policy.noise(sample.weight.shape[0], maths.derive(seed, 0))
+        action, log_prob = self.policy.action_and_log_prob(next_features, noise)
+        with self.target.in_use():
+            next_q = tf.reduce_min(self.critics(self.next_features(sample), action), 0)
+        return sample.reward + sample.discount * (next_q - self._entropy_weight() * log_prob)
+
+    def actor_loss(self, batch: Batch, seed: Seed) -> Logs:
+        noise = self.policy.noise(batch.weight.shape[0], maths.derive(seed, 1))
+        action, log_prob = self.policy.action_and_log_prob(batch.features, noise, training=True)
+        q = tf.reduce_min(self.critics(batch.features, action), 0)
+        return {
+            "loss": self._entropy_weight() * log_prob - q,
+            "entropy": -log_prob,
+            "temperature": tf.exp(self.temperature.log),
+        }
+
+    def trained_apart(self) -> list[keras.Layer]:
+        return [*super().trained_apart(), self.temperature]
+
+    def update(self, sample: Sample, seed: Seed) -> Update:
+        found = super().update(sample, seed)
+        wanted = self.coefficients.otherwise("target_entropy", -float(self.policy.size))
+        with tf.GradientTape() as tape:
+            loss = self.temperature.log * (found.logs["entropy"] - wanted)
+        gradients = self.gradients(tape, loss, self.temperature.trainable_variables)
+        return found._replace(gradients=found.gradients | gradients)
 
     def follow_settings(self, changed: Collection[str] = ()) -> None:
         super().follow_settings(changed)
         if "temperature" in changed:
             self.temperature.log.assign(math.log(self.settings.temperature))
 
-    def update(self, sample: Sample, seed: Seed) -> Update:
-        policy, temperature = self.policy, tf.exp(self.temperature.log)
+    def load_weights(self, *args: Any, **kwargs: Any) -> None:
+        super().load_weights(*args, **kwargs)
+        if not self.settings.learn_temperature:  # Then it is a setting, which the agent keeps.
+            self.follow_settings(["temperature"])
+
+    def _entropy_weight(self) -> Tensor:
         # A fixed temperature is the user's, and so in the units of the env's rewards.
-        weight = temperature / (1 if self.settings.learn_temperature else self.reward_unit.unit())
-        next_features = self._next_features(sample)
-        next_noise = policy.noise(sample.weight.shape[0], derive(seed, 0))
-        next_action, next_log_prob = policy.action_and_log_prob(next_features, next_noise)
-        with self.target.in_use():
-            next_q = tf.reduce_min(self.critics(self._next_features(sample), next_action), 0)
-        target = sample.reward + sample.discount * (next_q - weight * next_log_prob)
-        critics = self._regress_critics(sample, target)
-
-        with tf.GradientTape() as tape:
-            noise = policy.noise(sample.weight.shape[0], derive(seed, 1))
-            action, log_prob = policy.action_and_log_prob(critics.features, noise, training=True)
-            q = tf.reduce_min(self.critics(critics.features, action), 0)
-            actor_loss = sample.mean(weight * log_prob - q) + penalties(policy.actor)
-        gradients = critics.gradients | differentiate(self, tape, actor_loss, policy.actor)
-
-        entropy = -weighted_mean(log_prob, sample.weight)
-        with tf.GradientTape() as tape:
-            excess = entropy - self.coefficients.otherwise("target_entropy", -float(policy.size))
-            temperature_loss = self.temperature.log * excess
-        gradients |= differentiate(self, tape, temperature_loss, self.temperature)
-        logs = {"actor_loss": actor_loss, "entropy": entropy, "temperature": temperature}
-        logs["loss"] = critics.logs["critic_loss"] + actor_loss
-        return Update(gradients, logs | critics.logs, critics.errors)
+        unit = 1 if self.settings.learn_temperature else self.reward_unit.unit()
+        return tf.exp(self.temperature.log) / unit

@@ -9,11 +9,13 @@ from typing import Any, Self
 import keras
 import numpy as np
 
-from agents_tk.checkpoints.saving import require_finite
+from agents_tk.algorithms.tuning import TunableModel
 from agents_tk.core.files import replacing
 from agents_tk.core.rules import OPTIONAL_COUNT
 from agents_tk.core.specs import EnvSpec
 from agents_tk.networks.stored import completed, loading
+from agents_tk.policies.finite import require_finite
+from agents_tk.training.state import TrainState
 from exporters.formats.specs import nests_from_json, spec_to_json
 from exporters.formats.wrapper_stack import WrapperStack
 
@@ -25,26 +27,30 @@ class _Weights(list[Any]):
     wrappers: WrapperStack
 
 
-class StoredModel(keras.Model):
-    """The config, assets and atomic saving of `Agent`, whose attributes it reads."""
+class StoredModel(TunableModel):
+    """The config, assets and atomic saving of `Agent`."""
 
-    def user_layers(self) -> dict[str, Any]:
-        """Returns the constructor's arguments that are Keras models."""
-        raise NotImplementedError
+    spec: EnvSpec
+    env_name: str | None
+    train_state: TrainState
+
+    def user_networks(self) -> dict[str, Any]:
+        """Returns the constructor's arguments that are Keras models, with None for any left out."""
+        return dict(self._user_networks())
 
     def get_config(self) -> dict[str, Any]:
         arguments = {
             "name": self.name,
             "seed": self.seed,
             **vars(self.settings),
-            **self.user_layers(),
+            **self.user_networks(),
         }
         return {
             "format_version": FORMAT_VERSION,
             "dtype_policy": self.dtype_policy.name,
             "trainable_weights": [weight.trainable for weight in self.weights],
             "env_name": self.env_name,
-            "num_envs": self.continuity.num_envs,
+            "num_envs": self.train_state.num_envs,
             "spec": spec_to_json(self.spec),
             "arguments": keras.saving.serialize_keras_object(arguments),
         }
@@ -72,7 +78,7 @@ class StoredModel(keras.Model):
         finally:
             keras.config.set_dtype_policy(global_policy)
         agent.env_name = config["env_name"]
-        agent.continuity.num_envs = OPTIONAL_COUNT.check("num_envs", config.get("num_envs"))
+        agent.train_state.num_envs = OPTIONAL_COUNT.check("num_envs", config.get("num_envs"))
         # The optimizer's state fits only the set of weights that it was training.
         flags = completed(agent, config["trainable_weights"], lambda _: False)
         for weight, trainable in zip(agent.weights, flags, strict=True):
@@ -82,14 +88,6 @@ class StoredModel(keras.Model):
     def get_compile_config(self) -> dict[str, Any]:
         optimizer = keras.saving.serialize_keras_object(self.optimizer)
         return {"optimizer": optimizer, **self._compile_options()}
-
-    def _compile_options(self) -> dict[str, Any]:
-        return {
-            "run_eagerly": self.run_eagerly,
-            # "auto" stays so, to be decided again on the machine that loads it.
-            "jit_compile": self._jit_compile_choice,
-            "steps_per_execution": self.steps_per_execution,
-        }
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(**keras.saving.deserialize_keras_object(config))
@@ -111,21 +109,45 @@ class StoredModel(keras.Model):
         require_finite(self)
         super().save_own_variables(store)
         # Among the weights, since those are all that `BackupAndRestore` saves.
-        store[_EPOCHS] = np.array([self.continuity.epochs, self.continuity.first_epoch], np.int64)
+        store[_EPOCHS] = np.array([self.train_state.epochs, self.train_state.first_epoch], np.int64)
 
     def load_own_variables(self, store: Any) -> None:
-        keys, kept = list(store.keys()), self.continuity
+        keys = list(store.keys())
         super().load_own_variables({key: store[key] for key in keys if key != _EPOCHS})
         # A file of the first format has no count.
         counts = np.asarray(store[_EPOCHS]).tolist() if _EPOCHS in keys else (0, 0)
-        kept.epochs, kept.loaded_first_epoch = counts
+        self.train_state.epochs, self.trainer.loaded_first_epoch = counts
 
-    def save_assets(self, dir_path: str) -> None:
-        self.continuity.save(Path(dir_path))
+    def save_assets(self, dir_path: str | Path) -> None:
+        self.train_state.save(Path(dir_path))
 
-    def load_assets(self, dir_path: str | None) -> None:
+    def load_assets(self, dir_path: str | Path | None) -> None:
         if dir_path:
-            self.continuity.load(Path(dir_path))
+            self.train_state.load(Path(dir_path))
+            self.trainer.no_episode_ended = False
+
+    def load_weights(self, *args: Any, **kwargs: Any) -> None:
+        """Loads a `.weights.h5` or `.keras` file. Takes Keras's arguments.
+
+        The optimizer's state and the counts of steps come with the weights. The agent keeps its
+        own settings, and so its learning rate.
+        """
+        state, rates, epochs = self.train_state, self.learning_rates(), self.train_state.epochs
+        try:
+            self.load_as_saved(*args, **kwargs)
+        finally:
+            self.trainer.loaded_rates, state.epochs = (
+                self.learning_rates(),
+                max(state.epochs, epochs),
+            )
+            self.set_learning_rates(rates)
+        self.follow_settings()
+
+    def load_as_saved(self, *args: Any, **kwargs: Any) -> None:
+        """Loads such a file with its learning rate too, as a checkpoint does."""
+        super().load_weights(*args, **kwargs)
+        # Some layers, such as `Normalization`, are traced with a snapshot of their weights.
+        self._forget_traces()
 
     def save(self, filepath: str | os.PathLike[str], overwrite: bool = True, **kwargs: Any) -> None:
         """Writes a `.keras` file, with the optimizer. An earlier file survives a failed save."""

@@ -1,70 +1,101 @@
-"""What replay agents with an actor and critics share: their networks, and the critics' loss."""
+"""What replay agents with an actor and critics share: their networks, and their two losses."""
 
-from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+import abc
+from typing import Any
 
 import keras
 import tensorflow as tf
 
-from agents_tk.algorithms.agent import EnvLike
-from agents_tk.algorithms.gradients import Gradients, differentiate
-from agents_tk.algorithms.off_policy import OffPolicyAgent, Sample
-from agents_tk.core.specs import EnvSpec
-from agents_tk.core.tensors import weighted_mean
-from agents_tk.core.types import Logs, Tensor
+from agents_tk.algorithms.compiling import Gradients, rate_owners
+from agents_tk.algorithms.learning import Batch
+from agents_tk.algorithms.off_policy import OffPolicy, Update
+from agents_tk.buffers.replay import Sample
+from agents_tk.core.logs import LogVector
+from agents_tk.core.tensors import run_if
+from agents_tk.core.types import Logs, Seed, Tensor
 from agents_tk.networks.critics import Critics
 from agents_tk.networks.inspection import all_layers
-from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.stored import is_loading
 from agents_tk.networks.user_layers import penalties
 from agents_tk.networks.wiring import is_adapted
 from agents_tk.policies.bounded import BoundedPolicy
-from agents_tk.settings.replay import BoundedSettings
+from agents_tk.settings.replay import TwinCriticSettings
 
 
-class CriticStep(NamedTuple):
-    """What fitting the critics to a sample gave."""
+class TwinCritic(OffPolicy):
+    """An `OffPolicy` agent with an actor for bounded actions, and critics of those actions.
 
-    features: Tensor
-    gradients: Gradients
-    errors: Tensor
-    logs: Logs
+    An algorithm is a subclass with `make_policy`, `targets` for the critics, and `actor_loss`. Its
+    `make_networks` sets the `target`. All read the same features, which only `loss` trains.
 
+    Attributes:
+        critics: `critics(features, action)` returns `[critics, N]` values.
+    """
 
-class TwinCriticAgent(OffPolicyAgent):
-    """The actor and the critics read the same features, which only the critics' loss trains."""
-
-    policy_class: ClassVar[type[BoundedPolicy]]
-    settings: BoundedSettings
+    Settings = TwinCriticSettings
+    network_names = ("encoder", "actor", "critics")
+    settings: TwinCriticSettings
     policy: BoundedPolicy
 
-    def __init__(
-        self,
-        env: EnvLike | EnvSpec,
-        *,
-        seed: int | None = None,
-        encoder: keras.Layer | None = None,
-        actor: keras.Layer | None = None,
-        critics: Sequence[keras.Layer] | None = None,
-        **settings: Any,
-    ) -> None:
-        layers = {"encoder": encoder, "actor": actor, "critics": critics}
-        super().__init__(env, seed, settings, layers)
-        if encoder is None and self.settings.normalize_observations and not is_loading():
-            _refuse_normalization({"actor": actor, "critics": critics})
-        maker = LayerMaker(self.seed)
-        self.policy = policy = self.policy_class(self.spec, self.settings, maker, encoder, actor)
-        self.critics = Critics(self.settings, maker, critics, name="critics")
-        features, _ = policy.features(policy.example_step(2), policy.initial_state(2))
-        self.critics(features, policy.action(features, None))
-        self._finish()
+    @abc.abstractmethod
+    def actor_loss(self, batch: Batch, seed: Seed) -> Logs:
+        """Is like `loss`, for the actor alone. `seed` is the one that `targets` has had."""
 
-    def user_layers(self) -> dict[str, Any]:
+    def actor_period(self) -> int:
+        """Returns the critics' updates for each one of the actor."""
+        return 1
+
+    def make_networks(self) -> None:
+        given = self.user_networks()
+        if (
+            given.pop("encoder") is None
+            and self.settings.normalize_observations
+            and not is_loading()
+        ):
+            _refuse_normalization(given)
+        self.critics = Critics(self.settings, self.layer_maker, given["critics"], name="critics")
+        self.critics(features := self.policy.example_features(), self.policy.action(features, None))
+
+    def loss(self, batch: Batch) -> Logs:
+        """Moves each critic's value of the stored actions to the targets."""
+        q = self.critics(batch.features, batch.action, training=True)
         return {
-            "encoder": self.policy.user_encoder(),
-            "actor": self.policy.actor if self.policy.from_user else None,
-            "critics": list(self.critics.members) if self.critics.from_user else None,
+            "loss": 0.5 * tf.reduce_sum(tf.square(q - batch.targets), 0),
+            "q_value": tf.reduce_mean(q, 0) * self.reward_unit.unit(),
+            "td_error": tf.reduce_mean(tf.abs(q - batch.targets), 0),
         }
+
+    def trained_apart(self) -> list[keras.Layer]:
+        return [self.policy.actor]
+
+    def update(self, sample: Sample, seed: Seed) -> Update:
+        critics, actor, vector = super().update(sample, seed), self.policy.actor, LogVector()
+
+        def for_actor() -> tuple[Gradients, Tensor]:
+            with tf.GradientTape() as tape:
+                logs = self._averaged(
+                    self.actor_loss(critics.batch, seed), critics.batch, "actor_loss"
+                )
+                logs["loss"] += penalties(actor)
+            return self.gradients(tape, logs["loss"], actor.trainable_variables), vector.pack(logs)
+
+        zeros = [tf.zeros(x.shape, x.dtype) for x in actor.trainable_variables]
+        idle = {self._places(actor.trainable_variables): zeros}, vector.zeros()
+        gradients, packed = run_if(self._is_due(self.actor_period()), for_actor, idle)
+        # Scaled, since the logs are means over all updates.
+        logs = vector.unpack(packed * self.actor_period())
+        losses = {"critic_loss": critics.logs["loss"], "actor_loss": logs["loss"]}
+        logs = losses | critics.logs | logs | {"loss": losses["critic_loss"] + losses["actor_loss"]}
+        return critics._replace(gradients=critics.gradients | gradients, logs=logs)
+
+    def prepare(self, num_envs: int) -> int:
+        accumulates = any(x.gradient_accumulation_steps for x in rate_owners(self.optimizer))
+        if accumulates and self.actor_period() > 1:
+            raise ValueError(
+                "With `gradient_accumulation_steps`, the optimizer could skip every turn of the "
+                "delayed actor. Raise `batch_size` in its place, or set `policy_delay=1`."
+            )
+        return super().prepare(num_envs)
 
     def summary(self, *args: Any, **kwargs: Any) -> None:
         """Prints the policy's layers, and each critic's. Takes Keras's arguments."""
@@ -73,20 +104,14 @@ class TwinCriticAgent(OffPolicyAgent):
             if isinstance(critic, keras.Model):
                 critic.summary(*args, **kwargs)
 
-    def _critic_layers(self) -> list[keras.Layer]:
-        return [*self.policy.feature_layers(), self.critics]
-
-    def _regress_critics(self, sample: Sample, target: Tensor) -> CriticStep:
-        """Finds the gradients that move each critic's value of the stored actions to `target`."""
-        layers = self._critic_layers()
-        with tf.GradientTape() as tape:
-            features = self._features(sample, training=True)
-            q = self.critics(features, sample.action, training=True)
-            loss = sample.mean(0.5 * tf.reduce_sum(tf.square(q - target), 0)) + penalties(*layers)
-        q_value = weighted_mean(tf.reduce_mean(q, 0), sample.weight) * self.reward_unit.unit()
-        logs = {"critic_loss": loss, "q_value": q_value}
-        errors = tf.reduce_mean(tf.abs(q - target), 0)
-        return CriticStep(features, differentiate(self, tape, loss, *layers), errors, logs)
+    def _apply(self, groups: Gradients) -> None:
+        # Either way the optimizer steps once, so that its schedule counts updates.
+        step, actors_turn = super()._apply, self._is_due(self.actor_period())
+        run_if(actors_turn, lambda: step(groups))
+        if self.actor_period() > 1:
+            actor = self._places(self.policy.actor.trainable_variables)
+            others = {key: x for key, x in groups.items() if key != actor}
+            run_if(~actors_turn, lambda: step(others))
 
 
 def _refuse_normalization(models: dict[str, Any]) -> None:

@@ -15,7 +15,7 @@ from agents_tk.core.replicas import part_of
 from agents_tk.core.tensors import map_nest, merge_axes, split_axes
 from agents_tk.core.types import Nest, Seed, Tensor, TimeStep, Transition
 from agents_tk.maths.returns import n_step_returns
-from agents_tk.settings.replay import ReplaySettings
+from agents_tk.settings.replay import OffPolicySettings
 
 # Enough that the whole stack with which each env starts counts for little.
 ROWS_TO_MEASURE = 64
@@ -39,6 +39,11 @@ class Sample(NamedTuple):
     next_step: TimeStep  # What follows the last of those rewards.
     last_row: Tensor  # The row of the merged `steps` that led to `next_step`.
     weight: Tensor  # The row's share of the loss. 0 for padding.
+
+    @property
+    def step(self) -> TimeStep:
+        """The `[L * B]` steps that the actions were taken in."""
+        return map_nest(lambda x: x[: self.weight.shape[0]], merge_axes(self.steps))
 
     def mean(self, values: Tensor) -> Tensor:
         """Averages `[L * B]` values, as if real rows had been drawn uniformly."""
@@ -74,7 +79,7 @@ class ReplayBuffer:
         self,
         example: Transition,
         num_envs: int,
-        settings: ReplaySettings,
+        settings: OffPolicySettings,
         host_images: Mapping[int, int | None],
     ) -> None:
         self.num_envs = num_envs
@@ -124,6 +129,12 @@ class ReplayBuffer:
     def size(self) -> Tensor:
         """Returns the number of steps that it holds."""
         return tf.cast(tf.minimum(self._written, self._slots), tf.int32)
+
+    def newest_observation(self) -> Nest:
+        """Returns what the last stored step of each env has led to, if there is one."""
+        slots = self._moved(self._position() + tf.range(self.num_envs), -1)
+        # The host has nothing in a row that was never written.
+        return map_nest(lambda column: column.read(slots), self._columns.next_step.observation)
 
     def clear(self) -> None:
         """Drops all that it holds, before `load`."""

@@ -5,13 +5,14 @@ import math
 import os
 import time
 
-from agents_tk.checkpoints import contents, folders, saving
+from agents_tk.checkpoints import contents, folders
 from agents_tk.checkpoints.manager import CheckpointManager
 from agents_tk.core import signals
+from agents_tk.core.callback import FitCallback, until_multiple
 from agents_tk.core.files import exclusive
 from agents_tk.core.rules import OPTIONAL_COUNT, Rule
 from agents_tk.core.types import Logs
-from agents_tk.training.hooks import FitCallback, until_multiple
+from agents_tk.training import saving
 
 _SECONDS = Rule(float, above=0, optional=True)
 # As a game has when its window is closed.
@@ -84,7 +85,7 @@ class Checkpoint(FitCallback):
         is_old = time.monotonic() - self._tried_at >= self._every_seconds
         is_old &= self._env_steps() != self._saved_steps
         if self.model.replicas.is_chief and (
-            is_due or is_old or self.manager._is_best(self._epoch_logs)
+            is_due or is_old or self.manager.is_best(self._epoch_logs)
         ):
             self._save_or_warn()
         self._epoch_logs = None
@@ -94,7 +95,7 @@ class Checkpoint(FitCallback):
         is_first = not folders.listed(self.manager.folder)
         if is_first or self._epoch_logs or self._env_steps() != self._saved_steps:
             with saving.at_the_end(f"The last checkpoint in '{self.manager.folder}'"):
-                self._save()
+                self.save()
         self._exit_if_signalled()
 
     def on_fit_exit(self, error: BaseException | None) -> None:
@@ -105,13 +106,14 @@ class Checkpoint(FitCallback):
                 if has_begun and self._owes_a_save:
                     self._save_or_warn()
                 elif has_begun and not self._owes_an_exit and isinstance(error, _ENV_HAS_GONE):
-                    self._save_progress()
+                    self.save_progress()
             if self._owes_an_exit and not isinstance(error, KeyboardInterrupt | SystemExit):
-                raise signals.interruption(self.model.continuity.interrupted) from error
+                raise signals.interruption(self.model.trainer.interrupted) from error
         finally:
             self._owes_a_save = self._owes_an_exit = False
 
-    def _save(self) -> str:
+    def save(self) -> str:
+        """Saves now, and returns the checkpoint's folder."""
         self._tried_steps = self._env_steps()
         try:
             path = self.manager.save_checkpoint(self.model, self._epoch_logs)
@@ -122,35 +124,36 @@ class Checkpoint(FitCallback):
 
     def _save_or_warn(self) -> None:
         with saving.in_mid_run(f"No checkpoint could be saved in '{self.manager.folder}'"):
-            self._save()
+            self.save()
 
-    def _save_progress(self) -> None:
+    def save_progress(self) -> None:
+        """Saves if there has been training since the last try. A failure is a warning."""
         if self._env_steps() != self._tried_steps:
             self._save_or_warn()
 
     def _resume(self) -> None:
         agent, root = self.model, self.manager.folder
         # An agent that knows the folder is where its user has put it, perhaps back at the best.
-        is_known = root.resolve() in agent.continuity.checkpoint_folders
+        is_known = root.resolve() in agent.trainer.checkpoint_folders
         if is_known or not folders.listed(root) + folders.listed(root / folders.BEST):
             return
         folder, before = folders.find(root), self._env_steps()
         state = contents.read_state(folder)
         if state["env_steps"] < before:
             return
-        self.manager._load(agent, folder)
-        agent.continuity.restored += state["env_steps"] - before
+        self.manager.restore(agent, folder)
+        agent.trainer.steps_to_skip += state["env_steps"] - before
         if self.params["verbose"]:
             print(f"Resuming from {folder}, after {state['env_steps']:,} steps.", flush=True)
 
     def _note_signal(self, number: int, is_first: bool) -> None:
-        self.model.continuity.interrupted = number
+        self.model.trainer.interrupted = number
         self._owes_a_save, self._owes_an_exit = is_first, True
 
     def _exit_if_signalled(self) -> None:
-        if number := self.model.continuity.interrupted:
+        if number := self.model.trainer.interrupted:
             self._owes_a_save = self._owes_an_exit = False
-            path = self._save()
+            path = self.save()
             if path and self.params["verbose"]:
                 print(f"\nSaved the checkpoint {path}", flush=True)
             raise signals.interruption(number)

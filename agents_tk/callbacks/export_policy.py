@@ -7,11 +7,13 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from agents_tk.checkpoints import saving
+from agents_tk.core.callback import FitCallback, until_multiple
 from agents_tk.core.rules import MODE, OPTIONAL_COUNT, Rule
 from agents_tk.core.types import Logs
+from agents_tk.policies.finite import require_finite
+from agents_tk.training import saving
 from agents_tk.training.consent import Consent
-from agents_tk.training.hooks import FitCallback, has_diverged, monitored, until_multiple
+from agents_tk.training.hooks import has_diverged, monitored
 from exporters.formats import versions
 from exporters.formats.manifest import read_manifest
 from exporters.formats.staging import local_folder, locked
@@ -69,13 +71,13 @@ class ExportPolicy(FitCallback):
         versions.require_base(self._base)
         self._require_score_to_beat()
         self.require_exportable()
-        self.model._make_saver(Consent(wrappers_applied=True))
+        self.model.make_saver(Consent(wrappers_applied=True))
         self._tried_at = self._exported_at = -1
         self._failure: Exception | None = None
 
     def require_exportable(self) -> None:
         """Raises if, by what is known so far, the trained policy would be refused."""
-        self.consent.require_exportable(self.model, self._base)
+        self.consent.require_exportable(self.model.trainer, self._base)
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
         if self._tried_at < 0:  # By now any checkpoint has been restored.
@@ -96,7 +98,7 @@ class ExportPolicy(FitCallback):
             self._export_or_warn(logs)
 
     def on_train_end(self, logs: Logs) -> None:
-        self.model._require_update()
+        self.model.require_update()
         with saving.at_the_end(f"The last export to '{self._base}'"):
             if self._monitor is None and self._owes_an_export(logs):
                 self._export(None)
@@ -118,7 +120,7 @@ class ExportPolicy(FitCallback):
         self._tried_at = logs["env_steps"]
         with saving.in_mid_run(f"Exporting to '{self._base}' has failed", ValueError):
             try:
-                self.model._require_update()
+                self.model.require_update()
                 self._export(score)
                 self._exported_at = self._tried_at
             except saving.InsideWarmUp:
@@ -130,7 +132,7 @@ class ExportPolicy(FitCallback):
     def _export(self, score: float | None) -> None:
         if not self.model.replicas.is_chief or (score is not None and not self._is_best(score)):
             return
-        saving.require_finite(self.model.policy)
+        require_finite(self.model.policy)
         notes = self._mark()
         with contextlib.ExitStack() as stack:
             if self._monitor and score is not None:
@@ -140,7 +142,7 @@ class ExportPolicy(FitCallback):
                 stack.enter_context(locked(self._base.resolve().parent))
                 if not self._is_best(score):
                     return
-            version = Path(self.model._export(self._base, notes, self.consent))
+            version = Path(self.model.export_version(self._base, notes, self.consent))
         self._failure = None
         try:
             self._prune(read_manifest(version))

@@ -3,11 +3,12 @@
 import bisect
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from agents_tk.algorithms.agent import Agent
+from agents_tk.core.callback import FitCallback
 from agents_tk.core.rules import COUNT
 from agents_tk.core.types import Logs
-from agents_tk.training.hooks import FitCallback
 
 
 class Phase(NamedTuple):
@@ -21,7 +22,7 @@ class Phase(NamedTuple):
 
     name: str
     steps: int
-    hook: Callable[[Any], object] | None = None
+    hook: Callable[[Agent], object] | None = None
 
 
 class Phases(FitCallback):
@@ -45,7 +46,7 @@ class Phases(FitCallback):
         self._index = -1
 
     def on_train_batch_begin(self, batch: int, logs: Logs | None = None) -> None:
-        index = bisect.bisect_right(self._ends, self.model.continuity.done)
+        index = bisect.bisect_right(self._ends, self.model.trainer.done)
         if index == len(self._phases):
             self.model.stop_training = True
         elif index != self._index:
@@ -57,7 +58,7 @@ class Phases(FitCallback):
                 self.model.follow_changes()
 
     def steps_until_due(self, env_steps: int) -> float:
-        return self._ends[self._index] - self.model.continuity.done
+        return self._ends[self._index] - self.model.trainer.done
 
     def on_train_batch_end(self, batch: int, logs: Logs) -> None:
         logs["phase"] = self._index

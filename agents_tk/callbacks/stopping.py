@@ -2,9 +2,10 @@
 
 import time
 
+from agents_tk.core.callback import FitCallback
 from agents_tk.core.rules import Rule
 from agents_tk.core.types import Logs
-from agents_tk.training.hooks import FitCallback, monitored
+from agents_tk.training.hooks import monitored
 from agents_tk.training.timings import PAUSED
 
 
@@ -47,4 +48,4 @@ class TimeBudget(FitCallback):
         self._last_batch = batch
 
     def _clock(self) -> float:
-        return time.monotonic() - self.model.continuity.timings.seconds[PAUSED]
+        return time.monotonic() - self.model.trainer.timings.seconds[PAUSED]

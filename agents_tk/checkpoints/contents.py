@@ -8,24 +8,25 @@ from typing import Any
 import keras
 import numpy as np
 
-from agents_tk.algorithms import tuning
+from agents_tk.algorithms.agent import Agent
+from agents_tk.algorithms.off_policy import OffPolicy
 from agents_tk.networks.stored import completed
 from exporters.formats.specs import spec_to_json
 
 AGENT, WEIGHTS, STATE, REPLAY = "agent.keras", "agent.weights.h5", "state.json", "replay"
 
 
-def write(agent: Any, folder: Path, notes: Mapping[str, Any]) -> None:
+def write(agent: Agent, folder: Path, notes: Mapping[str, Any]) -> None:
     """Writes the files. `notes` are more plain values for `state.json`."""
     try:
         agent.save(folder / AGENT)
     except (NotImplementedError, TypeError):
         # A user's layer has no config. The script that makes it can still resume.
         agent.save_weights(folder / WEIGHTS)
-    agent.continuity.save(folder)
-    if replay := agent.replay_buffer():
+    agent.save_assets(folder)
+    if replay := agent.buffer() if isinstance(agent, OffPolicy) else None:
         replay.save(folder / REPLAY)
-    changed = {name: getattr(agent.settings, name) for name in sorted(agent.continuity.changed)}
+    changed = {name: getattr(agent.settings, name) for name in sorted(agent.train_state.changed)}
     state = {
         "env_steps": int(agent.env_steps.numpy()),
         "seed": agent.seed,
@@ -33,10 +34,10 @@ def write(agent: Any, folder: Path, notes: Mapping[str, Any]) -> None:
         "trainable": [weight.trainable for weight in agent.weights],
         "optimizer": _shapes(agent.optimizer.variables),
         "replay_envs": replay.num_envs if replay else None,
-        "num_envs": agent.continuity.num_envs,
-        "first_checksums": getattr(agent, "_first_checksums", None),
+        "num_envs": agent.train_state.num_envs,
+        "first_checksums": getattr(agent, "first_checksums", None),
         "changed": keras.saving.serialize_keras_object(changed),
-        "logs": agent.continuity.log_state(),
+        "logs": agent.train_state.log_state(),
         **notes,
     }
     (folder / STATE).write_text(json.dumps(state, default=_plain) + "\n")
@@ -47,7 +48,7 @@ def read_state(folder: Path) -> dict[str, Any]:
     return json.loads((folder / STATE).read_bytes())
 
 
-def make_agent(folder: Path) -> Any:
+def make_agent(folder: Path) -> Agent:
     """Returns the checkpoint's agent, without its replay."""
     if not (folder / AGENT).exists():
         raise ValueError(
@@ -57,7 +58,7 @@ def make_agent(folder: Path) -> Any:
     return keras.saving.load_model(folder / AGENT)
 
 
-def restore(agent: Any, folder: Path, goes_back: bool) -> None:
+def restore(agent: Agent, folder: Path, goes_back: bool) -> None:
     """Puts a whole checkpoint into an agent that was made as the saved one was.
 
     An agent that `goes_back` in its own run also loses the settings that it has changed since.
@@ -71,23 +72,23 @@ def restore(agent: Any, folder: Path, goes_back: bool) -> None:
     if state["trainable"] != [weight.trainable for weight in agent.weights]:
         for weight, trainable in zip(agent.weights, state["trainable"], strict=True):
             weight.trainable = trainable
-        agent.compile(**agent._compile_options())
+        agent.recompile()
     if state["optimizer"] != _shapes(agent.optimizer.variables):
         raise _mismatch(folder, "optimizer")
     # Before the weights, some of which these would set.
-    undone = agent.continuity.changed if goes_back else {}
-    tuning.change(agent, undone | keras.saving.deserialize_keras_object(state["changed"]))
+    undone = agent.train_state.changed if goes_back else {}
+    agent.set_parameters(undone | keras.saving.deserialize_keras_object(state["changed"]))
     vars(agent)["seed"] = state["seed"]
-    agent.continuity.num_envs = state.get("num_envs")
-    if checksums := state.get("first_checksums"):
-        agent._first_checksums = checksums
-    if state["replay_envs"]:
-        if replay := agent.replay_buffer():
+    agent.train_state.num_envs = state.get("num_envs")
+    if isinstance(agent, OffPolicy):
+        agent.first_checksums = state.get("first_checksums") or agent.first_checksums
+        if state["replay_envs"] and (replay := agent.buffer()):
             replay.clear()  # Or it would be regrouped, only to be overwritten.
-        agent.replay_buffer(state["replay_envs"]).load(folder / REPLAY)
-    agent._load_as_saved(folder / (AGENT if (folder / AGENT).exists() else WEIGHTS))
-    agent.continuity.load(folder)
-    agent.continuity.set_log_state(state["logs"])
+        if state["replay_envs"] and (replay := agent.buffer(state["replay_envs"])):
+            replay.load(folder / REPLAY)
+    agent.load_as_saved(folder / (AGENT if (folder / AGENT).exists() else WEIGHTS))
+    agent.load_assets(folder)
+    agent.train_state.set_log_state(state["logs"])
 
 
 def _plain(value: Any) -> Any:
@@ -96,7 +97,7 @@ def _plain(value: Any) -> Any:
     return array.tolist()
 
 
-def _layout(agent: Any) -> dict[str, Any]:
+def _layout(agent: Agent) -> dict[str, Any]:
     names = "activation", "replay_capacity", "prioritized", "pixel_storage"
     return {
         "algorithm": type(agent).__name__,

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from agents_tk.algorithms.agent import Agent
 from agents_tk.checkpoints import contents, folders
 from agents_tk.core.files import require_free
 from agents_tk.core.rules import MODE, OPTIONAL_COUNT
@@ -42,17 +43,17 @@ class CheckpointManager:
         self._keep = OPTIONAL_COUNT.check("keep", keep)
         self._monitor, self._mode = monitor, MODE.check("mode", mode)
 
-    def save_checkpoint(self, agent: Any, logs: Mapping[str, Any] | None = None) -> str:
+    def save_checkpoint(self, agent: Agent, logs: Mapping[str, Any] | None = None) -> str:
         """Writes a checkpoint, whole or not at all, and returns its folder.
 
         It also becomes the best if the monitored value in `logs` is. Of a strategy's processes
         only the chief writes, and the others return "".
         """
-        agent.continuity.checkpoint_folders.add(self.folder.resolve())
+        agent.trainer.checkpoint_folders.add(self.folder.resolve())
         if not agent.replicas.is_chief:
             return ""
         require_free(self.folder)
-        is_best = self._is_best(logs)
+        is_best = self.is_best(logs)
         score = float(logs[key]) if logs and (key := self._monitor) and key in logs else None
         notes = {"monitor": [self._monitor, self._mode], "score": score, "metadata": self.metadata}
         env_steps = int(agent.env_steps.numpy())
@@ -65,7 +66,7 @@ class CheckpointManager:
             write = functools.partial(shutil.copytree, best, ignore=others, dirs_exist_ok=True)
         return str(self._add(self.folder, env_steps, write, self._keep))
 
-    def load_checkpoint(self, agent: Any = None, *, best: bool = False) -> Any:
+    def load_checkpoint(self, agent: Agent | None = None, *, best: bool = False) -> Agent:
         """Loads the newest whole checkpoint, and names any newer one that is damaged.
 
         Args:
@@ -76,17 +77,17 @@ class CheckpointManager:
             The agent.
         """
         folder = folders.find(self.folder / folders.BEST if best else self.folder)
-        return self._load(contents.make_agent(folder) if agent is None else agent, folder)
+        return self.restore(contents.make_agent(folder) if agent is None else agent, folder)
 
-    def _load(self, agent: Any, folder: Path) -> Any:
-        contents.restore(
-            agent, folder, self.folder.resolve() in agent.continuity.checkpoint_folders
-        )
+    def restore(self, agent: Agent, folder: Path) -> Agent:
+        """Loads one of its checkpoints into an agent, and returns that."""
+        contents.restore(agent, folder, self.folder.resolve() in agent.trainer.checkpoint_folders)
         self.metadata = contents.read_state(folder)["metadata"]
-        agent.continuity.checkpoint_folders.add(self.folder.resolve())
+        agent.trainer.checkpoint_folders.add(self.folder.resolve())
         return agent
 
-    def _is_best(self, logs: Mapping[str, Any] | None) -> bool:
+    def is_best(self, logs: Mapping[str, Any] | None) -> bool:
+        """Whether these logs beat the best checkpoint's."""
         if not (logs and self._monitor):
             return False
         score, best = monitored(self._monitor, dict(logs)), self._best_score

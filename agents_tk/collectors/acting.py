@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from agents_tk.collectors.base import DIVERGED
 from agents_tk.core.tensors import split_axes
 from agents_tk.core.types import Nest, Seed, Tensor, TimeStep
 from agents_tk.policies.base import Policy
@@ -14,6 +13,10 @@ from exporters.formats.specs import pack
 from exporters.runtime.direct_call import direct_call
 from exporters.runtime.session_function import SessionFunction
 
+DIVERGED = (
+    "Training has diverged: the policy's actions or its loss are no longer finite. "
+    "Lower the learning rate, and go back to a checkpoint."
+)
 _FlatFunction = Callable[[Any], list[Any]]
 
 

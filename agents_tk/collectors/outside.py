@@ -1,18 +1,22 @@
 """Collecting from simulators that act by themselves."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from agents_tk.collectors.base import Carry, Collector
-from agents_tk.collectors.portable import PortablePolicy
+from agents_tk.collectors.acting import ActingStep
+from agents_tk.collectors.base import Carry, Collector, PolicyOwner, example_transition
+from agents_tk.collectors.portable import PortablePolicy, why_not_portable
 from agents_tk.core.tensors import map_nest, merge_axes, select
 from agents_tk.core.types import Logs, Nest, Rollout, Seed, Tensor, TimeStep, Transition
+from agents_tk.envs.source import EnvSource
 from agents_tk.external.batch import Arrays
 from agents_tk.external.exchange import Exchange, Offer
-from agents_tk.policies.base import Policy, state_at
+from agents_tk.external.simulators import ending_for
+from agents_tk.policies.base import state_at
 from exporters.formats.arrays import MASK_KEY
 from exporters.formats.specs import named_leaves, pack
 
@@ -23,19 +27,27 @@ class OutsideCollector(Collector):
     What the learner needs besides is worked out here, with the weights that the simulator had.
     """
 
-    traceable = False
+    resets_envs = False
 
-    def __init__(self, exchange: Exchange, policy: Policy, iterations: int, replays: bool) -> None:
-        if obstacle := policy.obstacle_to_travel():
-            raise ValueError(f"No simulator can run this policy. {obstacle} Use another agent.")
-        self._exchange, self._policy = exchange, policy
+    def __init__(self, source: EnvSource, owner: PolicyOwner, exchange: Exchange) -> None:
+        super().__init__(source, owner.policy, 1)
+        self._owner, self._exchange = owner, exchange
+
+    def attach(self, length: int, acting_step: Callable[[], ActingStep]) -> None:
+        owner, policy = self._owner, self.policy
+        if reason := why_not_portable(policy):
+            raise ValueError(f"No simulator can run this policy. {reason} Use another agent.")
         self._from_env = tf.function(policy.from_env, autograph=False)
         self._review = tf.function(self._reviewed, autograph=False)
-        self._has_log_probs = "log_prob" in (policy.example_transition(1).extras or ())
-        exchange.begin(PortablePolicy(policy), iterations, drops_stale=not replays)
+        self._has_log_probs = "log_prob" in (example_transition(policy, 1).extras or ())
+        iterations = int(owner.iterations.numpy())
+        self._exchange.begin(PortablePolicy(policy), iterations, drops_stale=not owner.replays)
+
+    def end(self, error: BaseException | None, is_complete: bool) -> None:
+        self._exchange.end(ending_for(error, is_complete))
 
     def start(self, seed: Seed) -> Carry:
-        return Carry((), self._policy.example_step(1), self._policy.initial_state(1))
+        return Carry((), self.policy.example_step(1), self.policy.initial_state(1))
 
     def wait(self, length: int) -> float:
         return self._exchange.wait(length)
@@ -47,7 +59,7 @@ class OutsideCollector(Collector):
         return self._exchange.logs()
 
     def collect(self, carry: Carry, length: int, seed: Seed) -> tuple[Carry, Rollout]:
-        stretches, spec = self._exchange.take(length), self._policy.spec
+        stretches, spec = self._exchange.take(length), self.policy.spec
         rows = {name: np.concatenate([x[name] for x, _ in stretches]) for name in stretches[0][0]}
 
         def column(name: str) -> Tensor:
@@ -94,9 +106,12 @@ class OutsideCollector(Collector):
         return select(is_given, extras, found) if self._has_log_probs else found, after
 
     def _reviewed(self, weights: Any, step: TimeStep, action: Nest, state: Nest) -> Nest:
-        policy, rows = self._policy, merge_axes(step)
+        policy, rows = self.policy, merge_axes(step)
         with keras.StatelessScope(list(zip(policy.weights, weights, strict=True))):
             features, after = policy.unroll(step, state)
             before = map_nest(lambda first, x: tf.concat([first, x[:-1]], axis=0), state, after)
-            extras = policy.extras_of(features, rows.action_mask, state_at(rows, before), action)
+            extras = state_at(rows, before) if policy.records_memory else ()
+            if self._has_log_probs:
+                distribution = policy.distribution(features, rows.action_mask, action)
+                extras = {"log_prob": distribution.log_prob(action)}
         return extras, map_nest(lambda x: x[-1:], after)

@@ -9,17 +9,26 @@ import numpy as np
 import tensorflow as tf
 
 from agents_tk.collectors.acting import ActingStep
-from agents_tk.collectors.base import Carry, Collector
+from agents_tk.collectors.base import Carry, Collector, PolicyOwner
 from agents_tk.collectors.compiled import CompiledCollector
 from agents_tk.collectors.python import PythonCollector
-from agents_tk.collectors.totals import follow_episodes
+from agents_tk.collectors.totals import with_totals
 from agents_tk.core.randomness import make_seed
 from agents_tk.core.tensors import map_nest
-from agents_tk.core.types import Rollout, Seed, Tensor
-from agents_tk.envs.batches.auto_reset import AutoReset
+from agents_tk.core.types import Rollout, Seed
 from agents_tk.envs.source import EnvSource
 from agents_tk.envs.tensor_env import TensorEnv
-from agents_tk.policies.base import Policy, seeded_actor
+from agents_tk.networks.inspection import has_convolutions
+from agents_tk.policies.exportable import ExportablePolicy, seeded_actor
+
+
+def local_collector(
+    source: EnvSource, policy: ExportablePolicy, num_envs: int, others: object
+) -> Collector:
+    """Returns what steps the envs on this thread. `others` is as for `PythonCollector`."""
+    if isinstance(source.env, TensorEnv):
+        return CompiledCollector(source, policy, num_envs)
+    return PythonCollector(source, policy, num_envs, others)
 
 
 class Share(NamedTuple):
@@ -35,24 +44,16 @@ class Player:
     """An ordinary collector that keeps its own place, and its own stream of seeds."""
 
     def __init__(
-        self, policy: Policy, source: EnvSource, share: Share, seed: Sequence[int]
+        self, policy: ExportablePolicy, source: EnvSource, share: Share, seed: Sequence[int]
     ) -> None:
         self._length, self._seed, self._rollouts = share.length, seed, 0
-        collector: Collector
-        if isinstance(source.env, TensorEnv):
-            collector = CompiledCollector(
-                AutoReset(source.env, source.spec, share.num_envs), policy
-            )
-        else:
-            collector = PythonCollector(
-                source.batch(share.num_envs, _drawing_actor(policy, seed)),
-                policy,
-                ActingStep(policy, *share),
-            )
-        self._collect, self._follow = collector.collect, _with_totals
+        others = seeded_actor(policy, int(make_seed(*seed)[0]) % 2**31)
+        collector = local_collector(source, policy, share.num_envs, others)
+        collector.attach(share.length, lambda: ActingStep(policy, *share))
+        self._collect, self._follow = collector.collect, with_totals
         if not share.run_eagerly:
             # TensorFlow would count every player's one trace against the function they share.
-            self._follow = tf.function(functools.partial(_with_totals), autograph=False)
+            self._follow = tf.function(functools.partial(with_totals), autograph=False)
             if collector.traceable:
                 self._collect = _on_this_device(collector.collect, policy, share.jit_compile)
         self._carry = collector.start(self._next_seed())
@@ -61,8 +62,8 @@ class Player:
     def play(self) -> Rollout:
         """Returns the next rollout, in NumPy arrays and with its totals."""
         self._carry, rollout = self._collect(self._carry, self._length, self._next_seed())
-        self._unfinished, totals = self._follow(self._unfinished, rollout)
-        return map_nest(np.asarray, rollout._replace(totals=totals, own_rewards=()))
+        self._unfinished, rollout = self._follow(self._unfinished, rollout)
+        return map_nest(np.asarray, rollout)
 
     def _next_seed(self) -> Seed:
         self._rollouts += 1
@@ -70,10 +71,17 @@ class Player:
 
 
 class Gatherer(Collector):
-    """Sets the rollouts of players side by side. `wait` leaves them in `rollouts`."""
+    """Sets the rollouts of `count` players side by side. `wait` leaves them in `rollouts`."""
 
-    traceable = False
-    rollouts: list[Rollout]
+    def __init__(self, source: EnvSource, owner: PolicyOwner, num_envs: int, count: int) -> None:
+        super().__init__(source, owner.policy, num_envs)
+        self.owner, self.count = owner, count
+        self.rollouts: list[Rollout] = []
+
+    def share(self, length: int) -> Share:
+        """Returns each player's."""
+        use_xla = self.owner.uses_xla and not has_convolutions(self.policy)
+        return Share(self.num_envs // self.count, length, self.owner.run_eagerly, use_xla)
 
     def start(self, seed: Seed) -> Carry:
         return Carry._make([()] * 3)
@@ -88,7 +96,9 @@ class Gatherer(Collector):
         return carry, map_nest(tf.constant, rollout)
 
 
-def _on_this_device(function: Callable[..., Any], policy: Policy, jit_compile: bool) -> Any:
+def _on_this_device(
+    function: Callable[..., Any], policy: ExportablePolicy, jit_compile: bool
+) -> Any:
     """XLA reads only its own device's variables, and a mirrored one would give its first copy."""
     device = tf.identity(0.0).device
 
@@ -99,12 +109,3 @@ def _on_this_device(function: Callable[..., Any], policy: Policy, jit_compile: b
             return function(*arguments)
 
     return tf.function(placed, jit_compile=jit_compile, autograph=False)
-
-
-def _drawing_actor(policy: Policy, seed: Sequence[int]) -> Any:
-    return seeded_actor(policy, int(make_seed(*seed)[0]) % 2**31)
-
-
-def _with_totals(unfinished: Tensor, rollout: Rollout) -> tuple[Tensor, Tensor]:
-    unfinished, totals = follow_episodes(unfinished, rollout)
-    return unfinished, tf.stack(totals)

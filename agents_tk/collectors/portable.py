@@ -15,8 +15,10 @@ from agents_tk.core.specs import choice_counts
 from agents_tk.core.tensors import ancestors
 from agents_tk.core.types import Tensor, TimeStep
 from agents_tk.networks.encoder import DefaultEncoder
-from agents_tk.policies.base import Policy
-from agents_tk.policies.bounded import BoundedPolicy
+from agents_tk.policies.actor_critic import ActorCritic
+from agents_tk.policies.bounded import BoundedPolicy, DeterministicPolicy
+from agents_tk.policies.exportable import ExportablePolicy
+from agents_tk.policies.q_policy import QPolicy
 from agents_tk_client import networks
 from agents_tk_client.noise import NOISE_CORRELATION
 from agents_tk_client.wire import Kind, Message, WireError
@@ -35,7 +37,7 @@ class PortablePolicy:
         state_sizes: The size of each array of its memory.
     """
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: ExportablePolicy) -> None:
         self.policy = policy
         self.state_sizes: Sequence[int] = [
             leaf.shape[0] for leaf in tf.nest.flatten(policy.spec.state)
@@ -58,15 +60,15 @@ class PortablePolicy:
             )
             raise WireError(
                 "format",
-                f"The policy cannot travel as any of {list(formats)}. The formats are "
+                f"The policy cannot be sent as any of {list(formats)}. The formats are "
                 f"{list(networks.FORMATS)}.{reasons}",
             )
-        rule, variables = self.policy.drawing()
+        rule, variables = _sampling_rule(self.policy)
         arrays = {name: weights[self._places[id(x)]] for name, x in variables.items()}
         if self.policy.action_layout.continuous_size:
             arrays["action_center"], arrays["action_scale"] = self.policy.action_layout.ranges()
-        if isinstance(self.policy, BoundedPolicy) and self.policy._settings.noise_correlation:
-            arrays[NOISE_CORRELATION] = np.array(self.policy._settings.noise_correlation, "f4")
+        if isinstance(self.policy, BoundedPolicy) and self.policy.settings.noise_correlation:
+            arrays[NOISE_CORRELATION] = np.array(self.policy.settings.noise_correlation, "f4")
         if self.state_sizes:
             arrays["state_sizes"] = np.array(self.state_sizes, np.int64)
         if form == "weights":
@@ -79,7 +81,7 @@ class PortablePolicy:
         return Message(Kind.SUCCESS, " ".join([form, rule, *names]), arrays)
 
     def _can_make(self, form: str) -> bool:
-        if obstacle := self.policy.obstacle_to_travel():
+        if obstacle := why_not_portable(self.policy):
             self._obstacles[form] = obstacle
         if form in networks.FORMATS and form not in self._models | self._obstacles:
             try:
@@ -93,7 +95,7 @@ class PortablePolicy:
     def _require_plain(self) -> bytes:
         policy, encoder = self.policy, self.policy.encoder
         is_flat = isinstance(encoder, DefaultEncoder) and not encoder.image_networks
-        if not is_flat or policy.memory is not None or policy.own_perceptron() is None:
+        if not is_flat or policy.memory is not None or _perceptron(policy) is None:
             raise ValueError("It has images, a memory, or a network of the user's own.")
         return b""
 
@@ -111,7 +113,7 @@ class PortablePolicy:
             rows = transforms.get(place, (0, 1, np.finfo(np.float32).max))
             columns.append([np.broadcast_to(np.ravel(row), size) for row in rows])
         yield "standardize", list(np.concatenate(columns, axis=1))
-        for layer in (layers := _in_order(self.policy.own_perceptron())):
+        for layer in (layers := _in_order(_perceptron(self.policy))):
             if isinstance(layer, keras.layers.LayerNormalization):
                 yield "normalize", values(layer.gamma, layer.beta)
                 continue
@@ -119,7 +121,7 @@ class PortablePolicy:
                 pair = values(*layer.weights)
                 yield (
                     "dense",
-                    list(map(self.policy.as_scores, pair)) if layer is layers[-1] else pair,
+                    [_as_scores(self.policy, x) for x in pair] if layer is layers[-1] else pair,
                 )
             if (activation := layer.activation.__name__) != "linear":
                 yield activation, []
@@ -171,6 +173,44 @@ class PortablePolicy:
             scores = policy.scores(features)
         states = {f"next_state_{index}": x for index, x in enumerate(tf.nest.flatten(state))}
         return {"scores": scores, **states}
+
+
+def why_not_portable(policy: ExportablePolicy) -> str | None:
+    """Says why a simulator cannot run a policy."""
+    if not isinstance(policy, ActorCritic | QPolicy | BoundedPolicy):
+        return "Its memory depends on the action, which a simulator draws by itself."
+    if isinstance(policy, ActorCritic) and policy.later_heads:
+        return "It is autoregressive."
+    return "It has inputs for its critic alone." if policy.hidden_keys else None
+
+
+def _sampling_rule(policy: ExportablePolicy) -> tuple[str, dict[str, keras.Variable]]:
+    """Names the rule by which a simulator draws from the scores, and the weights that it needs."""
+    if isinstance(policy, ActorCritic):
+        return "stochastic", {} if policy.log_std is None else {"log_std": policy.log_std}
+    if isinstance(policy, QPolicy):
+        return "values", {"epsilon": policy.epsilon}
+    noise = {"spread": policy.noise_std} if isinstance(policy, DeterministicPolicy) else {}
+    return "squashed", {"epsilon": policy.warming_up, **noise}
+
+
+def _perceptron(policy: ExportablePolicy) -> keras.Sequential | None:
+    """Returns the network from the features to the scores, unless it is the user's."""
+    if isinstance(policy, ActorCritic):
+        return policy.actor if policy.network is None else None
+    if policy.from_user:
+        return None
+    return policy.network if isinstance(policy, QPolicy) else policy.actor
+
+
+def _as_scores(policy: ExportablePolicy, outputs: np.ndarray) -> np.ndarray:
+    """Applies the linear map from that network's outputs to the scores, along the last axis."""
+    if not isinstance(policy, QPolicy):
+        return outputs
+    means = outputs.reshape(*outputs.shape[:-1], len(policy.choices) + policy.dueling, -1).mean(-1)
+    if not policy.dueling:
+        return means
+    return means[..., -1:] + means[..., :-1] - means[..., :-1].mean(-1, keepdims=True)
 
 
 def _in_order(layer: keras.Layer) -> list[keras.Layer]:

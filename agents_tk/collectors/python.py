@@ -1,16 +1,17 @@
 """Collecting from envs that run in Python."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from agents_tk.collectors.acting import ActingStep
 from agents_tk.collectors.base import Carry, Collector
+from agents_tk.collectors.ongoing import Ongoing
 from agents_tk.core.types import Nest, Outcome, PolicyStep, Rollout, Seed, Transition
-from agents_tk.envs.batches.batch import EnvBatch
-from agents_tk.policies.base import Policy
+from agents_tk.envs.source import EnvSource
+from agents_tk.policies.exportable import ExportablePolicy
 from exporters.formats.specs import pack
 
 _STORED = Outcome._fields.index("following_step")
@@ -20,29 +21,59 @@ class PythonCollector(Collector):
     """A Python loop around the compiled acting step.
 
     The envs run on the calling thread, so that debuggers, Ctrl-C and OpenGL contexts work.
+    `others` is the policy for the other seats of a turn-based PettingZoo env.
     """
 
-    traceable = False
+    is_local = True
 
-    def __init__(self, envs: EnvBatch, policy: Policy, act: ActingStep) -> None:
-        self._envs = envs
-        self._policy = policy
-        self._act = act
-        self.num_envs = envs.num_envs
+    def __init__(
+        self, source: EnvSource, policy: ExportablePolicy, num_envs: int, others: object
+    ) -> None:
+        super().__init__(source, policy, num_envs)
+        self._others = others
+        self.ongoing: Ongoing | None = None
+
+    def attach(self, length: int, acting_step: Callable[[], ActingStep]) -> None:
+        self._act = acting_step()
+
+    def takes_over(self, previous: Collector | None) -> bool:
+        if previous is self:
+            return self.ongoing is not None
+        ongoing = previous.ongoing if isinstance(previous, PythonCollector) else None
+        if not (ongoing and ongoing.goes_on_in(self.source, self.num_envs)):
+            return False
+        self.source.claim()
+        self.ongoing, self._envs = ongoing, ongoing.batch
+        return True
+
+    def is_disturbed(self) -> bool:
+        return self.source.is_disturbed() or not self.ongoing or self.ongoing.is_disturbed()
+
+    def guard(self, is_on: bool) -> None:
+        if self.ongoing:
+            self.ongoing.guard(is_on)
+
+    def set_aside(self) -> None:
+        if self.ongoing and not self.ongoing.set_aside():
+            self.guard(False)
+            self.ongoing = None
 
     def start(self, seed: Seed) -> Carry:
+        self.source.claim()
+        self._envs = self.source.batch(self.num_envs, self._others)
         if self._envs.normalizers:
-            self._envs.normalizers.write(self._policy.wrappers)
+            self._envs.normalizers.write(self.policy.wrappers)
         with self._watching():
             # Room is left for each env's index, which is added to the seed.
             step = self._envs.reset(int(seed[0]) % 2**30)
-        return Carry((), step, self._policy.initial_exploring_state(self.num_envs))
+        self.ongoing = Ongoing(self._envs, self.source)
+        return Carry((), step, self.policy.initial_exploring_state(self.num_envs))
 
     def collect(self, carry: Carry, length: int, seed: Seed) -> tuple[Carry, Rollout]:
         step, state = carry.step, [np.asarray(x) for x in tf.nest.flatten(carry.policy_state)]
         rows, own = [], []
         if normalizers := self._envs.normalizers:
-            normalizers.write(self._policy.wrappers)
+            normalizers.write(self.policy.wrappers)
         with self._watching():
             for noise in self._act.begin_rollout(seed):
                 action, state, recorded = self._act(step, state, noise)
@@ -51,9 +82,9 @@ class PythonCollector(Collector):
                 own.append(outcome.own_reward)
                 step = outcome.following_step
         if normalizers:
-            self._policy.wrappers = normalizers.read().carrying(self._policy.wrappers)
+            self.policy.wrappers = normalizers.read().carrying(self.policy.wrappers)
         if watch := self._envs.watch:
-            self._policy.wrappers = self._policy.wrappers.with_changes(watch.changes()).watched()
+            self.policy.wrappers = self.policy.wrappers.with_changes(watch.changes()).watched()
 
         layout = step, outcome[:_STORED], self._act.recorded
         # Most of the time that it takes to make a small tensor would go to choosing its device.

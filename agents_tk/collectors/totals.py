@@ -31,3 +31,9 @@ def follow_episodes(unfinished: Tensor, rollout: Rollout) -> tuple[Tensor, Total
     unfinished = tf.reduce_sum(tf.where(is_over, 0.0, gains), 0)
     returns, lengths = tf.unstack(tf.reduce_sum(tf.where(is_over, gains, 0.0), (0, 1)))
     return unfinished, Totals(tf.reduce_sum(tf.cast(ended, tf.float32)), returns, lengths)
+
+
+def with_totals(unfinished: Tensor, rollout: Rollout) -> tuple[Tensor, Rollout]:
+    """Like `follow_episodes`, but puts the totals into a rollout that will be learnt from later."""
+    unfinished, totals = follow_episodes(unfinished, rollout)
+    return unfinished, rollout._replace(totals=tf.stack(totals), own_rewards=())

@@ -12,8 +12,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from agents_tk.collectors.base import PolicyOwner
 from agents_tk.collectors.player import Player, Share
 from agents_tk.collectors.ray_cluster import import_ray
+from agents_tk.core.deferred import KERAS_PACKAGE
 from agents_tk.core.randomness import make_seed
 from agents_tk.core.types import Rollout
 from agents_tk.envs.source import EnvSource
@@ -21,7 +23,7 @@ from agents_tk.networks.inspection import all_layers
 from exporters.formats.wrapper_stack import WrapperStack
 
 
-def write_order(agent: Any, env: Any, share: Share) -> bytes:
+def serialize_setup(agent: PolicyOwner, env: Any, share: Share) -> bytes:
     """Returns all that a worker is made from, in the form in which Ray sends any function."""
     parts = [*all_layers(agent), *vars(agent.settings).values()]
     kinds = {type(x) for x in parts if hasattr(x, "get_config")}
@@ -32,7 +34,7 @@ def write_order(agent: Any, env: Any, share: Share) -> bytes:
     )
     try:
         objects = keras.saving.get_custom_objects() | own
-        objects = {key: x for key, x in objects.items() if not key.startswith("agents_tk>")}
+        objects = {key: x for key, x in objects.items() if not key.startswith(KERAS_PACKAGE)}
         return import_ray().cloudpickle.dumps(
             (type(agent), agent.get_config(), objects, known, env, share)
         )
@@ -46,8 +48,8 @@ def write_order(agent: Any, env: Any, share: Share) -> bytes:
 class Worker:
     """It is set up by its first call, so that an env's error comes back as any other does."""
 
-    def __init__(self, number: int, order: bytes, seed: Sequence[int]) -> None:
-        self._number, self._order, self._seed = number, order, seed
+    def __init__(self, number: int, setup: bytes, seed: Sequence[int]) -> None:
+        self._number, self._setup, self._seed = number, setup, seed
         self._player: Player | None = None
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
         tf.config.set_visible_devices([], "GPU")
@@ -76,9 +78,9 @@ class Worker:
             self._source.__exit__()
 
     def _set_up(self, weights: Sequence[np.ndarray], wrappers: WrapperStack) -> Player:
-        kind, config, objects, known, env, share = import_ray().cloudpickle.loads(self._order)
+        kind, config, objects, known, env, share = import_ray().cloudpickle.loads(self._setup)
         gymnasium.registry.update(known)
-        # For Lambda layers. The order is code already.
+        # For Lambda layers. The setup is code already.
         keras.config.enable_unsafe_deserialization()
         with keras.saving.custom_object_scope(objects):
             policy = kind.from_config(config).policy

@@ -5,15 +5,19 @@ import contextlib
 import itertools
 import time
 import warnings
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from agents_tk.collectors import ray_cluster
-from agents_tk.collectors.player import Gatherer, Share
-from agents_tk.collectors.worker import Worker, write_order
+from agents_tk.collectors.acting import ActingStep
+from agents_tk.collectors.base import PolicyOwner
+from agents_tk.collectors.player import Gatherer
+from agents_tk.collectors.worker import Worker, serialize_setup
 from agents_tk.core.tensors import map_nest
 from agents_tk.core.types import Logs, Rollout
+from agents_tk.envs.source import EnvSource
 from agents_tk.envs.wrapping.normalizers import pool
 from exporters.formats.wrapper_stack import WrapperStack
 
@@ -31,7 +35,7 @@ class Job(NamedTuple):
     end: int
 
 
-class Workers(Gatherer):
+class WorkerCollector(Gatherer):
     """An iteration takes as many rollouts as there are workers: the first to arrive.
 
     A worker gets the newest weights with each job, and has one job at a time. With a `max_lag` of
@@ -39,8 +43,17 @@ class Workers(Gatherer):
     and no further, which is the back-pressure.
     """
 
-    def __init__(self, count: int, env: Any, address: str | None, max_lag: int) -> None:
-        self.count, self._env, self._address, self._max_lag = count, env, address, max_lag
+    def __init__(
+        self,
+        source: EnvSource,
+        owner: PolicyOwner,
+        num_envs: int,
+        count: int,
+        address: str | None,
+        max_lag: int,
+    ) -> None:
+        super().__init__(source, owner, num_envs, count)
+        self._address, self._max_lag = address, max_lag
         self._cluster = contextlib.ExitStack()
         self._ray: Any = None
         self._actors: dict[int, Any] = {}
@@ -49,9 +62,9 @@ class Workers(Gatherer):
         self._lag = 0.0
         ray_cluster.import_ray()
 
-    def begin(self, agent: Any, share: Share) -> None:
+    def attach(self, length: int, acting_step: Callable[[], ActingStep]) -> None:
         """Starts every worker anew."""
-        order = write_order(agent, self._env, share)
+        setup = serialize_setup(self.owner, self.source.given, self.share(length))
         if not self._ray:
             self._ray = self._cluster.enter_context(
                 ray_cluster.connected(self._address, self.count)
@@ -59,21 +72,21 @@ class Workers(Gatherer):
             if (cpus := self._ray.cluster_resources().get("CPU", 0)) < self.count:
                 message = f"{self.count} workers wait for a CPU each. The cluster has {cpus:g}."
                 warnings.warn(message, stacklevel=2)
-        self._dismiss(_PATIENCE_SECONDS / 4)
+        self._stop_workers(_PATIENCE_SECONDS / 4)
         self._heard_at = time.monotonic()
-        self._agent, self._order = agent, self._ray.put(order)
-        self._version, self._weights = int(agent.iterations.numpy()), None
+        self._setup = self._ray.put(setup)
+        self._version, self._weights = int(self.owner.iterations.numpy()), None
         self._jobs: dict[Any, Job] = {}
         self._arrived: collections.deque[tuple[Job, Rollout]] = collections.deque()
         self._ends, self._columns = [-1] * self.count, [-1] * self.count
         self._wrappers: dict[int, WrapperStack] = {}
         self._deaths, self.rollouts = [0] * self.count, []
         for number in range(self.count):
-            self._hire(number)
+            self._launch(number)
 
     def wait(self, length: int) -> float:
         deadline = time.monotonic() + _POLL_SECONDS
-        self._harvest(0)
+        self._receive(0)
         while True:
             self._assign_jobs()
             if len(self._arrived) >= self.count:
@@ -81,11 +94,11 @@ class Workers(Gatherer):
             if (seconds := deadline - time.monotonic()) < 0:
                 self._notice_silence()
                 return 0
-            self._harvest(seconds)
+            self._receive(seconds)
         taken = [self._arrived.popleft() for _ in range(self.count)]
         self._lag = float(np.mean([self._version - job.version for job, _ in taken]))
         self.rollouts = self._arrange(taken)
-        policy = self._agent.policy
+        policy = self.policy
         for wrappers in self._wrappers.values():
             policy.wrappers = policy.wrappers.with_changes(wrappers.changes()).watched()
         if policy.wrappers.moments():
@@ -101,15 +114,15 @@ class Workers(Gatherer):
     def close(self, error: BaseException | None) -> None:
         """Ends the workers, and any cluster that was started for them."""
         with self._cluster:
-            self._dismiss(2 if error else _PATIENCE_SECONDS / 4)
+            self._stop_workers(2 if error else _PATIENCE_SECONDS / 4)
 
-    def _hire(self, number: int) -> None:
+    def _launch(self, number: int) -> None:
         self._ends[number] = next(self._marks)
-        seed = self._agent.seed, self._version, number, self._restarts
+        seed = self.owner.seed, self._version, number, self._restarts
         actor = self._ray.remote(num_cpus=1, num_gpus=0, scheduling_strategy="SPREAD")(Worker)
-        self._actors[number] = actor.remote(number, self._order, seed)
+        self._actors[number] = actor.remote(number, self._setup, seed)
 
-    def _dismiss(self, seconds: float) -> None:
+    def _stop_workers(self, seconds: float) -> None:
         """Gives the workers this long to end their rollouts, and close their envs."""
         if actors := list(self._actors.values()):
             self._actors = {}
@@ -119,21 +132,21 @@ class Workers(Gatherer):
                 self._ray.kill(actor)
 
     def _assign_jobs(self) -> None:
-        room = self.count * (2 if self._max_lag else 1) - len(self._jobs) - len(self._arrived)
+        wanted = self.count * (2 if self._max_lag else 1) - len(self._jobs) - len(self._arrived)
         idle = self._actors.keys() - {job.worker for job in self._jobs.values()}
         # Those that have waited longest, so that no worker's envs are left out.
-        for number in sorted(idle, key=self._ends.__getitem__)[: max(room, 0)]:
+        for number in sorted(idle, key=self._ends.__getitem__)[: max(wanted, 0)]:
             version, weights = self._offer()
             job = Job(number, version, self._ends[number], next(self._marks))
             self._ends[number] = job.end
-            self._jobs[self._actors[number].play.remote(weights, self._agent.policy.wrappers)] = job
+            self._jobs[self._actors[number].play.remote(weights, self.policy.wrappers)] = job
 
     def _offer(self) -> tuple[int, Any]:
         if self._weights is None:
-            self._weights = self._ray.put(list(map(np.array, self._agent.policy.get_weights())))
+            self._weights = self._ray.put(list(map(np.array, self.policy.get_weights())))
         return self._version, self._weights
 
-    def _harvest(self, seconds: float) -> None:
+    def _receive(self, seconds: float) -> None:
         ray = self._ray
         if self._jobs and ray.wait(list(self._jobs), timeout=seconds)[0]:
             for answer in ray.wait(list(self._jobs), num_returns=len(self._jobs), timeout=0)[0]:
@@ -181,7 +194,7 @@ class Workers(Gatherer):
         warnings.warn(f"Worker {number} has died. A new one restarts its envs.", stacklevel=2)
         self._restarts += 1
         self._ray.kill(self._actors[number])
-        self._hire(number)
+        self._launch(number)
 
     def _arrange(self, taken: list[tuple[Job, Rollout]]) -> list[Rollout]:
         """Gives each rollout its own worker's columns if it can, where its episodes go on."""
@@ -190,7 +203,7 @@ class Workers(Gatherer):
         rollouts = []
         for column in range(self.count):
             job, rollout = placed.get(column) or spare.pop(0)
-            if self._agent.replay_buffer():
+            if self.owner.replays:
                 rollout = _for_replay(rollout, is_broken=job.start != self._columns[column])
             self._columns[column] = job.end
             rollouts.append(rollout)

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from agents_tk.algorithms import tuning
+from agents_tk.algorithms.agent import Agent
 from agents_tk.callbacks import Checkpoint
 from agents_tk.control.board import PAUSED, RUNNING, STOPPING, Board, Request, plain
 from agents_tk.core.rules import HOT, REBUILD, RECOMPILE, Rule, suggestion
@@ -22,10 +22,10 @@ class Commands:
     """Each of `NAMES` is a method, which raises to reject the command."""
 
     board: Board
-    agent: Any
+    agent: Agent
     export_base: Any
     evaluation_env: Any
-    rebuild_handler: Callable[[Any, dict[str, Any]], Any] | None
+    rebuild_handler: Callable[[Agent, dict[str, Any]], Agent] | None
     wrappers_applied: bool = False
     checkpointer: Checkpoint | None = None
     num_envs: int = 0
@@ -66,7 +66,7 @@ class Commands:
     def checkpoint(self) -> str:
         if self.checkpointer is None:
             raise ValueError("Give the session's `fit` a `Checkpoint` callback.")
-        return self.checkpointer._save()
+        return self.checkpointer.save()
 
     def evaluate(self, episodes: int = DEFAULT_EPISODES) -> dict[str, float]:
         episodes = _EPISODES.check("episodes", episodes)
@@ -78,7 +78,7 @@ class Commands:
         return self.agent.export(self.export_base, wrappers_applied=self.wrappers_applied)
 
     def set(self, name: str, value: Any) -> dict[str, Any]:
-        value, needs = tuning.classify(self.agent, name, value)
+        value, needs = self.agent.check_parameter(name, value)
         if needs == REBUILD and self.rebuild_handler is None:
             raise ValueError(f"`{name}` needs a rebuild, and this run has no handler for one.")
         if needs == HOT:
@@ -95,11 +95,11 @@ class Commands:
         changes = {
             name: value
             for name, value in self.pending.items()
-            if tuning.classify(agent, name, value)[1] in (HOT, RECOMPILE)
+            if agent.check_parameter(name, value)[1] in (HOT, RECOMPILE)
         }
-        tuning.rehearse(agent, changes, self.num_envs)
-        tuning.change(agent, changes)
-        agent.compile(**agent._compile_options())
+        agent.rehearse(changes, self.num_envs)
+        agent.set_parameters(changes)
+        agent.recompile()
         self.pending = {name: x for name, x in self.pending.items() if name not in changes}
         return plain(changes)
 
@@ -108,15 +108,15 @@ class Commands:
         if self.rebuild_handler is None:
             raise ValueError("Give the session a `rebuild` handler.")
         old, new = self.agent, self.rebuild_handler(self.agent, dict(self.pending))
-        if new is old or not hasattr(new, "continuity"):
+        if new is old or not isinstance(new, Agent):
             raise TypeError(f"The `rebuild` handler must return a new agent. Received: {new!r}")
         require_match(new.spec, old.spec)
         new.prepare(self.num_envs)
         new.env_steps.assign(old.env_steps)
         new.follow_settings()
-        new.continuity.epochs = old.continuity.epochs
-        new.continuity.num_envs = old.continuity.num_envs
-        new.continuity.checkpoint_folders |= old.continuity.checkpoint_folders
+        new.train_state.epochs = old.train_state.epochs
+        new.train_state.num_envs = old.train_state.num_envs
+        new.trainer.checkpoint_folders |= old.trainer.checkpoint_folders
         changes, self.agent, self.pending = self.pending, new, {}
         return plain(changes)
 

@@ -10,18 +10,17 @@ from typing import Any
 
 import keras
 
+from agents_tk.algorithms.agent import Agent
 from agents_tk.callbacks import Checkpoint
 from agents_tk.control import server
 from agents_tk.control.board import COMPLETED, FAILED, PAUSED, STOPPING, Board, Result
 from agents_tk.control.commands import Commands
+from agents_tk.core.callback import FitCallback
 from agents_tk.core.rules import Rule
 from agents_tk.core.types import Logs
 from agents_tk.envs.source import EnvLike
 from agents_tk.training import timings
-from agents_tk.training.hooks import FitCallback
 
-# Splitting a fused program's time costs a second or two, which a short run is spared.
-SECONDS_BEFORE_SPLITTING = 10
 _POLL_SECONDS = 0.1
 
 
@@ -42,11 +41,11 @@ class TrainingSession:
 
     def __init__(
         self,
-        agent: Any,
+        agent: Agent,
         *,
         export_base: str | os.PathLike[str] | None = None,
         evaluation_env: EnvLike | None = None,
-        rebuild: Callable[[Any, dict[str, Any]], Any] | None = None,
+        rebuild: Callable[[Agent, dict[str, Any]], Agent] | None = None,
         run_folder: str | os.PathLike[str] | None = None,
         wrappers_applied: bool = False,
     ) -> None:
@@ -58,7 +57,7 @@ class TrainingSession:
         self._commands.describe(metrics={}, error=None, **_progress(agent))
 
     @property
-    def agent(self) -> Any:
+    def agent(self) -> Agent:
         """The agent, which a rebuild replaces."""
         return self._commands.agent
 
@@ -66,7 +65,7 @@ class TrainingSession:
         """Trains on the calling thread, with the arguments of `agent.fit`. It runs only once."""
         if self._has_begun:
             raise RuntimeError("A session runs `fit` once. Make another for `session.agent`.")
-        self.agent.continuity.interrupted, self._has_begun = 0, True
+        self.agent.trainer.interrupted, self._has_begun = 0, True
         with contextlib.ExitStack() as stack:
             stack.push(lambda _, error, __: self._end(error))
             if self._run_folder:
@@ -94,7 +93,7 @@ class TrainingSession:
         snapshot = self._board.snapshot()
         del snapshot["parameters"]
         # The training thread cannot post this while an env holds it up.
-        is_signalled = self._has_begun and self.agent.continuity.interrupted
+        is_signalled = self._has_begun and self.agent.trainer.interrupted
         if is_signalled and snapshot["state"] not in (COMPLETED, FAILED):
             snapshot["state"] = STOPPING
         return snapshot
@@ -120,11 +119,11 @@ class TrainingSession:
             agent = self.agent
             with contextlib.suppress(_Rebuilt):
                 return agent.fit(env, steps, **options)
-            options["initial_step"] = agent.continuity.done
+            options["initial_step"] = agent.trainer.done
 
     def _end(self, error: BaseException | None) -> None:
         text = error and f"{type(error).__name__}: {error}"
-        if number := self.agent.continuity.interrupted:
+        if number := self.agent.trainer.interrupted:
             text = f"Interrupted by {signal.Signals(number).name}."
         self._board.post(state=FAILED if error else COMPLETED, error=text, **_progress(self.agent))
 
@@ -148,26 +147,24 @@ class _Listener(FitCallback):
         self._save_status()
 
     def on_train_batch_begin(self, batch: int, logs: Logs | None = None) -> None:
-        board, kept = self._board, self.model.continuity
+        board, trainer = self._board, self.model.trainer
         # Only those that wait now, so that a stream of commands cannot starve training.
         turns = board.waiting()
-        while (turns > 0 or board["state"] == PAUSED) and not kept.interrupted:
-            with kept.timings.spent_on(timings.PAUSED):
+        while (turns > 0 or board["state"] == PAUSED) and not trainer.interrupted:
+            with trainer.timings.spent_on(timings.PAUSED):
                 request = board.take(_POLL_SECONDS)
             if request:
                 turns -= 1
                 self._commands.answer(request)
             elif self._commands.checkpointer:
                 # A pause may last until the machine is switched off.
-                self._commands.checkpointer._save_progress()
+                self._commands.checkpointer.save_progress()
             if self._commands.agent is not self.model:
                 raise _Rebuilt("its agent has been rebuilt. Connect again.")
-        if kept.interrupted:
+        if trainer.interrupted:
             board.post(state=STOPPING)
 
     def on_train_batch_end(self, batch: int, logs: Logs) -> None:
-        if self.model.continuity.timings.seconds[timings.FUSED] > SECONDS_BEFORE_SPLITTING:
-            self.model.continuity.measure_collecting()
         self._board.post(metrics=self._board["metrics"] | logs, **_progress(self.model))
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
@@ -175,9 +172,9 @@ class _Listener(FitCallback):
         self._board.note("epoch", epoch=epoch, metrics=dict(logs))
 
 
-def _progress(agent: Any) -> dict[str, Any]:
+def _progress(agent: Agent) -> dict[str, Any]:
     return {
         "env_steps": int(agent.env_steps.numpy()),
-        "timings": agent.continuity.timings.report(),
+        "timings": agent.timings(),
         "compile_report": agent.compile_report(),
     }

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from agents_tk.core.rules import BaseSettings
 from agents_tk.core.tensors import schedule_value
 from agents_tk.core.types import Logs, Tensor
-from agents_tk.settings.shared import Settings
 
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -20,7 +20,7 @@ class Coefficients:
     are no Keras weights, so that restoring the best weights leaves them alone.
     """
 
-    def __init__(self, settings: Settings, env_steps: tf.Variable) -> None:
+    def __init__(self, settings: BaseSettings, env_steps: tf.Variable) -> None:
         self._settings, self._env_steps = settings, env_steps
         hot = [name for name, field in settings.fields().items() if field.metadata["rule"].schedule]
         self._variables = {name: tf.Variable(math.nan, False) for name in hot}
@@ -46,6 +46,12 @@ class Coefficients:
         low, high = (next(x for x in side if x is not None) for side in limits)
         scheduled = tf.clip_by_value(schedule_value(value, self._env_steps.value()), low, high)
         return tf.where(tf.math.is_nan(variable), scheduled, variable)
+
+    def __getattr__(self, name: str) -> Any:
+        """Stands in for the settings while an agent learns: the hot ones are tensors then."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self[name] if name in self._variables else getattr(self._settings, name)
 
     def otherwise(self, name: str, default: Any) -> Tensor:
         """Returns a setting whose None stands for `default`, so that it is hot even then."""

@@ -2,19 +2,20 @@
 
 import dataclasses
 import difflib
+import inspect
 import math
 import numbers
 import operator
 import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self, dataclass_transform, get_origin
 
 # What it takes to change a setting of an agent that exists.
 HOT, RECOMPILE, REBUILD, IMMUTABLE = "hot", "recompile", "rebuild", "immutable"
 _LARGEST_NUMBER = 1e38  # About the largest float32.
 _WORDS = {"none": None, "null": None, "true": True, "false": False}
 # What other toolkits and papers call some settings.
-_OTHER_NAMES = {
+OTHER_NAMES = {
     "lr": "learning_rate",
     "gamma": "discount",
     "ent_coef": "entropy_coefficient",
@@ -116,12 +117,33 @@ SEED = Rule(int, at_least=0, at_most=2**63 - 1)
 def setting(
     default: Any,
     meaning: str,
-    kind: type,
-    change: str = REBUILD,
+    kind: type | None = None,
+    change: str | None = None,
     has_fallback: bool = False,
     **rule: Any,
 ) -> Any:
-    """Declares a field of a settings class. With a fallback, None does not mean that it is off."""
+    """Declares a hyperparameter, as in `setting(0.9, "Decay of the trace.", at_most=1)`.
+
+    Args:
+        default: Its value unless another is given.
+        meaning: A sentence for `--help` and `list_parameters`.
+        kind: float, int, bool, str or tuple (of ints). None: the type of `default`.
+        change: What a change needs: "hot" nothing, "recompile" a new trace, and "rebuild" a new
+            agent. Only a hot setting takes a schedule. None: "hot" for a float, or else "rebuild".
+        has_fallback: Whether None stands for a default, and does not turn the setting off.
+        **rule: Its limits `above`, `at_least` and `at_most`, a str's `choices`, and `optional`.
+    """
+    kind = kind or type(default)
+    change = change or (HOT if kind is float else REBUILD)
+    if kind not in (float, int, bool, tuple) and not (kind is str and rule.get("choices")):
+        raise TypeError(
+            f"A setting whose default is {default!r} needs a `kind`: float, int, bool, tuple, or "
+            "str with its `choices`."
+        )
+    if change not in (RECOMPILE, REBUILD, IMMUTABLE) and (change, kind) != (HOT, float):
+        raise ValueError(
+            f'`change` is "recompile", "rebuild", "immutable", or for a float "hot", not {change!r}.'
+        )
     rule = {"optional": default is None, "schedule": change == HOT} | rule
     metadata = {"meaning": meaning, "change": change, "has_fallback": has_fallback}
     return dataclasses.field(default=default, metadata=metadata | {"rule": Rule(kind, **rule)})
@@ -137,14 +159,43 @@ def same_as(owner: type, name: str, default: Any = dataclasses.MISSING) -> Any:
 def suggestion(word: str, known: Iterable[str]) -> str:
     """Returns a sentence that offers the closest known word, or nothing."""
     known = list(known)
-    close = [_OTHER_NAMES[word]] if _OTHER_NAMES.get(word) in known else []
+    close = [OTHER_NAMES[word]] if OTHER_NAMES.get(word) in known else []
     close += difflib.get_close_matches(word, known, n=1)
     return f" Did you mean `{close[0]}`?" if close else ""
 
 
+@dataclass_transform(kw_only_default=True, frozen_default=True)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BaseSettings:
-    """Fields declared with `setting`, which are checked when the object is made."""
+    """Fields declared with `setting`, which are checked when the object is made.
+
+    In a subclass, a plain value gives an inherited setting another default.
+    """
+
+    def __init_subclass__(cls) -> None:
+        annotations = inspect.get_annotations(cls)
+        # By the class that declares each, or a first base's inherited defaults would hide a second's.
+        inherited = {
+            name: field
+            for base in reversed(cls.__mro__[1:-1])
+            for name, field in base.fields().items()
+            if name in inspect.get_annotations(base)
+        }
+        if len(cls.__bases__) > 1:
+            for name in inherited.keys() - vars(cls).keys():
+                setattr(cls, name, inherited[name].default)
+        for name, value in list(vars(cls).items()):
+            if get_origin(annotations.get(name)) is ClassVar:
+                continue
+            if not isinstance(value, dataclasses.Field):
+                if name not in inherited and name not in annotations:
+                    continue
+                like = inherited.get(name) or setting(value, "")
+                value = dataclasses.field(default=value, metadata=like.metadata)
+                setattr(cls, name, value)
+            annotations.setdefault(name, Any)
+        cls.__annotations__ = annotations
+        dataclasses.dataclass(cls, frozen=True, kw_only=True)  # type: ignore[call-overload]
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):

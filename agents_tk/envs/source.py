@@ -30,7 +30,7 @@ from agents_tk.envs.wrapping.normalizers import Normalizers
 from agents_tk.envs.wrapping.wrapper_watch import Watch
 from agents_tk.external import opened
 from agents_tk.external.exchange import Exchange
-from agents_tk.external.simulators import Simulators, ending_for
+from agents_tk.external.simulators import Simulators
 from exporters.formats.wrapper_stack import WrapperStack
 
 EnvLike = str | gymnasium.Env | VectorEnv | TensorEnv | Simulators | Callable[[], Any]
@@ -53,7 +53,6 @@ class EnvSource:
         env: The first env: a `gymnasium.Env`, a `VectorEnv` or a `TensorEnv`.
         name: The name that it was given by, or else its Gymnasium id or its class.
         is_outside: Whether it is `Simulators` instead, which cannot be stepped.
-        crew: The workers or replicas that play copies of it, if `fit` has set any.
         built_in: The name of a built-in compiled env, if the env was given as one, or None.
         twin_of: The Gymnasium id that a compiled env stands in for, or None.
     """
@@ -61,7 +60,6 @@ class EnvSource:
     def __init__(self, env: EnvLike, spec: Any = None, lasting: bool = False) -> None:
         self.given, self._name = env, env if isinstance(env, str) else None
         self._lasting = lasting
-        self.crew: Any = None
         self.built_in = self._name if self._name in registry.BUILT_IN else None
         self.twin_of = self.built_in if registry.has_twin(self.built_in or "") else None
         if isinstance(env, str):
@@ -98,11 +96,6 @@ class EnvSource:
         return self._spec or self.env.spec
 
     @property
-    def is_compiled(self) -> bool:
-        """Whether it runs inside the training program."""
-        return isinstance(self.env, TensorEnv) and not self.crew
-
-    @property
     def has_own_count(self) -> bool:
         """Whether it dictates how many envs run."""
         is_instance = isinstance(self.env, gymnasium.Env) and not self._factory
@@ -126,11 +119,6 @@ class EnvSource:
     def exchange(self) -> Exchange | None:
         """Returns where any simulators hand in their episodes."""
         return self.env._open() if self.is_outside else None
-
-    def end(self, error: BaseException | None, is_complete: bool) -> None:
-        """Tells any simulators how training has ended."""
-        if self.is_outside:
-            self.env._exchange.end(ending_for(error, is_complete))
 
     def count(self, num_envs: int | None, default: int) -> int:
         """Decides how many envs run. An instance has a count of its own."""
@@ -185,8 +173,7 @@ class EnvSource:
 
     def is_disturbed(self) -> bool:
         """Whether another source has used the same Python env since this one claimed it."""
-        is_shared = not (isinstance(self.env, TensorEnv) or self.crew)
-        return is_shared and _LAST_USERS.get(self._identity) is not self
+        return _LAST_USERS.get(self._identity) is not self
 
     def fingerprint(self) -> str:
         """Tells a compiled env from its variants. Against whom a game is played does not count."""

@@ -7,26 +7,28 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from agents_tk.algorithms.agent import Agent
+from agents_tk.algorithms.preferences import distribution_of
+from agents_tk.core.callback import FitCallback
 from agents_tk.core.executor import as_traced
 from agents_tk.core.randomness import make_seed
 from agents_tk.core.replicas import outside_any_scope
 from agents_tk.core.rules import COUNT, Rule
 from agents_tk.core.tensors import map_nest, merge_axes, split_axes, weighted_mean
 from agents_tk.core.types import Logs, Nest, Tensor
-from agents_tk.imitation import lessons
+from agents_tk.imitation.agreement import agreement, agreement_names, require_agent
 from agents_tk.imitation.pieces import Batch, Pieces
 from agents_tk.networks.inspection import seed_random_layers
 from agents_tk.networks.user_layers import penalties
-from agents_tk.policies.anchor import Anchor, distribution_of
+from agents_tk.policies.exportable import Anchor
 from agents_tk.recordings.demonstrations import Demonstration, read_demonstrations
-from agents_tk.training.hooks import FitCallback
 from agents_tk.training.progress import Verbosity, resolve_verbosity
 
 _ROWS_FOR_STATISTICS = 4096
 
 
 def imitate(
-    agent: Any,
+    agent: Agent,
     demonstrations: Any,
     *,
     epochs: int = 20,
@@ -39,7 +41,7 @@ def imitate(
     """Trains an agent's policy to take the demonstrated actions. Its critic is left as it is.
 
     Args:
-        agent: Any agent. Its seed fixes the split and the order.
+        agent: Agent agent. Its seed fixes the split and the order.
         demonstrations: A recording's path, a Minari dataset or its id, or a list of paths or ids.
             Or an episode, as `(observations, actions)`, with `action_masks` third if the env has
             any, or as a dict with those keys. Or a list or a `tf.data.Dataset` of episodes, or a
@@ -53,9 +55,9 @@ def imitate(
 
     Returns:
         A Keras `History`. It has the negative log-likelihood as `loss`, the `accuracy` of discrete
-        choices, the mean `action_error` of continuous ones in half ranges, and `val_` of each.
+        choices, the mean `action_error` of continuous ones (bounds count as ±1), and `val_` of each.
     """
-    lessons.require_agent("agent", agent)
+    require_agent("agent", agent)
     epochs, batch_size = COUNT.check("epochs", epochs), COUNT.check("batch_size", batch_size)
     share = Rule(float, at_least=0, at_most=0.9).check("validation_split", validation_split)
     verbosity, listeners = resolve_verbosity(verbose), keras.tree.flatten(callbacks or [])
@@ -90,10 +92,10 @@ def imitate(
 class _Cloner(keras.Model):
     """Its weights are the policy's."""
 
-    def __init__(self, agent: Any, example: Batch) -> None:
+    def __init__(self, agent: Agent, example: Batch) -> None:
         super().__init__(name=agent.name, autocast=False)
         self.policy, self._agent, self._example = agent.policy, lambda: agent, lambda: example
-        names = "loss", *lessons.agreement_names(agent.policy)
+        names = "loss", *agreement_names(agent.policy)
         self.means = [keras.metrics.Mean(name, "float32") for name in names]
         self.built = True
 
@@ -112,7 +114,7 @@ class _Cloner(keras.Model):
 
     def train_step(self, data: Nest) -> Logs:
         with tf.GradientTape() as tape:
-            loss, logs = self._judge(data, training=True)
+            loss, logs = self._loss_and_logs(data, training=True)
             loss = self.optimizer.scale_loss(loss + penalties(self.policy))
         pairs = zip(
             tape.gradient(loss, self.trainable_variables), self.trainable_variables, strict=True
@@ -121,7 +123,7 @@ class _Cloner(keras.Model):
         return logs
 
     def test_step(self, data: Nest) -> Logs:
-        return self._judge(data, training=False)[1]
+        return self._loss_and_logs(data, training=False)[1]
 
     def replay(self, batch: Batch, training: bool = False) -> tuple[Nest, Nest]:
         """Returns the features of `[T * B]` rows, and the memory after each."""
@@ -138,7 +140,7 @@ class _Cloner(keras.Model):
     def load_weights(self, *args: Any, **kwargs: Any) -> None:
         self._agent().load_weights(*args, **kwargs)
 
-    def _judge(self, data: Nest, training: bool) -> tuple[Tensor, Logs]:
+    def _loss_and_logs(self, data: Nest, training: bool) -> tuple[Tensor, Logs]:
         batch = map_nest(
             lambda like, x: tf.ensure_shape(x, like.shape),
             example := self._example(),
@@ -147,7 +149,7 @@ class _Cloner(keras.Model):
         mask, weight = merge_axes((batch.steps.action_mask, batch.weight))
         action = self.policy.action_layout.from_env(merge_axes(batch.actions))
         found = distribution_of(self.policy, self.replay(batch, training)[0], mask, action)
-        rows = {"loss": -found.log_prob(action), **lessons.agreement(found, action)}
+        rows = {"loss": -found.log_prob(action), **agreement(found, action)}
         for mean in self.means:
             mean.update_state(rows[mean.name], weight)
         return weighted_mean(rows["loss"], weight), {x.name: x.result() for x in self.means}
@@ -185,7 +187,7 @@ def _split(episodes: list[Demonstration], share: float, seed: int) -> list[list[
     return [[head], [map_nest(lambda x: x[count - held :], episodes[0])] * (held > 0)]
 
 
-def _prepare(agent: Any, rows: Demonstration) -> None:
+def _prepare(agent: Agent, rows: Demonstration) -> None:
     """Seeds random layers, and gives a new agent its statistics. A trained one keeps its own."""
     seed_random_layers(agent.policy, make_seed(agent.seed, 3))
     if not (normalizer := agent.policy.normalizer).count.numpy():

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import keras
 
+from agents_tk.algorithms.agent import Agent
 from agents_tk.callbacks.checkpoint import Checkpoint
 from agents_tk.checkpoints import folders
 from agents_tk.core.files import exclusive, replacing
@@ -30,7 +31,7 @@ class _Stage(NamedTuple):
 
     title: str
     folder: str
-    agent: Any
+    agent: Agent
     env: EnvLike
     steps: int
     num_envs: int | None = None
@@ -57,9 +58,9 @@ class Curriculum:
     def __init__(
         self,
         variants: Mapping[str, EnvLike],
-        make_agent: Callable[[int], Any],
+        make_agent: Callable[[int], Agent],
         *,
-        make_student: Callable[[int], Any] | None = None,
+        make_student: Callable[[int], Agent] | None = None,
         distillation: Mapping[str, Any] | None = None,
         copies: int = 4,
         seed: int = 0,
@@ -193,7 +194,7 @@ class Curriculum:
                 scratch.write_text(json.dumps(self._record) + "\n")
 
 
-def _is_saved(agent: Any, checkpoint: Checkpoint) -> bool:
+def _is_saved(agent: Agent, checkpoint: Checkpoint) -> bool:
     newest = folders.listed(checkpoint.manager.folder)[:1]
     return any(path.name.endswith(f"-step-{agent.env_steps.numpy()}") for path in newest)
 

@@ -2,38 +2,45 @@
 
 import os
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any, NoReturn
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 import exporters
-from agents_tk.algorithms import compiling
+from agents_tk.algorithms import Batch, OnPolicy, Trajectory
 from agents_tk.algorithms.agent import Agent
-from agents_tk.algorithms.on_policy import Batch, OnPolicyAgent
+from agents_tk.algorithms.preferences import LEAST_LOG_STD, distribution_of
 from agents_tk.core.randomness import derive, make_seed
 from agents_tk.core.rules import suggestion
-from agents_tk.core.tensors import map_nest, merge_axes, select, split_axes, weighted_mean
-from agents_tk.core.types import Logs, Nest, Rollout, Tensor
-from agents_tk.imitation import lessons
-from agents_tk.imitation.memories import TaughtContinuity
-from agents_tk.imitation.teachers import ExportedTeacher, Lesson, make_teacher, require_values
-from agents_tk.networks.inspection import obstacle_to_xla
-from agents_tk.policies.anchor import LEAST_LOG_STD, Anchor, distribution_of
+from agents_tk.core.tensors import map_nest, merge_axes, select, split_axes
+from agents_tk.core.types import Logs, Nest
+from agents_tk.envs.source import EnvSource
+from agents_tk.imitation.agreement import agreement, require_agent
+from agents_tk.imitation.teachers import (
+    ExportedTeacher,
+    TeacherOutput,
+    make_teacher,
+    require_values,
+)
+from agents_tk.policies.exportable import Anchor, ExportablePolicy
 from agents_tk.settings.distiller import OWN_SETTINGS, DistillerSettings
 from exporters.formats.wrapper_stack import WrapperStack
 
+MEMORIES_FILE = "teachers.npz"
 # A student may take its teachers' unit for values, which then weighs as this many steps would.
 STEPS_OF_A_BORROWED_UNIT = 10_000
 # The stream of random numbers that exported teachers draw from.
 _TEACHERS = 7
 
 
-class Distiller(OnPolicyAgent):
+class Distiller(OnPolicy):
     """Trains a student's policy in place. Its `fit` is an agent's, and the student plays the env.
 
     Args:
-        student: Any agent, of any size.
+        student: Agent agent, of any size.
         teachers: An agent, a loaded policy or an export's path, or a list of those.
         specialists: Whether env number `i` has only teacher number `i % len(teachers)`, as suits
             `envs.mix`. If not, each step has them all, and their losses are averaged.
@@ -44,33 +51,38 @@ class Distiller(OnPolicyAgent):
             `sequence_length` apply too.
     """
 
-    settings_class = DistillerSettings
+    Settings = DistillerSettings
     settings: DistillerSettings
+    network_names = ()
 
     def __init__(
-        self, student: Any, teachers: Any, *, specialists: bool = False, **settings: Any
+        self, student: Agent, teachers: Any, *, specialists: bool = False, **settings: Any
     ) -> None:
-        lessons.require_agent("student", student)
+        require_agent("student", student)
         for name in settings.keys() - set(OWN_SETTINGS):
             hint = suggestion(name, OWN_SETTINGS)
             raise TypeError(f"Unknown argument `{name}`.{hint} The settings are: {OWN_SETTINGS}")
         inherited = {name: getattr(student.settings, name) for name in ("recurrent", "activation")}
-        super().__init__(student.spec, student.seed, settings | inherited, {})
-        if wants_values := self.settings.value_coefficient is not None:
+        if wants_values := settings.get("value_coefficient") is not None:
             require_values("student", student)
         sources = _sources(teachers, student)
         made = [make_teacher(*pair, student.policy, wants_values) for pair in sources.items()]
-        self.continuity = TaughtContinuity(made)
         # In closures, or Keras would count their weights among these.
-        self._student = lambda: student
-        self._teachers = lambda: made
-        self._sources = lambda: sources
+        vars(self).update(
+            _student=lambda: student, _teachers=lambda: made, _sources=lambda: sources
+        )
+        super().__init__(student.spec, seed=student.seed, **settings | inherited)
         self._specialists, self.plays_both_sides = bool(specialists), student.plays_both_sides
-        self.policy, self.env_name = student.policy, student.env_name
-        self.reward_scaler = getattr(student, "reward_scaler", None)
-        self.log_names = ("loss", "soft_loss", "hard_loss", *lessons.agreement_names(self.policy))
-        self.log_names += ("value_loss",) * wants_values
-        self._finish()
+        self.env_name = student.env_name
+
+    def make_policy(self) -> ExportablePolicy:
+        return self._student().policy
+
+    def make_networks(self) -> None:
+        self.reward_scaler = getattr(self._student(), "reward_scaler", None)
+
+    def require_playable(self, source: EnvSource) -> None:
+        self._student().require_playable(source)
 
     def prepare(self, num_envs: int) -> int:
         if self._specialists and num_envs < len(self._teachers()):
@@ -118,35 +130,60 @@ class Distiller(OnPolicyAgent):
         return history
 
     def follow_settings(self, changed: Collection[str] = ()) -> None:
-        self._follow_learning_rate(changed)
+        self._follow_learning_rate("learning_rate" in changed)
         # The student explores as it would after this many steps of its own.
         steps = self.env_steps.value + (student := self._student()).env_steps.value
         self.policy.follow_schedule(steps, student.coefficients)
 
-    def targets(self, rollout: Rollout, features: Nest, states: Nest, primed: Tensor) -> Nest:
-        data = rollout.transitions
-        actions, (length, count) = self.policy.to_env(merge_axes(data.action)), data.valid.shape
+    def targets(self, rollout: Trajectory) -> Nest:
+        actions, (length, count) = (
+            self.policy.to_env(merge_axes(rollout.action)),
+            rollout.valid.shape,
+        )
         seed = derive(make_seed(self.seed, _TEACHERS), self.iterations)
         taught = [
-            split_axes(teacher.teach(data.step, actions, derive(seed, index)), length)
+            split_axes(teacher.teach(rollout.step, actions, derive(seed, index)), length)
             for index, teacher in enumerate(self._teachers())
         ]
         if not self._specialists:
             return taught
         own, owners = taught[0], tf.range(count)[None] % len(taught)
-        for index, lesson in enumerate(taught[1:], 1):
-            own = select(owners == index, lesson, own)
+        for index, output in enumerate(taught[1:], 1):
+            own = select(owners == index, output, own)
         return [own]
 
-    def loss_terms(self, sequences: Batch) -> Logs:
-        batch, features = merge_axes(sequences), self._features(sequences, training=True)
-        each = [self._rows(features, batch, lesson) for lesson in batch.targets]
-        logs = map_nest(lambda *x: weighted_mean(tf.add_n(x) / len(x), batch.weight), *each)
-        hard = self.coefficients["hard_share"]
+    def loss(self, batch: Batch) -> Logs:
+        each = [self._rows(batch, output) for output in batch.targets]
+        logs = map_nest(lambda *x: batch.mean(tf.add_n(x) / len(x)), *each)
+        hard = self.settings.hard_share
         logs["loss"] = (1 - hard) * logs["soft_loss"] + hard * logs["hard_loss"]
         if weight := self.settings.value_coefficient:
             logs["loss"] += weight * logs["value_loss"]
         return logs
+
+    def save_assets(self, dir_path: str | Path) -> None:
+        """The teachers' memories go with the episodes that they belong to."""
+        super().save_assets(dir_path)
+        arrays: dict[str, Any] = {
+            f"{number}_{index}": leaf
+            for number, teacher in enumerate(self._teachers())
+            for index, leaf in enumerate(teacher.memory())
+        }
+        if arrays:
+            np.savez(Path(dir_path, MEMORIES_FILE), **arrays)
+
+    def load_assets(self, dir_path: str | Path | None) -> None:
+        if not dir_path:
+            return
+        super().load_assets(dir_path)
+        memories: list[list[np.ndarray]] = [[] for _ in self._teachers()]
+        if (path := Path(dir_path, MEMORIES_FILE)).exists():
+            with np.load(path, allow_pickle=False) as file:
+                for number, memory in enumerate(memories):
+                    memory += [file[key] for key in file.files if key.startswith(f"{number}_")]
+        # The first release kept none, and the teachers may be others by now.
+        if not all(x.recall(memory) for x, memory in zip(self._teachers(), memories, strict=True)):
+            self.train_state.position = []
 
     def get_config(self) -> NoReturn:
         raise NotImplementedError(
@@ -157,40 +194,38 @@ class Distiller(OnPolicyAgent):
     def list_parameters(self) -> dict[str, dict[str, Any]]:
         return {name: x for name, x in super().list_parameters().items() if name in OWN_SETTINGS}
 
-    def _export(self, base: str | os.PathLike[str], notes: Logs, *more: Any) -> str:
-        return self._student()._export(base, notes | {"env": self.env_name}, *more)
+    def export_version(self, base: str | os.PathLike[str], notes: Logs, *more: Any) -> str:
+        return self._student().export_version(base, notes | {"env": self.env_name}, *more)
 
-    def _rows(self, features: Nest, batch: Batch, lesson: Lesson) -> Logs:
+    def _rows(self, batch: Batch, output: TeacherOutput) -> Logs:
         layout, mask = self.policy.action_layout, batch.step.action_mask
-        temperature = self.coefficients["temperature"]
+        temperature = self.settings.temperature
         # The floor keeps a small temperature from pushing a masked logit to infinity.
-        logits = tf.maximum(lesson.outputs, -1e20) / temperature
-        outputs = tf.where(layout.is_mean, layout.within_bounds(lesson.outputs), logits)
-        log_std = tf.maximum(lesson.log_std + 0.5 * tf.math.log(temperature), LEAST_LOG_STD)
-        found = distribution_of(self.policy, features, mask, lesson.action)
+        logits = tf.maximum(output.outputs, -1e20) / temperature
+        outputs = tf.where(layout.is_mean, layout.within_bounds(output.outputs), logits)
+        log_std = tf.maximum(output.log_std + 0.5 * tf.math.log(temperature), LEAST_LOG_STD)
+        found = distribution_of(self.policy, batch.features, mask, output.action)
         rows = {
             "soft_loss": layout.distribution(outputs, log_std, mask).divergence(found),
-            "hard_loss": -found.log_prob(lesson.action),
-            **lessons.agreement(found, lesson.action),
+            "hard_loss": -found.log_prob(output.action),
+            **agreement(found, output.action),
         }
         if self.settings.value_coefficient:
             student = self._student()
-            error = student.raw_values(features, batch.step.observation) - lesson.value
+            error = student.raw_values(batch.features, batch.step.observation) - output.value
             rows["value_loss"] = tf.square(error / student.value_unit())
         return rows
 
-    def _obstacle_to_xla(self) -> str | None:
+    def _layers_in_training(self) -> list[keras.Layer]:
+        return [self, *(x.policy for x in self._sources().values() if isinstance(x, Agent))]
+
+    def _why_not_xla(self) -> str | None:
         if any(isinstance(teacher, ExportedTeacher) for teacher in self._teachers()):
             return "An exported teacher runs in Python."
-        layers = [self, *(source.policy for source in self._sources().values())]
-        return next(filter(None, map(obstacle_to_xla, layers)), None)
-
-    def _obstacle_to_xla_loops(self) -> str | None:
-        policies = [x.policy for x in self._sources().values() if hasattr(x, "policy")]
-        return next(filter(None, map(compiling.obstacle_to_loops, [self, *policies])), None)
+        return super()._why_not_xla()
 
 
-def _sources(teachers: Any, student: Any) -> dict[str, Any]:
+def _sources(teachers: Any, student: Agent) -> dict[str, Any]:
     given = list(teachers) if isinstance(teachers, list | tuple) else [teachers]
     if not given or any(teacher is student for teacher in given):
         raise ValueError("`teachers` must have at least one, and the student cannot be among them.")

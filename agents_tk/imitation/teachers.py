@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from agents_tk.algorithms.agent import Agent
+from agents_tk.algorithms.preferences import action_parameters
 from agents_tk.core.specs import EnvSpec, without_keys
 from agents_tk.core.tensors import map_nest, merge_axes, split_axes
 from agents_tk.core.types import Nest, Seed, Tensor, TimeStep
@@ -20,7 +22,7 @@ from exporters.runtime.acting import drawing_from
 DRAWS = 32
 
 
-class Lesson(NamedTuple):
+class TeacherOutput(NamedTuple):
     """A teacher's answers to `[N]` steps, in the terms of `ActionLayout`."""
 
     action: Nest  # Its greedy one.
@@ -42,7 +44,7 @@ class Teacher(abc.ABC):
         self._num_envs, self._memory = 0, ()
 
     def prepare(self, num_envs: int) -> None:
-        """Makes room for the memories."""
+        """Makes the memories."""
         if num_envs != self._num_envs:
             self._num_envs, start = num_envs, zeros(self._state_spec, num_envs)
             self._memory = map_nest(lambda x: tf.Variable(x, False), start)
@@ -61,17 +63,17 @@ class Teacher(abc.ABC):
             tf.nest.flatten(self._memory)[index].assign(array)
         return True
 
-    def teach(self, steps: TimeStep, actions: Nest, seed: Seed) -> Lesson:
+    def teach(self, steps: TimeStep, actions: Nest, seed: Seed) -> TeacherOutput:
         """Answers `[T, B]` steps, in which the env got these `[T * B]` actions."""
         steps = steps._replace(observation=without_keys(steps.observation, self._hidden))
-        lesson, state = self._answer(steps, actions, map_nest(tf.identity, self._memory), seed)
+        output, state = self._answer(steps, actions, map_nest(tf.identity, self._memory), seed)
         map_nest(lambda kept, new: kept.assign(new), self._memory, state)
-        return lesson
+        return output
 
     @abc.abstractmethod
     def _answer(
         self, steps: TimeStep, actions: Nest, state: Nest, seed: Seed
-    ) -> tuple[Lesson, Nest]: ...
+    ) -> tuple[TeacherOutput, Nest]: ...
 
 
 class LiveTeacher(Teacher):
@@ -81,7 +83,7 @@ class LiveTeacher(Teacher):
 
     def _answer(
         self, steps: TimeStep, actions: Nest, state: Nest, seed: Seed
-    ) -> tuple[Lesson, Nest]:
+    ) -> tuple[TeacherOutput, Nest]:
         policy: Policy = self._source.policy
         (length, count), rows = steps.first.shape, merge_axes(steps)
         taken = split_axes(policy.from_env(actions), length)
@@ -89,13 +91,15 @@ class LiveTeacher(Teacher):
         action = self._layout.from_env(
             policy.to_env(policy.choose(features, rows.action_mask, None)[0])
         )
-        outputs, log_std = policy.action_parameters(features, rows.action_mask, action)
-        spreads = tf.zeros((length * count, self._layout.continuous_size))
+        outputs, log_std = action_parameters(policy, features, rows.action_mask, action)
+        zero_log_std = tf.zeros((length * count, self._layout.continuous_size))
         value = tf.zeros(length * count)
         if self.wants_values:
             value = self._source.raw_values(features, rows.observation)
-        lesson = Lesson(action, outputs, spreads if log_std is None else spreads + log_std, value)
-        return lesson, map_nest(lambda x: x[-count:], states)
+        output = TeacherOutput(
+            action, outputs, zero_log_std if log_std is None else zero_log_std + log_std, value
+        )
+        return output, map_nest(lambda x: x[-count:], states)
 
 
 class ExportedTeacher(Teacher):
@@ -112,7 +116,7 @@ class ExportedTeacher(Teacher):
 
     def _answer(
         self, steps: TimeStep, actions: Nest, state: Nest, seed: Seed
-    ) -> tuple[Lesson, Nest]:
+    ) -> tuple[TeacherOutput, Nest]:
         layout, rows = self._layout, int(np.prod(steps.first.shape))
         given = steps, state, seed
         like = zeros(self._spec.action, rows * (1 + DRAWS)), state
@@ -137,7 +141,7 @@ class ExportedTeacher(Teacher):
         variances = tf.gather(variances, np.flatnonzero(layout.is_mean), axis=1)
         action = map_nest(lambda x: x[:: 1 + DRAWS], answers)
         outputs = tf.where(layout.is_mean, best, logits)
-        return Lesson(action, outputs, 0.5 * tf.math.log(variances), tf.zeros(rows)), state
+        return TeacherOutput(action, outputs, 0.5 * tf.math.log(variances), tf.zeros(rows)), state
 
     def _ask(self, steps: TimeStep, state: Nest) -> tuple[Nest, Nest]:
         """Returns the greedy action for each row and then its draws, and the last memory."""
@@ -171,7 +175,7 @@ def make_teacher(name: str, source: Any, student: Policy, wants_values: bool) ->
         )
     if wants_values:
         require_values(name, source)
-    if isinstance(getattr(source, "policy", None), Policy):
+    if isinstance(source, Agent):
         (teacher := LiveTeacher(name, source, student.env_spec)).wants_values = wants_values
         return teacher
     exported = ExportedTeacher(name, source, student.env_spec)
@@ -184,7 +188,7 @@ def make_teacher(name: str, source: Any, student: Policy, wants_values: bool) ->
     return exported
 
 
-def require_values(name: str, agent: Any) -> None:
+def require_values(name: str, agent: Agent) -> None:
     """Raises unless the agent has a critic of states."""
     if not hasattr(agent, "raw_values"):
         raise ValueError(

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from agents_tk.checkpoints import contents, folders, saving
+from agents_tk.algorithms.agent import Agent
+from agents_tk.checkpoints import contents, folders
 from agents_tk.collectors.selfplay.matchmaking import check_priority, freeze, require_twin
 from agents_tk.collectors.selfplay.pool import Pool, Snapshot
 from agents_tk.core.files import exclusive
@@ -18,9 +19,10 @@ from agents_tk.core.rules import COUNT, SEED, Rule, suggestion
 from agents_tk.envs.game import Game
 from agents_tk.envs.source import fingerprint
 from agents_tk.league import payoffs
-from agents_tk.league.members import MainAgent, MainExploiter, Member
-from agents_tk.training.continuity import POOL_FILE
+from agents_tk.league.members import MainAgent, MainExploiter, Member, Roster
+from agents_tk.training import saving
 from agents_tk.training.progress import Verbosity, resolve_verbosity
+from agents_tk.training.state import POOL_FILE
 from exporters.formats import versions
 from exporters.formats.staging import local_folder
 
@@ -54,7 +56,7 @@ class League:
     def __init__(
         self,
         game: Game | str,
-        make_agent: Callable[[int], Any],
+        make_agent: Callable[[int], Agent],
         *,
         main_agents: int = 1,
         main_exploiters: int = 1,
@@ -75,12 +77,12 @@ class League:
             ),
             ("league-exploiter", Member, _EXPLOITERS.check("league_exploiters", league_exploiters)),
         ]
-        self._game, self._make_agent, self._seed = game, make_agent, SEED.check("seed", seed)
+        self._make_agent, self._seed = make_agent, SEED.check("seed", seed)
         self._pool_size = Rule(int, at_least=2).check("pool_size", pool_size)
         self._snapshot_steps = COUNT.check("snapshot_steps", snapshot_steps)
-        self._priority = check_priority(exponent, floor)
+        self._roster = Roster(game, check_priority(exponent, floor))
         self._folder = None if folder is None else local_folder(folder)
-        self._members: list[Member] = []
+        self._members = self._roster.members
         for name, kind in [
             (f"{role}-{i}", kind) for role, kind, count in roles for i in range(count)
         ]:
@@ -90,10 +92,10 @@ class League:
                     f"{type(agent).__name__} has no opponent, so it cannot be in a league."
                 )
             require_twin(name, agent, self._members[0].agent if self._members else agent)
-            self._members.append(kind(name, agent, self))
+            self._members.append(kind(name, agent, self._roster))
         self.agents = {member.name: member.agent for member in self._members}
         self._referee = payoffs.Referee(game, self._members[0].agent, GAMES_PER_PAIR)
-        self._pool, self._table, self._rounds = Pool(), np.zeros((0, 0)), 0
+        self._table, self._rounds = np.zeros((0, 0)), 0
         self.env_steps, self._fingerprint = 0, fingerprint(self._members[0].arena.game)
         if self._folder and folders.listed(self._folder):
             self._load(folders.find(self._folder))
@@ -133,15 +135,15 @@ class League:
 
     def payoffs(self) -> tuple[list[str], np.ndarray]:
         """Returns the snapshots' names, and each row's mean return against each column."""
-        return [snapshot.name for snapshot in self._pool.snapshots], self._table.copy()
+        return [snapshot.name for snapshot in self._roster.pool.snapshots], self._table.copy()
 
     def mixture(self) -> dict[str, float]:
         """Returns how often to play each snapshot, so that no other in the pool gains on it."""
         return dict(zip(self.payoffs()[0], payoffs.equilibrium(self._table).tolist(), strict=True))
 
-    def snapshot(self, name: str) -> Any:
+    def snapshot(self, name: str) -> Agent:
         """Returns a new agent with a snapshot's policy, to act with or to export."""
-        found = {snapshot.name: snapshot for snapshot in self._pool.snapshots}
+        found = {snapshot.name: snapshot for snapshot in self._roster.pool.snapshots}
         if name not in found:
             raise ValueError(
                 f"There is no snapshot {name!r}.{suggestion(name, found)} They are: {list(found)}"
@@ -189,21 +191,21 @@ class League:
         seeds = (make_seed(self._seed, self._rounds, index) for index in range(len(self._table)))
         row = [
             self._referee.payoff(new, *pair)
-            for pair in zip(self._pool.snapshots, seeds, strict=True)
+            for pair in zip(self._roster.pool.snapshots, seeds, strict=True)
         ]
-        self._pool.snapshots.append(new)
+        self._roster.pool.snapshots.append(new)
         self._table = np.pad(self._table, (0, 1))
         self._table[-1, :-1], self._table[:-1, -1] = row, np.negative(row)
         while (size := len(self._table)) > self._pool_size:
             index = int(payoffs.equilibrium(self._table)[: size // 2].round(3).argmin())
-            self._pool.remove(index)
+            self._roster.pool.remove(index)
             self._table = np.delete(np.delete(self._table, index, 0), index, 1)
 
     def _save(self, folder: Path) -> None:
         for name, agent in self.agents.items():
             (folder / name).mkdir()
             contents.write(agent, folder / name, {})
-        self._pool.save(folder / POOL_FILE)
+        self._roster.pool.save(folder / POOL_FILE)
         record = {"format_version": FORMAT_VERSION, "members": list(self.agents)}
         record |= {"rounds": self._rounds, "payoffs": self._table.tolist()}
         record |= {"env_steps": self.env_steps, "game": self._fingerprint}
@@ -224,5 +226,5 @@ class League:
             raise ValueError(f"The league in '{folder}' plays another game. Use another folder.")
         for name, agent in self.agents.items():
             contents.restore(agent, folder / name, goes_back=False)
-        self._pool, self._rounds = Pool.load(folder / POOL_FILE), record["rounds"]
+        self._roster.pool, self._rounds = Pool.load(folder / POOL_FILE), record["rounds"]
         self._table, self.env_steps = np.array(record["payoffs"]), int(record["env_steps"])

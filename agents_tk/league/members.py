@@ -1,17 +1,29 @@
 """The three roles in a league (Vinyals et al. 2019): whom each plays, and when it is frozen."""
 
+import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from agents_tk.algorithms.agent import Agent
 from agents_tk.collectors.selfplay.arena import Arena
 from agents_tk.collectors.selfplay.matchmaking import Matchmaker, freeze
 from agents_tk.collectors.selfplay.pool import Pool, Snapshot, Standing
+from agents_tk.envs.game import Game
 
 SELF_PLAY_SHARE = 0.35
 # An exploiter is frozen once it beats all its opponents this often, or after this many rounds.
 TARGET_WIN_RATE, MOST_ROUNDS = 0.7, 2
+
+
+@dataclasses.dataclass
+class Roster:
+    """What the members of a league share."""
+
+    game: Game | str
+    priority: tuple[float, float]
+    pool: Pool = dataclasses.field(default_factory=Pool)
+    members: list["Member"] = dataclasses.field(default_factory=list)
 
 
 class Member(Matchmaker):
@@ -19,10 +31,10 @@ class Member(Matchmaker):
 
     reset_chance = 0.25
 
-    def __init__(self, name: str, agent: Any, league: Any) -> None:
+    def __init__(self, name: str, agent: Agent, league: Roster) -> None:
         super().__init__()
         self.name, self.agent, self._league = name, agent, league
-        self.arena: Arena = Arena(league._game, agent)
+        self.arena: Arena = Arena(league.game, agent)
         counters = {id(agent.iterations), id(agent.env_steps)}
         variables = [
             x for x in (*agent.weights, *agent.optimizer.variables) if id(x) not in counters
@@ -35,7 +47,7 @@ class Member(Matchmaker):
 
     @property
     def _pool(self) -> Pool:
-        return self._league._pool
+        return self._league.pool
 
     def as_it_is(self) -> Snapshot:
         """Returns its present policy, under its own name."""
@@ -50,7 +62,7 @@ class Member(Matchmaker):
 
     def draw(self, generator: np.random.Generator) -> Snapshot:
         opponents = self.opponents()
-        chances = self.standing.chances(opponents, *self._league._priority)
+        chances = self.standing.chances(opponents, *self._league.priority)
         return opponents[generator.choice(len(opponents), p=chances)]
 
     def is_ready(self, rounds: int) -> bool:
@@ -83,4 +95,4 @@ class MainExploiter(Member):
     reset_chance = 1.0
 
     def opponents(self) -> Sequence[Snapshot]:
-        return [x.as_it_is() for x in self._league._members if isinstance(x, MainAgent)]
+        return [x.as_it_is() for x in self._league.members if isinstance(x, MainAgent)]

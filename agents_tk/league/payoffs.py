@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from agents_tk.algorithms.agent import Agent
 from agents_tk.collectors.selfplay.arena import Arena
 from agents_tk.collectors.selfplay.pool import Snapshot
 from agents_tk.core.figures import drawing
@@ -24,7 +25,7 @@ _SOLVER_ROUNDS = 2000
 class Referee:
     """Plays one snapshot against another, from both seats, in one compiled program."""
 
-    def __init__(self, game: Any, agent: Any, games: int) -> None:
+    def __init__(self, game: Any, agent: Agent, games: int) -> None:
         self._arena, self._policy = Arena(game, agent, slots=1), agent.policy
         self._envs = AutoReset(self._arena, agent.spec, games)
         self._play = tf.function(self._mean_return, jit_compile=agent.jit_compile, autograph=False)

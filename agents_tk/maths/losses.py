@@ -5,6 +5,14 @@ import tensorflow as tf
 from agents_tk.core.tensors import weighted_mean
 from agents_tk.core.types import Tensor
 
+# Far outside any clip range. It keeps an overflow from turning the gradient into NaN.
+LARGEST_LOG_RATIO = 20.0
+
+
+def log_ratio(log_prob: Tensor, old_log_prob: Tensor) -> Tensor:
+    """The log of an importance ratio, capped so that the ratio stays finite."""
+    return tf.minimum(log_prob - old_log_prob, LARGEST_LOG_RATIO)
+
 
 def clipped_surrogate(
     ratio: Tensor, advantage: Tensor, clip_range: Tensor, dual_clip: Tensor | None = None
@@ -39,6 +47,12 @@ def quantile_huber(quantiles: Tensor, targets: Tensor) -> Tensor:
     clipped = tf.stop_gradient(tf.clip_by_value(errors, -1.0, 1.0))
     huber = clipped * (errors - clipped / 2)
     return 2 * tf.reduce_mean(tf.where(errors < 0, 1 - levels, levels) * huber, (1, 2))
+
+
+def of_action(values: Tensor, action: Tensor) -> Tensor:
+    """Picks `[B, ...]` from `[B, actions, ...]`. Unlike a gather, it has a dense gradient."""
+    chosen = tf.one_hot(action, values.shape[1])
+    return tf.reduce_sum(chosen[(..., *[None] * (len(values.shape) - 2))] * values, axis=1)
 
 
 def approximate_kl(log_ratio: Tensor) -> Tensor:

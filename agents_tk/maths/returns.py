@@ -28,8 +28,13 @@ def generalized_advantages(
     """GAE (Schulman et al. 2016): A_t = δ_t + discount · λ · A_{t+1}, within an episode.
 
     `next_values` are those of the true successors. A time limit ends the sum but keeps the
-    bootstrap. Termination drops the bootstrap too, whether or not the time was also up.
+    bootstrap. Termination drops the bootstrap too, whether or not the time was also up. Rewards and
+    values may have parts on a last axis, which are estimated apart.
     """
+    if len(rewards.shape) == 3:
+        parts = zip(*(tf.unstack(x, axis=2) for x in (rewards, values, next_values)), strict=True)
+        rest = terminated, truncated, discount, gae_lambda
+        return tf.stack([generalized_advantages(x, y, z, *rest) for x, y, z in parts], 2)
     errors = one_step_errors(rewards, values, next_values, terminated, discount)
     decays = tf.where(terminated | truncated, 0.0, discount * gae_lambda)
     return _recur(errors, decays, ahead=1)

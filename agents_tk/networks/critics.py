@@ -9,7 +9,7 @@ import tensorflow as tf
 from agents_tk.core.types import Tensor
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.user_layers import call_layer, require_layer, require_outputs
-from agents_tk.settings.shared import Settings
+from agents_tk.settings.shared import AgentSettings
 
 
 class Critics(keras.layers.Layer):
@@ -17,7 +17,7 @@ class Critics(keras.layers.Layer):
 
     def __init__(
         self,
-        settings: Settings,
+        settings: AgentSettings,
         maker: LayerMaker,
         models: Sequence[keras.Layer] | None,
         **kwargs: Any,

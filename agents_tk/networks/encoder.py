@@ -12,7 +12,7 @@ from agents_tk.core.types import Nest, Tensor
 from agents_tk.networks.images import convolutional_network, find_layout
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.normalization import Pixels
-from exporters.formats.specs import ArraySpec
+from exporters.formats.specs import ArraySpec, named_leaves
 
 
 def wants_statistics(spec: ArraySpec, image_layout: str, own_encoder: bool) -> bool:
@@ -93,3 +93,14 @@ def _one_hot(spec: ArraySpec, value: Tensor) -> Tensor:
         owners = np.repeat(np.arange(len(categories)), [len(values) for values in categories])
         elements = tf.gather(elements, owners, axis=1)
     return tf.equal(elements, np.concatenate(categories))
+
+
+def image_notes(encoder: keras.Layer | None, observation: Nest) -> list[str]:
+    """Says how the default encoder reads each image of an observation's spec."""
+    if not isinstance(encoder, DefaultEncoder):
+        return []
+    return [
+        f"`{name}` {leaf.shape} is read as a {layout}; `image_layout` overrides this."
+        for name, leaf in named_leaves(observation, "observation")
+        if (layout := find_layout(leaf, encoder.image_layout))
+    ]

@@ -14,7 +14,7 @@ from agents_tk.core.tensors import flatten_rows
 from agents_tk.core.types import Nest, Tensor
 from agents_tk.networks.encoder import holds_pixels, scale_pixels
 from agents_tk.networks.images import find_layout
-from agents_tk.settings.shared import Settings
+from agents_tk.settings.shared import AgentSettings
 
 SLOTS = 2**17
 OUTCOMES = 8
@@ -28,7 +28,7 @@ class IntrinsicReward(keras.layers.Layer, abc.ABC):
 
     table_shape: tuple[int, ...]
 
-    def __init__(self, spec: EnvSpec, settings: Settings, seed: int, **kwargs: Any) -> None:
+    def __init__(self, spec: EnvSpec, settings: AgentSettings, seed: int, **kwargs: Any) -> None:
         super().__init__(dtype="float32", autocast=False, **kwargs)
         self.spec, self._layout = spec, settings.image_layout
         leaves = tf.nest.flatten(spec.observation)

@@ -1,7 +1,6 @@
 """Slowly moving copies of weights, for bootstrapping from."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import keras
 import tensorflow as tf
@@ -15,8 +14,8 @@ class TargetWeights(keras.layers.Layer):
     No model is cloned, so any user's layer works, and an encoder is copied like the rest.
     """
 
-    def __init__(self, layers: Sequence[keras.Layer], **kwargs: Any) -> None:
-        super().__init__(autocast=False, **kwargs)
+    def __init__(self, layers: Sequence[keras.Layer], name: str = "target") -> None:
+        super().__init__(autocast=False, name=name)
         weights = [weight for layer in layers for weight in layer.weights]
         originals = [weight for weight in weights if tf.as_dtype(weight.dtype).is_floating]
         self.copies = [

@@ -1,7 +1,7 @@
 """Taking in the Keras models that users bring."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
@@ -74,7 +74,13 @@ def require_outputs(name: str, result: Any, meaning: str, *sizes: tuple[int, ...
     return [tf.reshape(tf.cast(output, tf.float32), (-1, *size)) for output, size in pairs]
 
 
-def penalties(*layers: keras.Layer) -> Tensor:
-    """Sums the losses of regularisers, and those that the layers added in their last call."""
-    terms = [term for layer in layers for term in layer.losses]
+def penalties(model: keras.Layer, besides: Sequence[keras.Layer] = ()) -> Tensor:
+    """Sums the losses of regularisers, and those that the layers added in their last call.
+
+    `besides` are layers of the model, or of its policy, to leave out.
+    """
+    layers = [model]
+    if besides:
+        layers = [x for y in model.layers for x in (y.layers if y is model.policy else [y])]
+    terms = [term for layer in layers if layer not in besides for term in layer.losses]
     return sum((tf.cast(tf.reduce_sum(term), tf.float32) for term in terms), tf.constant(0.0))

@@ -15,14 +15,14 @@ from agents_tk.networks.encoder import DefaultEncoder
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.user_layers import call_layer, require_layer, require_outputs
 from agents_tk.networks.wiring import refuse_activation
-from agents_tk.policies.base import Policy
-from agents_tk.settings.shared import Settings
+from agents_tk.policies.exportable import ExportablePolicy
+from agents_tk.settings.shared import AgentSettings
 
 PRIVILEGED, REWARD_PARTS = "privileged", "reward_parts"
 CRITIC_KEYS = {PRIVILEGED, REWARD_PARTS}
 
 
-class ActorCritic(Policy):
+class ActorCritic(ExportablePolicy):
     """Two perceptrons on the features, or the user's one `network` with both outputs.
 
     Attributes:
@@ -33,14 +33,14 @@ class ActorCritic(Policy):
     def __init__(
         self,
         env_spec: EnvSpec,
-        settings: Settings,
-        seed: int,
-        encoder: keras.Layer | None,
-        network: keras.Layer | None,
+        settings: AgentSettings,
+        maker: LayerMaker,
+        encoder: keras.Layer | None = None,
+        network: keras.Layer | None = None,
     ) -> None:
-        maker, options = LayerMaker(seed), vars(settings)
+        options = vars(settings)
         hidden = tuple(key for key in (PRIVILEGED, REWARD_PARTS) if options.get(key))
-        _require_room(env_spec, options, hidden, network)
+        _require_fit(env_spec, options, hidden, network)
         super().__init__(env_spec, settings, maker, encoder, network is not None, hidden)
         self.network = require_layer("network", network)
         self.value_shape = (
@@ -61,11 +61,11 @@ class ActorCritic(Policy):
             self.privileged_encoder = DefaultEncoder(extra, settings.image_layout, maker)
         self.log_std = None
         if size := layout.continuous_size:
-            initializer = keras.initializers.Constant(options["initial_log_std"])
+            initializer = keras.initializers.Constant(options.get("initial_log_std", 0.0))
             self.log_std = self.add_weight(
                 (size,), initializer, "float32", autocast=False, name="log_std"
             )
-        self._build_layers([], self._use_all)
+        self.build_layers([], self._use_all)
 
     def noise(self, batch_size: Tensor, seed: Seed) -> Tensor:
         return self.action_layout.noise(batch_size, seed)
@@ -97,10 +97,7 @@ class ActorCritic(Policy):
         distribution = layout.distribution(outputs, self.log_std, action_mask)
         return Choice(action := draw(outputs), {"log_prob": distribution.log_prob(action)}, outputs)
 
-    def extras_of(self, features: Nest, action_mask: Nest, state: Nest, action: Nest) -> Nest:
-        return {"log_prob": self.distribution(features, action_mask, action).log_prob(action)}
-
-    def distribution(self, features: Nest, action_mask: Nest, action: Nest) -> Joint:
+    def distribution(self, features: Nest, action_mask: Nest, action: Nest = ()) -> Joint:
         """Runs the actor. Each later head is given the parts of `action` that come before it."""
         parameters = self.action_parameters(features, action_mask, action)
         return self.action_layout.distribution(*parameters, action_mask)
@@ -108,6 +105,7 @@ class ActorCritic(Policy):
     def action_parameters(
         self, features: Nest, action_mask: Nest, action: Nest
     ) -> tuple[Tensor, Tensor | None]:
+        """Returns the `outputs` and the `log_std` of `ActionLayout.distribution`."""
         layout, outputs = self.action_layout, self.scores(features)
         if self.later_heads:
             encoded, starts = layout.encode(action), itertools.accumulate(layout.head_sizes)
@@ -123,14 +121,9 @@ class ActorCritic(Policy):
         parts = (self.critic, self.privileged_encoder) if self.network is None else ()
         return [weight for part in parts if part is not None for weight in part.weights]
 
-    def obstacle_to_travel(self) -> str | None:
-        return "It is autoregressive." if self.later_heads else super().obstacle_to_travel()
-
-    def drawing(self) -> tuple[str, dict[str, keras.Variable]]:
-        return "stochastic", {} if self.log_std is None else {"log_std": self.log_std}
-
-    def own_perceptron(self) -> keras.Sequential | None:
-        return self.actor if self.network is None else None
+    def reward_parts(self, next_observation: Nest) -> Tensor | None:
+        """Returns the rewards that the critic has a value each for, if it has several."""
+        return tf.cast(next_observation[REWARD_PARTS], tf.float32) if self.value_shape else None
 
     def value(self, features: Nest, observation: Nest = (), training: bool = False) -> Tensor:
         """Returns the critic's `[B, *value_shape]` values. A privileged one reads the rest."""
@@ -191,7 +184,7 @@ def _through(perceptron: keras.Sequential, *inputs: Tensor) -> Tensor:
     return tf.cast(perceptron(joined), tf.float32)
 
 
-def _require_room(
+def _require_fit(
     spec: EnvSpec, options: Mapping[str, object], hidden: tuple[str, ...], network: object
 ) -> None:
     for key in hidden:

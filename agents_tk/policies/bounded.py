@@ -15,27 +15,28 @@ from agents_tk.maths.distributions import correlated_noise, squashed_normal
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.user_layers import call_layer, require_layer, require_outputs
 from agents_tk.networks.wiring import refuse_activation
-from agents_tk.policies.base import Policy
-from agents_tk.settings.replay import BoundedSettings
+from agents_tk.policies.exportable import ExportablePolicy
+from agents_tk.settings.replay import TwinCriticSettings
 from agents_tk_client.drawing import LOG_STD_RANGE
 
 
-class BoundedPolicy(Policy):
+class BoundedPolicy(ExportablePolicy):
     """An actor on the features, which explores with noise that may last from step to step."""
 
     # What the actor returns for each element of the action.
     output_names: ClassVar[tuple[str, ...]]
+    records_memory = True
 
     def __init__(
         self,
         env_spec: EnvSpec,
-        settings: BoundedSettings,
+        settings: TwinCriticSettings,
         maker: LayerMaker,
-        encoder: keras.Layer | None,
-        actor: keras.Layer | None,
+        encoder: keras.Layer | None = None,
+        actor: keras.Layer | None = None,
     ) -> None:
         super().__init__(env_spec, settings, maker, encoder, own_network=False)
-        self._settings = settings
+        self.settings = settings
         self.size = self.action_layout.size
         self.from_user = actor is not None
         if actor is None:
@@ -43,7 +44,7 @@ class BoundedPolicy(Policy):
             actor = maker.perceptron(*hidden, len(self.output_names) * self.size, 0.01, "actor")
         self.actor = require_layer("actor", actor)
         self.warming_up = self.add_weight((), "zeros", "float32", trainable=False, autocast=False)
-        self._build_layers([] if self.from_user else [actor], self._use_all)
+        self.build_layers([] if self.from_user else [actor], self._use_all)
 
     @abc.abstractmethod
     def action(self, features: Tensor, noise: Tensor | None) -> Tensor:
@@ -58,7 +59,7 @@ class BoundedPolicy(Policy):
     def explore(self, step: TimeStep, state: Nest, noise: Tensor) -> PolicyStep:
         memory, last_noise = state
         features, next_memory = self.features(step, memory)
-        noise = correlated_noise(last_noise, step.first, self._settings.noise_correlation, noise)
+        noise = correlated_noise(last_noise, step.first, self.settings.noise_correlation, noise)
         # This is uniform from -1 to 1, and keeps the noise's correlation.
         at_random = tf.math.erf(noise / math.sqrt(2))
         action = tf.where(self.warming_up > 0, at_random, self.action(features, noise))
@@ -71,7 +72,7 @@ class BoundedPolicy(Policy):
         return exploring_state[0]
 
     def follow_schedule(self, env_steps: Tensor, coefficients: Coefficients) -> None:
-        self.warming_up.assign(tf.cast(env_steps < self._settings.warmup_steps, tf.float32))
+        self.warming_up.assign(tf.cast(env_steps < self.settings.warmup_steps, tf.float32))
 
     def to_env(self, action: Nest) -> Nest:
         return super().to_env(self.action_layout.split(action))
@@ -80,16 +81,10 @@ class BoundedPolicy(Policy):
         return tf.clip_by_value(tf.concat(tf.nest.flatten(super().from_env(action)), 1), -1.0, 1.0)
 
     def scores(self, features: Nest) -> Tensor:
-        return tf.concat(self._outputs(features, False), axis=1)
-
-    def drawing(self) -> tuple[str, dict[str, keras.Variable]]:
-        return "squashed", {"epsilon": self.warming_up}
-
-    def own_perceptron(self) -> keras.Sequential | None:
-        return None if self.from_user else self.actor
+        return tf.concat(self.outputs(features, False), axis=1)
 
     def _use_all(self, features: Nest, step: TimeStep) -> None:
-        mean, *log_std = self._outputs(features, False)
+        mean, *log_std = self.outputs(features, False)
         because = "the agent applies a tanh itself, and scales that to the action's bounds"
         refuse_activation("actor", mean, {"Tanh", "Sigmoid", "Softmax"}, because)
         for output in log_std:
@@ -97,7 +92,8 @@ class BoundedPolicy(Policy):
             # A softplus that is shifted is the usual soft limit of a logarithm.
             refuse_activation("actor", output, {"Exp", "Softplus"}, because, or_scaled=False)
 
-    def _outputs(self, features: Tensor, training: bool) -> list[Tensor]:
+    def outputs(self, features: Tensor, training: bool) -> list[Tensor]:
+        """Returns the `output_names` of the actor, before the tanh."""
         result, names = call_layer("actor", self.actor, features, training), self.output_names
         if not self.from_user:
             result = tf.split(result, len(names), axis=1)
@@ -106,25 +102,20 @@ class BoundedPolicy(Policy):
 
 
 class SquashedGaussianPolicy(BoundedPolicy):
-    """The tanh of a Gaussian whose spread depends on the features."""
+    """The tanh of a Gaussian whose standard deviation depends on the features."""
 
     output_names = ("mean", "log_std")
 
     def action(self, features: Tensor, noise: Tensor | None) -> Tensor:
         if noise is None:
-            return tf.tanh(self._outputs(features, False)[0])
+            return tf.tanh(self.outputs(features, False)[0])
         return self.action_and_log_prob(features, noise)[0]
-
-    def action_parameters(self, features: Nest, action_mask: Nest, action: Nest) -> Nest:
-        # The spread is that before the tanh, which narrows it only near the bounds.
-        mean, log_std = self._outputs(features, False)
-        return tf.tanh(mean), tf.clip_by_value(log_std, *LOG_STD_RANGE)
 
     def action_and_log_prob(
         self, features: Tensor, noise: Tensor, training: bool = False
     ) -> tuple[Tensor, Tensor]:
         """Returns the action that `noise` leads to, and its log-density."""
-        mean, log_std = self._outputs(features, training)
+        mean, log_std = self.outputs(features, training)
         return squashed_normal(mean, tf.clip_by_value(log_std, *LOG_STD_RANGE), noise)
 
 
@@ -133,23 +124,16 @@ class DeterministicPolicy(BoundedPolicy):
 
     output_names = ("mean",)
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self.spread = self.add_weight((), "zeros", "float32", trainable=False, autocast=False)
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.noise_std = self.add_weight((), "zeros", "float32", trainable=False, autocast=False)
 
     def follow_schedule(self, env_steps: Tensor, coefficients: Coefficients) -> None:
         super().follow_schedule(env_steps, coefficients)
-        self.spread.assign(coefficients["exploration_noise"])
-
-    def drawing(self) -> tuple[str, dict[str, keras.Variable]]:
-        return "squashed", {"epsilon": self.warming_up, "spread": self.spread}
-
-    def action_parameters(self, features: Nest, action_mask: Nest, action: Nest) -> Nest:
-        log_std = tf.math.log(tf.maximum(self.spread, math.exp(LOG_STD_RANGE[0])))
-        return self.action(features, None), tf.fill([self.size], log_std)
+        self.noise_std.assign(coefficients["exploration_noise"])
 
     def action(self, features: Tensor, noise: Tensor | None, training: bool = False) -> Tensor:
-        action = tf.tanh(self._outputs(features, training)[0])
+        action = tf.tanh(self.outputs(features, training)[0])
         if noise is None:
             return action
-        return tf.clip_by_value(action + self.spread * noise, -1.0, 1.0)
+        return tf.clip_by_value(action + self.noise_std * noise, -1.0, 1.0)

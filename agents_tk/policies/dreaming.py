@@ -12,17 +12,18 @@ from agents_tk.core.tensors import merge_axes, scan, split_axes
 from agents_tk.core.types import Choice, Nest, PolicyStep, Seed, Tensor, TimeStep
 from agents_tk.maths.distributions import Joint
 from agents_tk.networks.layer_maker import LayerMaker
-from agents_tk.policies.base import Policy, state_at
+from agents_tk.policies.base import state_at
+from agents_tk.policies.exportable import ExportablePolicy
 from agents_tk.settings.dreamer import DreamerSettings
 from agents_tk.world_models import RSSM, symlog
 from exporters.formats.specs import ArraySpec
 
-# Of continuous actions, in half ranges.
-LEAST_SPREAD, MOST_SPREAD = 0.1, 1.0
+# Of continuous actions, whose bounds count as -1 and 1.
+LEAST_STD, MOST_STD = 0.1, 1.0
 LARGEST_LOGIT = 3.0
 
 
-class DreamingPolicy(Policy):
+class DreamingPolicy(ExportablePolicy):
     """Its features are the memory and the latents. Its state is the memory after its own action.
 
     A greedy step takes the latents' probabilities in place of a draw.
@@ -41,7 +42,7 @@ class DreamingPolicy(Policy):
         )
         self.feature_size = settings.recurrent_units + self.memory.latent_size
         self.memory.build(self.embed(self.example_step(2)).shape, (layout.size,))
-        self._build_layers([self.actor], lambda features, _: self.scores(features))
+        self.build_layers([self.actor], lambda features, _: self.scores(features))
 
     def noise(self, batch_size: Tensor, seed: Seed) -> Tensor:
         for_latents = uniform((batch_size, self.memory.latent_size), derive(seed, 0))
@@ -51,9 +52,6 @@ class DreamingPolicy(Policy):
         features, _ = self.features(step, state, noise)
         action, _, scores = self.choose(features, step.action_mask, noise)
         return PolicyStep(action, {"hidden": self.advance(features, action)}, (), [scores])
-
-    def explore(self, step: TimeStep, state: Nest, noise: Tensor) -> PolicyStep:
-        return self.call(step, state, noise)._replace(extras=state)
 
     def features(
         self, step: TimeStep, state: Nest, noise: Tensor | None = None
@@ -119,21 +117,19 @@ class DreamingPolicy(Policy):
         return self.action_layout.distribution(outputs, log_std, action_mask)
 
     def action_parameters(self, features: Nest, action_mask: Nest = (), action: Nest = ()) -> Nest:
+        """Returns the `outputs` and the `log_std` of `ActionLayout.distribution`."""
         layout, outputs = self.action_layout, tf.cast(self.actor(features), tf.float32)
-        outputs, spreads = outputs[:, : layout.size], outputs[:, layout.size :]
+        outputs, stds = outputs[:, : layout.size], outputs[:, layout.size :]
         # Bounded logits leave each choice a chance, so that the model keeps seeing it tried.
         logits = LARGEST_LOGIT * tf.tanh(outputs / LARGEST_LOGIT)
         if not layout.continuous_size:
             return logits, None
-        spreads = LEAST_SPREAD + (MOST_SPREAD - LEAST_SPREAD) * tf.sigmoid(spreads + 2)
+        stds = LEAST_STD + (MOST_STD - LEAST_STD) * tf.sigmoid(stds + 2)
         means = tf.where(layout.is_bounded, tf.tanh(outputs), outputs)
-        return tf.where(layout.is_mean, means, logits), tf.math.log(spreads)
+        return tf.where(layout.is_mean, means, logits), tf.math.log(stds)
 
     def scores(self, features: Nest) -> Tensor:
         return self.action_parameters(features)[0]
-
-    def obstacle_to_travel(self) -> str | None:
-        return "Its memory depends on the action, which a simulator draws by itself."
 
     def _add_memory(self, settings: DreamerSettings, maker: LayerMaker) -> Nest:
         units = settings.recurrent_units

@@ -11,6 +11,7 @@ from agents_tk.core.specs import EnvSpec
 from agents_tk.core.types import Choice, Nest, PolicyStep, Seed, Tensor, TimeStep
 from agents_tk.envs import registry
 from agents_tk.envs.game import Game
+from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.reward_scaling import RewardUnit
 from agents_tk.policies.actor_critic import ActorCritic
 from agents_tk.search.tree_search import SearchResult, TreeSearch
@@ -43,13 +44,13 @@ class SearchingPolicy(ActorCritic):
         self,
         env_spec: EnvSpec,
         settings: AlphaZeroSettings,
-        seed: int,
+        maker: LayerMaker,
         encoder: keras.Layer | None,
         network: keras.Layer | None,
         game: Game,
         coefficients: Coefficients,
     ) -> None:
-        super().__init__(env_spec, settings, seed, encoder, network)
+        super().__init__(env_spec, settings, maker, encoder, network)
         self.game, self._settings, self._coefficients = game, settings, coefficients
         # In the policy, since a search adds the critic's values to the game's own rewards.
         self.reward_unit = RewardUnit(name="reward_unit")
@@ -60,7 +61,7 @@ class SearchingPolicy(ActorCritic):
         return uniform((batch_size, 2 * self.action_layout.size + 2), seed)
 
     def choose(self, features: Nest, action_mask: Nest, noise: Tensor | None) -> Choice:
-        return super().choose(features, action_mask, None if noise is None else self._gumbel(noise))
+        return super().choose(features, action_mask, None if noise is None else self.gumbel(noise))
 
     def explore(self, step: TimeStep, state: Nest, noise: Tensor) -> PolicyStep:
         size, share = self.action_layout.size, self._settings.root_noise
@@ -74,7 +75,7 @@ class SearchingPolicy(ActorCritic):
         )
         is_random = noise[:, -1] < self._settings.random_moves
         weights = tf.where(is_random[:, None], legal, found.visits)
-        action = tf.argmax(tf.math.log(weights) + self._gumbel(noise), 1, tf.int32)
+        action = tf.argmax(tf.math.log(weights) + self.gumbel(noise), 1, tf.int32)
         extras = {
             "policy": found.visits / self._settings.simulations,
             "value": found.value,
@@ -91,14 +92,14 @@ class SearchingPolicy(ActorCritic):
             "discount": self._coefficients["discount"],
         }
         search, observation = (
-            TreeSearch(self.game, simulations, network=self.judge, **options),
+            TreeSearch(self.game, simulations, network=self.evaluate_positions, **options),
             step.observation,
         )
         if MASK_KEY in getattr(self.game.observation_space, "spaces", ()):
             observation = {**observation, MASK_KEY: step.action_mask}
         return search(self.game.state_of(step.observation), observation, seed, root_prior)
 
-    def judge(self, observation: Nest) -> tuple[Tensor, Tensor]:
+    def evaluate_positions(self, observation: Nest) -> tuple[Tensor, Tensor]:
         """Returns the network's logits of positions, and their values in the game's units."""
         features, _ = self.features(TimeStep(observation, (), None), ())
         if self.network is None:
@@ -112,7 +113,8 @@ class SearchingPolicy(ActorCritic):
         first, second = (self.game.player(self.game.state_of(x)) for x in (before, after))
         return first == second
 
-    def _gumbel(self, noise: Tensor) -> Tensor:
+    def gumbel(self, noise: Tensor) -> Tensor:
+        """Returns the Gumbel noise that draws a move."""
         return -tf.math.log(-tf.math.log(noise[:, : self.action_layout.size]))
 
 
@@ -133,12 +135,12 @@ class WithSearch:
         found = self._search(step, self._simulations, make_seed(0) if seed is None else seed)
         if seed is None:
             return found.action, state
-        noise = self._policy._gumbel(self._policy.noise(tf.size(found.action), seed))
+        noise = self._policy.gumbel(self._policy.noise(tf.size(found.action), seed))
         return tf.cast(tf.argmax(tf.math.log(found.visits) + noise, 1), found.action.dtype), state
 
     def serve_with_scores(
         self, observation: Nest, state: Nest, action_mask: Nest, seed: Seed | None
     ) -> tuple[Nest, Nest, list[Tensor]]:
         """Its scores are the network's for the position that the search starts from."""
-        scores = list(self._policy.judge(observation))
+        scores = list(self._policy.evaluate_positions(observation))
         return *self.serve(observation, state, action_mask, seed), scores

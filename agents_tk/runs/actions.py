@@ -11,6 +11,7 @@ from typing import Any
 import keras
 
 import exporters
+from agents_tk.algorithms.agent import Agent
 from agents_tk.checkpoints import contents, folders
 from agents_tk.core.files import DAMAGE, damaged
 from agents_tk.envs.registry import find_factory
@@ -126,7 +127,7 @@ def _allows_remote(address: str) -> bool:
     return "allow_remote" in parse_address(address, ("tcp", "shm", "godot")).options
 
 
-def load_agent(path: Path) -> Any:
+def load_agent(path: Path) -> Agent:
     """Loads a `.keras` file, a checkpoint, or the newest in a run folder or a folder of them."""
     if (path / "saved_model.pb").exists():
         raise ValueError(f"'{path}' is already an export. Name its run folder or a .keras file.")
@@ -137,7 +138,7 @@ def load_agent(path: Path) -> Any:
     return _load_file(run.agent if path.is_dir() else path)
 
 
-def _newest_agent(run: RunFolder) -> Any:
+def _newest_agent(run: RunFolder) -> Agent:
     """Either of a run's two copies may have found the disk full, or be damaged."""
     agents = []
     try:
@@ -152,7 +153,7 @@ def _newest_agent(run: RunFolder) -> Any:
     return max(agents, key=lambda agent: agent.env_steps.numpy())
 
 
-def _load_file(path: Path) -> Any:
+def _load_file(path: Path) -> Agent:
     if not path.exists():
         raise FileNotFoundError(f"'{path}' does not exist. Name a run folder or a .keras file.")
     if not zipfile.is_zipfile(path):
@@ -170,6 +171,6 @@ def _load_file(path: Path) -> Any:
         raise damaged(path, error, "Use another copy.") from error
     except DAMAGE as error:
         raise ValueError(f"'{path}' cannot be loaded: {error}") from error
-    if not hasattr(agent, "policy"):
+    if not isinstance(agent, Agent):
         raise ValueError(f"'{path}' holds a Keras model, but not an agent.")
     return agent

@@ -1,12 +1,10 @@
 """The options of a run, and tuned values for well-known envs."""
 
-import dataclasses
 from typing import Any
 
-from agents_tk.core.rules import BaseSettings, setting
+from agents_tk.core.rules import REBUILD, BaseSettings, setting
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class RunSettings(BaseSettings):
     """What a run needs besides the agent's hyperparameters."""
 
@@ -25,11 +23,13 @@ class RunSettings(BaseSettings):
         0, "Episodes to score the greedy policy on after each epoch.", int, at_least=0
     )
     target_return: float | None = setting(
-        None, "Stop at this mean return: that of validation, if there is any.", float
+        None, "Stop at this mean return: that of validation, if there is any.", float, REBUILD
     )
-    time_budget: float | None = setting(None, "Stop after this many seconds.", float, above=0)
+    time_budget: float | None = setting(
+        None, "Stop after this many seconds.", float, REBUILD, above=0
+    )
     checkpoint_seconds: float | None = setting(
-        600.0, "Also checkpoint when the last is this old.", float, above=0, optional=True
+        600.0, "Also checkpoint when the last is this old.", float, REBUILD, above=0, optional=True
     )
     keep_checkpoints: int | None = setting(
         3, "How many of the newest stay, besides the best.", int, at_least=1, optional=True

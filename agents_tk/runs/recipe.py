@@ -11,7 +11,7 @@ from agents_tk.external.opened import is_address
 from agents_tk.runs import config_file
 from agents_tk.runs.presets import RunSettings, find_preset
 from agents_tk.settings import AGENT_SETTINGS
-from agents_tk.settings.shared import Settings
+from agents_tk.settings.shared import AgentSettings
 
 KEYS = dict.fromkeys(["env", "agent", "out", "preset", *RunSettings.fields()]) | {
     name: None for settings in AGENT_SETTINGS.values() for name in settings.fields()
@@ -35,7 +35,7 @@ class Recipe:
 
     env: str
     agent: str
-    settings: Settings
+    settings: AgentSettings
     run: RunSettings
 
     @classmethod
@@ -112,7 +112,7 @@ def origin(recipe: Recipe, may_use_preset: bool, config: Path | None) -> str:
     return " and ".join(sources) or "the default settings"
 
 
-def _settings_class(agent: str) -> type[Settings]:
+def _settings_class(agent: str) -> type[AgentSettings]:
     if agent not in AGENT_SETTINGS:
         raise ValueError(
             f"`agent` must be one of {list(AGENT_SETTINGS)}. Received: {agent!r}."

@@ -7,12 +7,11 @@ from typing import Any, TextIO
 
 import tensorflow as tf
 
-from agents_tk.algorithms.rewards import log_names
 from agents_tk.checkpoints.manager import CheckpointManager
+from agents_tk.core.callback import FitCallback
 from agents_tk.core.files import replacing
 from agents_tk.core.types import Logs
 from agents_tk.runs.folder import RunFolder
-from agents_tk.training.hooks import FitCallback
 
 
 class RunLog(FitCallback):
@@ -58,7 +57,7 @@ class RunLog(FitCallback):
             self._folder.log.unlink(missing_ok=True)
             return
         # Losses have their columns from the start, which stay empty through a warm-up.
-        first = "epoch", "env_steps", "episode_return", "episode_length", *log_names(self.model)
+        first = "epoch", "env_steps", "episode_return", "episode_length", *self.model.log_names()
         self._columns = list({name: None for row in (first, *self._rows) for name in row})
         self._board = tf.summary.create_file_writer(str(self._folder.tensorboard))
         with replacing(self._folder.log) as scratch, scratch.open("w", newline="") as file:

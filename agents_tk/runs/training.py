@@ -10,7 +10,8 @@ import keras
 
 import agents_tk
 from agents_tk import callbacks, schedules
-from agents_tk.checkpoints import contents, folders, saving
+from agents_tk.algorithms.agent import Agent
+from agents_tk.checkpoints import contents, folders
 from agents_tk.collectors.portable import PortablePolicy
 from agents_tk.control.session import TrainingSession
 from agents_tk.core.rules import suggestion
@@ -23,6 +24,7 @@ from agents_tk.runs.global_seeds import IMPORTING, PLAYING, seed_globals
 from agents_tk.runs.recipe import Recipe
 from agents_tk.runs.run_log import RunLog
 from agents_tk.settings import CLASS_NAMES
+from agents_tk.training import saving
 from agents_tk.training.consent import Consent
 from agents_tk.training.evaluation import DEFAULT_EPISODES
 from agents_tk.training.progress import Verbosity
@@ -68,7 +70,7 @@ class _ExportCheck(keras.callbacks.Callback):
         self.require_exportable()
 
     def require_exportable(self) -> None:
-        self.consent.require_exportable(self.model, self._base)
+        self.consent.require_exportable(self.model.trainer, self._base)
 
 
 def train(
@@ -136,7 +138,7 @@ def train(
     return _keep(agent, folder, consent)
 
 
-def _keep(agent: Any, folder: RunFolder, consent: Consent) -> str:
+def _keep(agent: Agent, folder: RunFolder, consent: Consent) -> str:
     """Saves and exports the agent, each though the other fails, and returns the export's path."""
     paths: list[str] = []
 
@@ -154,9 +156,9 @@ def _keep(agent: Any, folder: RunFolder, consent: Consent) -> str:
     return paths[0]
 
 
-def _published(agent: Any, folder: RunFolder) -> str | None:
+def _published(agent: Agent, folder: RunFolder) -> str | None:
     """A finished run that is resumed has nothing new to publish."""
-    agent._require_update()
+    agent.require_update()
     for newest in list(versions.numbered(folder.policy).values())[-1:]:
         if not agent.history.epoch and read_manifest(newest).get("env_steps") == agent.env_steps:
             return str(newest)
@@ -178,7 +180,7 @@ def _saved_spec(folder: RunFolder, recipe: Recipe) -> EnvSpec | None:
     return EnvSpec(**nests_from_json(layout["spaces"]))
 
 
-def _make_agent(recipe: Recipe, spec: EnvSpec | None = None) -> Any:
+def _make_agent(recipe: Recipe, spec: EnvSpec | None = None) -> Agent:
     settings = {
         name: _schedule(name, value) if isinstance(value, ScheduleTable) else value
         for name, value in vars(recipe.settings).items()

@@ -13,7 +13,7 @@ import numpy as np
 from agents_tk.core.files import replacing
 from agents_tk.envs.batches.batch import EnvBatch
 from agents_tk.envs.source import EnvSource
-from agents_tk.training.entrant import Entrant
+from agents_tk.training.adapter import PolicyAdapter
 from exporters.runtime.acting import drawing_from
 
 # A GIF is built in memory.
@@ -52,13 +52,13 @@ def record(
         steps = min(most or MOST_FRAMES[suffix], MOST_FRAMES[suffix])
         write = _write_gif if suffix == ".gif" else _write_mp4
         fps = env.metadata.get("render_fps") or _DEFAULT_FPS
-        entrant, envs = Entrant(policy, source), source.batch(1)
+        entrant, envs = PolicyAdapter(policy, source), source.batch(1)
         with entrant.playing(envs), drawing_from(seed):
             write(_frames(entrant, envs, env, seed, greedy, steps), scratch, fps)
 
 
 def _frames(
-    policy: Entrant, envs: EnvBatch, env: Any, seed: int, greedy: bool, steps: int
+    policy: PolicyAdapter, envs: EnvBatch, env: Any, seed: int, greedy: bool, steps: int
 ) -> Iterator[Any]:
     step, state = envs.reset(seed), None
     for _ in range(steps):

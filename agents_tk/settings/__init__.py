@@ -7,9 +7,9 @@ import TensorFlow.
 from agents_tk.settings.dreamer import DreamerSettings
 from agents_tk.settings.on_policy import AlphaZeroSettings, IMPALASettings, PPOSettings
 from agents_tk.settings.replay import DQNSettings, PQNSettings, SACSettings, TD3Settings
-from agents_tk.settings.shared import Settings
+from agents_tk.settings.shared import AgentSettings
 
-AGENT_SETTINGS: dict[str, type[Settings]] = {
+AGENT_SETTINGS: dict[str, type[AgentSettings]] = {
     "ppo": PPOSettings,
     "dqn": DQNSettings,
     "pqn": PQNSettings,

@@ -1,8 +1,6 @@
 """The hyperparameters of distillation."""
 
-import dataclasses
-
-from agents_tk.core.rules import HOT, same_as, setting
+from agents_tk.core.rules import REBUILD, setting
 from agents_tk.settings.on_policy import OnPolicySettings
 from agents_tk.settings.shared import Coefficient
 
@@ -20,23 +18,20 @@ OWN_SETTINGS = (
 )
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class DistillerSettings(OnPolicySettings):
     """Only `OWN_SETTINGS` can be given."""
 
     # Teachers take the place of any clone.
-    anchor_steps: int = same_as(OnPolicySettings, "anchor_steps", 0)
+    anchor_steps = 0
     temperature: Coefficient = setting(
-        1.0, "Softens the teachers' distributions, or below 1 sharpens them.", float, HOT, above=0
+        1.0, "Softens the teachers' distributions, or below 1 sharpens them.", above=0
     )
     hard_share: Coefficient = setting(
         0.0,
         "Share of the loss that is on their greedy actions.",
-        float,
-        HOT,
         at_least=0,
         at_most=1,
     )
     value_coefficient: float | None = setting(
-        None, "Also learn their values, with this weight.", float, above=0
+        None, "Also learn their values, with this weight.", float, REBUILD, above=0
     )

@@ -1,16 +1,14 @@
 """Dreamer's hyperparameters."""
 
-import dataclasses
 from typing import ClassVar
 
-from agents_tk.core.rules import HOT, RECOMPILE, same_as, setting
-from agents_tk.settings.on_policy import ActorCriticSettings
-from agents_tk.settings.replay import ReplaySettings
-from agents_tk.settings.shared import Coefficient, Settings
+from agents_tk.core.rules import RECOMPILE, same_as, setting
+from agents_tk.settings.on_policy import PolicyGradientSettings
+from agents_tk.settings.replay import OffPolicySettings
+from agents_tk.settings.shared import Coefficient
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class DreamerSettings(ReplaySettings):
+class DreamerSettings(OffPolicySettings):
     """The default sizes are for a CPU, and far smaller than the paper's."""
 
     # These are no choices here: the memory is the world model's, which learns single steps.
@@ -18,27 +16,27 @@ class DreamerSettings(ReplaySettings):
     n_step: ClassVar[int] = 1  # type: ignore[misc]
     burn_in: ClassVar[int] = 0  # type: ignore[misc]
 
-    hidden_units: tuple[int, ...] = same_as(Settings, "hidden_units", (64, 64))
-    activation: str = same_as(Settings, "activation", "silu")
-    recurrent_units: int = same_as(Settings, "recurrent_units", 128)
-    max_gradient_norm: Coefficient = same_as(Settings, "max_gradient_norm", 100.0)
-    batch_size: int = same_as(ReplaySettings, "batch_size", 32)
-    replay_capacity: int = same_as(ReplaySettings, "replay_capacity", 100_000)
-    updates_per_step: float = same_as(ReplaySettings, "updates_per_step", 0.25)
-    target_update_rate: Coefficient = same_as(ReplaySettings, "target_update_rate", 0.02)
-    sequence_length: int = same_as(ReplaySettings, "sequence_length", 16)
-    entropy_coefficient: Coefficient = same_as(ActorCriticSettings, "entropy_coefficient", 3e-4)
+    hidden_units = (64, 64)
+    activation = "silu"
+    recurrent_units = 128
+    max_gradient_norm = 100.0
+    batch_size = 32
+    replay_capacity = 100_000
+    updates_per_step = 0.25
+    target_update_rate = 0.02
+    sequence_length = 16
+    entropy_coefficient: Coefficient = same_as(PolicyGradientSettings, "entropy_coefficient", 3e-4)
     recurrent_blocks: int = setting(4, "Blocks that the memory is cut into.", int, at_least=1)
     latents: int = setting(16, "Categorical variables in a latent state.", int, at_least=1)
     latent_classes: int = setting(8, "Classes of each.", int, at_least=2)
     free_nats: Coefficient = setting(
-        1.0, "KL between posterior and prior that costs nothing.", float, HOT, at_least=0
+        1.0, "KL between posterior and prior that costs nothing.", at_least=0
     )
     representation_coefficient: Coefficient = setting(
-        0.1, "Weight of that KL on the posterior. The prior's is 1.", float, HOT, at_least=0
+        0.1, "Weight of that KL on the posterior. The prior's is 1.", at_least=0
     )
     reconstruction_coefficient: Coefficient = setting(
-        1.0, "Weight of the error of decoded observations.", float, HOT, at_least=0
+        1.0, "Weight of the error of decoded observations.", at_least=0
     )
     imagined_rollouts: int = setting(
         256, "Rollouts that each update imagines.", int, RECOMPILE, at_least=2
@@ -47,8 +45,6 @@ class DreamerSettings(ReplaySettings):
     return_lambda: Coefficient = setting(
         0.95,
         "Trades bias (0) against variance (1) in their returns.",
-        float,
-        HOT,
         at_least=0,
         at_most=1,
     )

@@ -1,13 +1,10 @@
 """The hyperparameters of the agents that learn from each rollout."""
 
-import dataclasses
-
-from agents_tk.core.rules import HOT, IMMUTABLE, RECOMPILE, same_as, setting
-from agents_tk.settings.shared import Coefficient, Settings
+from agents_tk.core.rules import IMMUTABLE, RECOMPILE, same_as, setting
+from agents_tk.settings.shared import AgentSettings, Coefficient
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class OnPolicySettings(Settings):
+class OnPolicySettings(AgentSettings):
     """The hyperparameters of agents that learn from each rollout and then drop it."""
 
     update_epochs: int = setting(10, "Passes over each rollout.", int, RECOMPILE, at_least=1)
@@ -27,16 +24,11 @@ class OnPolicySettings(Settings):
     )
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class ActorCriticSettings(OnPolicySettings):
+class PolicyGradientSettings(OnPolicySettings):
     """The hyperparameters of agents that follow a policy gradient."""
 
-    entropy_coefficient: Coefficient = setting(
-        0.0, "Weight of the entropy bonus.", float, HOT, at_least=0
-    )
-    value_coefficient: Coefficient = setting(
-        0.5, "Weight of the value loss.", float, HOT, at_least=0
-    )
+    entropy_coefficient: Coefficient = setting(0.0, "Weight of the entropy bonus.", at_least=0)
+    value_coefficient: Coefficient = setting(0.5, "Weight of the value loss.", at_least=0)
     normalize_rewards: bool = setting(
         True,
         "Bring rewards of any size to one that is learnt well. Logs stay raw.",
@@ -45,7 +37,7 @@ class ActorCriticSettings(OnPolicySettings):
     )
     initial_log_std: float = setting(
         0.0,
-        "Log of the first spread of continuous actions, in half ranges.",
+        "Log of the first standard deviation of continuous actions, whose bounds count as ±1.",
         float,
         IMMUTABLE,
         at_least=-20,
@@ -60,29 +52,26 @@ class ActorCriticSettings(OnPolicySettings):
     )
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class PPOSettings(ActorCriticSettings):
+class PPOSettings(PolicyGradientSettings):
     """PPO's hyperparameters."""
 
     gae_lambda: Coefficient = setting(
         0.95,
         "Trades bias (0) against variance (1) in advantages.",
-        float,
-        HOT,
         at_least=0,
         at_most=1,
     )
     clip_range: Coefficient = setting(
-        0.2, "How far the probability ratio may move from 1 with profit.", float, HOT, above=0
+        0.2, "Clips the probability ratio to 1 ± this in the objective.", above=0
     )
     value_clip_range: Coefficient = setting(
-        None, "How far a value may move in an iteration with profit.", float, HOT, above=0
+        None, "Clips a value's change in an iteration, in the value loss.", float, above=0
     )
     dual_clip: Coefficient = setting(
-        None, "Caps the ratio where the advantage is negative.", float, HOT, above=1
+        None, "Caps the ratio where the advantage is negative.", float, above=1
     )
     target_kl: Coefficient = setting(
-        None, "Ends an iteration's updates once the KL passes 1.5 times this.", float, HOT, above=0
+        None, "Ends an iteration's updates once the KL passes 1.5 times this.", float, above=0
     )
     autoregressive: bool = setting(
         False, "Each part of an action sees those chosen before it.", bool
@@ -100,37 +89,35 @@ class PPOSettings(ActorCriticSettings):
             raise ValueError("An intrinsic reward is none of the `reward_parts`. Leave either out.")
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class IMPALASettings(ActorCriticSettings):
+class IMPALASettings(PolicyGradientSettings):
     """IMPALA's hyperparameters."""
 
-    learning_rate: Coefficient = same_as(Settings, "learning_rate", 2e-3)
-    rollout_length: int | None = same_as(Settings, "rollout_length", 32)
-    update_epochs: int = same_as(OnPolicySettings, "update_epochs", 1)
-    minibatches: int | None = same_as(OnPolicySettings, "minibatches", 1)
-    entropy_coefficient: Coefficient = same_as(ActorCriticSettings, "entropy_coefficient", 0.001)
+    learning_rate = 2e-3
+    rollout_length = 32
+    update_epochs = 1
+    minibatches = 1
+    entropy_coefficient = 0.001
     v_trace_lambda: Coefficient = setting(
-        0.95, "Trades bias (0) against variance (1) in V-trace.", float, HOT, at_least=0, at_most=1
+        0.95, "Trades bias (0) against variance (1) in V-trace.", at_least=0, at_most=1
     )
     ratio_clip: Coefficient = setting(
-        1.0, "Caps the weight of a step that an older policy has taken.", float, HOT, above=0
+        1.0, "Caps the weight of a step that an older policy has taken.", above=0
     )
     upgo_coefficient: Coefficient = setting(
-        None, "Weight of the upgoing policy update.", float, HOT, at_least=0
+        None, "Weight of the upgoing policy update.", float, at_least=0
     )
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class AlphaZeroSettings(OnPolicySettings):
     """AlphaZero's hyperparameters."""
 
     actions = "game"
-    discount: Coefficient = same_as(Settings, "discount", 1.0)
-    hidden_units: tuple[int, ...] = same_as(Settings, "hidden_units", (128, 128))
-    activation: str = same_as(Settings, "activation", "relu")
-    max_gradient_norm: Coefficient = same_as(Settings, "max_gradient_norm", 10.0)
-    update_epochs: int = same_as(OnPolicySettings, "update_epochs", 4)
-    value_coefficient: Coefficient = same_as(ActorCriticSettings, "value_coefficient", 1.0)
+    discount = 1.0
+    hidden_units = (128, 128)
+    activation = "relu"
+    max_gradient_norm = 10.0
+    update_epochs = 4
+    value_coefficient: Coefficient = same_as(PolicyGradientSettings, "value_coefficient", 1.0)
     simulations: int = setting(
         32,
         "Simulations of the search for each move in training.",
@@ -156,8 +143,6 @@ class AlphaZeroSettings(OnPolicySettings):
     value_lambda: Coefficient = setting(
         0.8,
         "Learn values from the search (0) or the result (1).",
-        float,
-        HOT,
         at_least=0,
         at_most=1,
     )

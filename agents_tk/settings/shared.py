@@ -1,26 +1,24 @@
 """The hyperparameters that every agent has."""
 
-import dataclasses
 from typing import Any, ClassVar
 
-from agents_tk.core.rules import HOT, RECOMPILE, BaseSettings, setting
+from agents_tk.core.rules import RECOMPILE, BaseSettings, setting
 
 # A number or a schedule, and for some None.
 Coefficient = Any
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Settings(BaseSettings):
+class AgentSettings(BaseSettings):
     """The hyperparameters that every agent has."""
 
     # Which actions the agent can serve: "any", "discrete", "bounded" or those of a "game".
     actions: ClassVar[str] = "any"
 
     discount: Coefficient = setting(
-        0.99, "Weight of a reward one step later.", float, HOT, at_least=0, at_most=1
+        0.99, "Weight of a reward one step later.", at_least=0, at_most=1
     )
     learning_rate: Coefficient = setting(
-        1e-3, "Step size of the default Adam optimizer.", float, HOT, at_least=0
+        1e-3, "Step size of the default Adam optimizer.", at_least=0
     )
     rollout_length: int | None = setting(
         None,
@@ -49,10 +47,10 @@ class Settings(BaseSettings):
         choices=("auto", "channels_first", "channels_last"),
     )
     max_gradient_norm: Coefficient = setting(
-        0.5, "Clips the global norm of each gradient.", float, HOT, above=0, optional=True
+        0.5, "Clips the global norm of each gradient.", above=0, optional=True
     )
     reward_clip: Coefficient = setting(
-        None, "Learn from rewards clipped to this size. Logs stay raw.", float, HOT, above=0
+        None, "Learn from rewards clipped to this size. Logs stay raw.", float, above=0
     )
     anchor_steps: int = setting(
         40_000,
@@ -67,9 +65,7 @@ class Settings(BaseSettings):
         str,
         choices=("counts", "entropy_reduction"),
     )
-    intrinsic_coefficient: Coefficient = setting(
-        0.1, "Weight of that bonus.", float, HOT, at_least=0
-    )
+    intrinsic_coefficient: Coefficient = setting(0.1, "Weight of that bonus.", at_least=0)
     hash_bits: int = setting(
         16,
         "Random planes that cut floats and images into states for it.",

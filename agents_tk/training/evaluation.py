@@ -18,7 +18,7 @@ from agents_tk.envs.versus import Versus
 from agents_tk.envs.wrapping.unwrapping import time_limit
 from agents_tk.policies.actor_critic import keys_to_hide
 from agents_tk.recordings.episodes import Recorder
-from agents_tk.training.entrant import Entrant
+from agents_tk.training.adapter import PolicyAdapter
 from agents_tk.training.progress import Verbosity, announce_twin, resolve_verbosity
 from exporters.formats.wrapper_stack import WrapperStack
 from exporters.runtime.acting import drawing_from
@@ -67,7 +67,7 @@ class Evaluator:
     """Plays in rounds, in each of which every env counts one episode.
 
     Counting the first episodes to finish instead would favour short ones. `wrappers` is as for
-    `Entrant`.
+    `PolicyAdapter`.
     """
 
     def __init__(
@@ -85,9 +85,9 @@ class Evaluator:
             )
         if isinstance(source.env, Game):
             source.env = Versus(source.env)
-        self._entrant = Entrant(policy, source, wrappers)
+        self._adapter = PolicyAdapter(policy, source, wrappers)
         # An exported policy does not take what only its critic saw.
-        self._hidden = keys_to_hide(self._entrant.spec, source.spec, exact=False)
+        self._hidden = keys_to_hide(self._adapter.spec, source.spec, exact=False)
         self._source = source
         self._episodes = COUNT.check("episodes", episodes)
         if max_episode_steps is None:
@@ -101,7 +101,7 @@ class Evaluator:
         """Returns the mean return and length."""
         self._source.claim()
         starts = range(0, self._episodes, self._envs.num_envs)
-        with self._entrant.playing(self._envs), drawing_from(seed):
+        with self._adapter.playing(self._envs), drawing_from(seed):
             rounds = [self._round(seed + x, self._episodes - x, greedy, recorder) for x in starts]
         if recorder:
             recorder.save(self._source.spec)
@@ -127,7 +127,7 @@ class Evaluator:
             for _ in range(self._step_cap):
                 mask = step.action_mask if self._envs.spec.action_mask else None
                 observation = without_keys(step.observation, self._hidden)
-                action, state = self._entrant.act(observation, state, mask, greedy)
+                action, state = self._adapter.act(observation, state, mask, greedy)
                 outcome = self._envs.step(action)
                 if recorder:
                     recorder.add(step, action, outcome)

@@ -3,6 +3,7 @@
 import warnings
 from typing import Any
 
+from agents_tk.training.trainer import Trainer
 from exporters.formats.wrapper_stack import WrapperStack
 
 
@@ -13,8 +14,8 @@ class ExportNotice:
     `require_exportable` keeps training from beginning.
     """
 
-    def __init__(self, agent: Any, wrappers: WrapperStack, listeners: list[Any]) -> None:
-        self._agent, self._told, self._is_first = agent, wrappers.changes(), True
+    def __init__(self, trainer: Trainer, wrappers: WrapperStack, listeners: list[Any]) -> None:
+        self._trainer, self._told, self._is_first = trainer, wrappers.changes(), True
         self._exporters = [listener for listener in listeners if hasattr(listener, "consent")]
         if not self._exporters:
             _warn(wrappers)
@@ -22,10 +23,10 @@ class ExportNotice:
     def review(self) -> None:
         """Call this between a rollout and its update. A user's wrapper shows itself only in use."""
         is_first, self._is_first = self._is_first, False
-        wrappers = self._agent.policy.wrappers
+        wrappers = self._trainer.learner.policy.wrappers
         if wrappers.changes() <= self._told:
             return
-        self._told, self._agent.continuity.wrappers = wrappers.changes(), wrappers
+        self._told, self._trainer.wrappers = wrappers.changes(), wrappers
         if is_first and self._exporters:
             for listener in self._exporters:
                 listener.require_exportable()

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from agents_tk.collectors.base import DIVERGED
+from agents_tk.collectors.acting import DIVERGED
 from agents_tk.core.specs import EnvSpec, mask_groups
 from agents_tk.core.tensors import count_to
 from agents_tk.core.types import Tensor, Transition

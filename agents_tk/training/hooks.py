@@ -1,31 +1,17 @@
-"""What `fit` offers this package's callbacks, beyond Keras's hooks."""
+"""Calling Keras's callbacks with logs that may be incomplete, or not finite."""
 
 import functools
 import math
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import keras
 
-from agents_tk.algorithms.rewards import log_names
-from agents_tk.checkpoints.saving import try_all
 from agents_tk.core.rules import suggestion
 from agents_tk.core.types import Logs
-
-
-class FitCallback(keras.callbacks.Callback):
-    """An epoch's hooks have all run by the next `on_train_batch_begin`, so save or stop there.
-
-    That hook is called again and again while `fit` waits for simulators.
-    """
-
-    def steps_until_due(self, env_steps: int) -> float:
-        """Returns the env steps after which it wants its batch hooks called, at the latest."""
-        return math.inf
-
-    def on_fit_exit(self, error: BaseException | None) -> None:
-        """Is called last, however `fit` ends, and even if it has not begun."""
+from agents_tk.training.saving import try_all
+from exporters.runtime.internals import continue_batch_count
 
 
 class Hooks(keras.callbacks.CallbackList):
@@ -40,9 +26,8 @@ class Hooks(keras.callbacks.CallbackList):
         """Says how many epochs there will have been, and how many iterations there have."""
         self.params["epochs"] = epochs
         for callback in self.callbacks:
-            # Its curves of batches would start at 0 again. The profiler needs them to.
-            if isinstance(callback, keras.callbacks.TensorBoard) and not callback._should_trace:
-                callback._global_train_batch = iterations
+            if isinstance(callback, keras.callbacks.TensorBoard):
+                continue_batch_count(callback, iterations)
 
     def on_train_batch_end(self, batch: int, logs: Logs) -> None:
         if "loss" in logs:
@@ -65,7 +50,7 @@ class Hooks(keras.callbacks.CallbackList):
         super().on_train_end(logs)
 
     def _call_each(self, name: str, number: int, logs: Logs) -> None:
-        logs, absent = dict(logs), set(log_names(self.model)) - logs.keys()
+        logs, absent = dict(logs), set(self.model.log_names()) - logs.keys()
         for callback in self.callbacks:
             hook = functools.partial(getattr(callback, name), number)
             monitor = getattr(callback, "monitor", None)
@@ -96,17 +81,6 @@ def _call(hook: Callable[[Logs], Any], shown: Logs, logs: Logs) -> None:
             raise
         # A callback such as TerminateOnNaN has chosen to end a diverged run gracefully.
         warnings.warn(str(error), stacklevel=2)
-
-
-def steps_until_due(callbacks: Iterable[keras.callbacks.Callback], env_steps: int) -> float:
-    """Returns the soonest that any of the callbacks is due."""
-    ours = [callback for callback in callbacks if isinstance(callback, FitCallback)]
-    return min((callback.steps_until_due(env_steps) for callback in ours), default=math.inf)
-
-
-def until_multiple(env_steps: int, period: int | None) -> float:
-    """Returns the steps to the next multiple of `period`, which never comes if that is None."""
-    return period - env_steps % period if period else math.inf
 
 
 def monitored(name: str, logs: Logs) -> float:

@@ -8,8 +8,11 @@ from typing import Any, Literal
 import tensorflow as tf
 from tqdm import tqdm
 
+from agents_tk.core.callback import FitCallback
 from agents_tk.core.types import Logs
-from agents_tk.training.hooks import FitCallback
+from agents_tk.networks.encoder import image_notes
+from agents_tk.training.learner import Learner
+from agents_tk.training.trainer import Trainer
 
 Verbosity = Literal["auto", 0, 1, 2]
 
@@ -29,23 +32,26 @@ def announce_twin(name: str | None) -> None:
         print(f"Using the compiled twin of {name}; pass an env or a function to run Gymnasium's.")
 
 
-def announce_device(agent: Any) -> None:
-    """Says where the weights are, and so where training runs."""
-    places = agent.replicas.devices.values() or [agent.env_steps.value.device]
+def announce(learner: Learner, twin_of: str | None) -> None:
+    """Says where training runs, which is where the weights are, and how it reads the env."""
+    places = learner.replicas.devices.values() or [learner.env_steps.value.device]
     specs = map(tf.DeviceSpec.from_string, places)
     names = [f"{spec.device_type}:{spec.device_index}" for spec in specs]
     text = f"Training on {'the CPU' if names == ['CPU:0'] else ', '.join(names)}."
     if shutil.which("nvidia-smi") and not tf.config.list_physical_devices("GPU"):
         text += ' TensorFlow finds no GPU. To use one: pip install "agents-tk[gpu]"'
     print(text)
+    announce_twin(twin_of)
+    for note in image_notes(learner.policy.encoder, learner.policy.spec.observation):
+        print(note)
 
 
 class ProgressBar(FitCallback):
     """Shows env steps, return, speed and the time left, over the whole call of `fit`."""
 
-    def __init__(self, total: int) -> None:
+    def __init__(self, trainer: Trainer, total: int) -> None:
         super().__init__()
-        self._total = total
+        self._trainer, self._total = trainer, total
         self._bar: Any = None
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
@@ -54,7 +60,7 @@ class ProgressBar(FitCallback):
             self._bar = tqdm(
                 desc="compiling",
                 total=self._total,
-                initial=self.model.continuity.done,
+                initial=self._trainer.done,
                 file=sys.stdout,
                 bar_format=layout,
                 dynamic_ncols=True,
@@ -64,7 +70,7 @@ class ProgressBar(FitCallback):
     def on_train_batch_end(self, batch: int, logs: Logs) -> None:
         if self._bar is not None:
             self._bar.set_description_str(self._status(logs), refresh=False)
-            self._bar.update(min(self.model.continuity.done, self._total) - self._bar.n)
+            self._bar.update(min(self._trainer.done, self._total) - self._bar.n)
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         epochs = str(self.params["epochs"])
@@ -76,7 +82,7 @@ class ProgressBar(FitCallback):
             self._bar.close()
 
     def _status(self, logs: Logs) -> str:
-        done = self.model.continuity.done
+        done = self._trainer.done
         score, speed = logs["episode_return"], logs["steps_per_second"]
         parts = [
             f"{done:,}/{self._total:,} steps",

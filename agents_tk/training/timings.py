@@ -15,15 +15,10 @@ COMPILING, HOST, PAUSED = "compiling", "host", "paused"
 
 
 class Timings:
-    """A stopwatch whose every moment counts for one kind of work: the innermost.
-
-    Attributes:
-        collecting_share: How much of the fused time is collecting, once that has been measured.
-    """
+    """A stopwatch whose every moment counts for one kind of work: the innermost."""
 
     def __init__(self) -> None:
         self.seconds: collections.defaultdict[str, float] = collections.defaultdict(float)
-        self.collecting_share: float | None = None
         self._kind: str | None = None
         self._since = 0.0
 
@@ -37,14 +32,11 @@ class Timings:
             self._switch(outer)
 
     def report(self) -> dict[str, Any]:
-        """Returns seconds by kind. Until a share is known, fused time leaves two of them None."""
+        """Returns seconds by kind. No clock runs inside XLA, so fused time leaves two of them None."""
         self._switch(self._kind)
         kinds = COLLECTING, LEARNING, FUSED, HOST, COMPILING, PAUSED
         result: dict[str, Any] = {kind: self.seconds[kind] for kind in kinds}
-        if (share := self.collecting_share) is not None:
-            result[COLLECTING] += share * result[FUSED]
-            result[LEARNING] += (1 - share) * result[FUSED]
-        elif result[FUSED]:
+        if result[FUSED]:
             result[COLLECTING] = result[LEARNING] = None
         if has_gpu():
             memory = tf.config.experimental.get_memory_info("GPU:0")

@@ -13,7 +13,7 @@ from agents_tk.core.types import Nest, Tensor
 from agents_tk.maths.distributions import Categorical
 from agents_tk.networks.encoder import holds_pixels, scale_pixels
 from agents_tk.networks.layer_maker import LayerMaker
-from agents_tk.settings.shared import Settings
+from agents_tk.settings.shared import AgentSettings
 from agents_tk.world_models.scales import symexp, symlog
 from exporters.formats.specs import ArraySpec
 
@@ -26,7 +26,9 @@ class Decoder(keras.layers.Layer):
     Observations come and go as the policy's normaliser gives them.
     """
 
-    def __init__(self, spec: EnvSpec, settings: Settings, maker: LayerMaker, **kwargs: Any) -> None:
+    def __init__(
+        self, spec: EnvSpec, settings: AgentSettings, maker: LayerMaker, **kwargs: Any
+    ) -> None:
         super().__init__(autocast=False, **kwargs)
         self.spec, self._image_layout = spec, settings.image_layout
         self._sizes = [

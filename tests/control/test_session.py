@@ -120,7 +120,7 @@ def test_a_pause_saves_and_uses_up_no_time_budget(tmp_path):
         wait_until(lambda: list(tmp_path.glob(f"*-step-{session.snapshot()['env_steps']}")))
         # As if the pause had lasted for an hour.
         budget._deadline -= 3600
-        agent.continuity.timings.seconds["paused"] += 3600
+        agent.trainer.timings.seconds["paused"] += 3600
         train_a_little(session, send)
         assert session.snapshot()["state"] == "paused"
 

@@ -25,7 +25,7 @@ def test_ppo_learns_tictactoe_with_one_trace_and_keeps_its_pool(tmp_path):
     )
     self_play = atk.callbacks.SelfPlay(pool_size=5)
     history = agent.fit("tictactoe", 400_000, callbacks=[self_play], verbose=0).history
-    traced, pool = agent.train_function, agent.continuity.pool
+    traced, pool = agent.train_function, agent.train_state.pool
     assert (len(pool.snapshots), history["rating"][-1] > 1050) == (5, True)
     assert np.sum([history[f"{x}_rate"] for x in ("win", "draw", "loss")], 0) == pytest.approx(1)
     policy = exporters.load_policy(agent.export(tmp_path / "policy"))
@@ -34,7 +34,7 @@ def test_ppo_learns_tictactoe_with_one_trace_and_keeps_its_pool(tmp_path):
     )  # A random player wins 0.44.
 
     (manager := atk.CheckpointManager(tmp_path / "checkpoints")).save_checkpoint(agent)
-    again = manager.load_checkpoint().continuity.pool
+    again = manager.load_checkpoint().train_state.pool
     assert again.standings == pool.standings
     assert same_weights(again.snapshots[2].weights, pool.snapshots[2].weights)
     agent.fit("tictactoe", 1, verbose=0)
@@ -48,7 +48,7 @@ def test_ppo_learns_tictactoe_with_one_trace_and_keeps_its_pool(tmp_path):
 def test_opponents_are_drawn_by_their_weights(opponents, weights):
     agent, self_play = small_agent(GAME), atk.callbacks.SelfPlay(opponents, floor=0.05)
     standing = Standing(win_rates={"a": 0.2, "c": 0.9, "d": 0.7})
-    agent.continuity.pool = Pool([Snapshot(name, []) for name in "abcd"], {"self": standing})
+    agent.train_state.pool = Pool([Snapshot(name, []) for name in "abcd"], {"self": standing})
     self_play.set_model(agent)
     self_play.on_train_begin()
     generator = np.random.default_rng(0)
@@ -71,7 +71,7 @@ def test_each_slot_plays_its_own_opponent_and_is_scored_apart():
         callbacks=[atk.callbacks.SelfPlay("uniform", rivals=[always(1), always(2)])],
         verbose=0,
     )
-    (standing := rock.continuity.pool.standings["self"]).settle()
+    (standing := rock.train_state.pool.standings["self"]).settle()
     win_rates = standing.win_rates
     assert win_rates == pytest.approx({"rivals[0]": 0, "rivals[1]": 1, "step-0": 0.5}, abs=0.03)
 
@@ -137,7 +137,7 @@ def test_cutting_and_resuming_self_play_changes_nothing(tmp_path):
     train(small_agent("tictactoe"), 1280).save(tmp_path / "agent.keras")
     resumed = train(keras.saving.load_model(tmp_path / "agent.keras"), 768)
     assert same_weights(all_weights(whole), all_weights(resumed))
-    assert [x.name for x in whole.continuity.pool.snapshots] == [
+    assert [x.name for x in whole.train_state.pool.snapshots] == [
         f"step-{512 * i}" for i in range(4)
     ]
 

@@ -175,14 +175,14 @@ def test_a_compiled_env_is_traced_again_only_if_it_has_changed(monkeypatch):
     traced, first.length = agent.train_function, 9
     assert (returns(agent, Paid()), agent.train_function is traced) == (3, True)
     monkeypatch.setitem(globals(), "PAY", 0.0)
-    agent.continuity.episodes.totals.clear()
+    agent.train_state.episodes.totals.clear()
     # Only the episode that was in progress has been paid, for its first two steps.
     assert returns(agent, Paid()) == pytest.approx(2 / 6)
     env = Paid()
     phase = atk.callbacks.Phase("longer", 16, lambda _: setattr(env, "length", 4))
     phases = atk.callbacks.Phases([atk.callbacks.Phase("first", 16), phase])
     agent.fit(env, 32, callbacks=[phases], verbose=0)
-    assert agent.continuity.episodes.totals[-1] == (4, 0, 16)
+    assert agent.train_state.episodes.totals[-1] == (4, 0, 16)
 
 
 def test_a_trace_tells_variables_apart_but_not_their_values():
@@ -222,7 +222,7 @@ def test_epochs_and_the_number_of_envs_go_on_also_from_files(tmp_path, capsys):
         history = loaded.fit(env, 1, verbose=0)
         assert (history.epoch, history.history["env_steps"]) == ([2], [96])
     agent.load_weights(tmp_path / "agent.keras")
-    assert agent.continuity.epochs == 3
+    assert agent.train_state.epochs == 3
 
 
 @pytest.mark.parametrize("in_a_new_agent", [False, True])

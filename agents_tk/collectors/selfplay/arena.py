@@ -1,11 +1,10 @@
 """A game against opponents whose weights are variables, so that changing them needs no trace."""
 
-from typing import Any
-
 import keras
 import numpy as np
 import tensorflow as tf
 
+from agents_tk.collectors.base import PolicyOwner
 from agents_tk.collectors.selfplay.pool import Snapshot
 from agents_tk.core.randomness import derive
 from agents_tk.core.tensors import map_nest
@@ -24,7 +23,7 @@ class Arena(Versus):
         seated: The opponent in each slot.
     """
 
-    def __init__(self, game: Game | str, agent: Any, slots: int = SLOTS) -> None:
+    def __init__(self, game: Game | str, agent: PolicyOwner, slots: int = SLOTS) -> None:
         super().__init__(game, agent)
         weights = agent.policy.get_weights()
         self._slots = [[tf.Variable(x, False) for x in weights] for _ in range(slots)]

@@ -4,18 +4,20 @@ import abc
 from collections.abc import Sequence
 from typing import Any
 
+import keras
 import numpy as np
 
-from agents_tk.checkpoints.saving import require_finite
+from agents_tk.collectors.base import PolicyOwner
 from agents_tk.collectors.selfplay.arena import Arena
 from agents_tk.collectors.selfplay.pool import Pool, Snapshot, Standing
+from agents_tk.core.callback import FitCallback, until_multiple
 from agents_tk.core.rules import COUNT, Rule
 from agents_tk.core.types import Logs
 from agents_tk.envs.game import Game
-from agents_tk.envs.source import EnvSource, fingerprint
-from agents_tk.envs.versus import Versus, require_opponent
+from agents_tk.envs.source import EnvSource
+from agents_tk.envs.versus import require_opponent
 from agents_tk.networks.inspection import all_layers
-from agents_tk.training.hooks import FitCallback, until_multiple
+from agents_tk.policies.finite import require_finite
 
 STEPS_PER_DRAW = 2048
 _RATES = ("win_rate", "draw_rate", "loss_rate")
@@ -102,7 +104,7 @@ class SelfPlay(Matchmaker):
         snapshot_steps: int = 10_000,
         exponent: float = 2.0,
         floor: float = 0.01,
-        rivals: Sequence[Any] = (),
+        rivals: Sequence[PolicyOwner] = (),
     ) -> None:
         super().__init__()
         self._opponents = Rule(str, choices=("latest", "uniform", "pfsp")).check(
@@ -121,7 +123,7 @@ class SelfPlay(Matchmaker):
 
     @property
     def _pool(self) -> Pool:
-        return self.model.continuity.pool
+        return self.model.train_state.pool
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
         self._rivals = []
@@ -160,13 +162,13 @@ def check_priority(exponent: float, floor: float) -> tuple[float, float]:
     )
 
 
-def freeze(name: str, agent: Any, *rating: float) -> Snapshot:
+def freeze(name: str, agent: PolicyOwner, *rating: float) -> Snapshot:
     """Returns a copy of the agent's policy."""
     require_finite(agent.policy)
     return Snapshot(name, list(map(np.array, agent.policy.get_weights())), *rating)
 
 
-def require_twin(name: str, other: Any, agent: Any) -> None:
+def require_twin(name: str, other: Any, agent: PolicyOwner) -> None:
     """Raises unless the other agent's weights can run in this one's layers."""
     require_opponent(f"`{name}`", other, agent.spec)
 
@@ -181,32 +183,29 @@ def require_twin(name: str, other: Any, agent: Any) -> None:
         raise ValueError(f"`{name}` must be an agent with the same networks as the learner's.")
 
 
-def arrange(agent: Any, source: EnvSource, listeners: list[Any]) -> None:
+def arrange(
+    agent: PolicyOwner,
+    source: EnvSource,
+    callbacks: list[keras.callbacks.Callback],
+    previous: EnvSource | None,
+    is_shared: bool,
+) -> None:
     """Gives an agent that needs one an arena in the place of a game, and a matchmaker."""
-    matchmakers = [x for x in listeners if isinstance(x, Matchmaker)]
-    is_game = isinstance(source.env, Game)
-    if agent.plays_both_sides and source.fingerprint() != fingerprint(agent.policy.game):
-        raise ValueError(
-            f"{type(agent).__name__} searches the game that it was made for, and {source.name} "
-            "differs from that. Make an agent for this one."
-        )
-    if isinstance(source.env, Game | Versus) and getattr(agent.settings, "reward_parts", False):
-        raise ValueError(
-            "A game's reward parts would be the last mover's. Leave `reward_parts` out."
-        )
-    if agent.plays_both_sides or not (is_game or isinstance(source.env, Arena)):
+    matchmakers = [x for x in callbacks if isinstance(x, Matchmaker)]
+    if agent.plays_both_sides or not isinstance(source.env, Game | Arena):
         if matchmakers:
             raise ValueError("`SelfPlay` needs a `Game`, and an agent that plays one side of it.")
         return
-    if source.crew:
+    if is_shared:
         raise ValueError(
             "Self-play runs in the learner's own program, without workers or replicas."
         )
-    if is_game:
+    if isinstance(game := source.env, Game):
         # A new arena would have new variables, and so would be compiled again.
-        arena = agent.continuity.arena or Arena(source.env, agent)
-        arena.game, source.env, agent.continuity.arena = source.env, arena, arena
+        last = previous.env if previous and previous.env is not previous.given else None
+        source.env = last if isinstance(last, Arena) else Arena(game, agent)
+        source.env.game = game
     matchmaker = matchmakers[0] if matchmakers else SelfPlay()
     # First, so that all others see its logs.
-    listeners[:] = [matchmaker, *(x for x in listeners if x is not matchmaker)]
+    callbacks[:] = [matchmaker, *(x for x in callbacks if x is not matchmaker)]
     matchmaker.arena = source.env

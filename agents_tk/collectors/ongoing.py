@@ -8,33 +8,27 @@ from agents_tk.envs.batches.batch import EnvBatch
 from agents_tk.envs.reuse.guard import Guard, attributes
 from agents_tk.envs.reuse.origins import Same
 from agents_tk.envs.source import EnvSource
-from agents_tk.training.program import Position
 
 _MOST_BYTES = 2**20
 
 
 class Ongoing:
-    """A batch that has just been reset.
+    """A batch that has just been reset."""
 
-    Attributes:
-        position: Where it stands, or None while it is played, and after that has failed.
-    """
-
-    def __init__(self, batch: EnvBatch, source: EnvSource, position: Position) -> None:
+    def __init__(self, batch: EnvBatch, source: EnvSource) -> None:
         self.batch, self._origins = batch, source.origins(batch.num_envs)
         self._layers = source.layers
         self._guard: Guard | None = None
-        self.keep(position)
 
-    def keep(self, position: Position | None) -> None:
+    def guard(self, is_on: bool) -> None:
         """Guards the envs for as long as they stand still."""
         if self._guard:
             self._guard.release()
-        self.position, self._guard = position, None if position is None else Guard(self._layers())
+        self._guard = Guard(self._layers()) if is_on else None
         self._attributes: dict[int, dict[str, Any]] = {}
 
     def is_disturbed(self) -> bool:
-        """Whether the envs may no longer stand at `position`."""
+        """Whether the envs may have moved since they came to rest."""
         return self._guard is None or self._guard.is_tripped()
 
     def set_aside(self) -> bool:
@@ -50,7 +44,7 @@ class Ongoing:
         An attribute that the user has set, such as a level or a table, may not suit the episode.
         Attributes also show the calls of a method that was looked up before it was guarded.
         """
-        if self.is_disturbed() or source.crew or self._origins != source.origins(num_envs):
+        if self.is_disturbed() or self._origins != source.origins(num_envs):
             return False
         return self._attributes == self._read_attributes()
 

@@ -1,22 +1,13 @@
-"""What may be saved, and what becomes of a save that fails."""
+"""What becomes of a save that fails."""
 
 import contextlib
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 
-import keras
-import numpy as np
 import tensorflow as tf
-
-from agents_tk.networks.inspection import UPDATING_LAYERS, all_layers
-from agents_tk.networks.normalization import ObservationNormalizer
-from agents_tk.networks.reward_scaling import RewardScaler
-from agents_tk.networks.stored import AddedWeights
-from agents_tk.world_models import ReturnScale
 
 # On a full disk TensorFlow raises its own errors, and HDF5 may raise a RuntimeError.
 WRITE_ERRORS = OSError, tf.errors.OpError, RuntimeError
-_STATISTICS = ObservationNormalizer, RewardScaler, AddedWeights, ReturnScale, *UPDATING_LAYERS
 
 
 class LastSaveError(OSError):
@@ -25,22 +16,6 @@ class LastSaveError(OSError):
 
 class InsideWarmUp(ValueError):
     """Training has made no update, so there is no policy to export."""
-
-
-def require_finite(model: keras.Layer) -> None:
-    """Raises if a weight is NaN, or if one that training changes is infinite."""
-    statistics = [w for x in all_layers(model) if isinstance(x, _STATISTICS) for w in x.weights]
-    slots = getattr(getattr(model, "optimizer", None), "variables", [])
-    learned = set(map(id, [*model.trainable_weights, *statistics, *slots]))
-    for weight in (*model.weights, *slots):
-        if tf.as_dtype(weight.dtype).is_floating:
-            value = np.asarray(weight.numpy())
-            # An infinite constant may be a bound.
-            if (~np.isfinite(value) if id(weight) in learned else np.isnan(value)).any():
-                raise FloatingPointError(
-                    f"Training has diverged: '{weight.path}' is not finite, and such weights are "
-                    "not saved. Lower the learning rate, and go back to a checkpoint."
-                )
 
 
 @contextlib.contextmanager

@@ -1,18 +1,17 @@
 """What cloning and distillation share: any two kinds of policy are compared as distributions."""
 
-from typing import Any
-
 import tensorflow as tf
 
+from agents_tk.algorithms.agent import Agent
 from agents_tk.core.tensors import map_nest
 from agents_tk.core.types import Nest, Tensor
 from agents_tk.maths.distributions import Joint
 from agents_tk.policies.base import Policy
 
 
-def require_agent(name: str, agent: Any) -> None:
+def require_agent(name: str, agent: Agent) -> None:
     """Raises unless it has a policy that can learn here."""
-    if not isinstance(getattr(agent, "policy", None), Policy):
+    if not isinstance(agent, Agent):
         raise TypeError(f"`{name}` must be an agent, such as `PPO(env)`. Received: {agent!r}")
     if agent.replicas.strategy:
         raise ValueError(

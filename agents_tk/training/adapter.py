@@ -16,7 +16,7 @@ from exporters.formats.wrapper_stack import ACTION, OBSERVATION, Wrapper, Wrappe
 from exporters.saving.folding import wrappers_of
 
 
-class Entrant:
+class PolicyAdapter:
     """A policy that plays an env as it was given, with or without training's affine wrappers.
 
     For an agent it applies those that the env lacks. For an export, which applies them all, it

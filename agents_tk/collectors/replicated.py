@@ -1,13 +1,14 @@
 """Collecting under a strategy: each replica plays its own envs, and all get every rollout."""
 
 import contextlib
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
 
-from agents_tk.collectors.player import Gatherer, Player, Share
-from agents_tk.core.replicas import Replicas
+from agents_tk.collectors.acting import ActingStep
+from agents_tk.collectors.base import PolicyOwner
+from agents_tk.collectors.player import Gatherer, Player
 from agents_tk.core.types import Rollout
 from agents_tk.envs.source import EnvSource
 
@@ -15,26 +16,28 @@ from agents_tk.envs.source import EnvSource
 _GOES_ON, _STOPS, _HAS_FAILED = range(3)
 
 
-class Shards(Gatherer):
+class ReplicatedCollector(Gatherer):
     """The processes also agree here on whether training goes on, so that none is left waiting."""
 
-    def __init__(self, replicas: Replicas, source: EnvSource) -> None:
-        self._replicas, self._source, self.count = replicas, source, replicas.count
-        self._sources = contextlib.ExitStack()
-        self._verdict, self.rollouts = _GOES_ON, []
+    def __init__(self, source: EnvSource, owner: PolicyOwner, num_envs: int) -> None:
+        super().__init__(source, owner, num_envs, owner.replicas.count)
+        self._replicas, self._sources, self._verdict = (
+            owner.replicas,
+            contextlib.ExitStack(),
+            _GOES_ON,
+        )
 
-    def begin(self, agent: Any, share: Share) -> None:
+    def attach(self, length: int, acting_step: Callable[[], ActingStep]) -> None:
         """Starts the envs of this process anew."""
         self._sources.close()
         self._players: dict[int, Player] = {}
-        self._env_steps = agent.env_steps
         for number, device in self._replicas.devices.items():
             source = (
-                self._sources.enter_context(self._source.again()) if self._players else self._source
+                self._sources.enter_context(self.source.again()) if self._players else self.source
             )
-            seed = agent.seed, int(agent.iterations.numpy()), number
+            seed = self.owner.seed, int(self.owner.iterations.numpy()), number
             with tf.device(device):
-                self._players[number] = Player(agent.policy, source, share, seed)
+                self._players[number] = Player(self.policy, source, self.share(length), seed)
 
     def wait(self, length: int) -> float:
         if self._verdict:
@@ -70,7 +73,7 @@ class Shards(Gatherer):
 
     def _tell(self, news: int) -> list[int]:
         """Returns each replica's env steps, which travel with its news."""
-        steps = 0 if news else int(self._env_steps.numpy())
+        steps = 0 if news else int(self.owner.env_steps.numpy())
         answers = [divmod(answer, 4) for answer in self._replicas.poll(4 * steps + news)]
         self._verdict = max(news for _, news in answers)
         return [steps for steps, _ in answers]

@@ -1,0 +1,218 @@
+"""What every algorithm's learning shares: the steps of an iteration, and the terms of a loss."""
+
+import abc
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import keras
+import tensorflow as tf
+
+from agents_tk.algorithms import anchoring
+from agents_tk.algorithms.compiling import Gradients
+from agents_tk.algorithms.rewards import intrinsic_bonus
+from agents_tk.algorithms.storage import StoredModel
+from agents_tk.collectors.base import example_transition
+from agents_tk.collectors.totals import Totals
+from agents_tk.core.logs import LogVector
+from agents_tk.core.randomness import make_seed
+from agents_tk.core.tensors import merge_axes, split_axes, weighted_mean
+from agents_tk.core.types import Logs, Nest, Rollout, Seed, Tensor, TimeStep
+from agents_tk.envs.source import EnvSource
+from agents_tk.networks.inspection import all_layers, seed_random_layers
+from agents_tk.training.learner import LAYERS, LEARN, iteration_seed
+from exporters.formats.wrapper_stack import WrapperStack
+
+
+@dataclasses.dataclass(frozen=True)
+class Batch:
+    """The `[N]` rows of one update. With memory they are whole sequences, time first.
+
+    Attributes:
+        features: The policy's features of each step, through which gradients flow.
+        step: The raw `observation`, the `action_mask`, and `first` where an episode starts.
+        action: As the policy has sampled it.
+        targets: Those rows of whatever the algorithm's `targets` has returned.
+        weight: 0 for a row that is padding, and with replay its importance weight.
+        mean: Averages `[N]` values by those weights.
+        training_features: `features` with Dropout and BatchNormalization in training mode. They
+            differ only under `PolicyGradient`, whose ratios need the policy as it acts.
+    """
+
+    features: Nest
+    step: TimeStep
+    action: Nest
+    targets: Nest
+    weight: Tensor
+    mean: Callable[[Tensor], Tensor]
+    training_features: Nest
+
+
+class LearningModel(StoredModel, abc.ABC):
+    """The side of `Agent` that the training loop sees, as a `Learner`."""
+
+    # Whether it keeps steps for later updates.
+    replays: ClassVar[bool] = False
+    # Whether it may learn from an older policy's rollouts, so that workers need not wait.
+    tolerates_lag: ClassVar[bool] = False
+    # Whether it moves for both players of a game, and so needs no opponent.
+    plays_both_sides = False
+    log_vector: LogVector
+
+    @abc.abstractmethod
+    def learn(self, rollout: Rollout, seed: Seed) -> tuple[Tensor, Tensor]:
+        """Learns from a rollout. Returns the number of updates, and their summed `log_vector`."""
+
+    @abc.abstractmethod
+    def prepare(self, num_envs: int) -> int:
+        """Gets ready for this many envs, or raises if it cannot. Returns the rollout length."""
+
+    def require_playable(self, source: EnvSource) -> None:
+        """Raises if it cannot learn from this env, though the spaces match."""
+
+    def enter(self, wrappers: WrapperStack) -> None:
+        """Notes the wrappers that it is about to train under. Like ones keep their statistics."""
+        self.policy.wrappers = wrappers.carrying(self.policy.wrappers)
+
+    def env_steps_per_execution(self) -> int:
+        """Returns enough work to hide the cost of a call, and little enough to feel live."""
+        return 16_384
+
+    def confirm_memory(self) -> None:
+        """Raises if the steps so far show that training will run out of memory."""
+
+    def restart_note(self) -> str | None:
+        """Says what a run that continues has lost, apart from its envs."""
+        return None
+
+    def warm_up_note(self, updates: int, last_start: int) -> str | None:
+        """Says if a `fit` was all warm-up. Its last iteration began after `last_start` steps."""
+        return None
+
+    def run_iteration(
+        self, rollout: Rollout, totals: Totals, learn: Callable[..., Any] | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Passes a rollout to `learn`, and counts it. `totals` are of the episodes that it ends."""
+        seed_random_layers(self, iteration_seed(self, LAYERS))
+        rollout, means = self._rewarded(rollout, totals)
+        updates, logs = self._while_learning(
+            learn or self.learn, rollout, iteration_seed(self, LEARN)
+        )
+        if means:
+            logs += self.log_vector.pack(means) * tf.cast(updates, tf.float32)
+        self.iterations.assign_add(1)
+        self.env_steps.assign_add(rollout.transitions.valid.shape.num_elements())
+        self.follow_settings()
+        return updates, logs
+
+    def rehearse(self, values: dict[str, Any], num_envs: int) -> None:
+        """Raises if learning cannot be traced with these settings. It changes nothing."""
+        policy, before = self.policy, {name: getattr(self.settings, name) for name in values}
+
+        def learn() -> None:
+            rows = split_axes(example_transition(policy, length * num_envs), length)
+            rollout = Rollout(rows, policy.initial_exploring_state(num_envs))
+            self._while_learning(self.learn, rollout, make_seed(0))
+
+        self.settings.change(values)
+        try:
+            length = self.prepare(num_envs)
+            tf.function(learn, autograph=False).get_concrete_function()
+        except Exception as error:  # Tracing has no base class of errors.
+            raise ValueError(f"Training cannot run with {values}: {error}") from error
+        finally:
+            self.settings.change(before)
+
+    @property
+    def metrics(self) -> list[keras.metrics.Metric]:
+        """Those of the agent and of its layers, but for any that a `compile` has made."""
+        found = (x for layer in all_layers(self) for x in keras.Layer.metrics.fget(layer))
+        return list({id(x): x for x in found if x.name not in ("loss", "compile_metrics")}.values())
+
+    def metric_logs(self) -> Logs:
+        """Returns the results of `metrics`. A name that is taken gains a number."""
+        logs: Logs = {}
+        for metric in self.metrics:
+            result = metric.result()
+            for name, value in (
+                result.items() if isinstance(result, dict) else [(metric.name, result)]
+            ):
+                taken = {*logs, *self.log_vector.names}
+                free = next(
+                    x
+                    for x in (name, *(f"{name}_{i + 1}" for i in range(len(taken))))
+                    if x not in taken
+                )
+                logs[free] = keras.ops.convert_to_numpy(value).tolist()
+        return logs
+
+    def log_names(self) -> list[str]:
+        """Names the figures of its updates. All are known once learning has been traced."""
+        return [*self.log_vector.names, *self.metric_logs()]
+
+    def _while_learning(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """An algorithm reads `self.settings`, in which a plain float would be frozen by a trace."""
+        settings, vars(self)["settings"] = self.settings, self.coefficients
+        try:
+            return function(*arguments)
+        finally:
+            vars(self)["settings"] = settings
+
+    def _rewarded(self, rollout: Rollout, totals: Totals) -> tuple[Rollout, Logs]:
+        """Clips the env's rewards, and adds any intrinsic ones, whose mean it also returns."""
+        data, logs = rollout.transitions, {}
+        reward, weights = data.reward, tf.cast(data.valid, tf.float32)
+        if (size := self.coefficients["reward_clip"]) is not None:
+            reward = tf.clip_by_value(reward, -size, size)
+        if self.intrinsic is not None:
+            bonus = intrinsic_bonus(self.intrinsic, self.policy, data, merge_axes(weights))
+            bonus = self.coefficients["intrinsic_coefficient"] * bonus
+            reward += tf.reshape(bonus, reward.shape)
+            logs["intrinsic_reward"] = weighted_mean(bonus, merge_axes(weights))
+        if hasattr(self, "reward_offset") and self.coefficients.normalize_rewards:
+            ends = data.terminated, weights, totals.episodes, totals.lengths
+            self.reward_offset.update(reward, *ends)
+        return rollout._replace(transitions=data._replace(reward=reward)), logs
+
+    def _averaged(self, terms: Logs, batch: Batch, method: str = "loss") -> Logs:
+        """Turns what a loss has returned into scalars."""
+        where, rows = f"`{type(self).__name__}.{method}`", tuple(batch.weight.shape)
+        if not (isinstance(terms, dict) and "loss" in terms):
+            found = list(terms) if isinstance(terms, dict) else f"a {type(terms).__name__}"
+            raise TypeError(f'{where} must return a dict with the key "loss". Received: {found}')
+        logs = {}
+        for name, values in terms.items():
+            values = tf.cast(values, tf.float32)
+            if values.shape.rank and not values.shape.is_compatible_with(rows):
+                raise ValueError(
+                    f"{where} must give {name!r} one value for each row, of shape {rows}, or a "
+                    f"scalar. Received: {tuple(values.shape)}. Sum or average the other axes."
+                )
+            if values.shape.rank:
+                values = (
+                    batch.mean(values) if name == "loss" else weighted_mean(values, batch.weight)
+                )
+            logs[name] = values
+        return logs
+
+    def _prepare_anchor(self) -> None:
+        if anchoring.advance(self.policy, int(self.env_steps.numpy()), self.settings.anchor_steps):
+            self._forget_program()
+
+    def _anchored(self, groups: Gradients, sequences: Callable[[], Sequence[Any]]) -> Gradients:
+        """Adds the gradients of the pull on some sequences, as `anchoring.pull` takes them."""
+        policy, anchor, span = self.policy, self.policy.anchor, self.settings.anchor_steps
+        if not (anchor and anchor.weights and span):
+            return groups
+        given = sequences()
+        with tf.GradientTape() as tape:
+            progress = tf.cast(self.env_steps.value - anchor.start, tf.float32) / span
+            loss = anchoring.pull(policy, progress, *given)
+        ((places, gradients),) = self.gradients(tape, loss, policy.trainable_variables).items()
+        pull = dict(zip(places, gradients, strict=True))
+        return {
+            key: [
+                x + pull[place] if place in pull else x for place, x in zip(key, group, strict=True)
+            ]
+            for key, group in groups.items()
+        }

@@ -1,0 +1,49 @@
+"""An agent's replay buffer, for the user's own loop."""
+
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from agents_tk.buffers.replay import ReplayBuffer, Sample
+from agents_tk.core.tensors import flatten_rows
+from agents_tk.core.types import Rollout, Tensor
+from agents_tk.policies.base import state_at
+from agents_tk.training.own_loop import Iteration, OwnLoop
+
+
+class Replay:
+    """What `agent.replay_buffer()` returns. Its size and kind are among the agent's settings."""
+
+    def __init__(
+        self,
+        loop: OwnLoop,
+        buffer: Callable[[], ReplayBuffer | None],
+        add: Iteration,
+        sample: Callable[[Tensor], Sample],
+    ) -> None:
+        self._loop, self._buffer, self._add, self._sample = loop, buffer, add, sample
+
+    def size(self) -> int:
+        """Returns the number of steps that it holds."""
+        return int(buffer.size()) if (buffer := self._buffer()) else 0
+
+    def add(self, rollout: Rollout) -> None:
+        """Stores what `collect` has returned. Its steps count, and move schedules and statistics."""
+        self._loop.train(rollout, self._add)
+
+    def sample(self) -> Sample:
+        """Draws `batch_size` steps, or with memory sequences, for `train_on_batch`."""
+        if not self.size():
+            raise ValueError("Replay is empty. First call `add(agent.collect(env, steps))`.")
+        return self._loop.compiled(self._sample)(self._loop.count("samples"))
+
+
+def with_gaps_marked(rollout: Rollout, buffer: ReplayBuffer) -> Rollout:
+    """Keeps replay's windows from running on into steps that do not follow the stored ones."""
+    data, follows = rollout.transitions, buffer.size() > 0
+    pairs = map(tf.nest.flatten, (data.step.observation, buffer.newest_observation()))
+    for new, stored in zip(*pairs, strict=True):
+        follows &= tf.reduce_all(flatten_rows(new[0] == stored), axis=1)
+    first = tf.concat([data.step.first[:1] | ~follows, data.step.first[1:]], axis=0)
+    step = data.step._replace(first=first, memory=state_at(data.step, data.extras))
+    return rollout._replace(transitions=data._replace(step=step))

@@ -1,0 +1,139 @@
+"""A policy's side of an export: its serving functions, and what training has noted for them."""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from agents_tk.core.randomness import derive, make_seed
+from agents_tk.core.types import Nest, Seed, Tensor, TimeStep
+from agents_tk.maths.distributions import MASKED_LOGIT
+from agents_tk.networks.stored import completed
+from agents_tk.policies.base import Policy, zeros
+from exporters.formats.specs import ArraySpec
+from exporters.formats.wrapper_stack import WrapperStack
+from exporters.runtime.acting import Actor
+from exporters.runtime.live_acting import live_actor
+from exporters.runtime.signatures import input_specs
+from exporters.saving.samples import ROWS, ObservationSample
+
+_NOTES = "notes"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Anchor:
+    """Marks a policy that has been cloned or distilled.
+
+    Attributes:
+        start: The agent's env steps when it went on with RL, or None if it has yet to.
+        weights: The policy's weights at that time, until they are no longer needed.
+    """
+
+    start: int | None = None
+    weights: Sequence[np.ndarray] = ()
+
+
+class ExportablePolicy(Policy):
+    """What `exporters` takes. Every agent's policy is one.
+
+    Attributes:
+        anchor: None, unless it has learnt from demonstrations or teachers.
+        seen: A few observations from training, for an export to be checked on.
+        wrappers: Those of the env that it was last trained in, or else was made for.
+    """
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.seen, self.wrappers = ObservationSample(), WrapperStack()
+        self.anchor: Anchor | None = None
+
+    def serve(
+        self, observation: Nest, state: Nest, action_mask: Nest, seed: Seed | None
+    ) -> tuple[Nest, Nest]:
+        """Acts for `exporters`, whose clients clear the state themselves."""
+        return self.serve_with_scores(observation, state, action_mask, seed)[:2]
+
+    def serve_with_scores(
+        self, observation: Nest, state: Nest, action_mask: Nest, seed: Seed | None
+    ) -> tuple[Nest, Nest, list[Tensor]]:
+        """Also returns the floats that the action is chosen by."""
+        step = self._served_step(observation, action_mask)
+        noise = None if seed is None else self.noise(tf.size(step.first), seed)
+        chosen = self.call(step, state, noise)
+        return self.to_env(chosen.action), chosen.state, list(chosen.scores)
+
+    def serve_logits(self, observation: Nest, state: Nest, action_mask: Nest) -> Tensor | None:
+        """Returns the `[B, N]` logits that an action of one choice is drawn from, or else None."""
+        action = self.spec.action
+        if not isinstance(action, ArraySpec) or action.shape or self.action_layout.continuous_size:
+            return None
+        features, _ = self.features(self._served_step(observation, action_mask), state)
+        logits = self._sampling_logits(features, action_mask)
+        return tf.where(action_mask, logits, MASKED_LOGIT) if tf.is_tensor(action_mask) else logits
+
+    @property
+    def is_untrained(self) -> bool:
+        """Cloning and distilling take none of an agent's own steps, but leave statistics."""
+        return not (self.normalizer.count.numpy() or self.seen.rows)
+
+    def keep_sample(self, steps: TimeStep, is_real: Tensor) -> None:
+        """Adds some real steps to `seen`. `is_real` has their leading axes."""
+        places = np.argwhere(is_real)
+        count = min(len(places), ROWS)
+        rows = tuple(places[np.arange(count) * len(places) // max(count, 1)].T)
+        inputs = self.without_hidden(steps.observation), (), steps.action_mask
+        leaves = input_specs(dataclasses.replace(self.spec, state=()))
+        pairs = zip(leaves, tf.nest.flatten(inputs), strict=True)
+        self.seen.add({name: np.asarray(x)[rows].astype(leaf.dtype) for (name, leaf), x in pairs})
+
+    def set_weights(self, weights: list[Any]) -> None:
+        """Also takes a list from format 1."""
+        super().set_weights(completed(self, weights))
+
+    def save_own_variables(self, store: Any) -> None:
+        """The wrappers, sample and anchor belong with the weights, in every kind of file."""
+        super().save_own_variables(store)
+        notes: dict[str, Any] = {"wrappers": self.wrappers.to_json(), "seen": list(self.seen.rows)}
+        if self.anchor:
+            notes["anchor"] = self.anchor.start, len(self.anchor.weights)
+            for index, weight in enumerate(self.anchor.weights):
+                store[f"{_NOTES}_anchor_{index}"] = weight
+        store[_NOTES] = np.frombuffer(json.dumps(notes).encode(), np.uint8)
+        for index, rows in enumerate(self.seen.rows.values()):
+            store[f"{_NOTES}_{index}"] = rows
+
+    def load_own_variables(self, store: Any) -> None:
+        """Undoes `save_own_variables`. A file of the first format has weights alone."""
+        keys = list(store.keys())
+        super().load_own_variables({k: store[k] for k in keys if not k.startswith(_NOTES)})
+        self.anchor = None
+        if _NOTES in keys:
+            notes = json.loads(np.asarray(store[_NOTES]).tobytes())
+            self.wrappers = WrapperStack.from_json(notes["wrappers"])
+            self.seen.rows = {
+                name: np.array(store[f"{_NOTES}_{i}"]) for i, name in enumerate(notes["seen"])
+            }
+            if "anchor" in notes:
+                start, count = notes["anchor"]
+                weights = [np.array(store[f"{_NOTES}_anchor_{i}"]) for i in range(count)]
+                self.anchor = Anchor(start, weights)
+
+    def _sampling_logits(self, features: Nest, action_mask: Nest) -> Tensor:
+        """Returns the logits of `choose` with noise. Those of illegal choices do not matter."""
+        return self.scores(features)
+
+    def _served_step(self, observation: Nest, action_mask: Nest) -> TimeStep:
+        batch_size = tf.shape(tf.nest.flatten(observation)[0])[0]
+        if self.hidden_keys:
+            unused = {key: self.env_spec.observation[key] for key in self.hidden_keys}
+            observation = {**observation, **zeros(unused, batch_size)}
+        return TimeStep(observation, action_mask, tf.zeros((batch_size,), tf.bool))
+
+
+def seeded_actor(policy: Any, seed: int) -> Actor:
+    """Returns what acts on NumPy values. Unlike an export, it draws from this seed."""
+    draws = tf.Variable(np.int64(0), trainable=False)
+    return live_actor(policy, lambda: derive(make_seed(seed, 2), draws.assign_add(1)))

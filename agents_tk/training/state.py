@@ -1,0 +1,117 @@
+"""What an agent saves besides its weights, so that each call of `fit` continues the one before."""
+
+import collections
+import dataclasses
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from agents_tk.collectors.selfplay.pool import Pool
+from agents_tk.collectors.totals import Totals
+from agents_tk.core.types import Logs, Tensor
+
+POSITION_FILE, POOL_FILE = "position.npz", "pool.npz"
+RECENT_EPISODES = 100
+
+
+class RecentEpisodes:
+    """Averages the fewest latest executions that hold `RECENT_EPISODES` episodes."""
+
+    def __init__(self) -> None:
+        self.totals: collections.deque[Totals] = collections.deque()
+
+    def add(self, totals: Totals) -> None:
+        """Takes in the episodes of one execution."""
+        if totals.episodes:
+            self.totals.append(totals)
+            count = sum(earlier.episodes for earlier in self.totals)
+            while count - self.totals[0].episodes >= RECENT_EPISODES:
+                count -= self.totals.popleft().episodes
+
+    def logs(self) -> Logs:
+        """Before the first episode ends, the return is -inf: a NaN would break Keras's monitors."""
+        if not self.totals:
+            return {"episode_return": -math.inf, "episode_length": 0.0}
+        episodes, returns, lengths = map(sum, zip(*self.totals, strict=True))
+        return {"episode_return": returns / episodes, "episode_length": lengths / episodes}
+
+
+@dataclasses.dataclass
+class UpdateLogs:
+    """The learner's figures. An epoch with no update yet shows those of the last that had any.
+
+    Before the first update there are none.
+    """
+
+    mean: Logs = dataclasses.field(default_factory=dict)
+    last: Logs = dataclasses.field(default_factory=dict)
+    sums: Logs = dataclasses.field(default_factory=dict)
+    updates: int = 0
+
+    def begin_epoch(self) -> None:
+        """Starts new means."""
+        self.sums, self.updates = {}, 0
+
+    def add(self, updates: int, sums: Logs, last: Logs, metrics: Logs) -> None:
+        """Takes an execution's updates, their summed logs, and those of its last iteration.
+
+        `metrics` are the results of Keras's, which keep their own means.
+        """
+        self.updates += updates
+        self.sums = {name: self.sums.get(name, 0.0) + sums[name] for name in sums}
+        self.mean = {name: total / self.updates for name, total in self.sums.items()} | metrics
+        self.last = last | metrics
+
+
+@dataclasses.dataclass
+class TrainState:
+    """Plain data, so that Keras counts none of this among the weights.
+
+    Attributes:
+        epochs: How many have ended, in all calls.
+        first_epoch: The number of the first epoch of the latest call.
+        num_envs: The latest number of envs that the env did not dictate.
+        changed: The first value of each setting that has been changed since the agent was made.
+        pool: Its opponents in self-play.
+        position: The leaves of the `Position` at which the envs stand. With none, they restart.
+        fingerprint: That of the compiled env that they are from. With none, they are not saved.
+    """
+
+    epochs: int = 0
+    first_epoch: int = 0
+    num_envs: int | None = None
+    changed: dict[str, Any] = dataclasses.field(default_factory=dict)
+    episodes: RecentEpisodes = dataclasses.field(default_factory=RecentEpisodes)
+    update_logs: UpdateLogs = dataclasses.field(default_factory=UpdateLogs)
+    pool: Pool = dataclasses.field(default_factory=Pool)
+    position: list[Tensor] = dataclasses.field(default_factory=list)
+    fingerprint: str = ""
+
+    def save(self, folder: Path) -> None:
+        """Writes the position and the pool, if there are any."""
+        if self.pool.snapshots:
+            self.pool.save(folder / POOL_FILE)
+        if self.position and self.fingerprint:
+            np.savez(folder / POSITION_FILE, np.array(self.fingerprint), *self.position)
+
+    def load(self, folder: Path) -> None:
+        """Reads what `save` wrote."""
+        self.position = []
+        self.pool = Pool.load(folder / POOL_FILE) if (folder / POOL_FILE).exists() else Pool()
+        if (folder / POSITION_FILE).exists():
+            with np.load(folder / POSITION_FILE, allow_pickle=False) as file:
+                fingerprint, *self.position = (file[f"arr_{i}"] for i in range(len(file.files)))
+            self.fingerprint = str(fingerprint)
+
+    def log_state(self) -> dict[str, Any]:
+        """Returns what the next logs depend on, as plain values."""
+        updates = dataclasses.asdict(self.update_logs)
+        return {"episodes": list(self.episodes.totals), "updates": updates}
+
+    def set_log_state(self, state: dict[str, Any]) -> None:
+        """Undoes `log_state`."""
+        self.episodes = RecentEpisodes()
+        self.episodes.totals.extend(map(Totals._make, state["episodes"]))
+        self.update_logs = UpdateLogs(**state["updates"] or {})

@@ -1,0 +1,128 @@
+"""What lasts from one call of `fit` to the next, and is never saved."""
+
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from agents_tk.collectors.base import Collector
+from agents_tk.collectors.totals import Totals
+from agents_tk.training import memory, notices
+from agents_tk.training.learner import Learner
+from agents_tk.training.program import Position, Program
+from agents_tk.training.state import RecentEpisodes, TrainState
+from agents_tk.training.timings import Timings
+from exporters.formats.wrapper_stack import WrapperStack
+
+
+class Trainer:
+    """Keeps a learner's compiled program, and its place in the envs.
+
+    Attributes:
+        state: What is saved.
+        program: The latest, until something needs a new trace.
+        collector: The latest to have played.
+        position: Where its envs stand.
+        done: The env steps of the present call of `fit`, with any that it has skipped.
+        steps_to_skip: The one way to resume: env steps that the next calls of `fit` count as taken.
+        loaded_first_epoch: The `first_epoch` in the weights that were loaded last.
+        loaded_rates: The learning rates in that file, which only a backup goes back to.
+        no_episode_ended: Whether there have been steps since the envs were reset, and no end.
+        checkpoint_folders: Those that the agent has been saved to or loaded from.
+        interrupted: The signal that training is to end on, or 0.
+        wrappers: Those that the present call of `fit` will leave the policy with.
+    """
+
+    position: Position
+
+    def __init__(self, learner: Learner, state: TrainState) -> None:
+        self.learner, self.state, self.timings = learner, state, Timings()
+        self.program: Program | None = None
+        self.collector: Collector | None = None
+        self.done = self.steps_to_skip = self.loaded_first_epoch = self.interrupted = 0
+        self.loaded_rates: list[float] = []
+        self.no_episode_ended = self._has_restarted = False
+        self.checkpoint_folders: set[Path] = set()
+        self.wrappers = WrapperStack()
+        self._key: tuple[Any, ...] = ()
+
+    def prepare(self, collector: Collector, length: int) -> Program:
+        """Returns the last program if it fits, as far as is known before `confirm_env`."""
+        learner = self.learner
+        memory.require_rollout(learner, collector, length)
+        key = (
+            collector.trace_key(),
+            length,
+            learner.run_eagerly,
+            learner.jit_compile,
+            learner.optimizer,
+        )
+        if self.program is None or key != self._key:
+            self.program, self._key = Program(learner, self.timings, collector, length), key
+        return self.program
+
+    def doubt_env(self) -> None:
+        """Has the next execution see first whether a compiled env has changed."""
+        if self.program:
+            self.program.doubts_env = True
+
+    def confirm_env(self) -> None:
+        """Forgets a program whose compiled env has changed."""
+        if self.program and not self.program.confirm_env():
+            self.program = None
+
+    def resume(self, program: Program, collector: Collector) -> bool:
+        """Finds the `position` to play from. Returns whether the same envs were left there."""
+        state, previous, fingerprint = self.state, self.collector, collector.fingerprint()
+        saved = state.position if fingerprint == state.fingerprint else []
+        program.attach(collector)
+        if saved and collector.takes_over(previous):
+            self.collector = collector
+            return True
+        if previous:
+            previous.guard(False)
+        self.collector, fresh = collector, program.start()
+        if fingerprint and _layout(saved) == _layout(tf.nest.flatten(fresh)):
+            self.stand_at(tf.nest.pack_sequence_as(fresh, list(map(tf.convert_to_tensor, saved))))
+            return True
+        if not self.done:  # A run that resumes is in the same env, and its logs go on.
+            state.episodes = RecentEpisodes()
+        state.fingerprint = fingerprint
+        self._restart_at(fresh)
+        return False
+
+    def restart_if_disturbed(self, program: Program) -> None:
+        """Starts an episode in every env, if someone else has played them."""
+        if program.collector.is_disturbed():
+            self.leave()
+            self._restart_at(program.start())
+
+    def leave(self) -> None:
+        """Call this before the envs are played. If that fails, their episodes restart."""
+        assert self.collector is not None
+        self.collector.guard(False)
+        self.state.position = []
+
+    def stand_at(self, position: Position) -> None:
+        """Remembers where the envs have come to rest."""
+        assert self.collector is not None
+        self.collector.guard(True)
+        self.position, self.state.position = position, tf.nest.flatten(position)
+
+    def count_episodes(self, totals: Totals) -> None:
+        """Takes in those that have ended since the last call."""
+        self.state.episodes.add(totals)
+        self.no_episode_ended = (
+            self.no_episode_ended or self._has_restarted
+        ) and not totals.episodes
+        self._has_restarted = False
+
+    def _restart_at(self, position: Position) -> None:
+        self.stand_at(position)
+        if self.no_episode_ended and self.collector and self.collector.resets_envs:
+            notices.warn(notices.NO_EPISODE_ENDED)
+        self.no_episode_ended, self._has_restarted = False, True
+
+
+def _layout(leaves: list[Any]) -> list[tuple[Any, ...]]:
+    return [(tf.as_dtype(leaf.dtype), *leaf.shape) for leaf in leaves]
