@@ -1,18 +1,23 @@
 """Save policies as SavedModels, convert them, and act from them, here or through a server."""
 
-from exporters.formats.specs import ArraySpec, PolicySpec
-from exporters.runtime.loader import connect_policy, load_policy
-from exporters.saving.background import AsyncPolicySaver
-from exporters.saving.conversion import convert_policy
-from exporters.saving.saver import PolicySaver, export_policy
-from exporters.tf_agents.spec_file import POLICY_SPECS_PBTXT, read_policy_specs
-from exporters.tf_agents.time_steps import (
-    InputFnAndSpecType,
-    InputFnType,
-    add_batch_dim,
-    rename_spec_with_nest_paths,
-    specs_from_collect_data_spec,
-)
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from exporters.formats import POLICY_SPECS_PBTXT
+    from exporters.formats.specs import ArraySpec, PolicySpec
+    from exporters.runtime.loader import connect_policy, load_policy
+    from exporters.saving.background import AsyncPolicySaver
+    from exporters.saving.conversion import convert_policy
+    from exporters.saving.saver import PolicySaver, export_policy
+    from exporters.tf_agents.spec_file import read_policy_specs
+    from exporters.tf_agents.time_steps import (
+        InputFnAndSpecType,
+        InputFnType,
+        add_batch_dim,
+        rename_spec_with_nest_paths,
+        specs_from_collect_data_spec,
+    )
 
 __all__ = [
     "POLICY_SPECS_PBTXT",
@@ -31,3 +36,27 @@ __all__ = [
     "rename_spec_with_nest_paths",
     "specs_from_collect_data_spec",
 ]
+
+# Names load on first use, so that the modules without TensorFlow can be imported without it.
+_MODULES = {
+    "formats": "POLICY_SPECS_PBTXT",
+    "formats.specs": "ArraySpec PolicySpec",
+    "runtime.loader": "connect_policy load_policy",
+    "saving.background": "AsyncPolicySaver",
+    "saving.conversion": "convert_policy",
+    "saving.saver": "PolicySaver export_policy",
+    "tf_agents.spec_file": "read_policy_specs",
+    "tf_agents.time_steps": "InputFnAndSpecType InputFnType add_batch_dim "
+    "rename_spec_with_nest_paths specs_from_collect_data_spec",
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names.split():
+            return getattr(importlib.import_module(f"exporters.{module}"), name)
+    raise AttributeError(f"module 'exporters' has no attribute {name!r}. It offers {__all__}.")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

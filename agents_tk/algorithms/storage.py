@@ -10,11 +10,11 @@ import keras
 import numpy as np
 
 from agents_tk.checkpoints.saving import require_finite
-from agents_tk.core.files import replacing
 from agents_tk.core.rules import OPTIONAL_COUNT
 from agents_tk.core.specs import EnvSpec
 from agents_tk.networks.stored import completed, loading
 from exporters.formats.specs import nests_from_json, spec_to_json
+from exporters.formats.staging import replacing
 from exporters.formats.wrapper_stack import WrapperStack
 
 FORMAT_VERSION = 2

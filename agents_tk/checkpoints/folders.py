@@ -8,8 +8,9 @@ import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
-from agents_tk.core.files import DAMAGE, force_to_disk, rename
 from exporters.formats import staging
+from exporters.formats.staging import force_to_disk, rename
+from exporters.formats.versioned import DAMAGE
 
 FORMAT_VERSION = 1
 MANIFEST = "checkpoint.json"

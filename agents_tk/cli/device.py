@@ -5,6 +5,7 @@ import re
 import click
 
 from agents_tk.cli.reporting import import_quietly
+from exporters.extras import missing_extra
 
 
 def _checked(context: click.Context, parameter: click.Parameter, text: str) -> str:
@@ -29,7 +30,7 @@ def use_device(device: str) -> None:
     config = import_quietly("tensorflow").config
     cards, index = config.list_physical_devices("GPU"), int(device.partition(":")[2] or 0)
     if device != "cpu" and index >= len(cards):
-        extra = "" if cards else ' A GPU needs the `gpu` extra: pip install "agents-tk[gpu]"'
+        extra = "" if cards else f" {missing_extra('gpu', 'A GPU')}"
         raise ValueError(
             f"--device is {device}, and TensorFlow finds {len(cards)} GPU(s). Use cpu or auto."
             + extra

@@ -7,11 +7,11 @@ from typing import Any
 import click
 
 from agents_tk.core import signals
-from agents_tk.core.files import damaged
 from agents_tk.external.opened import is_address
 from agents_tk.runs import config_file, seeds
 from agents_tk.runs.folder import RunFolder
 from agents_tk.runs.recipe import KEYS, Recipe, origin
+from exporters.formats.versioned import damaged
 
 
 def train_seeds(count: int, values: dict[str, Any], config: Path | None, flags: list[str]) -> None:

@@ -10,7 +10,8 @@ import sys
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from agents_tk.core.files import DAMAGE, damaged, replacing
+from exporters.formats.staging import replacing
+from exporters.formats.versioned import DAMAGE, damaged
 
 FOLDER, ADDRESS, STATUS = "control", "address.json", "status.json"
 LOOPBACK = "127.0.0.1"

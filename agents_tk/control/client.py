@@ -11,7 +11,8 @@ from typing import Any
 
 from agents_tk.control.address import FOLDER, LOOPBACK, SECRET_SIZE, STATUS, Address
 from agents_tk.control.board import COMPLETED, FAILED
-from agents_tk.core.files import DAMAGE, damaged, is_held
+from agents_tk.core.files import is_held
+from exporters.formats.versioned import DAMAGE, damaged
 
 DEFAULT_TIMEOUT = 600.0
 # For whatever is on the port of a run that seems to have ended.

@@ -23,7 +23,8 @@ from agents_tk.control.address import (
     Address,
 )
 from agents_tk.control.board import plain
-from agents_tk.core.files import exclusive, replacing
+from agents_tk.core.files import exclusive
+from exporters.formats.staging import replacing
 
 _PATIENCE_SECONDS = 5
 _MOST_CONNECTIONS = 128

@@ -17,6 +17,7 @@ from agents_tk.envs.builtin.mountain_car import MountainCar, MountainCarContinuo
 from agents_tk.envs.builtin.pendulum import Pendulum
 from agents_tk.envs.tensor_env import TensorEnv
 from agents_tk.envs.wrappers import TimeLimit
+from exporters.extras import missing_extra
 
 NO_VELOCITY = "CartPoleNoVelocity-v1"
 GRID_WORLD = "GridWorld-v0"
@@ -92,9 +93,7 @@ def _make_gymnasium(name: str) -> gymnasium.Env:
         entry_point = str(gymnasium.spec(name).entry_point) if name in gymnasium.registry else ""
         for extra in _EXTRAS:
             if entry_point.startswith(f"gymnasium.envs.{extra}"):
-                raise ImportError(
-                    f'{name} needs the `{extra}` extra: pip install "agents-tk[{extra}]"'
-                ) from error
+                raise missing_extra(extra, name) from error
         raise
     except gymnasium.error.DeprecatedEnv as error:
         raise ValueError(f"Cannot make the env {name!r}. {error}") from error

@@ -11,14 +11,14 @@ import keras
 
 from agents_tk.callbacks.checkpoint import Checkpoint
 from agents_tk.checkpoints import folders
-from agents_tk.core.files import exclusive, replacing
+from agents_tk.core.files import exclusive
 from agents_tk.core.randomness import make_seed
 from agents_tk.core.rules import COUNT, SEED, Rule
 from agents_tk.envs.mixing import mix
 from agents_tk.envs.source import EnvLike, EnvSource
 from agents_tk.imitation.distiller import Distiller
 from agents_tk.training.progress import Verbosity, resolve_verbosity
-from exporters.formats.staging import local_folder
+from exporters.formats.staging import local_folder, replacing
 
 FORMAT_VERSION = 1
 RECORD = "curriculum.json"

@@ -18,6 +18,7 @@ from agents_tk.core.tensors import map_nest
 from agents_tk.core.types import Nest, TimeStep
 from agents_tk.recordings import checks
 from agents_tk.recordings.episodes import FIELDS, load_episodes
+from exporters.extras import needing_extra
 from exporters.formats.arrays import MASK_KEY, RowError, as_numbers
 from exporters.formats.specs import leaves_like, named_leaves
 
@@ -81,12 +82,8 @@ def _is_name(source: Any) -> bool:
 
 
 def _load_minari(name: str) -> Any:
-    try:
+    with needing_extra("minari", f"The dataset {name}"):
         import minari
-    except ImportError as error:
-        raise ImportError(
-            f'The dataset {name} needs the `minari` extra: pip install "agents-tk[minari]"'
-        ) from error
     return minari.load_dataset(name)
 
 

@@ -8,13 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from agents_tk.core.files import damaged, replacing
 from agents_tk.core.specs import EnvSpec
 from agents_tk.core.tensors import map_nest
 from agents_tk.core.types import Nest, Outcome, TimeStep
 from exporters.formats.specs import ArraySpec, named_leaves, nests_from_json, pack, spec_to_json
+from exporters.formats.staging import replacing
+from exporters.formats.versioned import (
+    StoredFormat,
+    reading,
+    require_intact,
+)
 
-FORMAT_VERSION = 1
+FORMAT = StoredFormat("recording", 1)
 SUFFIX = ".npz"
 # These have one more row, for where the last action has led.
 _WITH_LAST = ("observations", "action_masks")
@@ -55,7 +60,7 @@ class Recorder:
         joined = map_nest(lambda *parts: np.concatenate(parts), *self._episodes)
         arrays = {name: x for field in joined for name, x in named_leaves(joined[field], field)}
         arrays["lengths"] = np.array([len(episode["rewards"]) for episode in self._episodes])
-        header = {"format_version": FORMAT_VERSION, "spec": spec_to_json(spec)}
+        header = {**FORMAT.header(), "spec": spec_to_json(spec)}
         with replacing(self._path) as scratch:
             np.savez_compressed(scratch, header=json.dumps(header), **arrays)
 
@@ -76,22 +81,14 @@ def load_episodes(path: str | os.PathLike[str]) -> list[Episode]:
     """
     if not (file := Path(path).expanduser()).is_file():
         raise FileNotFoundError(f"There is no recording at '{path}'.")
-    with file.open("rb") as stream:
-        try:
-            with np.lib.npyio.NpzFile(stream, allow_pickle=False) as arrays:
-                if part := arrays.zip and arrays.zip.testzip():
-                    raise ValueError(f"{part} does not match its checksum")
-                header = json.loads(str(arrays["header"]))
-                if (version := header["format_version"]) <= FORMAT_VERSION:
-                    return _split(EnvSpec(**nests_from_json(header["spec"])), arrays)
-        except MemoryError:
-            raise
-        except Exception as error:  # A wrong byte in an archive can raise almost anything.
-            raise damaged(path, error, _WAY_OUT) from error
-    raise ValueError(
-        f"'{path}' has recording format {version}, and this release reads up to {FORMAT_VERSION}. "
-        "Upgrade agents-tk."
-    )
+    with (
+        file.open("rb") as stream,
+        reading(path, _WAY_OUT, Exception),
+        np.lib.npyio.NpzFile(stream, allow_pickle=False) as arrays,
+    ):
+        require_intact(arrays.zip)
+        header = FORMAT.checked(json.loads(str(arrays["header"])), path)
+        return _split(EnvSpec(**nests_from_json(header["spec"])), arrays)
 
 
 def _split(spec: EnvSpec, arrays: Any) -> list[Episode]:

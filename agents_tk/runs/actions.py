@@ -12,7 +12,6 @@ import keras
 
 import exporters
 from agents_tk.checkpoints import contents, folders
-from agents_tk.core.files import DAMAGE, damaged
 from agents_tk.envs.registry import find_factory
 from agents_tk.external.opened import is_address
 from agents_tk.runs import video
@@ -22,6 +21,7 @@ from agents_tk.training.evaluation import evaluate
 from agents_tk_client.addresses import parse_address
 from exporters.formats import versions
 from exporters.formats.manifest import MANIFEST
+from exporters.formats.versioned import DAMAGE, damaged
 from exporters.runtime import inspection
 from exporters.saving.conversion import require_format
 

@@ -9,11 +9,12 @@ from typing import Any
 
 import tomli_w
 
-from agents_tk.core.files import replacing
 from agents_tk.core.rules import Rule, parse_text, suggestion
 from agents_tk.settings import AGENT_SETTINGS
+from exporters.formats.staging import replacing
+from exporters.formats.versioned import VERSION_KEY, StoredFormat
 
-FORMAT_VERSION = 1
+FORMAT = StoredFormat("settings", 1)
 LARGEST_FILE, DEEPEST = 2**20, 16
 KIND = "kind"
 
@@ -37,18 +38,15 @@ def read(path: Path, known: Collection[str]) -> dict[str, Any]:
             agents |= {key} & AGENT_SETTINGS.keys()
         elif key in values:
             raise ValueError(f"'{path}' sets `{key}` twice. Keep one.")
-        elif key in known or key == "format_version":
+        elif key in known or key == VERSION_KEY:
             values[key] = value
         else:
             raise ValueError(f"'{path}' has the unknown key `{written}`.{_hint(key, known)}")
     for agent in sorted(agents):
         if (named := str(values.setdefault("agent", agent)).strip().lower()) != agent:
             raise ValueError(f"'{path}' is for {named}, and has a [{agent}] heading. Keep one.")
-    if (version := parse_text(values.pop("format_version", 1))) not in range(1, FORMAT_VERSION + 1):
-        raise ValueError(
-            f"'{path}' has settings format {version!r}, and this release reads up to "
-            f"{FORMAT_VERSION}. Upgrade agents-tk."
-        )
+    if (version := parse_text(values.pop(VERSION_KEY, 1))) not in range(1, FORMAT.version + 1):
+        raise FORMAT.refusal(version, path)
     return values
 
 
@@ -65,7 +63,7 @@ def write(path: Path, values: Mapping[str, Any]) -> None:
     """Writes values so that `read` and `checked` give them back. TOML has no None."""
     table = {key: "none" if value is None else value for key, value in values.items()}
     with replacing(path) as scratch:
-        text = tomli_w.dumps({"format_version": FORMAT_VERSION, **table})
+        text = tomli_w.dumps(FORMAT.header() | table)
         scratch.write_text(text, encoding="utf-8")
 
 

@@ -12,11 +12,16 @@ from typing import Any
 
 import agents_tk
 from agents_tk.control import address
-from agents_tk.core.files import DAMAGE, LOCK, damaged, exclusive, remove_scratch, replacing
+from agents_tk.core.files import LOCK, exclusive
 from agents_tk.runs import config_file
 from agents_tk.runs.recipe import Recipe
+from exporters.formats.staging import remove_scratch, replacing
+from exporters.formats.versioned import (
+    StoredFormat,
+    reading,
+)
 
-FORMAT_VERSION = 1
+FORMAT = StoredFormat("run", 1)
 DEFAULT_PARENT = Path("runs")
 _KINDS = {"env": str, "agent": str, "settings": dict, "run": dict}
 _WAY_OUT = (
@@ -122,7 +127,7 @@ class RunFolder:
     def save_recipe(self, recipe: Recipe) -> None:
         """Writes the record and the settings file."""
         record = {
-            "format_version": FORMAT_VERSION,
+            **FORMAT.header(),
             "agents_tk": agents_tk.__version__,
             "env": recipe.env,
             "agent": recipe.agent,
@@ -137,29 +142,20 @@ class RunFolder:
         """Returns what the run is made from."""
         record = self._read("agent", "settings", "run")
         head = {"env": record["env"], "agent": record["agent"], "preset": False}
-        try:
+        with reading(self.record, _WAY_OUT):
             return Recipe.resolve(head | record["settings"] | record["run"])
-        except DAMAGE as error:
-            raise damaged(self.record, error, _WAY_OUT) from error
 
     def env(self) -> str:
         """Returns the name of the env that the run trained on."""
         return str(self._read()["env"])
 
     def _read(self, *keys: str) -> dict[str, Any]:
-        try:
-            record = json.loads(self.record.read_bytes())
-            if (version := int(record["format_version"])) <= FORMAT_VERSION:
-                for key in ("env", *keys):
-                    if not (record[key] and isinstance(record[key], _KINDS[key])):
-                        raise ValueError(f"its `{key}` is {json.dumps(record[key])}")
-                return record
-        except DAMAGE as error:
-            raise damaged(self.record, error, _WAY_OUT) from error
-        raise ValueError(
-            f"'{self.record}' has run format {version}, and this release reads up to "
-            f"{FORMAT_VERSION}. Upgrade agents-tk."
-        )
+        record = FORMAT.read(self.record, _WAY_OUT)
+        with reading(self.record, _WAY_OUT):
+            for key in ("env", *keys):
+                if not (record[key] and isinstance(record[key], _KINDS[key])):
+                    raise ValueError(f"its `{key}` is {json.dumps(record[key])}")
+        return record
 
     def _parts(self) -> tuple[Path, ...]:
         files = self.record, self.settings, self.agent, self.log

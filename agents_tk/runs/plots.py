@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from agents_tk.core.figures import drawing
-from agents_tk.core.files import damaged
 from agents_tk.core.rules import suggestion
 from agents_tk.runs.folder import RunFolder
 from agents_tk.settings import CLASS_NAMES
+from exporters.formats.versioned import damaged
 
 # Runs that differ only in these are repeats of one setup.
 _INCIDENTAL = ("seed", "epochs", "time_budget", "checkpoint_seconds", "keep_checkpoints")

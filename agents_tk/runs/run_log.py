@@ -9,10 +9,10 @@ import tensorflow as tf
 
 from agents_tk.algorithms.rewards import log_names
 from agents_tk.checkpoints.manager import CheckpointManager
-from agents_tk.core.files import replacing
 from agents_tk.core.types import Logs
 from agents_tk.runs.folder import RunFolder
 from agents_tk.training.hooks import FitCallback
+from exporters.formats.staging import replacing
 
 
 class RunLog(FitCallback):

@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from agents_tk.core import signals
-from agents_tk.core.files import replacing
+from exporters.formats.staging import replacing
+from exporters.formats.versioned import StoredFormat
 
-FORMAT_VERSION = 1
+FORMAT = StoredFormat("summary", 1)
 SUMMARY = "summary.json"
 EPISODES, CONFIDENCE = 50, 0.95
 
@@ -36,7 +37,7 @@ def summarize(root: Path, scores: Mapping[int, float]) -> dict[str, Any]:
     mean, error = statistics.mean(values), statistics.stdev(values) / math.sqrt(len(values))
     reach = student_quantile(len(values) - 1) * error
     summary = {
-        "format_version": FORMAT_VERSION,
+        **FORMAT.header(),
         "episodes": EPISODES,
         "episode_return": {str(seed): score for seed, score in scores.items()},
         "mean": mean,

@@ -10,10 +10,11 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from agents_tk.core.files import replacing
 from agents_tk.envs.batches.batch import EnvBatch
 from agents_tk.envs.source import EnvSource
 from agents_tk.training.entrant import Entrant
+from exporters.extras import needing_extra
+from exporters.formats.staging import replacing
 from exporters.runtime.acting import drawing_from
 
 # A GIF is built in memory.
@@ -25,11 +26,9 @@ def require_format(out: Path) -> None:
     """Raises unless a film of this name can be written."""
     if out.suffix.lower() not in MOST_FRAMES:
         raise ValueError(f"The video's name must end in .gif or .mp4. Received: '{out}'")
-    try:
+    with needing_extra("video"):
         for package in ("PIL", "imageio_ffmpeg"):
             importlib.import_module(package)
-    except ImportError as error:
-        raise ImportError('This needs the `video` extra: pip install "agents-tk[video]"') from error
 
 
 def record(

@@ -12,9 +12,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from exporters.tf_agents.spec_file import POLICY_SPECS_PBTXT
+from exporters.formats import POLICY_SPECS_PBTXT
+from exporters.formats.versioned import VERSION_KEY, StoredFormat, checksum, reading
 
-FORMAT_VERSION = 2
+FORMAT = StoredFormat("export", 2)
 # Under assets/, which the tools that copy SavedModels keep.
 MANIFEST = Path("assets", "export.json")
 CHECKSUMS = "sha256"
@@ -35,7 +36,7 @@ def write_manifest(folder: Path, record: Mapping[str, Any]) -> None:
         **record,
         "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         "versions": versions,
-        "format_version": FORMAT_VERSION,
+        **FORMAT.header(),
         CHECKSUMS: {file.as_posix(): _checksum(folder / file) for file in files},
     }
     (folder / MANIFEST).parent.mkdir(exist_ok=True)
@@ -53,18 +54,10 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     path = folder / MANIFEST
     if not path.exists():
         return {}
-    try:
-        manifest = json.loads(path.read_bytes())
-        version = int(manifest["format_version"])
-        if 1 < version <= FORMAT_VERSION and not isinstance(manifest[CHECKSUMS], dict):
+    with reading(path, "Export the policy again."):
+        manifest = FORMAT.checked(json.loads(path.read_bytes()), folder)
+        if int(manifest[VERSION_KEY]) > 1 and not isinstance(manifest[CHECKSUMS], dict):
             raise TypeError("it lists no checksums")
-    except (KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"'{path}' is damaged ({error}). Export the policy again.") from error
-    if version > FORMAT_VERSION:
-        raise ValueError(
-            f"'{folder}' has export format {version}, and this release reads up to "
-            f"{FORMAT_VERSION}. Upgrade agents-tk."
-        )
     return manifest
 
 
@@ -73,12 +66,12 @@ def require_unchanged(folder: Path) -> None:
     # TF-Agents' `materialize_saved_model` joins a policy to a later checkpoint, and leaves out
     # both of these. The checkpoint's own checksums still guard those weights.
     has_own_weights = any((folder / name).exists() for name in _UNCHECKED)
-    for name, checksum in read_manifest(folder).get(CHECKSUMS, {}).items():
+    for name, expected in read_manifest(folder).get(CHECKSUMS, {}).items():
         if name.startswith("variables/") and not has_own_weights:
             continue
         if ".." in Path(name).parts or Path(name).is_absolute() or not (folder / name).is_file():
             raise ValueError(f"'{folder}' is not a whole exported policy: no {name}.")
-        if _checksum(folder / name) != checksum:
+        if _checksum(folder / name) != expected:
             raise ValueError(
                 f"'{folder}' is damaged: {name} has changed since it was exported. "
                 "Copy the version again, or export the policy again."
@@ -88,5 +81,4 @@ def require_unchanged(folder: Path) -> None:
 def _checksum(path: Path) -> str:
     if path.name == POLICY_SPECS_PBTXT:  # Git may give a text file other line ends.
         return hashlib.sha256(path.read_text("utf-8-sig", "replace").encode()).hexdigest()
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return checksum(path)

@@ -1,18 +1,56 @@
-"""Hidden folders in which files are written, to be moved into view once they are whole."""
+"""Atomic writes: files and folders are written out of sight, and renamed once they are whole."""
 
 import contextlib
 import os
 import shutil
+import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from exporters.runtime.graph_session import SAVED_MODEL_FILE
-from exporters.tf_agents.spec_file import POLICY_SPECS_PBTXT
+from exporters.formats import POLICY_SPECS_PBTXT, SAVED_MODEL_FILE
 
 _PREFIX = ".staging-"
+_RENAME_WAITS = 0.01, 0.05, 0.2, 0.5
 
 Write = Callable[[Path], object]
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a scratch path, which takes the place of `path` only if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # Keras picks a format by the end of the name, so the random part goes in front.
+    scratch = path.with_name(f".{uuid.uuid4().hex[:8]}-{path.name}")
+    try:
+        yield scratch
+        with scratch.open("rb+") as file:
+            os.fsync(file.fileno())
+        rename(scratch, path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def rename(source: Path, target: Path) -> Path:
+    """Windows refuses while a reader or a virus scanner has either open, so this tries again."""
+    for seconds in _RENAME_WAITS:
+        with contextlib.suppress(PermissionError):
+            return source.replace(target)
+        time.sleep(seconds)
+    return source.replace(target)
+
+
+def remove_scratch(path: Path) -> None:
+    """Removes what `replacing` has left in a process that was killed."""
+    for scratch in path.parent.glob(f".{'[0-9a-f]' * 8}-{path.name}"):
+        scratch.unlink()
+
+
+def force_to_disk(folder: Path) -> None:
+    """Makes a folder's list of names outlast a power cut, where the system can."""
+    with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+        stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+        os.fsync(descriptor)
 
 
 def local_folder(path: str | os.PathLike[str]) -> Path:
@@ -48,7 +86,7 @@ def staged(parent: Path) -> Iterator[Path]:
     folder = parent / f"{_PREFIX}{uuid.uuid4().hex}"
     with contextlib.ExitStack() as stack:
         with locked(parent):
-            for other in parent.glob(_PREFIX + "[0-9a-f]" * 32):
+            for other in staged_folders(parent):
                 with locked(other, wait=False) as is_abandoned:
                     if is_abandoned:
                         shutil.rmtree(other, ignore_errors=True)
@@ -56,6 +94,11 @@ def staged(parent: Path) -> Iterator[Path]:
             stack.enter_context(locked(folder))
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
         yield folder
+
+
+def staged_folders(parent: Path) -> Iterable[Path]:
+    """Returns those that `staged` has made, whether or not their process lives."""
+    return parent.glob(_PREFIX + "[0-9a-f]" * 32)
 
 
 def fill(folder: Path, write: Write) -> None:

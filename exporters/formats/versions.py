@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from exporters.formats import SAVED_MODEL_FILE
 from exporters.formats.staging import Write, fill, local_folder, locked, staged
-from exporters.runtime.graph_session import SAVED_MODEL_FILE
 
 
 def numbered(base: Path) -> dict[int, Path]:

@@ -14,9 +14,9 @@ from tensorflow.core.protobuf.config_pb2 import CallableOptions, ConfigProto
 from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef
 from tensorflow.python.eager import context
 
+from exporters.formats import SAVED_MODEL_FILE
 from exporters.runtime.quiet import without_advice
 
-SAVED_MODEL_FILE = "saved_model.pb"
 _INITIALIZER = "__saved_model_init_op"
 
 Arrays = Mapping[str, np.ndarray]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from exporters.formats import POLICY_SPECS_PBTXT
 from exporters.formats.manifest import read_manifest, require_unchanged
 from exporters.formats.specs import PolicySpec, nests_from_json
 from exporters.formats.versions import find_version
@@ -22,7 +23,7 @@ from exporters.runtime.signatures import (
 )
 from exporters.tf_agents.legacy_acting import Specs, legacy_run, legacy_spec, specs_from_signature
 from exporters.tf_agents.legacy_functions import ACTION_SIGNATURE
-from exporters.tf_agents.spec_file import POLICY_SPECS_PBTXT, read_policy_specs
+from exporters.tf_agents.spec_file import read_policy_specs
 
 
 def load_policy(path: str | os.PathLike[str]) -> Actor:

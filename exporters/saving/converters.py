@@ -6,18 +6,17 @@ from typing import Any
 
 import tensorflow as tf
 
+from exporters.extras import needing_extra
+
 ONNX_OPSET = 18
 PACKAGES = {"litert": ("ai_edge_litert",), "onnx": ("onnxruntime", "tf2onnx")}
 
 
 def require_packages(extra: str) -> None:
     """Raises unless an extra is installed."""
-    try:
+    with needing_extra(extra):
         for package in PACKAGES[extra]:
             importlib.import_module(package)
-    except ImportError as error:
-        message = f'This needs the `{extra}` extra: pip install "agents-tk[{extra}]"'
-        raise ImportError(message) from error
 
 
 def with_builtin_ops(converter: Any) -> bytes:

@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from exporters.formats import staging, versions
+from exporters.formats import SAVED_MODEL_FILE, staging, versions
 from exporters.formats.manifest import write_manifest
 from exporters.formats.specs import Nest, PolicySpec, spec_to_json
 from exporters.formats.wrapper_stack import FOLDED
 from exporters.runtime import signatures
-from exporters.runtime.graph_session import SAVED_MODEL_FILE
 from exporters.runtime.quiet import without_advice
 from exporters.runtime.signatures import ExportablePolicy
 from exporters.saving import compatibility, op_scan, samples, verification, warm_up

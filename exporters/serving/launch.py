@@ -9,8 +9,7 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from exporters.formats import versions
-from exporters.runtime.graph_session import SAVED_MODEL_FILE
+from exporters.formats import SAVED_MODEL_FILE, versions
 from exporters.serving import embedded, server_config, tf_serving
 from exporters.serving.models import Models
 from exporters.serving.tf_serving import EVERYWHERE, PROGRAM

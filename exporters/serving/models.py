@@ -11,15 +11,10 @@ import tensorflow as tf
 from tensorflow_serving.apis import get_model_metadata_pb2, get_model_status_pb2, status_pb2
 from tensorflow_serving.apis.model_pb2 import ModelSpec
 
+from exporters.formats import SAVED_MODEL_FILE
 from exporters.formats.manifest import require_unchanged
 from exporters.formats.versions import numbered
-from exporters.runtime.graph_session import (
-    SAVED_MODEL_FILE,
-    Arrays,
-    GraphSession,
-    dtype_of,
-    shape_of,
-)
+from exporters.runtime.graph_session import Arrays, GraphSession, dtype_of, shape_of
 from exporters.runtime.signatures import GREEDY_SIGNATURE
 from exporters.saving import warm_up
 from exporters.serving import running

@@ -12,7 +12,7 @@ import mcp
 import pytest
 
 from agents_tk.checkpoints import folders
-from agents_tk.core import files
+from exporters.formats import staging
 from tests.forking import forked
 from tests.helpers import python
 from tests.outsiders import PROGRAMS
@@ -58,7 +58,7 @@ def test_a_run_that_cannot_start_says_why_and_leaves_nothing(tmp_path):
 
 def test_a_rename_outlasts_a_reader(tmp_path):
     with mock.patch.object(Path, "replace", side_effect=[PermissionError, tmp_path]):
-        assert files.rename(tmp_path / "a", tmp_path) == tmp_path
+        assert staging.rename(tmp_path / "a", tmp_path) == tmp_path
 
 
 def test_a_killed_save_is_cleared_away_with_no_lock_on_its_folder(tmp_path):

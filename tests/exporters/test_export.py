@@ -32,7 +32,7 @@ def test_a_version_appears_only_when_whole_and_a_failure_leaves_nothing(tmp_path
         assert not versions.numbered(tmp_path)
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(exporters.saving.saver, "write_manifest", fail)
+    monkeypatch.setattr("exporters.saving.saver.write_manifest", fail)
     with pytest.raises(OSError, match="No space left"):
         exporters.export_policy(Multiplier(2.0), tmp_path)
     assert not list(tmp_path.iterdir())

@@ -5,6 +5,7 @@ from typing import Any
 import gymnasium
 
 from agents_tk.core.rules import suggestion
+from exporters.extras import needing_extra
 
 NAMESPACE = "ALE/"
 STACKED_FRAMES = 4
@@ -25,13 +26,9 @@ def make_atari(
         max_episode_steps: A limit on an episode's actions, besides the game's own 108,000 frames.
         **options: For `gymnasium.make`, such as `render_mode` or `repeat_action_probability`.
     """
-    try:
+    with needing_extra("atari", name):
         import ale_py
         import cv2  # noqa: F401  (Gymnasium resizes the screens with it.)
-    except ImportError as error:
-        raise ImportError(
-            f'{name} needs the `atari` extra: pip install "agents-tk[atari]"'
-        ) from error
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     games = [key for key, spec in gymnasium.registry.items() if "ale_py" in str(spec.entry_point)]
     if name not in games:
