@@ -5,7 +5,7 @@ import types
 
 import click
 import pytest
-from tensorflow.core.protobuf.config_pb2 import ConfigProto
+import tensorflow as tf
 
 import exporters
 from agents_tk.cli.reporting import run_reporting_errors
@@ -17,9 +17,8 @@ from tests.helpers import DATA
 
 def choose(monkeypatch, count, **options):
     """Stands for what `tf.config` has been told, on a host with GPUs."""
-    config = ConfigProto(device_count={"GPU": count}, gpu_options=options)
-    context = types.SimpleNamespace(context=lambda: types.SimpleNamespace(config=config))
-    monkeypatch.setattr(graph_session, "context", context)
+    config = tf.compat.v1.ConfigProto(device_count={"GPU": count}, gpu_options=options)
+    monkeypatch.setattr(graph_session, "runtime_config", lambda: config)
 
 
 def test_sessions_see_only_the_visible_gpus_and_take_memory_as_they_need_it(monkeypatch):

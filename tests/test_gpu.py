@@ -12,7 +12,7 @@ import pytest
 import tensorflow as tf
 
 import agents_tk as atk
-from agents_tk.core.tensors import has_gpu
+from exporters.runtime.devices import has_gpu
 from tests.toy_envs import Bandit
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not has_gpu(), reason="there is no GPU")]

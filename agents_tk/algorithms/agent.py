@@ -12,7 +12,7 @@ from agents_tk.algorithms import compiling, tuning
 from agents_tk.algorithms.storage import StoredModel
 from agents_tk.buffers.replay import ReplayBuffer
 from agents_tk.core.coefficients import Coefficients
-from agents_tk.core.replicas import Replicas, outside_any_scope
+from agents_tk.core.replicas import Replicas
 from agents_tk.core.rules import COUNT, SEED
 from agents_tk.core.specs import EnvSpec
 from agents_tk.core.types import Logs, Nest, Rollout, Seed, Tensor
@@ -30,6 +30,7 @@ from agents_tk.training.progress import Verbosity
 from exporters import PolicySaver
 from exporters.formats.wrapper_stack import WrapperStack
 from exporters.runtime.acting import Actor
+from exporters.runtime.internals import outside_any_scope
 
 
 class Agent(StoredModel, abc.ABC):

@@ -7,8 +7,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from agents_tk.core.tensors import has_gpu
-from agents_tk.networks.inspection import UPDATING_LAYERS, all_layers, has_convolutions
+from agents_tk.networks.inspection import UPDATING_LAYERS, has_convolutions
+from exporters.runtime.devices import has_gpu
+from exporters.runtime.internals import all_layers
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,6 +6,7 @@ import keras
 import tensorflow as tf
 
 from agents_tk.core.types import Tensor
+from exporters.runtime.internals import optimized_variables
 
 # Groups that are clipped apart, by the places of their variables among the agent's trainable ones.
 Gradients: TypeAlias = dict[tuple[int, ...], list[Tensor]]
@@ -48,7 +49,7 @@ def apply(agent: Any, groups: Gradients) -> None:
         return
     # A MultiOptimizer wants every gradient, and has no public way to say whose each is.
     for member in members:
-        owned = set(map(id, member._trainable_variables))
+        owned = set(map(id, optimized_variables(member)))
         if own := [pair for pair in pairs if id(pair[1]) in owned]:
             member.apply_gradients(own)
     optimizer.iterations.assign_add(1)

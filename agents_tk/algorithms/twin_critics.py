@@ -13,13 +13,13 @@ from agents_tk.core.specs import EnvSpec
 from agents_tk.core.tensors import weighted_mean
 from agents_tk.core.types import Logs, Tensor
 from agents_tk.networks.critics import Critics
-from agents_tk.networks.inspection import all_layers
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.stored import is_loading
 from agents_tk.networks.user_layers import penalties
 from agents_tk.networks.wiring import is_adapted
 from agents_tk.policies.bounded import BoundedPolicy
 from agents_tk.settings.replay import BoundedSettings
+from exporters.runtime.internals import all_layers
 
 
 class CriticStep(NamedTuple):

@@ -7,6 +7,8 @@ from pathlib import Path
 import psutil
 import tensorflow as tf
 
+from exporters.runtime.devices import has_gpu
+
 # A container's limit, under each version of Linux's control groups.
 _LIMIT_FILES = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 MOST_SLOTS = 2**30
@@ -35,8 +37,7 @@ def require_host_room(capacity: int, row_bytes: int, taken_bytes: int = 0) -> No
 @contextlib.contextmanager
 def making_room(capacity: int, device_row_bytes: int, host_row_bytes: int) -> Iterator[None]:
     """Wraps a buffer's allocation."""
-    on_gpu = bool(tf.config.list_logical_devices("GPU"))
-    require_host_room(capacity, host_row_bytes + (0 if on_gpu else device_row_bytes))
+    require_host_room(capacity, host_row_bytes + (0 if has_gpu() else device_row_bytes))
     try:
         yield
     except tf.errors.ResourceExhaustedError as error:
@@ -54,7 +55,7 @@ def making_room_to_regroup(num_envs: int, device_bytes: int) -> Iterator[None]:
         f"{device_bytes / 1e9:,.1f} GB more memory for a moment, and less is free. Go on with "
         f"{num_envs} env(s)."
     )
-    if not tf.config.list_logical_devices("GPU") and device_bytes > free_host_bytes():
+    if not has_gpu() and device_bytes > free_host_bytes():
         raise refusal
     try:
         yield

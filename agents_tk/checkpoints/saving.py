@@ -8,11 +8,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from agents_tk.networks.inspection import UPDATING_LAYERS, all_layers
+from agents_tk.networks.inspection import UPDATING_LAYERS
 from agents_tk.networks.normalization import ObservationNormalizer
 from agents_tk.networks.reward_scaling import RewardScaler
 from agents_tk.networks.stored import AddedWeights
 from agents_tk.world_models import ReturnScale
+from exporters.runtime.internals import all_layers
 
 # On a full disk TensorFlow raises its own errors, and HDF5 may raise a RuntimeError.
 WRITE_ERRORS = OSError, tf.errors.OpError, RuntimeError

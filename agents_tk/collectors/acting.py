@@ -11,7 +11,7 @@ from agents_tk.core.tensors import split_axes
 from agents_tk.core.types import Nest, Seed, Tensor, TimeStep
 from agents_tk.policies.base import Policy
 from exporters.formats.specs import pack
-from exporters.runtime.direct_call import direct_call
+from exporters.runtime.internals import direct_call
 from exporters.runtime.session_function import SessionFunction
 
 _FlatFunction = Callable[[Any], list[Any]]

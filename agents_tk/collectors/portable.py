@@ -21,7 +21,7 @@ from agents_tk_client import networks
 from agents_tk_client.noise import NOISE_CORRELATION
 from agents_tk_client.wire import Kind, Message, WireError
 from exporters.formats.specs import pack
-from exporters.runtime.direct_call import direct_reader
+from exporters.runtime.internals import direct_reader
 from exporters.runtime.quiet import without_advice
 from exporters.saving import converters, samples, verification
 

@@ -17,8 +17,8 @@ from agents_tk.collectors.ray_cluster import import_ray
 from agents_tk.core.randomness import make_seed
 from agents_tk.core.types import Rollout
 from agents_tk.envs.source import EnvSource
-from agents_tk.networks.inspection import all_layers
 from exporters.formats.wrapper_stack import WrapperStack
+from exporters.runtime.internals import all_layers
 
 
 def write_order(agent: Any, env: Any, share: Share) -> bytes:

@@ -5,7 +5,7 @@ and does the rest alike, which keeps statistics and replay in step with no traff
 """
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -111,22 +111,6 @@ def part_of(nest: Nest, axis: int, number: Tensor, count: int) -> Nest:
         return tf.gather(tf.reshape(whole, shape), number, axis=axis)
 
     return map_nest(cut, nest)
-
-
-@contextlib.contextmanager
-def outside_any_scope() -> Iterator[None]:
-    """Steps out of the strategy's scope, where mirrored variables cannot be read by themselves."""
-    # There is a public way into a scope, and none out.
-    graph, names = (
-        tf.compat.v1.get_default_graph(),
-        ("_distribution_strategy_stack", "_variable_creator_stack"),
-    )
-    with contextlib.ExitStack() as stack:
-        for name in names if tf.distribute.has_strategy() else ():
-            inside = (entries := getattr(graph, name))[:]
-            stack.callback(entries.extend, inside)
-            entries.clear()
-        yield
 
 
 def _own_number() -> Tensor:

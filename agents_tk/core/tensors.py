@@ -7,32 +7,20 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.compiler.tf2xla.python import xla
 
 from agents_tk.core.types import Nest, Tensor
+from exporters.runtime.internals import in_xla, unfolded_constant
 
 FEW = 8
 
 map_nest = tf.nest.map_structure
 
 
-def has_gpu() -> bool:
-    """Whether programs run on a GPU, where other ways to compute are the fast ones."""
-    return bool(tf.config.list_logical_devices("GPU"))
-
-
-def in_xla() -> bool:
-    """Whether XLA will compile what is being traced."""
-    return tf.__internal__.get_enclosing_xla_context() is not None
-
-
 def count_to(limit: Tensor | int) -> Tensor:
     """Returns `tf.range(limit)`, in a form that does not put every number into an XLA program."""
     if not in_xla() or tf.is_tensor(limit):
         return tf.range(limit)
-    # TensorFlow works out all that is constant before XLA sees it, but cannot run XLA's own ops.
-    hidden = xla.pad(tf.constant([limit]), 0, [0], [0], [0])[0]
-    return tf.reshape(tf.range(hidden), (limit,))
+    return tf.reshape(tf.range(unfolded_constant(limit)), (limit,))
 
 
 def scan(

@@ -7,9 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from agents_tk.core.executor import as_traced
 from agents_tk.core.randomness import make_seed
-from agents_tk.core.replicas import outside_any_scope
 from agents_tk.core.rules import COUNT, Rule
 from agents_tk.core.tensors import map_nest, merge_axes, split_axes, weighted_mean
 from agents_tk.core.types import Logs, Nest, Tensor
@@ -21,6 +19,7 @@ from agents_tk.policies.anchor import Anchor, distribution_of
 from agents_tk.recordings.demonstrations import Demonstration, read_demonstrations
 from agents_tk.training.hooks import FitCallback
 from agents_tk.training.progress import Verbosity, resolve_verbosity
+from exporters.runtime.internals import as_traced, outside_any_scope
 
 _ROWS_FOR_STATISTICS = 4096
 

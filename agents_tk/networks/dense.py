@@ -7,11 +7,11 @@ from collections.abc import Callable
 
 import keras
 import tensorflow as tf
-from tensorflow.compiler.tf2xla.python.xla import optimization_barrier
 
 from agents_tk.core.deferred import KERAS_PACKAGE
-from agents_tk.core.tensors import has_gpu, in_xla
 from agents_tk.core.types import Tensor
+from exporters.runtime.devices import has_gpu
+from exporters.runtime.internals import in_xla, optimization_barrier
 
 NARROW = 4
 
@@ -50,7 +50,7 @@ def _are_rows_for_xla_on_a_cpu(inputs: Tensor) -> bool:
 def _product(inputs: Tensor, kernel: Tensor) -> tuple[Tensor, Callable[..., Tensor]]:
     def gradients(upstream: Tensor) -> tuple[Tensor, ...]:
         # Left to itself, XLA folds this transpose into the product, and then picks a slow routine.
-        (columns,) = optimization_barrier(tf.transpose(inputs))
+        columns = optimization_barrier(tf.transpose(inputs))
         return upstream @ tf.transpose(kernel), columns @ upstream
 
     if inputs.shape[1] > NARROW:

@@ -2,14 +2,14 @@
 
 import inspect
 import itertools
-from collections.abc import Iterator
 
 import keras
 import tensorflow as tf
 
 from agents_tk.core.randomness import derive
-from agents_tk.core.tensors import has_gpu
 from agents_tk.core.types import Seed
+from exporters.runtime.devices import has_gpu
+from exporters.runtime.internals import all_layers
 
 UPDATING_LAYERS = keras.layers.BatchNormalization, keras.layers.SpectralNormalization
 _CONVOLUTIONS = tuple(
@@ -17,12 +17,6 @@ _CONVOLUTIONS = tuple(
     for name in dir(keras.layers)
     if "Conv" in name and isinstance(getattr(keras.layers, name), type)
 )
-
-
-def all_layers(layer: keras.layers.Layer) -> Iterator[keras.layers.Layer]:
-    """Yields a layer and all the layers inside it."""
-    # Keras lists the layers of a model, but has no public way to list those of a layer.
-    yield from layer._flatten_layers()
 
 
 def has_convolutions(layer: keras.layers.Layer) -> bool:
@@ -33,7 +27,7 @@ def has_convolutions(layer: keras.layers.Layer) -> bool:
 def obstacle_to_xla(layer: keras.layers.Layer) -> str | None:
     """Names a layer that XLA does not suit. On a CPU, any convolution must be a plain Conv2D."""
     # From the innermost, since a model lacks support if any of its layers does.
-    for inner in reversed(list(all_layers(layer))):
+    for inner in reversed(all_layers(layer)):
         is_plain = isinstance(inner, keras.layers.Conv2D) and inner.groups == 1
         if not inner.supports_jit:
             return f"The layer '{inner.name}' does not support XLA."

@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from agents_tk.networks.inspection import all_layers
+from exporters.runtime.internals import all_layers
 
 _IS_LOADING = contextvars.ContextVar("is_loading", default=False)
 

@@ -9,7 +9,8 @@ import tensorflow as tf
 
 from agents_tk.core.tensors import map_nest
 from agents_tk.core.types import Nest, Tensor
-from agents_tk.networks.inspection import all_layers, avoid_cudnn, build_declared
+from agents_tk.networks.inspection import avoid_cudnn, build_declared
+from exporters.runtime.internals import all_layers
 
 
 def require_layer(name: str, layer: Any) -> Any:

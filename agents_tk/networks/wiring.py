@@ -13,8 +13,8 @@ from keras import layers
 
 from agents_tk.core.tensors import ancestors
 from agents_tk.core.types import Tensor
-from agents_tk.networks.inspection import all_layers
 from agents_tk.networks.stored import is_loading
+from exporters.runtime.internals import all_layers
 
 # These read their input in the env's own units, unless a learned layer has come between.
 _PREPROCESSING = (

@@ -12,6 +12,7 @@ from agents_tk.algorithms.rewards import log_names
 from agents_tk.checkpoints.saving import try_all
 from agents_tk.core.rules import suggestion
 from agents_tk.core.types import Logs
+from exporters.runtime.internals import continue_batch_count
 
 
 class FitCallback(keras.callbacks.Callback):
@@ -40,9 +41,9 @@ class Hooks(keras.callbacks.CallbackList):
         """Says how many epochs there will have been, and how many iterations there have."""
         self.params["epochs"] = epochs
         for callback in self.callbacks:
-            # Its curves of batches would start at 0 again. The profiler needs them to.
-            if isinstance(callback, keras.callbacks.TensorBoard) and not callback._should_trace:
-                callback._global_train_batch = iterations
+            # Its curves of batches would start at 0 again.
+            if isinstance(callback, keras.callbacks.TensorBoard):
+                continue_batch_count(callback, iterations)
 
     def on_train_batch_end(self, batch: int, logs: Logs) -> None:
         if "loss" in logs:

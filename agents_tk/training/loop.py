@@ -29,6 +29,7 @@ from agents_tk.training.progress import (
     resolve_verbosity,
 )
 from agents_tk.training.timings import COLLECTING, HOST
+from exporters.runtime.internals import take_initial_epoch
 
 DEFAULT_NUM_ENVS = 16
 PYTHON_STEPS_PER_EXECUTION = 2048
@@ -173,7 +174,7 @@ class _Run:
         """Returns how many of this call's epochs a `BackupAndRestore` has just restored."""
         agent, kept = self._agent, self._kept
         # It has loaded weights and set this, and Keras never clears it.
-        epoch, agent._initial_epoch = agent._initial_epoch, None
+        epoch = take_initial_epoch(agent)
         if epoch is None:
             return 0
         agent.set_learning_rates(kept.loaded_rates)

@@ -19,7 +19,6 @@ from agents_tk.collectors.outside import OutsideCollector
 from agents_tk.collectors.player import Share
 from agents_tk.collectors.python import PythonCollector
 from agents_tk.collectors.totals import Totals, follow_episodes
-from agents_tk.core.executor import as_traced
 from agents_tk.core.randomness import derive, make_seed
 from agents_tk.core.tensors import map_nest, repeat_while, run_if
 from agents_tk.core.types import Logs, Nest, Rollout, Seed, Tensor
@@ -32,7 +31,7 @@ from agents_tk.networks.inspection import has_convolutions, seed_random_layers
 from agents_tk.training.faults import NO_FAULT, FaultFinder
 from agents_tk.training.timings import COLLECTING, COMPILING, FUSED, LEARNING
 from exporters.formats.specs import pack
-from exporters.runtime.direct_call import direct_call
+from exporters.runtime.internals import as_traced, direct_call
 
 # The streams of random numbers within an iteration.
 _START, _COLLECT, _LEARN, _LAYERS = range(4)

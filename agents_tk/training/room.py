@@ -6,8 +6,8 @@ from typing import Any
 import tensorflow as tf
 
 from agents_tk.buffers import room
-from agents_tk.core.tensors import has_gpu
 from agents_tk.envs.source import EnvSource
+from exporters.runtime.devices import has_gpu
 
 # Its reward and flags.
 _OTHER_BYTES = 8

@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from agents_tk.core.tensors import has_gpu
+from exporters.runtime.devices import has_gpu
 
 COLLECTING, LEARNING, FUSED = "collecting", "learning", "fused"
 COMPILING, HOST, PAUSED = "compiling", "host", "paused"

@@ -6,7 +6,7 @@ import sys
 import works
 
 import agents_tk as atk
-from agents_tk.core.tensors import has_gpu
+from exporters.runtime.devices import has_gpu
 
 
 def make_agent(work, seed):

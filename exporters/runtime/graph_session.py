@@ -10,11 +10,9 @@ from typing import Any, Protocol
 import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
-from tensorflow.core.protobuf.config_pb2 import CallableOptions, ConfigProto
-from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef
-from tensorflow.python.eager import context
 
 from exporters.formats import SAVED_MODEL_FILE
+from exporters.runtime.internals import SignatureDef, runtime_config, session_callable
 from exporters.runtime.quiet import without_advice
 
 _INITIALIZER = "__saved_model_init_op"
@@ -31,14 +29,14 @@ class Model(Protocol):
         """Runs a signature on arrays of its dtypes."""
 
 
-def acting_config(cpu_only: bool = False) -> ConfigProto:
+def acting_config(cpu_only: bool = False) -> tf.compat.v1.ConfigProto:
     """Returns the options of every session that acts, so that all round alike."""
     # On the calling thread, since handing a small network to another takes longer than it does.
-    config = ConfigProto(inter_op_parallelism_threads=-1)
+    config = tf.compat.v1.ConfigProto(inter_op_parallelism_threads=-1)
     # Where oneDNN is on, its fused matrix product takes longer to set up than to run.
     config.graph_options.rewrite_options.remapping = config.graph_options.rewrite_options.OFF
     # A session with a config of its own knows nothing of `tf.config`, and would take every GPU.
-    chosen = context.context().config
+    chosen = runtime_config()
     config.device_count["GPU"] = 0 if cpu_only else chosen.device_count["GPU"]
     if config.device_count["GPU"]:
         config.gpu_options.CopyFrom(chosen.gpu_options)
@@ -89,14 +87,10 @@ class GraphSession:
 
     def call(self, signature: str, inputs: Arrays) -> Arrays:
         if signature not in self._callables:
-            feeds, fetches = self.signatures[signature].inputs, self.signatures[signature].outputs
-            order = list(feeds), list(fetches)
-            options = CallableOptions(
-                feed=[feeds[key].name for key in order[0]],
-                fetch=[fetches[key].name for key in order[1]],
-            )
-            # Unlike `run`, this checks no shape, just as TF Serving does not. It is also quicker.
-            self._callables[signature] = self._session._make_callable_from_options(options), *order
+            feeds, fetches = dict((found := self.signatures[signature]).inputs), dict(found.outputs)
+            names = [[side[key].name for key in side] for side in (feeds, fetches)]
+            run = session_callable(self._session, *names)
+            self._callables[signature] = run, list(feeds), list(fetches)
         run, input_names, output_names = self._callables[signature]
         return dict(zip(output_names, run(*map(inputs.__getitem__, input_names)), strict=True))
 

@@ -8,8 +8,8 @@ import tensorflow as tf
 
 from exporters.runtime import signatures
 from exporters.runtime.acting import Actor
-from exporters.runtime.direct_call import direct_call
 from exporters.runtime.graph_session import Arrays
+from exporters.runtime.internals import direct_call
 from exporters.runtime.session_function import SessionFunction
 
 Call = Callable[[list[np.ndarray]], list[np.ndarray]]

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.core.protobuf.config_pb2 import CallableOptions
 
-from exporters.runtime.direct_call import direct_reader
+from exporters.runtime.devices import has_gpu
 from exporters.runtime.graph_session import acting_config
+from exporters.runtime.internals import direct_reader, session_callable
 
 
 class SessionFunction:
@@ -22,7 +22,7 @@ class SessionFunction:
         """The session is on the CPU, and cannot share any other resource, such as a table."""
         resources = [tensor for tensor in function.captured_inputs if tensor.dtype == tf.resource]
         only_variables = len(resources) == len(function.variables)
-        return only_variables and not tf.config.list_logical_devices("GPU")
+        return only_variables and not has_gpu()
 
     def __init__(self, function: Any) -> None:
         variables = function.variables
@@ -45,8 +45,8 @@ class SessionFunction:
         config = acting_config(cpu_only=True)
         config.experimental.executor_type = "SINGLE_THREADED_EXECUTOR"
         self._session = tf.compat.v1.Session(graph=graph, config=config)
-        self._assign = self._callable(values, target=[assign.name])
-        self._run = self._callable(inputs, fetch=[tensor.name for tensor in outputs])
+        self._assign = session_callable(self._session, _names(values), target=[assign.name])
+        self._run = session_callable(self._session, _names(inputs), _names(outputs))
 
     def refresh(self) -> None:
         """Takes the variables' present values. Their memory is shared, so size costs nothing."""
@@ -56,7 +56,6 @@ class SessionFunction:
         """Maps flat inputs, which must have the traced shapes and dtypes, to flat outputs."""
         return self._run(*arrays)
 
-    def _callable(self, inputs: list[tf.Tensor], **options: list[str]) -> Any:
-        # The public `make_callable` goes through `run` whenever anything is fed.
-        feed = [tensor.name for tensor in inputs]
-        return self._session._make_callable_from_options(CallableOptions(feed=feed, **options))
+
+def _names(tensors: Sequence[tf.Tensor]) -> list[str]:
+    return [tensor.name for tensor in tensors]

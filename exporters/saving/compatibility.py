@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from google.protobuf.message import DecodeError
-from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from exporters.formats import SAVED_MODEL_FILE, versions
 from exporters.formats.manifest import read_manifest
 from exporters.formats.specs import ArraySpec, PolicySpec
 from exporters.formats.wrapper_stack import EXPECTED, FOLDED, WrapperStack
 from exporters.runtime.graph_session import dtype_of, shape_of
+from exporters.runtime.internals import SavedModel
 from exporters.runtime.signatures import GREEDY_SIGNATURE, input_specs, output_specs
 from exporters.saving.folding import served_spec
 from exporters.tf_agents.legacy_acting import legacy_spec

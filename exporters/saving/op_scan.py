@@ -6,6 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from exporters.runtime.internals import must_compile
+
 _PYTHON = re.compile(r"(Eager)?PyFunc(Stateless)?|GeneratorDataset")
 # TF Serving has the ops of TF Text and TF Decision Forests built in.
 _BUILT_IN = ("TFText>", "SimpleML")
@@ -26,7 +28,7 @@ def require_servable_ops(graph: tf.compat.v1.GraphDef) -> None:
                 f"exported. {obstacle}"
             )
     for name, function in functions.items():
-        if _must_compile(function):
+        if must_compile(function):
             raise ValueError(
                 f"TF Serving cannot compile '{name}' with XLA, so nothing was exported. "
                 + _WITHOUT_XLA
@@ -53,14 +55,10 @@ def _nodes(graph: tf.compat.v1.GraphDef) -> Iterator[tf.compat.v1.NodeDef]:
         yield from function.node_def
 
 
-def _must_compile(part: Any) -> bool:
-    return "_XlaMustCompile" in part.attr and part.attr["_XlaMustCompile"].b
-
-
 def _obstacle(node: tf.compat.v1.NodeDef) -> str | None:
     if _PYTHON.fullmatch(node.op):
         return "It calls Python. Replace `tf.py_function` or `tf.numpy_function` with tensor ops."
-    if node.op.startswith("Xla") or _must_compile(node):
+    if node.op.startswith("Xla") or must_compile(node):
         return f"It needs XLA. {_WITHOUT_XLA}"
     if node.op.startswith("Cudnn"):
         return "It needs a GPU. Make the LSTM or GRU layer with `use_cudnn=False`."

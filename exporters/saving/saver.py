@@ -13,7 +13,7 @@ from exporters.formats import SAVED_MODEL_FILE, staging, versions
 from exporters.formats.manifest import write_manifest
 from exporters.formats.specs import Nest, PolicySpec, spec_to_json
 from exporters.formats.wrapper_stack import FOLDED
-from exporters.runtime import signatures
+from exporters.runtime import internals, signatures
 from exporters.runtime.quiet import without_advice
 from exporters.runtime.signatures import ExportablePolicy
 from exporters.saving import compatibility, op_scan, samples, verification, warm_up
@@ -180,8 +180,7 @@ class PolicySaver:
     def register_concrete_function(self, name: str, fn: Any, assets: Any = None) -> None:
         """Saves a traced `tf.function` as the attribute `name`, with the `assets` that it reads."""
         self._require_free(name)
-        # There is no public list of a function's traces.
-        traces = [fn] if hasattr(fn, "graph") else fn._list_all_concrete_functions()
+        traces = [fn] if hasattr(fn, "graph") else internals.concrete_functions(fn)
         setattr(self._root, name, fn)
         for index, trace in enumerate(traces):
             self._track(f"{name}__variables_{index}", list(trace.variables))
@@ -329,8 +328,7 @@ def _layout_name(variables: Sequence[tf.Variable]) -> str:
 
 def _resources(policy: Any) -> dict[str, Any]:
     """Finds the lookup tables that the policy holds."""
-    is_trackable = isinstance(policy, tf.__internal__.tracking.Trackable)
-    parts = tf.train.TrackableView(policy).descendants() if is_trackable else []
+    parts = tf.train.TrackableView(policy).descendants() if internals.is_trackable(policy) else []
     parts = parts or getattr(policy, "__dict__", {}).values()
     tables = [p for p in parts if isinstance(p, tf.saved_model.experimental.TrackableResource)]
     return {f"resource_{index}": table for index, table in enumerate(tables)}

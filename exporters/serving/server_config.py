@@ -9,12 +9,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
-from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from exporters.formats import SAVED_MODEL_FILE
 from exporters.formats.staging import locked, staged
 from exporters.formats.versions import numbered
 from exporters.runtime.graph_session import shape_of
+from exporters.runtime.internals import SavedModel
 from exporters.runtime.signatures import GREEDY_SIGNATURE
 
 MODELS_FILE = "models.config"

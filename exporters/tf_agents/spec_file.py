@@ -7,10 +7,10 @@ from pathlib import Path
 
 import tensorflow as tf
 from google.protobuf import text_format
-from tensorflow.core.protobuf.struct_pb2 import StructuredValue
 
 from exporters.formats import POLICY_SPECS_PBTXT
 from exporters.formats.specs import ArraySpec, Nest, PolicySpec
+from exporters.runtime.internals import StructuredValue
 from exporters.tf_agents.time_steps import Trajectory, policy_step_spec, time_step_spec
 
 

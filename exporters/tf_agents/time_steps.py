@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from exporters.formats.arrays import MASK_KEY
 from exporters.formats.specs import ArraySpec, Nest, PolicySpec, named_leaves, pack
+from exporters.runtime.internals import flat_paths
 
 FIRST, MIDDLE = 0, 1
 
@@ -77,9 +78,7 @@ def rename_spec_with_nest_paths(spec: Nest) -> Nest:
     """Returns a nest of specs as `tf.TensorSpec`s, each named by its path, such as `0/reward`."""
     renamed = [
         tf.TensorSpec(leaf.shape, leaf.dtype, "/".join(map(str, path)))
-        for path, leaf in zip(
-            tf.__internal__.nest.yield_flat_paths(spec), tf.nest.flatten(spec), strict=True
-        )
+        for path, leaf in zip(flat_paths(spec), tf.nest.flatten(spec), strict=True)
     ]
     return tf.nest.pack_sequence_as(spec, renamed)
 

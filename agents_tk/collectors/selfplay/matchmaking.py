@@ -14,8 +14,8 @@ from agents_tk.core.types import Logs
 from agents_tk.envs.game import Game
 from agents_tk.envs.source import EnvSource, fingerprint
 from agents_tk.envs.versus import Versus, require_opponent
-from agents_tk.networks.inspection import all_layers
 from agents_tk.training.hooks import FitCallback, until_multiple
+from exporters.runtime.internals import all_layers
 
 STEPS_PER_DRAW = 2048
 _RATES = ("win_rate", "draw_rate", "loss_rate")

@@ -4,7 +4,6 @@ import abc
 import contextlib
 import multiprocessing.connection
 import operator
-import traceback
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -28,6 +27,7 @@ from agents_tk.envs.batches.masks import (
 from agents_tk.envs.wrapping.unwrapping import unwrap
 from exporters.formats.arrays import MASK_KEY, split_mask
 from exporters.formats.specs import pack
+from exporters.runtime.internals import worker_traceback
 
 # In a step's info, flags the envs whose actions were ignored because they have no episode.
 IDLE_KEY = "agents_tk/idle"
@@ -244,7 +244,7 @@ def _naming_workers(env: VectorEnv, step: int) -> Iterator[None]:
             causes = [f"env {index} exited with code {code}" for index, code in exits.items()]
             raise RuntimeError(f"In step {step}, the process of {' and '.join(causes)}.") from error
         culprit = f"env {', '.join(map(str, raised))}" if raised else "the vector env"
-        error.add_note(f"Raised by {culprit} in step {step}.{_worker_traceback(error)}")
+        error.add_note(f"Raised by {culprit} in step {step}.{worker_traceback(error)}")
         raise
 
 
@@ -262,12 +262,3 @@ def _stop_workers(env: AsyncVectorEnv) -> None:
         process.kill()
         process.join()
     env.closed = True
-
-
-def _worker_traceback(error: Exception) -> str:
-    """Gymnasium only logs a worker's traceback, but the frame that re-raised still holds it."""
-    for frame, _ in traceback.walk_tb(error.__traceback__):
-        trace = frame.f_locals.get("trace")
-        if frame.f_code.co_name == "_raise_if_errors" and isinstance(trace, str):
-            return f"\n{trace}"
-    return ""
