@@ -151,7 +151,7 @@ class Client:
 
         A dict holds the arrays of a batch as the wire format names them.
         """
-        arrays = episodes._take() if isinstance(episodes, EpisodeBuffer) else episodes
+        arrays = episodes.take() if isinstance(episodes, EpisodeBuffer) else episodes
         return self._call(lambda: self._ask(Message(Kind.EPISODES, "", arrays)))
 
     def stop(self) -> Result:

@@ -45,33 +45,33 @@ class EpisodeBuffer:
             next_action_mask: Likewise, if the spec has masks.
             instances: The number of each row's instance, below 65,536. None: as `act` was told.
         """
-        record, rows = dict(decision._record), len(next(iter(decision._record.values())))
-        finals = by_name(decision._spec.observation, next_observation)
-        if (mask := read_mask(decision._spec, next_action_mask, rows)) is not None:
+        record, rows = dict(decision.record), len(next(iter(decision.record.values())))
+        finals = by_name(decision.spec.observation, next_observation)
+        if (mask := read_mask(decision.spec, next_action_mask, rows)) is not None:
             finals[MASK] = mask
-        instances = decision._instances if instances is None else instances
+        instances = decision.instances if instances is None else instances
         given = {"reward": reward, "terminated": terminated, "truncated": truncated}
         columns = {name: array.reshape(len(array), -1)[:, 0] for name, array in finals.items()}
         for name, column in (given | columns | {"instances": instances}).items():
             if np.shape(column) != (rows,):
                 raise ValueError(f"`{name}` must have {rows} rows. Received: {np.shape(column)}")
         ending = np.where(terminated, TERMINATED, np.where(truncated, TRUNCATED, CONTINUES))
-        if decision._noise:
-            if not np.array_equal(instances, decision._instances):
+        if decision.noise:
+            if not np.array_equal(instances, decision.instances):
                 raise ValueError(
                     "With `noise_correlation`, each instance has noise of its own. Give "
                     "`instances` to `act`, and not only to `add`."
                 )
-            decision._noise.restart(decision._instances[ending != CONTINUES])
+            decision.noise.restart(decision.instances[ending != CONTINUES])
         record |= {f"final/{name}": array for name, array in finals.items()}
         record["reward"] = np.array(reward, np.float32)
         record["episode/ending"] = ending.astype(np.int64)
         record["episode/instance"] = np.array(instances, np.int64)
-        self._version = min(self._version, decision._version) if self else decision._version
+        self._version = min(self._version, decision.version) if self else decision.version
         self._records.append(record)
         self._steps += rows
 
-    def _take(self) -> dict[str, Any]:
+    def take(self) -> dict[str, Any]:
         """Empties it into the arrays of a batch. Unfinished episodes go too, and continue later."""
         if not self:
             raise ValueError("The buffer is empty. Call `add` before `send`.")

@@ -21,15 +21,16 @@ class Decision:
     Attributes:
         action: A row for each instance, within the spec's bounds. A dict if the spec has names.
         state: The memory to give to the next `act`. It is empty if the policy has none.
+        record, spec, version, instances, noise: What `EpisodeBuffer.add` needs to store the step.
     """
 
     action: Any
     state: tuple[np.ndarray, ...]
-    _record: dict[str, np.ndarray] = dataclasses.field(repr=False)
-    _spec: Spec = dataclasses.field(repr=False)
-    _version: int = dataclasses.field(repr=False)
-    _instances: np.ndarray = dataclasses.field(repr=False)
-    _noise: LastingNoise | None = dataclasses.field(repr=False)
+    record: dict[str, np.ndarray] = dataclasses.field(repr=False)
+    spec: Spec = dataclasses.field(repr=False)
+    version: int = dataclasses.field(repr=False)
+    instances: np.ndarray = dataclasses.field(repr=False)
+    noise: LastingNoise | None = dataclasses.field(repr=False)
 
 
 class Policy:

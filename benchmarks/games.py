@@ -39,7 +39,7 @@ def lost_lines(policy):
         state = np.float32([board])
         moves = np.flatnonzero(state[0] == 0)
         if is_ours:
-            moves = policy.act({key: np.asarray(x) for key, x in game._observe(state).items()})[0]
+            moves = policy.act({key: np.asarray(x) for key, x in game.observe(state).items()})[0]
         after, _, reward, is_over, _ = game.step(state.repeat(len(moves), 0), moves, None)
         return sum(
             np.array([has_won and not is_ours, 1], int) if over else walk(tuple(row), not is_ours)

@@ -14,6 +14,7 @@ from agents_tk.external.hello import read_hello
 from agents_tk_client import Client, EpisodeBuffer
 from agents_tk_client.spec import as_given, parse_spec
 from agents_tk_client.wire import Kind, Message
+from tests import internals
 
 SIMPLE = {"observation": {"shape": [1]}, "action": {"choices": 2}}
 NEEDS_LINUX = pytest.mark.skipif(sys.platform != "linux", reason="shared memory needs Linux")
@@ -25,7 +26,7 @@ def free_address(scheme):
 
 
 def env_spec(spec):
-    return read_hello(Message(Kind.HELLO, Client(spec)._hello), "").spec
+    return read_hello(Message(Kind.HELLO, internals.hello_of(Client(spec))), "").spec
 
 
 class Desk:
@@ -33,7 +34,7 @@ class Desk:
 
     def __init__(self, simulators, agent, length):
         self.simulators, self.agent, self.length = simulators, agent, length
-        exchange, replays = simulators._open(), hasattr(agent, "target")
+        exchange, replays = simulators.open(), hasattr(agent, "target")
         exchange.expect(agent.spec)
         self.collector = OutsideCollector(exchange, agent.policy, 0, replays)
         self.carry, self.rollouts = self.collector.start(None), []
@@ -100,4 +101,4 @@ class Noise:
             ends = terminated, truncated, self.observation
             episodes.add(decision, np.ones(self.instances), *ends, next_action_mask=self.mask)
             self.state, self.first = decision.state, terminated | truncated
-        return {name: np.array(array) for name, array in episodes._take().items()}
+        return {name: np.array(array) for name, array in episodes.take().items()}

@@ -12,6 +12,7 @@ from agents_tk.cli.reporting import run_reporting_errors
 from agents_tk.training import progress
 from exporters.runtime import graph_session
 from exporters.saving import conversion
+from tests import internals
 from tests.helpers import DATA
 
 
@@ -37,7 +38,7 @@ def test_a_conversions_reference_answers_come_from_the_cpu(monkeypatch, tmp_path
 
     def spy(self, signature, inputs):
         if signature == conversion.GREEDY_SIGNATURE:
-            counts.append(self._session._config.device_count["GPU"])
+            counts.append(internals.config_of(self).device_count["GPU"])
         return call(self, signature, inputs)
 
     def stop(*_):

@@ -135,7 +135,8 @@ class ReplayBuffer:
         The streams are laid end to end, and cut anew. Each begins with a first step, so that no
         window runs from one into the next. So must the steps that are added next.
         """
-        new, count = copy.copy(self), int(self.size())
+        new: ReplayBuffer = copy.copy(self)
+        count = int(self.size())
         new.num_envs, new._rows = num_envs, -(-self._settings.replay_capacity // num_envs)
         new._slots = new._rows * num_envs
         by_age = (int(self._written) - count + np.arange(count)) % self._slots

@@ -125,12 +125,12 @@ class EnvSource:
 
     def exchange(self) -> Exchange | None:
         """Returns where any simulators hand in their episodes."""
-        return self.env._open() if self.is_outside else None
+        return self.env.open() if self.is_outside else None
 
     def end(self, error: BaseException | None, is_complete: bool) -> None:
         """Tells any simulators how training has ended."""
         if self.is_outside:
-            self.env._exchange.end(ending_for(error, is_complete))
+            self.env.exchange.end(ending_for(error, is_complete))
 
     def count(self, num_envs: int | None, default: int) -> int:
         """Decides how many envs run. An instance has a count of its own."""
@@ -241,7 +241,7 @@ def _declared_spec(env: Any, masked: bool) -> EnvSpec | None:
         return None
     is_vector = isinstance(env, VectorEnv)
     # Nothing else would show that the env has masks which the policy would ignore.
-    find_method: Any = vector_env._mask_method if is_vector else mask_method
+    find_method: Any = vector_env.vector_mask_method if is_vector else mask_method
     if not masked and find_method(env):
         return None
     names = [f"{'single_' * is_vector}{part}_space" for part in ("observation", "action")]

@@ -52,13 +52,13 @@ def standing_for(reward: Tensor, before: Any) -> Tensor:
     """
     own = per_row(own_reward(before), tf.float32)
     # A wrapper that makes a number of an infinity defines the reward.
-    reward._own_reward = tf.where(tf.abs(own) < LARGEST_FLOAT, own, reward)
+    reward.agents_tk_own_reward = tf.where(tf.abs(own) < LARGEST_FLOAT, own, reward)
     return reward
 
 
 def own_reward(reward: Any) -> Any:
     """Returns what the env has paid beneath its reward wrappers, which may be `reward` itself."""
-    return getattr(reward, "_own_reward", reward)
+    return getattr(reward, "agents_tk_own_reward", reward)
 
 
 def per_row(value: Any, dtype: Any) -> Tensor:

@@ -65,7 +65,7 @@ def stop_all() -> None:
     """Ends any training on simulators, as if one of them had asked."""
     for key, env in list(_OPEN.items()):
         if is_for_simulators(key):
-            env._exchange.ask_to_stop()
+            env.exchange.ask_to_stop()
 
 
 @atexit.register

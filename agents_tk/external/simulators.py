@@ -36,6 +36,7 @@ class Simulators:
     Attributes:
         address: Where it listens, with the real port.
         closed: Whether `close` has been called.
+        exchange: Where clients hand in their episodes, and wait for the next policy.
     """
 
     def __init__(
@@ -57,8 +58,8 @@ class Simulators:
                 f"characters or more. Set {TOKEN_VARIABLE} on both sides, or use 127.0.0.1."
             )
         timeout = TIMEOUT.check("timeout", options["timeout"])
-        self._exchange = Exchange(Rule(int, at_least=0).check("max_lag", options["max_lag"]))
-        self._server = Server(place, self._exchange, token, timeout)
+        self.exchange = Exchange(Rule(int, at_least=0).check("max_lag", options["max_lag"]))
+        self._server = Server(place, self.exchange, token, timeout)
         self.address, self.closed = str(self._server.address), False
         self._hello: Hello | None = None
         self._is_announced = False
@@ -74,28 +75,30 @@ class Simulators:
     @property
     def spec(self) -> EnvSpec:
         """The spec of the agent that trains here, or else that of the first client. It waits."""
-        return self._exchange.spec or self._first_hello().spec
+        return self.exchange.spec or self.first_hello().spec
 
     @property
     def settings(self) -> dict[str, Any]:
         """The settings that the first client has sent, unchecked. It waits."""
-        return dict(self._first_hello().settings)
+        return dict(self.first_hello().settings)
 
     def close(self) -> None:
         """Stops listening, and tells each client that training has stopped."""
         self.__exit__(None, None, None)
 
-    def _first_hello(self, check: Callable[[Hello], object] | None = None) -> Hello:
-        self._hello = self._hello or self._open().first_hello(check)
+    def first_hello(self, check: Callable[[Hello], object] | None = None) -> Hello:
+        """Returns the hello of the first client that passes `check`. It waits."""
+        self._hello = self._hello or self.open().first_hello(check)
         return self._hello
 
-    def _open(self) -> Exchange:
+    def open(self) -> Exchange:
+        """Returns the exchange, and says once where simulators are awaited."""
         if self.closed:
             raise ValueError(f"{self.address} has been closed. Make a new `Simulators`.")
         if not self._is_announced:
             self._is_announced = True
             print(f"{ANNOUNCEMENT}{self.address}", file=sys.stderr, flush=True)
-        return self._exchange
+        return self.exchange
 
 
 def ending_for(error: BaseException | None, is_complete: bool) -> Message:

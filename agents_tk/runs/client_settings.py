@@ -33,4 +33,4 @@ def beneath(values: Mapping[str, Any]) -> dict[str, Any]:
     def check(hello: Any) -> None:
         training.require_trainable(Recipe.resolve(merged(hello)), hello.spec, hello.policy_formats)
 
-    return merged(open_address(values["env"])._first_hello(check))
+    return merged(open_address(values["env"]).first_hello(check))

@@ -42,9 +42,12 @@ def start(work, seed):
     algorithm = getattr(rejax, work.agent).create(env=work.env, num_envs=work.num_envs, **settings)
     per_iteration = work.steps if work.agent in ("PPO", "PQN") else work.num_envs
 
+    traces = []
+
     # The loop of `algorithm.train`, whose own length is compiled in. This one is an argument.
     @jax.jit
     def iterate(state, count):
+        traces.append(None)
         return jax.lax.fori_loop(0, count, lambda _, state: algorithm.train_iteration(state), state)
 
     state = jax.jit(algorithm.init_state)(jax.random.PRNGKey(seed))
@@ -54,7 +57,7 @@ def start(work, seed):
     def train(steps):
         nonlocal state
         state = jax.block_until_ready(iterate(state, steps // per_iteration))
-        if iterate._cache_size() != 1:
+        if len(traces) != 1:
             raise RuntimeError("Rejax has compiled its program again.")
 
     @jax.jit

@@ -89,14 +89,18 @@ class WrapperStack:
     wrappers: tuple[Wrapper, ...] = ()
     raw_fits: bool = True
 
+    def acting(self) -> list[Wrapper]:
+        """Returns those that are not known to be harmless."""
+        return [x for x in self.wrappers if x.verdict != "harmless"]
+
     def folded(self, part: str | None = None) -> list[Wrapper]:
         """Returns those that an export applies: affine ones, with only the like outside them."""
-        acting = enumerate(self._acting())
+        acting = enumerate(self.acting())
         return [x for index, x in acting if self._folds(index) and part in (None, x.part)]
 
     def expected(self) -> list[Wrapper]:
         """Returns the rest, which whoever serves the export must apply."""
-        return [x for index, x in enumerate(self._acting()) if not self._folds(index)]
+        return [x for index, x in enumerate(self.acting()) if not self._folds(index)]
 
     def unnoticed(self) -> list[Wrapper]:
         """Returns the expected ones, if no error would tell a client that leaves them out."""
@@ -139,7 +143,7 @@ class WrapperStack:
         """Takes up a stack's verdicts, and any statistics that it lacks if the two are alike."""
         stack = self._judged({(x.name, x.part): x.verdict for x in earlier.wrappers if x.verdict})
         ours, theirs = (
-            [(x.name, x.part) for x in each.watched()._acting()] for each in (stack, earlier)
+            [(x.name, x.part) for x in each.watched().acting()] for each in (stack, earlier)
         )
         if ours != theirs or len(self.moments()) != len(earlier.moments()):
             return stack
@@ -187,11 +191,8 @@ class WrapperStack:
         return cls(tuple(wrappers), values["raw_fits"])
 
     def _folds(self, index: int) -> bool:
-        outer = self._acting()[index:]
+        outer = self.acting()[index:]
         return all(x.affine for x in outer if x.part == outer[0].part or x.sees_both)
-
-    def _acting(self) -> list[Wrapper]:
-        return [x for x in self.wrappers if x.verdict != "harmless"]
 
     def _judged(self, verdicts: dict[Change, Verdict]) -> Self:
         def judged(x: Wrapper) -> Wrapper:

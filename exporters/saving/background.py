@@ -32,7 +32,7 @@ class AsyncPolicySaver:
         """Copies the weights, and returns before the policy is written unless `blocking`."""
         self._take_turn()
         folder, snapshot = versions.own_folder(export_dir).absolute(), tempfile.TemporaryDirectory()
-        write = self._saver._writer(None, {}, Path(snapshot.name))
+        write = self._saver.writer(None, {}, Path(snapshot.name))
 
         def finish() -> None:
             try:

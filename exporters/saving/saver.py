@@ -189,7 +189,7 @@ class PolicySaver:
 
     def save(self, export_dir: FolderName, options: Any = None) -> None:
         """Writes the policy into this very folder. `options` are `tf.saved_model.SaveOptions`."""
-        staging.place(versions.own_folder(export_dir), self._writer(options, {}))
+        staging.place(versions.own_folder(export_dir), self.writer(options, {}))
 
     def export(
         self,
@@ -213,7 +213,7 @@ class PolicySaver:
             if not allow_changes:
                 compatibility.require_same(folder, staged)
 
-        version = versions.publish(folder, self._writer(None, record or {}), admit)
+        version = versions.publish(folder, self.writer(None, record or {}), admit)
         server_config.write_missing(folder)
         return str(version)
 
@@ -227,10 +227,13 @@ class PolicySaver:
             )
         staging.place(target, lambda folder: self._write_variables(folder, options))
 
-    def _writer(
+    def writer(
         self, options: Any, record: Mapping[str, Any], snapshot: Path | None = None
     ) -> staging.Write:
-        """With a `snapshot` folder to hold the weights of this moment, training may go on."""
+        """Checks the policy, and returns a function that writes it to a folder and verifies that.
+
+        With a `snapshot` folder to hold the weights of this moment, training may go on meanwhile.
+        """
         self._take_up_weights()
         spec, seen, size = self._live.spec, self._live.seen, self._batch_size
         questions, made_up = verification.choose_questions(spec, seen, self._greedy, size)

@@ -13,6 +13,7 @@ from keras import layers
 import agents_tk as atk
 from agents_tk.buffers import room
 from agents_tk.buffers.columns import Frames
+from exporters.runtime.internals import concrete_functions
 from tests.agents.test_user_networks import ENCODERS
 from tests.helpers import all_weights, same_weights, small_agent
 from tests.toy_envs import TWO, UNIT, Bandit, TensorCounter
@@ -89,7 +90,7 @@ def test_host_and_device_storage_train_alike_even_if_the_host_is_slow(monkeypatc
         agent = dqn(make, xla="auto", pixel_storage=storage, replay_capacity=40, rollout_length=4)
         agent.fit(make, 96, num_envs=2, verbose=0)
         assert not agent.jit_compile
-        (function,) = agent.train_function._list_all_concrete_functions()
+        (function,) = concrete_functions(agent.train_function)
         on_device = [v.dtype for v in function.variables if v.shape[1:] == PIXELS.shape]
         assert on_device == ["uint8"] * 2 * (storage == "device")
         return all_weights(agent)

@@ -4,6 +4,7 @@ import tensorflow as tf
 
 from agents_tk.buffers import columns
 from agents_tk.buffers.columns import DeviceColumn, Frames, HostColumn
+from tests import internals
 
 
 @pytest.mark.parametrize("axis", [0, 2])
@@ -17,7 +18,7 @@ def test_each_frame_is_stored_once_and_freed_with_its_last_row(axis, chunk):
         times = np.arange(start, start + chunk)
         now.write(times % 20, stacks[times])
         following.write(times % 20, stacks[times + 1])
-    stored = {id(frame) for column in (now, following) for row in column._rows for frame in row}
+    stored = {id(frame) for column in (now, following) for frame in internals.frames_of(column)}
     assert len(stored) == 20 + 4
     np.testing.assert_array_equal(now.read(tf.range(20)), stacks[40:60])
     np.testing.assert_array_equal(following.read(tf.range(20)), stacks[41:61])

@@ -12,6 +12,7 @@ from agents_tk.buffers import room
 from agents_tk.buffers.replay import ReplayBuffer
 from agents_tk.core.types import TimeStep, Transition
 from agents_tk.settings.replay import DQNSettings
+from tests import internals
 
 DISCOUNT = 0.5
 Row = collections.namedtuple("Row", "number episode first terminated truncated valid")
@@ -137,17 +138,18 @@ def test_regrouping_keeps_steps_and_priorities_and_joins_no_streams(before, afte
     for time in range(length):
         old.add(transitions(streams, time, time + 1, shape))
     slots = tf.range(old.size())
-    old._sampler._tree.set(slots, old._columns.reward.read(slots))
+    internals.priorities_of(old).set(slots, internals.columns_of(old).reward.read(slots))
     new = old.regrouped(after)
 
-    size = int(new.size())
-    numbers, valid = (
-        x.read(tf.range(size)).numpy() for x in (new._columns.action, new._columns.valid)
-    )
+    size, columns = int(new.size()), internals.columns_of(new)
+    numbers, valid = (x.read(tf.range(size)).numpy() for x in (columns.action, columns.valid))
     rows = {row.number: (env, row) for env, stream in enumerate(streams) for row in stream}
     newest = sorted(rows)[-min(int(old.size()), -(-22 // after) * after) :]
     assert sorted(numbers[valid]) == [number for number in newest if rows[number][1].valid]
-    assert new._sampler._tree.get(tf.range(size)).numpy().tolist() == (numbers * valid).tolist()
+    assert (
+        internals.priorities_of(new).get(tf.range(size)).numpy().tolist()
+        == (numbers * valid).tolist()
+    )
     kept = [
         [row._replace(episode=(env, row.episode)) for env, row in map(rows.get, column[real])]
         for column, real in zip(*(x.reshape(-1, after).T for x in (numbers, valid)), strict=True)

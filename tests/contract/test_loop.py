@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from exporters.runtime.internals import concrete_functions
 from tests.helpers import all_weights, same_weights
 from tests.toy_envs import Counter, Sabotaged
 
@@ -18,7 +19,7 @@ def test_the_compiled_program_is_one_xla_computation_fit_for_a_gpu(kit):
     options = {"prioritized": True, "n_step": 2} if kit.replays else {}
     agent = kit.agent(env, xla="auto", recurrent="lstm", recurrent_units=4, **options)
     agent.fit(env, 1, verbose=0)
-    (function,) = agent.train_function._list_all_concrete_functions()
+    (function,) = concrete_functions(agent.train_function)
     graph = function.graph.as_graph_def()
     ops = {node.op for node in graph.node}
     ops |= {node.op for inner in graph.library.function for node in inner.node_def}

@@ -12,6 +12,7 @@ from agents_tk.external import server
 from agents_tk_client import Client, wire
 from agents_tk_client.links import REGIONS
 from agents_tk_client.wire import Kind, Message
+from tests import internals
 from tests.helpers import small_agent
 from tests.outsiders import wait_until
 from tests.simulating import NEEDS_LINUX, SCHEMES, SIMPLE, Noise, desk_for, env_spec, free_address
@@ -71,13 +72,13 @@ def test_a_bad_batch(victim, name, value, message, caplog):
     ],
 )
 def test_a_bad_prefix(victim, prefix, error):
-    victim._link.connection.sendall(wire.PREFIX.pack(*prefix))
-    assert victim._link.receive().text.startswith(f"{error}: ")
+    internals.link_of(victim).connection.sendall(wire.PREFIX.pack(*prefix))
+    assert internals.link_of(victim).receive().text.startswith(f"{error}: ")
 
 
 def test_a_client_that_dies_in_the_middle_of_a_message(victim, caplog):
     head = wire.head_of(Message(Kind.EPISODES, "", play(victim))).to_bytes()
-    victim._link.connection.sendall(head[:100])
+    internals.link_of(victim).connection.sendall(head[:100])
     victim.close()
     wait_until(lambda: "disconnected: The other side has gone in the middle" in caplog.text)
 
@@ -100,14 +101,16 @@ def test_strangers_misfits_and_a_crowd_are_refused(agent, monkeypatch):
 
         def refusal(spec, token):
             wait_until(
-                lambda: len(desk.simulators._server._guests) == desk.collector.logs()["clients"]
+                lambda: (
+                    internals.connections_to(desk.simulators) == desk.collector.logs()["clients"]
+                )
             )
             return Client(spec, desk.simulators.address, token=token).connect()
 
         assert [refusal(MASKED, token).error for token in (None, "Sesame")] == ["token"] * 2
         result = refusal(MASKED | {"action": {"choices": 3}}, "sesame")
         assert (result.error, "`action` is int64[] in 0 to 1" in result.message) == ("spec", True)
-        wait_until(lambda: not desk.simulators._server._guests)
+        wait_until(lambda: not internals.connections_to(desk.simulators))
         with desk.join(MASKED, token="sesame"):
             assert refusal(MASKED, "sesame").error == "full"
 

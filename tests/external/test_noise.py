@@ -10,6 +10,7 @@ import pytest
 
 import agents_tk as atk
 from agents_tk_client import Client, EpisodeBuffer
+from tests import internals
 from tests.helpers import small_agent
 from tests.simulating import desk_for, env_spec
 
@@ -24,9 +25,9 @@ def agent_with(kind="TD3", **settings):
 
 def without_features(address):
     """A client with the hello of the first release."""
-    hello = json.loads((client := Client(SPEC, address, seed=0))._hello)
+    hello = json.loads(internals.hello_of(client := Client(SPEC, address, seed=0)))
     del hello["features"]
-    client._hello = json.dumps(hello)
+    internals.set_hello(client, json.dumps(hello))
     return client
 
 
@@ -66,7 +67,7 @@ def test_noise_follows_its_instance_and_not_its_row():
     with pytest.raises(ValueError, match="Give `instances` to `act`"):
         episodes.add(before, ZEROS[:, 0], flags, flags, ZEROS, instances=backwards)
     episodes.add(after, np.arange(ROWS), flags, flags, ZEROS)
-    assert np.array(episodes._take()["reward"]).tolist() == backwards.tolist()
+    assert np.array(episodes.take()["reward"]).tolist() == backwards.tolist()
 
 
 def test_a_client_without_the_feature_is_refused():

@@ -14,6 +14,7 @@ import agents_tk as atk
 import exporters
 from agents_tk.control import client as control
 from agents_tk_client import Client, EpisodeBuffer, Trainer
+from tests import internals
 from tests.helpers import ROOT, small_agent
 from tests.outsiders import has_ended, wait_until
 from tests.simulating import SCHEMES, SIMPLE, Noise, env_spec, free_address
@@ -130,7 +131,7 @@ def test_a_trainer_finishes_when_its_owner_is_killed_and_resumes_elsewhere(tmp_p
         assert (client := Client(SIMPLE, again.address)).connect()
         assert (client.policy_version, client.steps_wanted) == (2, 8)
     finally:
-        again._process.kill()
+        internals.process_of(again).kill()
     assert again.close() != 0
     assert client.send(Noise(SIMPLE, 1).play(client, 8)).error == "disconnected"
     with pytest.raises(RuntimeError, match=r"(?s)ended before it listened.*already holds a run"):

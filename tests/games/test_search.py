@@ -28,7 +28,7 @@ def test_it_wins_blocks_and_keeps_to_legal_moves(network):
     search = tf.function(
         TreeSearch(GAME, 200, network=network).__call__, jit_compile=True, autograph=False
     )
-    found = search(BOARDS, GAME._observe(BOARDS), SEED)
+    found = search(BOARDS, GAME.observe(BOARDS), SEED)
     assert found.action.numpy().tolist() == [2, 5, 8]
     assert found.value.numpy()[[0, 2]].tolist() == [1, 0]
     assert found.visits.numpy().sum(1).tolist() == [200] * 3
@@ -95,7 +95,7 @@ def test_alphazero_saves_and_exports_with_or_without_its_search(tmp_path):
     agent.save(tmp_path / "agent.keras")
     agent, before = keras.saving.load_model(tmp_path / "agent.keras"), agent
     assert same_weights(all_weights(agent), all_weights(before))
-    observation = tf.nest.map_structure(np.asarray, GAME._observe(BOARDS))
+    observation = tf.nest.map_structure(np.asarray, GAME.observe(BOARDS))
     plain, searching = (
         exporters.load_policy(agent.export(tmp_path / "policy", n)) for n in (0, 100)
     )

@@ -9,6 +9,7 @@ import exporters
 from agents_tk.networks.encoder import scale_pixels
 from agents_tk.networks.images import ImageLayout, convolutional_network, find_layout
 from agents_tk.networks.layer_maker import LayerMaker
+from exporters.runtime.internals import concrete_functions
 from tests.helpers import small_agent
 from tests.toy_envs import Bandit
 
@@ -58,7 +59,7 @@ def test_plain_convolutions_train_in_an_xla_program_of_their_own(
     before = encoder.get_weights()
     agent.fit(env, 48, verbose=0)
     assert all((old != new).any() for old, new in zip(before, encoder.get_weights(), strict=True))
-    (function,) = agent.train_function._list_all_concrete_functions()
+    (function,) = concrete_functions(agent.train_function)
     inner = function.graph.as_graph_def().library.function
     assert sum(one.attr["_XlaMustCompile"].b for one in inner) == programs
     assert not agent.jit_compile

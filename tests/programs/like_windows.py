@@ -1,6 +1,7 @@
 """Runs `agents-tk` with what Windows lacks taken away, and with its rules for open files."""
 
 import errno
+import inspect
 import os
 import signal
 import socket
@@ -40,7 +41,7 @@ def socketpair():
 def unless_open(function):
     def call(*paths, **options):
         # `tempfile` has another way there to make a file with no name.
-        is_exempt = options or sys._getframe(1).f_globals["__name__"] == "tempfile"
+        is_exempt = options or inspect.currentframe().f_back.f_globals["__name__"] == "tempfile"
         opened = [] if is_exempt else [Path(x.path) for x in this.open_files() if x.fd not in kept]
         if any(x.is_relative_to(Path(path).resolve()) for x in opened for path in paths):
             raise PermissionError(errno.EACCES, "The file is being used", paths[0])
@@ -51,7 +52,7 @@ def unless_open(function):
 
 def open_no_folder(path, flags, *more, call=os.open, **options):
     # `shutil.rmtree` does open folders here, which it does not there.
-    if os.path.isdir(path) and sys._getframe(1).f_globals["__name__"] != "shutil":
+    if os.path.isdir(path) and inspect.currentframe().f_back.f_globals["__name__"] != "shutil":
         raise PermissionError(errno.EACCES, "Permission denied", path)
     return call(path, flags, *more, **options)
 

@@ -21,6 +21,7 @@ from agents_tk.envs.batches.auto_reset import AutoReset, read_spec
 from agents_tk.envs.reuse.guard import Guard
 from agents_tk.envs.reuse.traces import trace
 from agents_tk.envs.source import EnvSource
+from tests import internals
 from tests.helpers import all_weights, same_weights, small_agent
 from tests.toy_envs import UNIT, Bandit, Counter, TensorCounter
 
@@ -217,7 +218,7 @@ def test_epochs_and_the_number_of_envs_go_on_also_from_files(tmp_path, capsys):
     manager.save_checkpoint(agent)
     board = keras.callbacks.TensorBoard(tmp_path, update_freq="batch")
     assert agent.fit(env, 32, callbacks=[board], verbose=2).epoch == [2]
-    assert ("Epoch 3/3" in capsys.readouterr().out, board._global_train_batch) == (True, 3)
+    assert ("Epoch 3/3" in capsys.readouterr().out, internals.batches_of(board)) == (True, 3)
     for loaded in keras.saving.load_model(tmp_path / "agent.keras"), manager.load_checkpoint(agent):
         history = loaded.fit(env, 1, verbose=0)
         assert (history.epoch, history.history["env_steps"]) == ([2], [96])

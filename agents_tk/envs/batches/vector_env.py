@@ -63,7 +63,7 @@ def _reset_all(env: VectorEnv, seed: int) -> tuple[Any, Any]:
 
 def _spec_from(env: VectorEnv, observation: Any, info: Any) -> EnvSpec:
     with _naming_workers(env, step=0):
-        mask = _masks(env, observation, info, _mask_method(env))[0]
+        mask = _masks(env, observation, info, vector_mask_method(env))[0]
     return spec_with_mask(env.single_observation_space, env.single_action_space, mask)
 
 
@@ -78,7 +78,7 @@ class VectorBatch(GymnasiumBatch):
         # In Gymnasium 1.2, vector envs of one class share their metadata, so it may be wrong.
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
-        self._mask_method = _mask_method(env)
+        self._mask_method = vector_mask_method(env)
         self._none = np.zeros(self.num_envs, bool)
         self._resetting = self._none
 
@@ -186,7 +186,7 @@ class VectorBatch(GymnasiumBatch):
         return self._read_rows(rows, masks, self._none, ended)
 
 
-def _mask_method(env: Any) -> Callable[[], Any] | None:
+def vector_mask_method(env: Any) -> Callable[[], Any] | None:
     """Returns a function that asks the vector env, or else each env in it, for masks."""
     holders = [e for e in unwrap(env) if isinstance(e, VectorEnv) and hasattr(e, MASK_METHOD)]
     if holders:

@@ -39,7 +39,7 @@ class _InARow(Game):
 
     def reset(self, batch_size: int, seed: Seed) -> tuple[Nest, Nest]:
         board = tf.zeros((batch_size, len(self._lines)))
-        return board, self._observe(board)
+        return board, self.observe(board)
 
     def step(
         self, state: Nest, action: Nest, seed: Seed
@@ -49,7 +49,7 @@ class _InARow(Game):
         board = state + self._piece(state, tf.cast(action, tf.int32))
         has_won = tf.reduce_max(board @ self._lines, axis=1) == self._run
         is_over = has_won | tf.reduce_all(board != 0, axis=1)
-        return -board, self._observe(-board), tf.cast(has_won, tf.float32), is_over, False
+        return -board, self.observe(-board), tf.cast(has_won, tf.float32), is_over, False
 
     def player(self, state: Nest) -> Tensor:
         return tf.cast(tf.reduce_sum(state, axis=1) < 0, tf.int32)
@@ -62,7 +62,8 @@ class _InARow(Game):
         # A column is open while its top cell is.
         return board[:, : self.action_space.n] == 0  # type: ignore[attr-defined]
 
-    def _observe(self, board: Tensor) -> Nest:
+    def observe(self, board: Tensor) -> Nest:
+        """Returns what the player who is to move sees, with the mask. `state_of` undoes it."""
         planes = tf.reshape(tf.stack([board > 0, board < 0], axis=2), (-1, *self._shape, 2))
         return {
             "observation": tf.cast(planes, tf.int8),

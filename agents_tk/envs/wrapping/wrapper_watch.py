@@ -49,10 +49,14 @@ class _Call:
 
 
 class Watch:
-    """Compares what goes into the user's wrappers of some Python envs with what comes out."""
+    """Compares what goes into the user's wrappers of some Python envs with what comes out.
+
+    Attributes:
+        kinds: The classes of the wrappers that are in doubt.
+    """
 
     def __init__(self, envs: Sequence[Any]) -> None:
-        self._kinds: set[type] = set()
+        self.kinds: set[type] = set()
         self._remote: list[AsyncVectorEnv] = []
         self._changes: set[Change] = set()
         self._repeats: dict[str, float] = collections.defaultdict(float)
@@ -75,13 +79,13 @@ class Watch:
     def watching(self) -> Iterator[None]:
         """Play the envs inside this."""
         with taps.Taps("reset", "step") as self._taps, taps.listening(self._hear):
-            for kind in self._kinds:
+            for kind in self.kinds:
                 self._taps.add(kind)
             yield
 
     def _add(self, env: Any) -> None:
         layers, bare = peel(env)
-        self._kinds.update(filter(parts_in_doubt, map(type, layers)))
+        self.kinds.update(filter(parts_in_doubt, map(type, layers)))
         if isinstance(bare, SyncVectorEnv):
             for member in bare.envs:
                 self._add(member)
@@ -92,7 +96,7 @@ class Watch:
         caller = self._calls[-1] if self._calls else None
         if caller and caller.env is env:  # By `super()`, or a step that resets.
             return make_call()
-        if is_in_doubt := type(env) in self._kinds:
+        if is_in_doubt := type(env) in self.kinds:
             self._taps.add(type(env.env))  # Only now, since a wrapper may go on to another env.
         is_step = name == "step"
         call = _Call(env, is_step, _snapshot(env.action_space, action) if is_step else None, [])
@@ -148,7 +152,7 @@ def _watch_here(env: Any) -> bool:
     if not _LASTING:
         _LASTING.append((watch := Watch([env]), stack := contextlib.ExitStack()))
         stack.enter_context(watch.watching())
-    return bool(_LASTING[0][0]._kinds)
+    return bool(_LASTING[0][0].kinds)
 
 
 def _changes_here(_: Any) -> set[Change]:
