@@ -1,6 +1,6 @@
 """Settings files: TOML with a key for each flag of `agents-tk train`."""
 
-import codecs
+import json
 import re
 import tomllib
 from collections.abc import Collection, Mapping
@@ -97,15 +97,12 @@ def _parse(path: Path) -> dict[str, Any]:
     if len(data) > LARGEST_FILE:
         raise ValueError(f"'{path}' is over 1 MiB, which no settings file is.")
     try:
-        # Notepad and PowerShell write either kind of mark.
-        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = data.decode("utf-16" if is_wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
-    try:
+        # Notepad and PowerShell begin UTF-8 and UTF-16 with a byte order mark, which this reads.
+        text = data.decode(json.detect_encoding(data)).replace("\r\n", "\n").replace("\r", "\n")
         table = tomllib.loads(text)
         require_shallow(table, DEEPEST)
+    except UnicodeDecodeError:
+        raise ValueError(f"'{path}' is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         numbers = re.findall(r"at line (\d+)", str(error)) or [0]
         line = text.split("\n")[int(numbers[0]) - 1].strip()[:80]
@@ -118,10 +115,10 @@ def _parse(path: Path) -> dict[str, Any]:
     return table
 
 
-def require_shallow(value: Any, room: int = DEEPEST) -> None:
+def require_shallow(value: Any, levels: int = DEEPEST) -> None:
     """Raises a RecursionError for a value that is nested too deep."""
-    if room < 0:
+    if levels < 0:
         raise RecursionError
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
-            require_shallow(item, room - 1)
+            require_shallow(item, levels - 1)

@@ -28,8 +28,8 @@ def recipe(tmp_path):
     "content",
     [
         PLAIN.replace("\n", "\r\n").encode("utf-8-sig"),
-        PLAIN.encode("utf-16"),
-        f"# Zoë's run\n{PLAIN}".encode("cp1252"),
+        f"\ufeff# Zoë's run\n{PLAIN}".replace("\n", "\r\n").encode("utf-16-le"),
+        f"\ufeff{PLAIN}".encode("utf-16-be"),
         PLAIN.replace("1000000", "1e6").replace("[8]", "8").replace("gru", "GRU"),
         PLAIN.replace("1000000", '"1_000_000"').replace("hidden_units", "hidden-units"),
         'format_version = "1"\n[run]\n' + PLAIN.replace("hidden_units", "[agent]\nhidden_units"),
@@ -40,6 +40,11 @@ def test_files_as_people_save_them(recipe, content):
     expected = recipe(PLAIN)
     assert (expected.run.steps, expected.settings.hidden_units) == (10**6, (8,))
     assert recipe(content) == expected
+
+
+def test_a_file_in_a_code_page_is_refused_with_the_way_out(recipe):
+    with pytest.raises(ValueError, match=r"run\.toml' is not UTF-8 or UTF-16 text\. Save it as"):
+        recipe(f"# Zoë's run\n{PLAIN}".encode("cp1252"))
 
 
 @pytest.mark.parametrize(
