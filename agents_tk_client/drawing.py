@@ -1,4 +1,4 @@
-"""The three ways from a network's scores to an action. A continuous one is in half ranges."""
+"""The three ways from a network's scores to an action. A continuous one has bounds of ±1."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -73,15 +73,15 @@ class Drawing:
         return Drawn(combinations[np.argmax(values, axis=1)], None)
 
     def squashed(self, scores: np.ndarray, mask: np.ndarray | None) -> Drawn:
-        """There are means, and unless there is a `spread`, as many log-spreads after them."""
+        """There are means, and unless there is a `spread`, as many `log_std`s after them."""
         noise = self._normal((len(scores), len(self._arrays["action_scale"])))
         noise = self._correlate(noise) if self._correlate else noise
         if "spread" in self._arrays:
             amounts = np.tanh(scores) + self._arrays["spread"] * noise
         else:
             mean, log_std = np.split(scores, 2, axis=1)
-            spread = np.exp(np.clip(log_std, *LOG_STD_RANGE))
-            amounts = np.tanh(mean + spread * noise)
+            std = np.exp(np.clip(log_std, *LOG_STD_RANGE))
+            amounts = np.tanh(mean + std * noise)
         return Drawn(None, self._sometimes_at_random(amounts.clip(-1, 1), lambda _: _evened(noise)))
 
     def _normal(self, shape: tuple[int, ...]) -> np.ndarray:

@@ -46,7 +46,7 @@ def parse_spec(given: Any) -> Spec:
             f"Received: {reprlib.repr(given)}"
         )
     parts: dict[str, dict[str, Leaf]] = {"observation": {}, "action": {}}
-    room = MOST_ELEMENTS
+    elements_left = MOST_ELEMENTS
     for key in sorted(given.keys() - {MASK}, key=str):
         if not (match := _KEY.fullmatch(str(key))):
             raise ValueError(
@@ -54,8 +54,8 @@ def parse_spec(given: Any) -> Spec:
                 "`action`, and those two with /NAME, of up to 40 letters, digits or any of _./-"
             )
         try:
-            parts[match[1]][key] = leaf = _parse_leaf(given[key], match[1], room)
-            room -= math.prod(leaf.shape)
+            parts[match[1]][key] = leaf = _parse_leaf(given[key], match[1], elements_left)
+            elements_left -= math.prod(leaf.shape)
         except (OverflowError, TypeError, ValueError) as error:
             received = reprlib.repr(given[key])
             raise ValueError(f"In `{key}`, {error}. Received: {received}") from None
@@ -92,7 +92,7 @@ def as_given(arrays: Mapping[str, Any]) -> Any:
     return short.get("", short)
 
 
-def _parse_leaf(given: Any, part: str, room: int) -> Leaf:
+def _parse_leaf(given: Any, part: str, elements_left: int) -> Leaf:
     has_choices = isinstance(given, Mapping) and "choices" in given
     known = {"shape", "choices"} if has_choices else {"shape", "dtype", "minimum", "maximum"}
     if not isinstance(given, Mapping) or given.keys() - known:
@@ -100,7 +100,7 @@ def _parse_leaf(given: Any, part: str, room: int) -> Leaf:
     choices = _counts("choices", given["choices"]) if has_choices else None
     sizes = _counts("shape", given.get("shape", () if choices is None else choices.shape))
     shape = tuple(sizes.ravel().tolist())
-    if sizes.ndim > 1 or len(shape) > MOST_AXES or math.prod(shape) > room:
+    if sizes.ndim > 1 or len(shape) > MOST_AXES or math.prod(shape) > elements_left:
         raise ValueError(f"`shape` may have {MOST_AXES} axes, and all {MOST_ELEMENTS:,} elements")
     if choices is not None:
         if (choices := np.broadcast_to(choices, shape)).sum() > MOST_CHOICES:

@@ -23,14 +23,14 @@ SEEDS, AHEAD = 3, 10
 
 def open_loop_errors(agent, episodes):
     """Returns the mean squared errors, in variances, of the model and of repeating what it saw."""
-    spread = np.concatenate([episode["observations"] for episode in episodes]).std(0)
+    std = np.concatenate([episode["observations"] for episode in episodes]).std(0)
     errors = []
     for episode in episodes:
         for known in range(5, len(episode["actions"]) - AHEAD, 100):
             seen, true = np.split(episode["observations"][: known + AHEAD], [known])
             actions = episode["actions"][: known + AHEAD - 1]
             guesses = agent.imagine(seen, actions)["observations"], seen[-1]
-            errors.append([np.mean(np.square((guess - true) / spread)) for guess in guesses])
+            errors.append([np.mean(np.square((guess - true) / std)) for guess in guesses])
     return np.mean(errors, axis=0)
 
 

@@ -42,10 +42,10 @@ def connect(text):
     return link
 
 
-def seconds(link, frames, room, expected):
+def seconds(link, frames, target, expected):
     started = time.perf_counter()
     if link is None:
-        frames.copy_to(room) if isinstance(frames, Scattered) else np.copyto(room, frames)
+        frames.copy_to(target) if isinstance(frames, Scattered) else np.copyto(target, frames)
         return time.perf_counter() - started
     link.send(Message(Kind.EPISODES, "", {"observation": frames}))
     if int(link.receive().text) != expected:

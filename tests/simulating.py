@@ -66,8 +66,8 @@ def disturb(agent, seed):
     generator = np.random.default_rng(seed)
     for weight in agent.policy.weights:
         if weight.trainable or weight.name == "mean":
-            spread = 1 / np.sqrt(np.prod(weight.shape[:-1], initial=16))
-            weight.assign_add(generator.normal(0, spread, weight.shape).astype("float32"))
+            std = 1 / np.sqrt(np.prod(weight.shape[:-1], initial=16))
+            weight.assign_add(generator.normal(0, std, weight.shape).astype("float32"))
 
 
 class Noise:

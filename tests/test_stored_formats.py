@@ -13,11 +13,11 @@ from agents_tk.runs import config_file
 from agents_tk.runs.folder import RunFolder
 from agents_tk.runs.recipe import KEYS, Recipe
 from tests.data.make_samples import (
-    QUESTIONS,
+    INPUTS,
     answer,
     make_curriculum,
     make_league,
-    scaling_questions,
+    scaling_inputs,
     total,
 )
 from tests.helpers import DATA, all_weights, assert_nests_close, same_weights
@@ -25,7 +25,7 @@ from tests.helpers import DATA, all_weights, assert_nests_close, same_weights
 SAMPLES = ["version-1"]
 
 
-@pytest.mark.parametrize("name", QUESTIONS)
+@pytest.mark.parametrize("name", INPUTS)
 @pytest.mark.parametrize("sample", SAMPLES)
 def test_agents_and_exports_give_their_recorded_answers(sample, name):
     expected = json.loads((DATA / sample / "expected.json").read_text())[name]
@@ -39,14 +39,14 @@ def test_agents_and_exports_give_their_recorded_answers(sample, name):
 
 @pytest.mark.parametrize("name", ["pixels", "own"])
 def test_an_agent_keeps_the_scaling_that_it_was_trained_with(name, tmp_path):
-    folder, question = DATA / "version-1" / "scaling", scaling_questions()
-    question = question if name == "pixels" else question["floats"]
+    folder, observation = DATA / "version-1" / "scaling", scaling_inputs()
+    observation = observation if name == "pixels" else observation["floats"]
     expected = json.loads((folder / "expected.json").read_text())[name]
     keras.saving.load_model(folder / f"{name}.keras").save(tmp_path / "again.keras")
     agent = keras.saving.load_model(tmp_path / "again.keras")
     (new := type(agent).from_config(agent.get_config())).load_weights(folder / f"{name}.keras")
     for policy in (agent, new, exporters.load_policy(agent.export(tmp_path / "policy"))):
-        np.testing.assert_allclose(policy.act(question)[0], expected, atol=1e-6)
+        np.testing.assert_allclose(policy.act(observation)[0], expected, atol=1e-6)
     rollout = agent.policy.example_transition(2)
     agent.reward_unit.update(rollout._replace(reward=np.float32([1e3, 1e3])))
     assert agent.reward_unit.unit().numpy() == 1
@@ -72,7 +72,7 @@ def test_an_agent_and_an_export_keep_their_wrappers(tmp_path):
         assert found == pytest.approx(expected["policy"], abs=1e-5)
 
 
-@pytest.mark.parametrize("name", QUESTIONS)
+@pytest.mark.parametrize("name", INPUTS)
 def test_an_agent_of_the_first_format_exports_over_its_own_export(name, tmp_path):
     base = shutil.copytree(DATA / "version-1" / name / "policy", tmp_path / "policy")
     expected = json.loads((DATA / "version-1" / "expected.json").read_text())[name]["answer"]

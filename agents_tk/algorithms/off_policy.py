@@ -95,7 +95,7 @@ class OffPolicyAgent(Agent):
 
     def confirm_room(self) -> None:
         assert self._replay is not None
-        self._replay.confirm_room()
+        self._replay.check_capacity()
 
     def env_steps_per_execution(self) -> int:
         steps = math.ceil(UPDATES_PER_EXECUTION / self.settings.updates_per_step)

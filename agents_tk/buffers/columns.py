@@ -84,7 +84,7 @@ class DeviceColumn:
         return column
 
     def _pieces(self, count: int) -> list[tuple[int, int]]:
-        """Replay may take most of the device, which then has no room for a whole column more."""
+        """Replay may take most of the device, which then has no memory for one more column."""
         row_bytes = math.prod(self._values.shape[1:]) * self._values.dtype.size
         size = max(1, BYTES_AT_ONCE // max(row_bytes, 1))
         return [(start, min(start + size, count)) for start in range(0, count, size)]

@@ -23,7 +23,7 @@ def free_host_bytes() -> int:
     return max(free, 0)
 
 
-def require_host_room(capacity: int, row_bytes: int, taken_bytes: int = 0) -> None:
+def require_host_memory(capacity: int, row_bytes: int, taken_bytes: int = 0) -> None:
     """Raises unless the rest of a buffer fits. The host's own refusal would come as a kill."""
     free = free_host_bytes() + taken_bytes
     if capacity * row_bytes > free or capacity > MOST_SLOTS:
@@ -35,9 +35,9 @@ def require_host_room(capacity: int, row_bytes: int, taken_bytes: int = 0) -> No
 
 
 @contextlib.contextmanager
-def making_room(capacity: int, device_row_bytes: int, host_row_bytes: int) -> Iterator[None]:
+def allocating(capacity: int, device_row_bytes: int, host_row_bytes: int) -> Iterator[None]:
     """Wraps a buffer's allocation."""
-    require_host_room(capacity, host_row_bytes + (0 if has_gpu() else device_row_bytes))
+    require_host_memory(capacity, host_row_bytes + (0 if has_gpu() else device_row_bytes))
     try:
         yield
     except tf.errors.ResourceExhaustedError as error:
@@ -48,7 +48,7 @@ def making_room(capacity: int, device_row_bytes: int, host_row_bytes: int) -> It
 
 
 @contextlib.contextmanager
-def making_room_to_regroup(num_envs: int, device_bytes: int) -> Iterator[None]:
+def allocating_to_regroup(num_envs: int, device_bytes: int) -> Iterator[None]:
     """Wraps the allocation of a second buffer, beside one of `num_envs` envs."""
     refusal = ValueError(
         f"Replay holds the steps of {num_envs} env(s). Regrouping them for another number needs "

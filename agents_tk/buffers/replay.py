@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from agents_tk.buffers.columns import DeviceColumn, FrameFile, Frames, HostColumn
-from agents_tk.buffers.room import making_room, making_room_to_regroup, require_host_room
+from agents_tk.buffers.memory_limits import allocating, allocating_to_regroup, require_host_memory
 from agents_tk.buffers.samplers import PrioritizedSampler, UniformSampler
 from agents_tk.core.replicas import part_of
 from agents_tk.core.tensors import map_nest, merge_axes, split_axes
@@ -95,7 +95,7 @@ class ReplayBuffer:
         self._device_bytes = device_bytes
         self._unmeasured = [image for image in images if isinstance(image, Frames)]
         host_bytes = sum(frames.bytes_per_row() for frames in self._unmeasured)
-        with making_room(settings.replay_capacity, device_bytes, host_bytes):
+        with allocating(settings.replay_capacity, device_bytes, host_bytes):
             self._columns = map_nest(
                 lambda x: (HostColumn if isinstance(x, Frames) else DeviceColumn)(self._slots, x),
                 layout,
@@ -114,11 +114,11 @@ class ReplayBuffer:
     def _burn_in(self) -> int:
         return self._settings.burn_in if self._settings.recurrent else 0
 
-    def confirm_room(self) -> None:
+    def check_capacity(self) -> None:
         """Checks the capacity once more, as soon as steps have shown how many frames each adds."""
         if self._unmeasured and (rows := int(self._written)) >= ROWS_TO_MEASURE * self.num_envs:
             row_bytes = sum(frames.bytes_per_row(rows) for frames in self._unmeasured)
-            require_host_room(self._settings.replay_capacity, row_bytes, rows * row_bytes)
+            require_host_memory(self._settings.replay_capacity, row_bytes, rows * row_bytes)
             self._unmeasured = []
 
     def size(self) -> Tensor:
@@ -144,17 +144,17 @@ class ReplayBuffer:
         ages = np.arange(count).reshape(-1, self.num_envs).T.ravel()
         ages = ages[ages >= count - new._slots]
         starts = np.diff(ages % self.num_envs, prepend=-1) != 0
-        fillers = -len(ages) % num_envs
+        padding = -len(ages) % num_envs
 
-        def recut(values: np.ndarray, filler: int) -> np.ndarray:
+        def recut(values: np.ndarray, fill: int) -> np.ndarray:
             return (
-                np.pad(values, (fillers, 0), constant_values=filler).reshape(num_envs, -1).T.ravel()
+                np.pad(values, (padding, 0), constant_values=fill).reshape(num_envs, -1).T.ravel()
             )
 
-        order, slots = by_age[recut(ages, 0)], tf.range(len(ages) + fillers)
+        order, slots = by_age[recut(ages, 0)], tf.range(len(ages) + padding)
         valid = self._columns.valid.read(order) & recut(np.ones(len(ages), bool), False)
         first = self._columns.step.first.read(order) | recut(starts, False)
-        with making_room_to_regroup(self.num_envs, new._slots * self._device_bytes):
+        with allocating_to_regroup(self.num_envs, new._slots * self._device_bytes):
             new._columns = map_nest(lambda x: x.rearranged(new._slots, order), self._columns)
             new._sampler = self._sampler.rearranged(new._slots, order, valid)
         new._columns.valid.write(slots, valid)
@@ -252,7 +252,7 @@ class ReplayBuffer:
     def _unbroken(self, starts: Tensor, offsets: np.ndarray, most: Tensor) -> Tensor:
         """Counts the rows at `offsets` that follow on from the row before, until one does not.
 
-        An episode's end is always followed by a filler row or a first step. So is a restart.
+        An episode's end is always followed by a padding row or a first step. So is a restart.
         """
         if not len(offsets):
             return tf.zeros_like(starts)

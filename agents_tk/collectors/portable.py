@@ -127,7 +127,7 @@ class PortablePolicy:
     def _convert(self, form: str) -> bytes:
         converters.require_packages(form)
         spec, weights = self.policy.spec, self.snapshot()
-        questions = samples.make_questions(spec, self.policy.seen.ranges()).items()
+        questions = samples.make_inputs(spec, self.policy.seen.ranges()).items()
         inputs = {
             f"{part}_{index}": value
             for part in ("observation", "state")
@@ -155,8 +155,10 @@ class PortablePolicy:
             model = converters.FROM_FUNCTION[form](function, signature)
         with tf.device("CPU:0"):  # A GPU's TF32 would fail a valid model.
             answers = {name: x.numpy() for name, x in function(*inputs.values()).items()}
-        exam = verification.Exam(inputs, answers)
-        verification.mark(exam, networks.load_model(form, model)(inputs), f"The {form} model")
+        exam = verification.Reference(inputs, answers)
+        verification.require_match(
+            exam, networks.load_model(form, model)(inputs), f"The {form} model"
+        )
         return model
 
     def _run(self, places: Sequence[int], inputs: Sequence[Tensor]) -> dict[str, Tensor]:

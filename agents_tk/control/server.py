@@ -62,10 +62,10 @@ class _Server(socketserver.ThreadingTCPServer):
         token = secrets.token_bytes(SECRET_SIZE)
         self.address = Address(socket.gethostname(), self.server_address[1], token)
         # Any user can connect, and must not use up the descriptors that checkpoints need.
-        self.session, self.room = session, threading.Semaphore(_MOST_CONNECTIONS)
+        self.session, self.slots = session, threading.Semaphore(_MOST_CONNECTIONS)
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
-        return self.room.acquire(blocking=False)
+        return self.slots.acquire(blocking=False)
 
 
 class _Handler(socketserver.StreamRequestHandler):
@@ -75,7 +75,7 @@ class _Handler(socketserver.StreamRequestHandler):
     def handle(self) -> None:
         address, receive = self.server.address, self.connection.recv
         with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
-            stack.callback(self.server.room.release)
+            stack.callback(self.server.slots.release)
             # One read each, so that a stranger cannot stay by sending slowly.
             self.wfile.write(address.proof(receive(SECRET_SIZE)))
             if hmac.compare_digest(receive(SECRET_SIZE), address.token):
@@ -89,7 +89,7 @@ def _withdraw(path: Path) -> None:
 
 
 def save_status(run: Path, snapshot: dict[str, Any]) -> None:
-    """Leaves a snapshot for when the process has gone, if the disk has room."""
+    """Leaves a snapshot for when the process has gone, if the disk has space."""
     with contextlib.suppress(OSError), replacing(run / FOLDER / STATUS) as scratch:
         scratch.write_text(json.dumps(plain(snapshot)) + "\n")
 

@@ -12,7 +12,7 @@ from exporters.formats.arrays import MASK_KEY, RowError, as_observed, cast_batch
 from exporters.formats.specs import ArraySpec, named_leaves
 
 Arrays = dict[str, np.ndarray]
-# Of an action in half ranges, and of a memory. The squares of larger ones could overflow a loss.
+# Of a normalised action, and of a memory. The squares of larger ones could overflow a loss.
 LARGEST_SIZE = 1e6
 _NUMBER = ArraySpec(())
 

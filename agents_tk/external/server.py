@@ -59,7 +59,7 @@ class Server:
             arguments = guest, len(self._guests) <= MOST_CLIENTS
             threading.Thread(target=self._serve, args=arguments, daemon=True).start()
 
-    def _serve(self, guest: Guest, has_room: bool) -> None:
+    def _serve(self, guest: Guest, has_slot: bool) -> None:
         with contextlib.ExitStack() as stack:
             stack.callback(self._exchange.leave, guest)
             stack.callback(self._guests.discard, guest)
@@ -68,7 +68,7 @@ class Server:
             link = LINKS[self.address.scheme](guest.connection, min(self._timeout, HELLO_SECONDS))
             stack.callback(link.close)
             try:
-                if not has_room:
+                if not has_slot:
                     raise WireError("full", f"The trainer has {MOST_CLIENTS} clients. Try later.")
                 ending = self._converse(guest, link)
             except WireError as error:

@@ -10,6 +10,7 @@ import tensorflow as tf
 from agents_tk.core.tensors import map_nest
 from agents_tk.core.types import Nest, Tensor
 from agents_tk.networks.inspection import avoid_cudnn, build_declared
+from exporters.formats.arrays import squeezed
 from exporters.runtime.internals import all_layers
 
 
@@ -59,14 +60,10 @@ def require_outputs(name: str, result: Any, meaning: str, *sizes: tuple[int, ...
 
     Axes of size 1 may be there or not.
     """
-
-    def essence(shape: Any) -> list[int]:
-        return [size for size in shape if size != 1]
-
     outputs = tf.nest.flatten(result)
     shapes = [tuple(x.shape[1:]) for x in outputs]
-    if isinstance(result, dict) or list(map(essence, shapes)) != list(map(essence, sizes)):
-        wanted = " and ".join(f"(batch, {', '.join(map(str, essence(s) or [1]))})" for s in sizes)
+    if isinstance(result, dict) or list(map(squeezed, shapes)) != list(map(squeezed, sizes)):
+        wanted = " and ".join(f"(batch, {', '.join(map(str, squeezed(s) or [1]))})" for s in sizes)
         raise ValueError(
             f"`{name}` must return {meaning}, of shape {wanted}. Received: a "
             f"{type(result).__name__} with shapes {shapes} after the batch"

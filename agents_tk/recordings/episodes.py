@@ -13,11 +13,7 @@ from agents_tk.core.tensors import map_nest
 from agents_tk.core.types import Nest, Outcome, TimeStep
 from exporters.formats.specs import ArraySpec, named_leaves, nests_from_json, pack, spec_to_json
 from exporters.formats.staging import replacing
-from exporters.formats.versioned import (
-    StoredFormat,
-    reading,
-    require_intact,
-)
+from exporters.formats.versioned import StoredFormat, reading, require_intact
 
 FORMAT = StoredFormat("recording", 1)
 SUFFIX = ".npz"

@@ -21,7 +21,7 @@ from agents_tk.training.evaluation import evaluate
 from agents_tk_client.addresses import parse_address
 from exporters.formats import versions
 from exporters.formats.manifest import MANIFEST
-from exporters.formats.versioned import DAMAGE, damaged
+from exporters.formats.versioned import DAMAGE, damaged, reading, require_intact
 from exporters.runtime import inspection
 from exporters.saving.conversion import require_format
 
@@ -157,13 +157,8 @@ def _load_file(path: Path) -> Any:
         raise FileNotFoundError(f"'{path}' does not exist. Name a run folder or a .keras file.")
     if not zipfile.is_zipfile(path):
         raise ValueError(f"'{path}' is cut short, or is not a .keras file. Use another copy.")
-    try:
-        # Keras reads only parts of the weights' file, and so never comes to its checksum.
-        with zipfile.ZipFile(path) as archive:
-            if part := archive.testzip():
-                raise ValueError(f"{part} does not match its checksum")
-    except Exception as error:  # A wrong byte in an archive can raise almost anything.
-        raise damaged(path, error, "Use another copy.") from error
+    with reading(path, "Use another copy.", Exception), zipfile.ZipFile(path) as archive:
+        require_intact(archive)
     try:
         agent = keras.saving.load_model(path)
     except (KeyError, OSError) as error:

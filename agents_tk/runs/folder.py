@@ -16,10 +16,7 @@ from agents_tk.core.files import LOCK, exclusive
 from agents_tk.runs import config_file
 from agents_tk.runs.recipe import Recipe
 from exporters.formats.staging import remove_scratch, replacing
-from exporters.formats.versioned import (
-    StoredFormat,
-    reading,
-)
+from exporters.formats.versioned import StoredFormat, reading
 
 FORMAT = StoredFormat("run", 1)
 DEFAULT_PARENT = Path("runs")

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from agents_tk.buffers import room
+from agents_tk.buffers import memory_limits
 from agents_tk.envs.source import EnvSource
 from exporters.runtime.devices import has_gpu
 
@@ -25,7 +25,7 @@ def require_rollout(agent: Any, source: EnvSource, num_envs: int, length: int) -
     if agent.replay_buffer() is None and not has_gpu():
         # The whole rollout passes through the networks at once.
         row_bytes += 4 * max(agent.settings.hidden_units, default=0)
-    if (needed := num_envs * length * row_bytes) > (free := room.free_host_bytes()):
+    if (needed := num_envs * length * row_bytes) > (free := memory_limits.free_host_bytes()):
         raise ValueError(
             f"`num_envs` of {num_envs:,} with a `rollout_length` of {length:,} needs at least "
             f"{needed / 1e9:,.1f} GB of memory for a rollout, and {free / 1e9:,.1f} GB is free. "

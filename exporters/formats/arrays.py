@@ -34,9 +34,14 @@ def as_numbers(value: Any, name: str) -> np.ndarray:
     return array
 
 
+def squeezed(shape: Sequence[int]) -> list[int]:
+    """Returns a shape without its axes of size 1."""
+    return [size for size in shape if size != 1]
+
+
 def is_same_layout(shape: Sequence[int], other: Sequence[int]) -> bool:
     """Whether two shapes differ only by axes of size 1, so that one can be read as the other."""
-    return [size for size in shape if size != 1] == [size for size in other if size != 1]
+    return squeezed(shape) == squeezed(other)
 
 
 def as_observed(spec: ArraySpec) -> ArraySpec:

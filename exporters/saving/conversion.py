@@ -54,12 +54,12 @@ def convert_policy(path: str | os.PathLike[str], out: str | os.PathLike[str], fo
     spec, size = policy_spec_of(model, specs), batch_size_of(model)
     if format == "godot":
         GodotLayout(spec)
-    exam = _set_exam(folder, spec, size)
+    reference = _make_reference(folder, spec, size)
     try:
         with without_advice(), plainly_named(folder) as source:
             content = kind.convert(source, spec)
         run = kind.load(content, spec)
-        outputs = in_batches(lambda rows: run(rows, True), size)(exam.questions)
+        outputs = in_batches(lambda rows: run(rows, True), size)(reference.inputs)
     except Exception as error:  # Neither the converters nor the runtimes have a base class.
         ops = sorted(set(re.findall(r"(?:'tf\.|Tensorflow op \[.*: )(\w+)", str(error))))
         cause = f"it has no builtin op for {', '.join(ops)}" if ops else str(error)[:500]
@@ -67,7 +67,7 @@ def convert_policy(path: str | os.PathLike[str], out: str | os.PathLike[str], fo
             f"The policy cannot run in {format}: {cause}. "
             "Use other layers, and float32 in the layers and the spaces."
         ) from error
-    verification.mark(exam, outputs, f"The {format} model")
+    verification.require_match(reference, outputs, f"The {format} model")
     staging.place(parent, lambda scratch: (scratch / file.name).write_bytes(content))
     return str(file)
 
@@ -80,25 +80,25 @@ def require_format(name: str) -> Format:
     return FORMATS[name]
 
 
-def _set_exam(folder: Path, spec: PolicySpec, size: int | None) -> verification.Exam:
-    """Asks the export itself, on the CPU, since a GPU's TF32 would fail a valid file."""
+def _make_reference(folder: Path, spec: PolicySpec, size: int | None) -> verification.Reference:
+    """Runs the export itself, on the CPU, since a GPU's TF32 would fail a valid file."""
     if all(guards.marker(leaf) is None for _, leaf in named_leaves(spec.action, "")):
         raise ValueError(
             f"The action is {spec.action}, which leaves no value to answer a bad input with. "
             "Give its space a wider dtype, such as int32."
         )
     model = GraphSession(folder, strict=True)
-    ask = in_batches(lambda rows: model.call(GREEDY_SIGNATURE, rows), size)
-    made_up, pairs = samples.make_questions(spec, samples.read_ranges(folder)), []
+    run = in_batches(lambda rows: model.call(GREEDY_SIGNATURE, rows), size)
+    synthetic, pairs = samples.make_inputs(spec, samples.read_ranges(folder)), []
     for row in range(samples.ROWS):
-        question = {name: x[row : row + 1] for name, x in made_up.items()}
+        inputs = {name: x[row : row + 1] for name, x in synthetic.items()}
         # The network may give NaN for a row that no real env would show.
         with contextlib.suppress(tf.errors.InvalidArgumentError):
-            pairs.append((question, ask(question)))
+            pairs.append((inputs, run(inputs)))
     if not pairs:
         raise ValueError(f"'{folder}' refuses every made-up input, so no file could be checked.")
     sides = zip(*pairs, strict=True)
-    return verification.Exam(
+    return verification.Reference(
         *({name: np.concatenate([x[name] for x in side]) for name in side[0]} for side in sides)
     )
 

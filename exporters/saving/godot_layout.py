@@ -35,7 +35,7 @@ class GodotLayout:
                     "hex text, and its inference takes only arrays of floats. Use the onnx format, "
                     "and run that from your own code, or train on sensors that give floats."
                 )
-        # Unless all actions are continuous, the plugin skips log-spreads after each one's means.
+        # Unless all actions are continuous, the plugin skips log-stds after each one's means.
         self._copies = 2 if any(x.dtype.kind != "f" for x in self._actions.values()) else 1
 
     def wrap(self, policy: Callable[..., Mapping[str, Any]]) -> tuple[Any, list[tf.TensorSpec]]:

@@ -1,4 +1,4 @@
-"""Inputs to check an export on: a few from training, and made-up ones that resemble them."""
+"""Inputs to check an export on: a few from training, and synthetic ones that resemble them."""
 
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from exporters.runtime.signatures import input_specs
 ROWS = 32
 # Under assets/, for whoever converts the export. Training's own rows never leave the agent.
 RANGES_FILE = Path("assets", "typical_ranges.npz")
-# With fewer rows, a range would tell nothing of the spread, and too much of each row.
+# With fewer rows, a range would tell nothing of the variance, and too much of each row.
 _FEWEST_FOR_RANGES = 4
 _LARGEST = 0.99 * LARGEST_FLOAT
 
@@ -43,7 +43,7 @@ class ObservationSample:
             if x.dtype.kind == "f" and len(x) >= _FEWEST_FOR_RANGES
         }
 
-    def questions(self, spec: PolicySpec) -> Arrays:
+    def as_inputs(self, spec: PolicySpec) -> Arrays:
         """Returns the rows as whole inputs of a signature, each at the start of an episode."""
         count = min(map(len, self.rows.values()), default=0)
         return {
@@ -52,7 +52,7 @@ class ObservationSample:
         }
 
 
-def make_questions(spec: PolicySpec, ranges: Arrays | None = None) -> Arrays:
+def make_inputs(spec: PolicySpec, ranges: Arrays | None = None) -> Arrays:
     """Returns the same legal, varied inputs each time, from within any `ranges`."""
     generator, ranges = np.random.default_rng(0), ranges or {}
     return {name: _draw(leaf, ranges.get(name), generator) for name, leaf in input_specs(spec)}

@@ -236,8 +236,8 @@ class PolicySaver:
         """
         self._take_up_weights()
         spec, seen, size = self._live.spec, self._live.seen, self._batch_size
-        questions, made_up = verification.choose_questions(spec, seen, self._greedy, size)
-        exam, ranges = verification.set_exam(self._live, questions, size), seen.ranges()
+        inputs, synthetic = verification.choose_inputs(spec, seen, self._greedy, size)
+        reference, ranges = verification.make_reference(self._live, inputs, size), seen.ranges()
         record = {**record, **wrappers_of(self._given).record()}
         if snapshot:
             self._write_variables(snapshot, None)
@@ -252,9 +252,9 @@ class PolicySaver:
                     tf.io.gfile.copy(file, folder / "variables" / file.name, overwrite=True)
             write_specs(spec, folder)
             samples.write_ranges(folder, ranges)
-            warm_up.write(folder, made_up, size)
+            warm_up.write(folder, synthetic, size)
             write_manifest(folder, record)
-            verification.verify(folder, spec, exam, self._takes_time_steps)
+            verification.verify(folder, spec, reference, self._takes_time_steps)
 
         return write
 

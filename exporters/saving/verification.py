@@ -1,4 +1,4 @@
-"""Holding a saved policy to the live one's answers, before anyone is served."""
+"""Verifying a saved policy against the live one's outputs, before it is served."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -22,82 +22,86 @@ from exporters.tf_agents.spec_file import read_policy_specs
 TOLERANCE = 1e-4
 # The order of a sum shows in the second digit of a 16-bit float.
 HALF_TOLERANCE = 0.05
-# The share of discrete answers that rounding may tip the other way.
+# The share of discrete outputs that rounding may tip the other way.
 _TIES = 1 / 32
 _REPEATS, _ROWS_ALONE = 4, 16
 _SOUND, _SCORES = "is_sound", "scores"
 
 
-class Exam(NamedTuple):
+class Reference(NamedTuple):
     """Inputs of the greedy signature, and the outputs to expect."""
 
-    questions: Arrays
-    answers: Arrays
+    inputs: Arrays
+    outputs: Arrays
 
 
-def choose_questions(
-    spec: PolicySpec, seen: ObservationSample, judge: Any, batch_size: int | None
+def choose_inputs(
+    spec: PolicySpec, seen: ObservationSample, greedy: Any, batch_size: int | None
 ) -> tuple[Arrays, Arrays]:
     """Tries a traced greedy policy, and raises if it is unfit to be served.
 
-    Returns all the inputs to examine it on, and those of them that are made up.
+    Returns all the inputs to verify it on, and those of them that are synthetic.
     """
-    ask = in_batches(lambda rows: _ask(judge, rows), batch_size)
-    made_up = samples.make_questions(spec, seen.ranges())
-    real = seen.questions(spec)
-    questions: Arrays = {name: np.concatenate([x, real[name]]) for name, x in made_up.items()}
-    is_sound = ask(questions)[_SOUND]
-    # Some made-up rows may be NaN with good reason, since no real env would show them.
+    run = in_batches(lambda rows: _run(greedy, rows), batch_size)
+    synthetic = samples.make_inputs(spec, seen.ranges())
+    real = seen.as_inputs(spec)
+    inputs: Arrays = {name: np.concatenate([x, real[name]]) for name, x in synthetic.items()}
+    is_sound = run(inputs)[_SOUND]
+    # Some synthetic rows may be NaN with good reason, since no real env would show them.
     if not (is_sound.any() and is_sound[samples.ROWS :].all()):
         where = "observations from training" if is_sound.any() else "every input that was tried"
         raise ValueError(
             f"{guards.NAN_NETWORK} for {where}, so nothing was exported. Its weights may have "
             "diverged, or a layer may be undefined there, as a log or a root can be."
         )
-    questions = _take(questions, is_sound)
-    _require_steady(ask, questions, _tolerance(judge.graph.as_graph_def()))
-    return questions, _take(made_up, is_sound[: samples.ROWS])
+    inputs = _take(inputs, is_sound)
+    _require_steady(run, inputs, _tolerance(greedy.graph.as_graph_def()))
+    return inputs, _take(synthetic, is_sound[: samples.ROWS])
 
 
-def set_exam(
-    policy: signatures.ExportablePolicy, questions: Arrays, batch_size: int | None
-) -> Exam:
-    """Asks the policy itself, and not a trace of it, which may have frozen a Python value."""
+def make_reference(
+    policy: signatures.ExportablePolicy, inputs: Arrays, batch_size: int | None
+) -> Reference:
+    """Runs the policy itself, and not a trace of it, which may have frozen a Python value."""
     if batch_size:  # One batch, since eager calls are slow. Training's rows are the last.
-        count = len(next(iter(questions.values())))
-        questions = _take(questions, -1 - np.arange(batch_size) % count)
+        count = len(next(iter(inputs.values())))
+        inputs = _take(inputs, -1 - np.arange(batch_size) % count)
     with tf.device("CPU:0"):
-        answers, _ = signatures.serve(policy, list(map(tf.constant, questions.values())))
-    return Exam(questions, {name: tensor.numpy() for name, tensor in answers.items()})
+        outputs, _ = signatures.serve(policy, list(map(tf.constant, inputs.values())))
+    return Reference(inputs, {name: tensor.numpy() for name, tensor in outputs.items()})
 
 
-def verify(folder: Path, spec: PolicySpec, exam: Exam, takes_time_steps: bool) -> None:
-    """Raises unless TF Serving could load and warm up the folder, and would give the answers."""
+def verify(folder: Path, spec: PolicySpec, reference: Reference, takes_time_steps: bool) -> None:
+    """Raises unless TF Serving could load and warm up the folder, and would match the reference."""
     model = GraphSession(folder, strict=True)
     require_servable_ops(model.graph)
     try:
         warm_up.replay(folder, model)
-        results = {GREEDY_SIGNATURE: model.call(GREEDY_SIGNATURE, exam.questions)}
-        drawn = model.call(SAMPLE_SIGNATURE, exam.questions)
+        results = {GREEDY_SIGNATURE: model.call(GREEDY_SIGNATURE, reference.inputs)}
+        drawn = model.call(SAMPLE_SIGNATURE, reference.inputs)
         if takes_time_steps:
             run = legacy_run(model, spec, read_policy_specs(folder))
-            results[ACTION_SIGNATURE] = run(exam.questions, True)
+            results[ACTION_SIGNATURE] = run(reference.inputs, True)
     except tf.errors.OpError as error:
         raise ValueError(
             f"The saved policy fails in a graph session, so nothing was exported: {error.message}"
         ) from error
     for name, outputs in results.items():
-        mark(exam, outputs, f"The signature `{name}`", _tolerance(model.graph))
-    for name, rows in (*exam.answers.items(), *drawn.items()):
+        require_match(reference, outputs, f"The signature `{name}`", _tolerance(model.graph))
+    for name, rows in (*reference.outputs.items(), *drawn.items()):
         if not np.isfinite(rows.reshape(len(rows), -1)).all(axis=1).any():
             raise ValueError(f"The policy's `{name}` is never finite, so nothing was exported.")
 
 
-def mark(
-    exam: Exam, outputs: Arrays, candidate: str, tolerance: float = TOLERANCE, ties: float = _TIES
+def require_match(
+    reference: Reference,
+    outputs: Arrays,
+    candidate: str,
+    tolerance: float = TOLERANCE,
+    ties: float = _TIES,
 ) -> None:
-    """Raises unless the outputs are the answers, but for a share of `ties` in discrete ones."""
-    for name, expected in exam.answers.items():
+    """Raises unless the outputs match the reference, but for a share of `ties` in discrete ones."""
+    for name, expected in reference.outputs.items():
         found, is_float = outputs[name], expected.dtype.kind == "f"
         if (found.shape, found.dtype) != (expected.shape, expected.dtype):
             problem = f"{found.dtype}{found.shape}, and not {expected.dtype}{expected.shape}"
@@ -118,24 +122,26 @@ def mark(
         )
 
 
-def _require_steady(ask: Callable[[Arrays], Arrays], questions: Arrays, tolerance: float) -> None:
+def _require_steady(run: Callable[[Arrays], Arrays], inputs: Arrays, tolerance: float) -> None:
     """Scores show a small dependence on chance or company, which few actions would."""
-    exam = Exam(questions, ask(questions))
+    reference = Reference(inputs, run(inputs))
     for _ in range(_REPEATS):
-        mark(exam, ask(questions), "Asked again, the policy", tolerance, ties=0)
+        require_match(reference, run(inputs), "Asked again, the policy", tolerance, ties=0)
     # A server merges the rows of its clients, in any order and any company.
-    order = np.random.default_rng(0).permutation(len(exam.answers[_SOUND]))
+    order = np.random.default_rng(0).permutation(len(reference.outputs[_SOUND]))
     groups = [rows for rows in np.split(order, np.arange(_ROWS_ALONE) + 1) if rows.size]
-    parts = [ask(_take(questions, rows)) for rows in groups]
-    joined = {name: np.concatenate([part[name] for part in parts]) for name in exam.answers}
-    mark(exam, _take(joined, order.argsort()), "With its batch cut up, the policy", tolerance)
+    parts = [run(_take(inputs, rows)) for rows in groups]
+    joined = {name: np.concatenate([part[name] for part in parts]) for name in reference.outputs}
+    require_match(
+        reference, _take(joined, order.argsort()), "With its batch cut up, the policy", tolerance
+    )
 
 
-def _ask(judge: Any, questions: Arrays) -> Arrays:
+def _run(greedy: Any, inputs: Arrays) -> Arrays:
     with tf.device("CPU:0"):
-        verdict = judge(*map(tf.constant, questions.values()))
+        verdict = greedy(*map(tf.constant, inputs.values()))
     scores = {f"{_SCORES}/{i}": tf.cast(x, tf.float32) for i, x in enumerate(verdict.scores)}
-    rows = len(next(iter(questions.values())))
+    rows = len(next(iter(inputs.values())))
     sound = {_SOUND: verdict.sound[0] if verdict.sound else np.ones(rows, bool)}
     return {name: np.asarray(x) for name, x in (verdict.outputs | scores | sound).items()}
 

@@ -101,6 +101,6 @@ def _fill(proto: Any, array: np.ndarray) -> None:
         proto.ClearField(field)
         if field == "half_val" or values.dtype.kind == "c":
             values = values.view(np.uint16 if field == "half_val" else values.real.dtype)
-        # As Python objects, all the values at once would take several times the room.
+        # As Python objects, all the values at once would take several times the memory.
         for start in range(0, values.size, _PIECE):
             getattr(proto, field).extend(values[start : start + _PIECE].tolist())

@@ -50,9 +50,9 @@ def _rows(arrays: Arrays) -> Iterator[str]:
 
 
 def _array(name: str, array: np.ndarray) -> Iterator[str]:
-    if not array.ndim or (room := size_of(array)) <= PIECE:
+    if not array.ndim or (size := size_of(array)) <= PIECE:
         return iter([json.dumps(_plain(name, array))])
-    step = PIECE * len(array) // room
+    step = PIECE * len(array) // size
 
     def some(start: int) -> Iterable[str]:
         if not step:

@@ -10,7 +10,7 @@ import tensorflow as tf
 from exporters.runtime.graph_session import Arrays, Model, dtype_of, shape_of
 from exporters.serving.limits import LARGEST_ANSWER, invalid, size_of
 
-# A network's layers take far more room than its inputs, so it gets this much at a time.
+# A network's layers take far more memory than its inputs, so it gets this much at a time.
 _ROWS, _VALUES = 1024, 2**22
 _ROWS_OF_TEXT = 64
 # What TensorFlow puts around a message: the names of nodes, and on a GPU a list of errors.
@@ -25,11 +25,11 @@ def run(model: Model, signature: str, inputs: Arrays) -> Arrays:
     if list(inputs) == ["batch_size"] and not inputs["batch_size"].ndim:
         # For `get_initial_state`, one number asks for any number of rows.
         row = sum(math.prod(n or 1 for n in shape_of(x)) for x in tensors.outputs.values())
-        _require_room(int(inputs["batch_size"]) * row)
+        _require_within_limit(int(inputs["batch_size"]) * row)
     count, step = _rows_and_step(tensors, inputs)
     if count <= step:
         outputs = _call(model, signature, inputs)
-        _require_room(sum(size_of(np.asarray(array)) for array in outputs.values()))
+        _require_within_limit(sum(size_of(np.asarray(array)) for array in outputs.values()))
         return outputs
     parts, size = [], 0
     for start in range(0, count, step):
@@ -39,7 +39,7 @@ def run(model: Model, signature: str, inputs: Arrays) -> Arrays:
         if any(np.shape(array)[:1] != (end - start,) for array in parts[-1].values()):
             raise invalid(f"{signature!r} does not answer row by row, so send at most {step} rows.")
         size += sum(map(size_of, parts[-1].values()))
-        _require_room(size)
+        _require_within_limit(size)
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
@@ -66,6 +66,6 @@ def _call(model: Model, signature: str, inputs: Arrays, where: str = "") -> Arra
         raise invalid(message + where) from None
 
 
-def _require_room(size: int) -> None:
+def _require_within_limit(size: int) -> None:
     if size > LARGEST_ANSWER:
         raise invalid(f"The answer would have over {LARGEST_ANSWER} values. Send fewer rows.")

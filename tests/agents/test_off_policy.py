@@ -11,7 +11,7 @@ from gymnasium import spaces
 from keras import layers
 
 import agents_tk as atk
-from agents_tk.buffers import room
+from agents_tk.buffers import memory_limits
 from agents_tk.buffers.columns import Frames
 from exporters.runtime.internals import concrete_functions
 from tests.agents.test_user_networks import ENCODERS
@@ -116,7 +116,7 @@ def test_impossible_replay_is_refused_before_any_step(settings, message):
 
 
 def test_images_that_are_no_stack_are_refused_once_they_show_it(monkeypatch):
-    monkeypatch.setattr(room, "free_host_bytes", lambda: 3 * 10**9)
+    monkeypatch.setattr(memory_limits, "free_host_bytes", lambda: 3 * 10**9)
     env = Bandit(PIXELS, length=1000)
     agent = dqn(env, replay_capacity=10**6, warmup_steps=1000)
     with pytest.raises(ValueError, match=r"needs 5\.5 GB"):

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 from hypothesis import strategies
 
-from agents_tk.buffers import room
+from agents_tk.buffers import memory_limits
 from agents_tk.buffers.replay import ReplayBuffer
 from agents_tk.core.types import TimeStep, Transition
 from agents_tk.settings.replay import DQNSettings
@@ -19,18 +19,18 @@ Row = collections.namedtuple("Row", "number episode first terminated truncated v
 
 
 def play(rng, num_envs, length):
-    """Returns each env's rows, with ends, restarts and filler rows at random."""
+    """Returns each env's rows, with ends, restarts and padding rows at random."""
     streams = []
     for env in range(num_envs):
-        rows, episode, first, filler = [], 0, True, False
+        rows, episode, first, padding = [], 0, True, False
         for time in range(length):
-            terminated, truncated = (rng.random(2) < 0.12) & (not filler)
+            terminated, truncated = (rng.random(2) < 0.12) & (not padding)
             number = 1 + time * num_envs + env
-            rows.append(Row(number, episode, first, terminated, truncated, not filler))
+            rows.append(Row(number, episode, first, terminated, truncated, not padding))
             ended = terminated or truncated
-            breaks = ended or filler or rng.random() < 0.05
-            filler = ended and rng.random() < 0.5
-            episode, first = episode + breaks, breaks and not filler
+            breaks = ended or padding or rng.random() < 0.05
+            padding = ended and rng.random() < 0.5
+            episode, first = episode + breaks, breaks and not padding
         streams.append(rows)
     return streams
 
@@ -205,7 +205,7 @@ def test_priorities_set_the_chances_and_importance_weights_undo_them():
 
 
 def test_a_capacity_that_cannot_fit_is_refused_with_its_size(monkeypatch):
-    monkeypatch.setattr(room, "free_host_bytes", lambda: 2 * 10**9)
+    monkeypatch.setattr(memory_limits, "free_host_bytes", lambda: 2 * 10**9)
     streams, options = play(np.random.default_rng(0), 1, 1), {"replay_capacity": 10**6}
     with pytest.raises(
         ValueError, match=r"1,000,000 needs 56\.5 GB of memory, and 2\.0 GB is free"

@@ -20,7 +20,7 @@ def counter(kit, form, **options):
     make = functools.partial(Counter, action_space=kit.action_space, **options)
     if form == "compiled":
         return TensorCounter(action_space=kit.action_space, **options)
-    # The vector env resets on the next step, so its rollouts hold filler rows.
+    # The vector env resets on the next step, so its rollouts hold padding rows.
     return make if form == "python" else lambda: SyncVectorEnv([make] * 4)
 
 

@@ -74,7 +74,7 @@ def test_a_checkpoint_that_does_not_fit_changes_no_weight(updates, misfit):
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "AlphaZero"])
 def test_the_graph_names_a_bad_input(exports, kind):
     agent, folder = exports[kind]
-    model, good = GraphSession(folder), samples.make_questions(agent.policy.spec)
+    model, good = GraphSession(folder), samples.make_inputs(agent.policy.spec)
     for signature in ("serving_default", "sample"):
         model.call(signature, good)
         for name, rows in good.items():

@@ -31,7 +31,7 @@ AGENTS = {
 }
 PICTURES = functools.partial(Bandit, spaces.Box(0, 255, (8, 8, 1), np.uint8))
 REPLAY = {"replay_capacity": 8, "warmup_steps": 8, "rollout_length": 4, "pixel_storage": "host"}
-QUESTIONS = {
+INPUTS = {
     "alphazero": {"observation": {"observation": np.zeros((3, 3, 2))}, "action_mask": [True] * 9},
     "run": {"observation": 2, "action_mask": [False, False, True, True]},
     "vault": {
@@ -48,7 +48,7 @@ QUESTIONS = {
 
 def answer(policy, name):
     """Returns the action and the state as flat numbers."""
-    return np.hstack(tf.nest.flatten(policy.act(**QUESTIONS[name]))).tolist()
+    return np.hstack(tf.nest.flatten(policy.act(**INPUTS[name]))).tolist()
 
 
 def total(variables):
@@ -95,7 +95,7 @@ def write_wrapped(folder):
     (folder / "expected.json").write_text(json.dumps(expected, indent=2) + "\n")
 
 
-def scaling_questions():
+def scaling_inputs():
     """The constant is a little off, the codes are small, and the last float is far out."""
     codes = np.arange(2 * 25).reshape(2, 5, 5, 1) % 4
     return {"codes": codes, "floats": [[9.8, 1e-6, 50.0], [9.81, -1e-6, -900.0]]}
@@ -110,14 +110,14 @@ def write_scaling(folder):
     own = keras.Sequential([keras.layers.Normalization(mean=[9, 0, 50], variance=[1, 1, 25])])
     settings = {"seed": 0, "hidden_units": [], "warmup_steps": 0, "updates_per_step": 1 / 32}
     agents = {
-        "pixels": (atk.SAC(mixed, **settings), mixed, scaling_questions()),
-        "own": (atk.TD3(flat, encoder=own, **settings), flat, scaling_questions()["floats"]),
+        "pixels": (atk.SAC(mixed, **settings), mixed, scaling_inputs()),
+        "own": (atk.TD3(flat, encoder=own, **settings), flat, scaling_inputs()["floats"]),
     }
     expected = {}
-    for name, (agent, env, question) in agents.items():
+    for name, (agent, env, observation) in agents.items():
         agent.fit(env, 64, verbose=0)
         agent.save(folder / f"{name}.keras")
-        expected[name] = agent.act(question)[0].tolist()
+        expected[name] = agent.act(observation)[0].tolist()
     (folder / "expected.json").write_text(json.dumps(expected, indent=2) + "\n")
 
 
@@ -165,7 +165,7 @@ def main(folder):
         lock.unlink()
 
     expected = {}
-    for name in QUESTIONS:
+    for name in INPUTS:
         agent = keras.saving.load_model(folder / name / "agent.keras")
         expected[name] = {
             "answer": answer(agent, name),

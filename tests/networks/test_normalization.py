@@ -31,7 +31,7 @@ def trained_on(*batches):
     return lambda *values: normalizer(tf.constant(values, tf.float32)).numpy().tolist()
 
 
-def test_an_element_that_never_varied_is_ignored_whatever_filler_rows_hold(run):
+def test_an_element_that_never_varied_is_ignored_whatever_padding_rows_hold(run):
     normalizer = ObservationNormalizer([()])
 
     def update_and_apply(rows, weights):

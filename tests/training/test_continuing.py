@@ -16,7 +16,7 @@ import tensorflow as tf
 from gymnasium.vector import SyncVectorEnv
 
 import agents_tk as atk
-from agents_tk.buffers import room
+from agents_tk.buffers import memory_limits
 from agents_tk.envs.batches.auto_reset import AutoReset, read_spec
 from agents_tk.envs.reuse.guard import Guard
 from agents_tk.envs.reuse.traces import trace
@@ -331,7 +331,7 @@ def test_what_cannot_fit_is_refused_and_nothing_is_made_or_lost(agent, monkeypat
         agent.fit(lambda: made.append(0) or LONG(), 1, num_envs=10**10)
     assert made == [0]
     returns(learner, LONG, num_envs=1)
-    monkeypatch.setattr(room, "free_host_bytes", lambda: 10_000)
+    monkeypatch.setattr(memory_limits, "free_host_bytes", lambda: 10_000)
     with pytest.raises(ValueError, match="Go on with 1 env"):
         learner.fit(LONG, 1, num_envs=2)
     assert learner.replay_buffer().size() == 16

@@ -68,7 +68,7 @@ def _spec_from(env: VectorEnv, observation: Any, info: Any) -> EnvSpec:
 
 
 class VectorBatch(GymnasiumBatch):
-    """Gives every autoreset mode the same meaning, with filler rows marked invalid."""
+    """Gives every autoreset mode the same meaning, with padding rows marked invalid."""
 
     def __init__(self, env: VectorEnv, spec: EnvSpec) -> None:
         super().__init__(spec, env.num_envs)
