@@ -37,7 +37,7 @@ def has_wrappers_of_note(env: AsyncVectorEnv, *more: str) -> bool:
 
 def entry_points(env: AsyncVectorEnv) -> list[str]:
     """Returns where each member's class is from, by the id in its name, if it has one."""
-    ids = [known for _, known in internals.worker_names(env)]
+    ids = [known or "" for _, known in internals.worker_names(env)]
     return [str(getattr(gymnasium.registry.get(x), "entry_point", "")) for x in ids]
 
 
