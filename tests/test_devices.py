@@ -5,21 +5,21 @@ import types
 
 import click
 import pytest
-from tensorflow.core.protobuf.config_pb2 import ConfigProto
+import tensorflow as tf
 
 import exporters
 from agents_tk.cli.reporting import run_reporting_errors
 from agents_tk.training import progress
 from exporters.runtime import graph_session
 from exporters.saving import conversion
+from tests import internals
 from tests.helpers import DATA
 
 
 def choose(monkeypatch, count, **options):
     """Stands for what `tf.config` has been told, on a host with GPUs."""
-    config = ConfigProto(device_count={"GPU": count}, gpu_options=options)
-    context = types.SimpleNamespace(context=lambda: types.SimpleNamespace(config=config))
-    monkeypatch.setattr(graph_session, "context", context)
+    config = tf.compat.v1.ConfigProto(device_count={"GPU": count}, gpu_options=options)
+    monkeypatch.setattr(graph_session, "runtime_config", lambda: config)
 
 
 def test_sessions_see_only_the_visible_gpus_and_take_memory_as_they_need_it(monkeypatch):
@@ -38,7 +38,7 @@ def test_a_conversions_reference_answers_come_from_the_cpu(monkeypatch, tmp_path
 
     def spy(self, signature, inputs):
         if signature == conversion.GREEDY_SIGNATURE:
-            counts.append(self._session._config.device_count["GPU"])
+            counts.append(internals.config_of(self).device_count["GPU"])
         return call(self, signature, inputs)
 
     def stop(*_):

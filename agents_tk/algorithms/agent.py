@@ -21,7 +21,6 @@ from agents_tk.core.types import Logs, Nest, Rollout
 from agents_tk.envs.source import EnvLike, EnvSource
 from agents_tk.networks import intrinsic
 from agents_tk.networks.encoder import image_notes
-from agents_tk.networks.inspection import all_layers
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.user_layers import require_apart
 from agents_tk.policies.actions import require_servable
@@ -36,7 +35,7 @@ from agents_tk.training.trainer import Trainer
 from exporters import PolicySaver
 from exporters.formats.wrapper_stack import WrapperStack
 from exporters.runtime.acting import Actor
-from exporters.runtime.internals import outside_any_scope
+from exporters.runtime.internals import all_layers, outside_any_scope
 
 # Keras's `fit` calls these, and an agent's never would.
 _NEVER_CALLED = "train_step", "test_step", "compute_loss", "compute_metrics"

@@ -10,26 +10,22 @@ import tensorflow as tf
 from agents_tk.core.coefficients import Coefficients
 from agents_tk.core.replicas import Replicas
 from agents_tk.core.rules import COUNT
-from agents_tk.core.tensors import has_gpu
 from agents_tk.core.types import Tensor
-from agents_tk.networks.inspection import (
-    UPDATING_LAYERS,
-    all_layers,
-    has_convolutions,
-    obstacle_to_xla,
-)
+from agents_tk.networks.inspection import UPDATING_LAYERS, has_convolutions, obstacle_to_xla
 from agents_tk.policies.exportable import ExportablePolicy, seeded_actor
 from agents_tk.settings.shared import AgentSettings
 from agents_tk.training.own_loop import OwnLoop
 from agents_tk.training.trainer import Trainer
-from exporters.runtime.internals import optimized_variables, outside_any_scope
+from exporters.runtime.devices import has_gpu
+from exporters.runtime.internals import all_layers, optimized_variables, outside_any_scope
 
 # Groups that are clipped apart, by the places of their variables among the agent's trainable ones.
 Gradients: TypeAlias = dict[tuple[int, ...], list[Tensor]]
 
 OWN_LOSS = (
-    "To change what an agent minimises, subclass it and override `loss(self, batch)`, which returns "
-    'a dict with a "loss". To run the steps yourself, use `collect` and `train_on_rollout`.'
+    "To change what an agent minimises, subclass it and override `loss(self, batch)`. That "
+    'returns a dict with a "loss". To run the steps yourself, use `collect` and '
+    "`train_on_rollout`."
 )
 _SUPERVISED = "loss", "loss_weights", "metrics", "weighted_metrics"
 

@@ -19,9 +19,10 @@ from agents_tk.core.randomness import make_seed
 from agents_tk.core.tensors import merge_axes, split_axes, weighted_mean
 from agents_tk.core.types import Logs, Nest, Rollout, Seed, Tensor, TimeStep
 from agents_tk.envs.source import EnvSource
-from agents_tk.networks.inspection import all_layers, seed_random_layers
+from agents_tk.networks.inspection import seed_random_layers
 from agents_tk.training.learner import LAYERS, LEARN, iteration_seed
 from exporters.formats.wrapper_stack import WrapperStack
+from exporters.runtime.internals import all_layers
 
 
 @dataclasses.dataclass(frozen=True)

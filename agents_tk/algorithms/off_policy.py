@@ -154,7 +154,7 @@ class OffPolicy(Agent):
         return length
 
     def confirm_memory(self) -> None:
-        self._replay.confirm_room()
+        self._replay.check_capacity()
 
     def env_steps_per_execution(self) -> int:
         steps = math.ceil(UPDATES_PER_EXECUTION / self.settings.updates_per_step)

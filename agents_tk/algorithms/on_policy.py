@@ -24,7 +24,7 @@ MOST_DEFAULT_MINIBATCHES = 32
 
 
 class Trajectory(NamedTuple):
-    """A rollout as `targets` gets it: the `[T, B]` fields of a `Transition`, and then three more."""
+    """A rollout as `targets` gets it: the `[T, B]` fields of a `Transition`, and three more."""
 
     step: TimeStep
     action: Nest
@@ -123,7 +123,8 @@ class OnPolicy(Agent):
         if not all(size.is_compatible_with(shape[:2]) for shape in shapes):
             raise ValueError(
                 f"Each of `{type(self).__name__}.targets` must begin with the rollout's axes, "
-                f"{tuple(size)}. Received: {list(map(tuple, shapes))}. `maths.split_axes` reshapes rows."
+                f"{tuple(size)}. Received: {list(map(tuple, shapes))}. "
+                "`maths.split_axes` reshapes rows."
             )
         rows = Sequences(data.step, (), data.action, targets, tf.cast(data.valid, tf.float32))
         return merge_axes(rows)._replace(state=before)

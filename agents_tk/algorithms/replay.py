@@ -5,7 +5,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from agents_tk.buffers.replay import ReplayBuffer, Sample
-from agents_tk.core.tensors import flatten_rows
+from agents_tk.core.tensors import flatten_rows, run_if
 from agents_tk.core.types import Rollout, Tensor
 from agents_tk.policies.base import state_at
 from agents_tk.training.own_loop import Iteration, OwnLoop
@@ -28,7 +28,7 @@ class Replay:
         return int(buffer.size()) if (buffer := self._buffer()) else 0
 
     def add(self, rollout: Rollout) -> None:
-        """Stores what `collect` has returned. Its steps count, and move schedules and statistics."""
+        """Stores what `collect` has returned. Its steps count, and move the statistics."""
         self._loop.train(rollout, self._add)
 
     def sample(self) -> Sample:
@@ -40,10 +40,14 @@ class Replay:
 
 def with_gaps_marked(rollout: Rollout, buffer: ReplayBuffer) -> Rollout:
     """Keeps replay's windows from running on into steps that do not follow the stored ones."""
-    data, follows = rollout.transitions, buffer.size() > 0
-    pairs = map(tf.nest.flatten, (data.step.observation, buffer.newest_observation()))
-    for new, stored in zip(*pairs, strict=True):
-        follows &= tf.reduce_all(flatten_rows(new[0] == stored), axis=1)
+    data = rollout.transitions
+
+    def compare() -> Tensor:
+        leaves = map(tf.nest.flatten, (data.step.observation, buffer.newest_observation()))
+        same = [flatten_rows(new[0] == stored) for new, stored in zip(*leaves, strict=True)]
+        return tf.reduce_all(tf.concat(same, axis=1), axis=1)
+
+    follows = run_if(buffer.size() > 0, compare, tf.ones(buffer.num_envs, tf.bool))
     first = tf.concat([data.step.first[:1] | ~follows, data.step.first[1:]], axis=0)
     step = data.step._replace(first=first, memory=state_at(data.step, data.extras))
     return rollout._replace(transitions=data._replace(step=step))

@@ -10,16 +10,17 @@ import keras
 import numpy as np
 
 from agents_tk.algorithms.tuning import TunableModel
-from agents_tk.core.files import replacing
 from agents_tk.core.rules import OPTIONAL_COUNT
 from agents_tk.core.specs import EnvSpec
 from agents_tk.networks.stored import completed, loading
 from agents_tk.policies.finite import require_finite
 from agents_tk.training.state import TrainState
 from exporters.formats.specs import nests_from_json, spec_to_json
+from exporters.formats.staging import replacing
+from exporters.formats.versioned import StoredFormat
 from exporters.formats.wrapper_stack import WrapperStack
 
-FORMAT_VERSION = 2
+FORMAT = StoredFormat("agent", 2)
 _EPOCHS = "agents_tk_epochs"
 
 
@@ -46,7 +47,7 @@ class StoredModel(TunableModel):
             **self.user_networks(),
         }
         return {
-            "format_version": FORMAT_VERSION,
+            **FORMAT.header(),
             "dtype_policy": self.dtype_policy.name,
             "trainable_weights": [weight.trainable for weight in self.weights],
             "env_name": self.env_name,
@@ -57,11 +58,7 @@ class StoredModel(TunableModel):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        if config["format_version"] > FORMAT_VERSION:
-            raise ValueError(
-                f"This agent was saved in format {config['format_version']}, and this release "
-                f"reads up to {FORMAT_VERSION}. Upgrade agents-tk."
-            )
+        FORMAT.checked(config)
         arguments = keras.saving.deserialize_keras_object(config["arguments"])
         # A game is saved as a built-in name or as an object. `module:factory` would be imported.
         if isinstance(game := arguments.get("game"), str) and ":" in game:

@@ -14,12 +14,12 @@ from agents_tk.core.logs import LogVector
 from agents_tk.core.tensors import run_if
 from agents_tk.core.types import Logs, Seed, Tensor
 from agents_tk.networks.critics import Critics
-from agents_tk.networks.inspection import all_layers
 from agents_tk.networks.stored import is_loading
 from agents_tk.networks.user_layers import penalties
 from agents_tk.networks.wiring import is_adapted
 from agents_tk.policies.bounded import BoundedPolicy
 from agents_tk.settings.replay import TwinCriticSettings
+from exporters.runtime.internals import all_layers
 
 
 class TwinCritic(OffPolicy):

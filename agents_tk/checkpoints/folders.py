@@ -1,6 +1,5 @@
 """Checkpoint folders: numbered in the order of saving, whole or absent, and checksummed."""
 
-import hashlib
 import json
 import re
 import shutil
@@ -8,10 +7,11 @@ import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
-from agents_tk.core.files import DAMAGE, force_to_disk, rename
 from exporters.formats import staging
+from exporters.formats.staging import force_to_disk, rename
+from exporters.formats.versioned import DAMAGE, NewerFormat, StoredFormat, checksum
 
-FORMAT_VERSION = 1
+FORMAT = StoredFormat("checkpoint", 1)
 MANIFEST = "checkpoint.json"
 BEST = "best"
 
@@ -33,8 +33,8 @@ def publish(parent: Path, env_steps: int, write: staging.Write) -> Path:
     def write_with_manifest(folder: Path) -> None:
         write(folder)
         files = sorted(path for path in folder.rglob("*") if path.is_file())
-        sums = {path.relative_to(folder).as_posix(): _checksum(path) for path in files}
-        manifest = {"format_version": FORMAT_VERSION, "sha256": sums}
+        sums = {path.relative_to(folder).as_posix(): checksum(path) for path in files}
+        manifest = FORMAT.header() | {"sha256": sums}
         (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
 
     with staging.staged(parent) as scratch:
@@ -84,25 +84,17 @@ def find(path: Path) -> Path:
 def _damage(folder: Path) -> str | None:
     name = MANIFEST
     try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
-        if (version := int(manifest["format_version"])) <= FORMAT_VERSION:
-            for name, expected in manifest["sha256"].items():
-                if not (folder / name).is_file():
-                    return f"{MANIFEST} lists {name!r}, which is not there"
-                if _checksum(folder / name) != expected:
-                    return f"{name} does not match its checksum in {MANIFEST}"
-            return None if manifest["sha256"] else f"{MANIFEST} lists no file"
+        manifest = FORMAT.checked(json.loads((folder / MANIFEST).read_bytes()), folder)
+        for name, expected in manifest["sha256"].items():
+            if not (folder / name).is_file():
+                return f"{MANIFEST} lists {name!r}, which is not there"
+            if checksum(folder / name) != expected:
+                return f"{name} does not match its checksum in {MANIFEST}"
+        return None if manifest["sha256"] else f"{MANIFEST} lists no file"
+    except NewerFormat:
+        raise
     except (OSError, *DAMAGE) as error:
         return f"{name} cannot be read: {error}"
-    raise ValueError(
-        f"'{folder}' has checkpoint format {version}, and this release reads up to "
-        f"{FORMAT_VERSION}. Upgrade agents-tk."
-    )
-
-
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _number(folder: Path) -> int:

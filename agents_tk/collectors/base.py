@@ -57,8 +57,9 @@ class Collector(abc.ABC):
         resets_envs: Whether `start` ends the episodes in progress.
     """
 
-    traceable = is_local = False
-    resets_envs = True
+    traceable: bool = False
+    is_local: bool = False
+    resets_envs: bool = True
 
     def __init__(self, source: EnvSource, policy: ExportablePolicy, num_envs: int) -> None:
         self.source, self.policy, self.num_envs = source, policy, num_envs
@@ -109,15 +110,19 @@ class Collector(abc.ABC):
 
     def guard(self, is_on: bool) -> None:
         """Is told when the envs come to rest, and when they are about to be played."""
+        return None
 
     def set_aside(self) -> None:
         """Is told that the envs are the user's again, until another collector `takes_over`."""
+        return None
 
     def end(self, error: BaseException | None, is_complete: bool) -> None:
         """Is told how training has ended, if it has begun."""
+        return None
 
     def close(self, error: BaseException | None) -> None:
         """Lets go of whatever it has started."""
+        return None
 
 
 def example_transition(policy: ExportablePolicy, batch_size: int) -> Transition:

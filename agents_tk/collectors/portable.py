@@ -23,7 +23,7 @@ from agents_tk_client import networks
 from agents_tk_client.noise import NOISE_CORRELATION
 from agents_tk_client.wire import Kind, Message, WireError
 from exporters.formats.specs import pack
-from exporters.runtime.direct_call import direct_reader
+from exporters.runtime.internals import direct_reader
 from exporters.runtime.quiet import without_advice
 from exporters.saving import converters, samples, verification
 
@@ -129,7 +129,7 @@ class PortablePolicy:
     def _convert(self, form: str) -> bytes:
         converters.require_packages(form)
         spec, weights = self.policy.spec, self.snapshot()
-        questions = samples.make_questions(spec, self.policy.seen.ranges()).items()
+        questions = samples.make_inputs(spec, self.policy.seen.ranges()).items()
         inputs = {
             f"{part}_{index}": value
             for part in ("observation", "state")
@@ -157,8 +157,10 @@ class PortablePolicy:
             model = converters.FROM_FUNCTION[form](function, signature)
         with tf.device("CPU:0"):  # A GPU's TF32 would fail a valid model.
             answers = {name: x.numpy() for name, x in function(*inputs.values()).items()}
-        exam = verification.Exam(inputs, answers)
-        verification.mark(exam, networks.load_model(form, model)(inputs), f"The {form} model")
+        exam = verification.Reference(inputs, answers)
+        verification.require_match(
+            exam, networks.load_model(form, model)(inputs), f"The {form} model"
+        )
         return model
 
     def _run(self, places: Sequence[int], inputs: Sequence[Tensor]) -> dict[str, Tensor]:

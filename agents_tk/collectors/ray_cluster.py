@@ -14,6 +14,8 @@ from unittest import mock
 
 import psutil
 
+from exporters.extras import needing_extra
+
 # Ray reads it once in a process.
 _TOKEN = secrets.token_hex(32)
 _LOOPBACK = ("localhost", "127.", "[::1]")
@@ -22,10 +24,8 @@ _SECONDS_TO_EXIT = 5
 
 def import_ray() -> Any:
     """Returns the module."""
-    try:
+    with needing_extra("ray", "Training with workers"):
         import ray
-    except ImportError as error:
-        raise ImportError('Workers need the `ray` extra: pip install "agents-tk[ray]"') from error
     return ray
 
 

@@ -19,8 +19,8 @@ from agents_tk.core.deferred import KERAS_PACKAGE
 from agents_tk.core.randomness import make_seed
 from agents_tk.core.types import Rollout
 from agents_tk.envs.source import EnvSource
-from agents_tk.networks.inspection import all_layers
 from exporters.formats.wrapper_stack import WrapperStack
+from exporters.runtime.internals import all_layers
 
 
 def serialize_setup(agent: PolicyOwner, env: Any, share: Share) -> bytes:

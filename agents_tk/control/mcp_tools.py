@@ -6,6 +6,7 @@ from typing import Any
 
 import agents_tk
 from agents_tk.control import client
+from exporters.extras import needing_extra
 
 GROUPS = {
     "observe": ("status", "parameters", "events"),
@@ -27,11 +28,9 @@ Reply = dict[str, Any]
 
 def serve(run: Path, groups: Collection[str]) -> None:
     """Offers the tools of these groups on standard input and output, until the client leaves."""
-    try:
+    with needing_extra("mcp"):
         from mcp.server import MCPServer
         from mcp.types import ToolAnnotations
-    except ImportError as error:
-        raise ImportError('This needs the `mcp` extra: pip install "agents-tk[mcp]"') from error
     server = MCPServer(
         "agents-tk", instructions=_INSTRUCTIONS, version=agents_tk.__version__, log_level="WARNING"
     )

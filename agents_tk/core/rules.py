@@ -142,7 +142,7 @@ def setting(
         )
     if change not in (RECOMPILE, REBUILD, IMMUTABLE) and (change, kind) != (HOT, float):
         raise ValueError(
-            f'`change` is "recompile", "rebuild", "immutable", or for a float "hot", not {change!r}.'
+            f'`change` is "recompile", "rebuild", "immutable" or a float\'s "hot", not {change!r}.'
         )
     rule = {"optional": default is None, "schedule": change == HOT} | rule
     metadata = {"meaning": meaning, "change": change, "has_fallback": has_fallback}
@@ -174,7 +174,7 @@ class BaseSettings:
 
     def __init_subclass__(cls) -> None:
         annotations = inspect.get_annotations(cls)
-        # By the class that declares each, or a first base's inherited defaults would hide a second's.
+        # By where each is declared, or what a first base inherits would hide a second's defaults.
         inherited = {
             name: field
             for base in reversed(cls.__mro__[1:-1])

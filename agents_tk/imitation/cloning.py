@@ -10,9 +10,7 @@ import tensorflow as tf
 from agents_tk.algorithms.agent import Agent
 from agents_tk.algorithms.preferences import distribution_of
 from agents_tk.core.callback import FitCallback
-from agents_tk.core.executor import as_traced
 from agents_tk.core.randomness import make_seed
-from agents_tk.core.replicas import outside_any_scope
 from agents_tk.core.rules import COUNT, Rule
 from agents_tk.core.tensors import map_nest, merge_axes, split_axes, weighted_mean
 from agents_tk.core.types import Logs, Nest, Tensor
@@ -23,6 +21,7 @@ from agents_tk.networks.user_layers import penalties
 from agents_tk.policies.exportable import Anchor
 from agents_tk.recordings.demonstrations import Demonstration, read_demonstrations
 from agents_tk.training.progress import Verbosity, resolve_verbosity
+from exporters.runtime.internals import as_traced, outside_any_scope
 
 _ROWS_FOR_STATISTICS = 4096
 
@@ -55,7 +54,8 @@ def imitate(
 
     Returns:
         A Keras `History`. It has the negative log-likelihood as `loss`, the `accuracy` of discrete
-        choices, the mean `action_error` of continuous ones (bounds count as ±1), and `val_` of each.
+        choices, the mean `action_error` of continuous ones, whose bounds count as ±1, and
+        `val_` of each.
     """
     require_agent("agent", agent)
     epochs, batch_size = COUNT.check("epochs", epochs), COUNT.check("batch_size", batch_size)

@@ -12,16 +12,17 @@ import keras
 from agents_tk.algorithms.agent import Agent
 from agents_tk.callbacks.checkpoint import Checkpoint
 from agents_tk.checkpoints import folders
-from agents_tk.core.files import exclusive, replacing
+from agents_tk.core.files import exclusive
 from agents_tk.core.randomness import make_seed
 from agents_tk.core.rules import COUNT, SEED, Rule
 from agents_tk.envs.mixing import mix
 from agents_tk.envs.source import EnvLike, EnvSource
 from agents_tk.imitation.distiller import Distiller
 from agents_tk.training.progress import Verbosity, resolve_verbosity
-from exporters.formats.staging import local_folder
+from exporters.formats.staging import local_folder, replacing
+from exporters.formats.versioned import StoredFormat
 
-FORMAT_VERSION = 1
+FORMAT = StoredFormat("curriculum", 1)
 RECORD = "curriculum.json"
 STUDENT = "student"
 
@@ -174,7 +175,7 @@ class Curriculum:
         wanted = {"variants": list(self._variants), "seed": self._seed, "steps": plan}
         before = self._record or wanted
         if self._folder and (self._folder / RECORD).exists() and _has_begun(self._folder):
-            before = _read(self._folder / RECORD)
+            before = FORMAT.read(self._folder / RECORD, "Restore it, or use another folder.")
         elif self._folder and any(map(_is_foreign, self._folder.iterdir())):
             raise ValueError(f"'{self._folder}' holds other files. Use another folder.")
         for name, value in wanted.items():
@@ -188,7 +189,7 @@ class Curriculum:
         return finished
 
     def _note(self, finished: int) -> None:
-        self._record |= {"format_version": FORMAT_VERSION, "finished": finished}
+        self._record |= FORMAT.header() | {"finished": finished}
         if self._folder:
             with replacing(self._folder / RECORD) as scratch:
                 scratch.write_text(json.dumps(self._record) + "\n")
@@ -206,14 +207,3 @@ def _has_begun(folder: Path) -> bool:
 def _is_foreign(path: Path) -> bool:
     is_empty_phase = path.name == "specialist-0" and not folders.listed(path)
     return not (path.name == RECORD or path.name.startswith(".") or is_empty_phase)
-
-
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        record = json.loads(path.read_bytes())
-        is_newer = record["format_version"] > FORMAT_VERSION
-    except (KeyError, TypeError, ValueError):
-        raise ValueError(f"'{path}' is damaged. Restore it, or use another folder.") from None
-    if is_newer:
-        raise ValueError(f"'{path}' has a newer format of curriculum. Upgrade agents-tk.")
-    return record

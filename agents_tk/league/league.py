@@ -25,8 +25,9 @@ from agents_tk.training.progress import Verbosity, resolve_verbosity
 from agents_tk.training.state import POOL_FILE
 from exporters.formats import versions
 from exporters.formats.staging import local_folder
+from exporters.formats.versioned import StoredFormat
 
-FORMAT_VERSION = 1
+FORMAT = StoredFormat("league", 1)
 RECORD = "league.json"
 GAMES_PER_PAIR, KEPT_CHECKPOINTS = 1024, 2
 _EXPLOITERS = Rule(int, at_least=0)
@@ -206,7 +207,7 @@ class League:
             (folder / name).mkdir()
             contents.write(agent, folder / name, {})
         self._roster.pool.save(folder / POOL_FILE)
-        record = {"format_version": FORMAT_VERSION, "members": list(self.agents)}
+        record = FORMAT.header() | {"members": list(self.agents)}
         record |= {"rounds": self._rounds, "payoffs": self._table.tolist()}
         record |= {"env_steps": self.env_steps, "game": self._fingerprint}
         (folder / RECORD).write_text(json.dumps(record) + "\n")
@@ -214,10 +215,7 @@ class League:
     def _load(self, folder: Path) -> None:
         if not (folder / RECORD).exists():
             raise ValueError(f"'{folder}' is no league's checkpoint. Use another folder.")
-        if (record := json.loads((folder / RECORD).read_bytes()))[
-            "format_version"
-        ] > FORMAT_VERSION:
-            raise ValueError(f"'{folder}' has a newer format of league. Upgrade agents-tk.")
+        record = FORMAT.read(folder / RECORD, "Use another folder.")
         if record["members"] != list(self.agents):
             raise ValueError(
                 f"The league in '{folder}' has the members {record['members']}. Ask for the same."

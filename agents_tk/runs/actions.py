@@ -13,7 +13,6 @@ import keras
 import exporters
 from agents_tk.algorithms.agent import Agent
 from agents_tk.checkpoints import contents, folders
-from agents_tk.core.files import DAMAGE, damaged
 from agents_tk.envs.registry import find_factory
 from agents_tk.external.opened import is_address
 from agents_tk.runs import video
@@ -23,6 +22,7 @@ from agents_tk.training.evaluation import evaluate
 from agents_tk_client.addresses import parse_address
 from exporters.formats import versions
 from exporters.formats.manifest import MANIFEST
+from exporters.formats.versioned import DAMAGE, damaged, reading, require_intact
 from exporters.runtime import inspection
 from exporters.saving.conversion import require_format
 
@@ -158,13 +158,8 @@ def _load_file(path: Path) -> Agent:
         raise FileNotFoundError(f"'{path}' does not exist. Name a run folder or a .keras file.")
     if not zipfile.is_zipfile(path):
         raise ValueError(f"'{path}' is cut short, or is not a .keras file. Use another copy.")
-    try:
-        # Keras reads only parts of the weights' file, and so never comes to its checksum.
-        with zipfile.ZipFile(path) as archive:
-            if part := archive.testzip():
-                raise ValueError(f"{part} does not match its checksum")
-    except Exception as error:  # A wrong byte in an archive can raise almost anything.
-        raise damaged(path, error, "Use another copy.") from error
+    with reading(path, "Use another copy.", Exception), zipfile.ZipFile(path) as archive:
+        require_intact(archive)
     try:
         agent = keras.saving.load_model(path)
     except (KeyError, OSError) as error:

@@ -1,6 +1,6 @@
 """Settings files: TOML with a key for each flag of `agents-tk train`."""
 
-import codecs
+import json
 import re
 import tomllib
 from collections.abc import Collection, Mapping
@@ -9,11 +9,12 @@ from typing import Any
 
 import tomli_w
 
-from agents_tk.core.files import replacing
 from agents_tk.core.rules import Rule, parse_text, suggestion
 from agents_tk.settings import AGENT_SETTINGS
+from exporters.formats.staging import replacing
+from exporters.formats.versioned import VERSION_KEY, StoredFormat
 
-FORMAT_VERSION = 1
+FORMAT = StoredFormat("settings", 1)
 LARGEST_FILE, DEEPEST = 2**20, 16
 KIND = "kind"
 
@@ -37,18 +38,15 @@ def read(path: Path, known: Collection[str]) -> dict[str, Any]:
             agents |= {key} & AGENT_SETTINGS.keys()
         elif key in values:
             raise ValueError(f"'{path}' sets `{key}` twice. Keep one.")
-        elif key in known or key == "format_version":
+        elif key in known or key == VERSION_KEY:
             values[key] = value
         else:
             raise ValueError(f"'{path}' has the unknown key `{written}`.{_hint(key, known)}")
     for agent in sorted(agents):
         if (named := str(values.setdefault("agent", agent)).strip().lower()) != agent:
             raise ValueError(f"'{path}' is for {named}, and has a [{agent}] heading. Keep one.")
-    if (version := parse_text(values.pop("format_version", 1))) not in range(1, FORMAT_VERSION + 1):
-        raise ValueError(
-            f"'{path}' has settings format {version!r}, and this release reads up to "
-            f"{FORMAT_VERSION}. Upgrade agents-tk."
-        )
+    if (version := parse_text(values.pop(VERSION_KEY, 1))) not in range(1, FORMAT.version + 1):
+        raise FORMAT.refusal(version, path)
     return values
 
 
@@ -65,7 +63,7 @@ def write(path: Path, values: Mapping[str, Any]) -> None:
     """Writes values so that `read` and `checked` give them back. TOML has no None."""
     table = {key: "none" if value is None else value for key, value in values.items()}
     with replacing(path) as scratch:
-        text = tomli_w.dumps({"format_version": FORMAT_VERSION, **table})
+        text = tomli_w.dumps(FORMAT.header() | table)
         scratch.write_text(text, encoding="utf-8")
 
 
@@ -99,15 +97,12 @@ def _parse(path: Path) -> dict[str, Any]:
     if len(data) > LARGEST_FILE:
         raise ValueError(f"'{path}' is over 1 MiB, which no settings file is.")
     try:
-        # Notepad and PowerShell write either kind of mark.
-        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = data.decode("utf-16" if is_wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
-    try:
+        # Notepad and PowerShell begin UTF-8 and UTF-16 with a byte order mark, which this reads.
+        text = data.decode(json.detect_encoding(data)).replace("\r\n", "\n").replace("\r", "\n")
         table = tomllib.loads(text)
         require_shallow(table, DEEPEST)
+    except UnicodeDecodeError:
+        raise ValueError(f"'{path}' is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         numbers = re.findall(r"at line (\d+)", str(error)) or [0]
         line = text.split("\n")[int(numbers[0]) - 1].strip()[:80]
@@ -120,10 +115,10 @@ def _parse(path: Path) -> dict[str, Any]:
     return table
 
 
-def require_shallow(value: Any, room: int = DEEPEST) -> None:
+def require_shallow(value: Any, levels: int = DEEPEST) -> None:
     """Raises a RecursionError for a value that is nested too deep."""
-    if room < 0:
+    if levels < 0:
         raise RecursionError
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
-            require_shallow(item, room - 1)
+            require_shallow(item, levels - 1)

@@ -9,9 +9,9 @@ import tensorflow as tf
 
 from agents_tk.checkpoints.manager import CheckpointManager
 from agents_tk.core.callback import FitCallback
-from agents_tk.core.files import replacing
 from agents_tk.core.types import Logs
 from agents_tk.runs.folder import RunFolder
+from exporters.formats.staging import replacing
 
 
 class RunLog(FitCallback):

@@ -4,10 +4,10 @@ import math
 
 import tensorflow as tf
 
-from agents_tk.buffers import room
+from agents_tk.buffers import memory_limits
 from agents_tk.collectors.base import Collector
-from agents_tk.core.tensors import has_gpu
 from agents_tk.training.learner import Learner
+from exporters.runtime.devices import has_gpu
 
 # Its reward and flags.
 _OTHER_BYTES = 8
@@ -25,7 +25,7 @@ def require_rollout(learner: Learner, collector: Collector, length: int) -> None
     if not (learner.replays or has_gpu()):
         # The whole rollout passes through the networks at once.
         row_bytes += 4 * max(learner.settings.hidden_units, default=0)
-    if (needed := num_envs * length * row_bytes) > (free := room.free_host_bytes()):
+    if (needed := num_envs * length * row_bytes) > (free := memory_limits.free_host_bytes()):
         raise ValueError(
             f"`num_envs` of {num_envs:,} with a `rollout_length` of {length:,} needs at least "
             f"{needed / 1e9:,.1f} GB of memory for a rollout, and {free / 1e9:,.1f} GB is free. "

@@ -180,8 +180,8 @@ class OwnLoop:
             wanted = map_nest(lambda x: str((*size, *x.shape[1:])), like)
             if (found := map_nest(lambda x: str(tuple(x.shape)), given)) != wanted:
                 raise ValueError(
-                    f"The rollout's `{name}` has the shapes {found}, and this agent needs {wanted}. "
-                    "Collect it with this agent, and keep its shapes."
+                    f"The rollout's `{name}` has the shapes {found}, and this agent needs "
+                    f"{wanted}. Collect it with this agent, and keep its shapes."
                 )
             parts.append(map_nest(lambda x, y: tf.cast(x, y.dtype), given, like))
         return rollout._replace(transitions=Transition._make(parts))

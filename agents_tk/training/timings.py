@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from agents_tk.core.tensors import has_gpu
+from exporters.runtime.devices import has_gpu
 
 COLLECTING, LEARNING, FUSED = "collecting", "learning", "fused"
 COMPILING, HOST, PAUSED = "compiling", "host", "paused"
@@ -32,7 +32,7 @@ class Timings:
             self._switch(outer)
 
     def report(self) -> dict[str, Any]:
-        """Returns seconds by kind. No clock runs inside XLA, so fused time leaves two of them None."""
+        """Returns seconds by kind. No clock runs inside XLA, so with fused time two are None."""
         self._switch(self._kind)
         kinds = COLLECTING, LEARNING, FUSED, HOST, COMPILING, PAUSED
         result: dict[str, Any] = {kind: self.seconds[kind] for kind in kinds}

@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from exporters.formats import staging, versions
+from exporters.formats import SAVED_MODEL_FILE, staging, versions
 from exporters.formats.manifest import write_manifest
 from exporters.formats.specs import Nest, PolicySpec, spec_to_json
 from exporters.formats.wrapper_stack import FOLDED
-from exporters.runtime import signatures
-from exporters.runtime.graph_session import SAVED_MODEL_FILE
+from exporters.runtime import internals, signatures
 from exporters.runtime.quiet import without_advice
 from exporters.runtime.signatures import ExportablePolicy
 from exporters.saving import compatibility, op_scan, samples, verification, warm_up
@@ -181,8 +180,7 @@ class PolicySaver:
     def register_concrete_function(self, name: str, fn: Any, assets: Any = None) -> None:
         """Saves a traced `tf.function` as the attribute `name`, with the `assets` that it reads."""
         self._require_free(name)
-        # There is no public list of a function's traces.
-        traces = [fn] if hasattr(fn, "graph") else fn._list_all_concrete_functions()
+        traces = [fn] if hasattr(fn, "graph") else internals.concrete_functions(fn)
         setattr(self._root, name, fn)
         for index, trace in enumerate(traces):
             self._track(f"{name}__variables_{index}", list(trace.variables))
@@ -191,7 +189,7 @@ class PolicySaver:
 
     def save(self, export_dir: FolderName, options: Any = None) -> None:
         """Writes the policy into this very folder. `options` are `tf.saved_model.SaveOptions`."""
-        staging.place(versions.own_folder(export_dir), self._writer(options, {}))
+        staging.place(versions.own_folder(export_dir), self.writer(options, {}))
 
     def export(
         self,
@@ -215,7 +213,7 @@ class PolicySaver:
             if not allow_changes:
                 compatibility.require_same(folder, staged)
 
-        version = versions.publish(folder, self._writer(None, record or {}), admit)
+        version = versions.publish(folder, self.writer(None, record or {}), admit)
         server_config.write_missing(folder)
         return str(version)
 
@@ -229,14 +227,17 @@ class PolicySaver:
             )
         staging.place(target, lambda folder: self._write_variables(folder, options))
 
-    def _writer(
+    def writer(
         self, options: Any, record: Mapping[str, Any], snapshot: Path | None = None
     ) -> staging.Write:
-        """With a `snapshot` folder to hold the weights of this moment, training may go on."""
+        """Checks the policy, and returns a function that writes it to a folder and verifies that.
+
+        With a `snapshot` folder to hold the weights of this moment, training may go on meanwhile.
+        """
         self._take_up_weights()
         spec, seen, size = self._live.spec, self._live.seen, self._batch_size
-        questions, made_up = verification.choose_questions(spec, seen, self._greedy, size)
-        exam, ranges = verification.set_exam(self._live, questions, size), seen.ranges()
+        inputs, synthetic = verification.choose_inputs(spec, seen, self._greedy, size)
+        reference, ranges = verification.make_reference(self._live, inputs, size), seen.ranges()
         record = {**record, **wrappers_of(self._given).record()}
         if snapshot:
             self._write_variables(snapshot, None)
@@ -251,9 +252,9 @@ class PolicySaver:
                     tf.io.gfile.copy(file, folder / "variables" / file.name, overwrite=True)
             write_specs(spec, folder)
             samples.write_ranges(folder, ranges)
-            warm_up.write(folder, made_up, size)
+            warm_up.write(folder, synthetic, size)
             write_manifest(folder, record)
-            verification.verify(folder, spec, exam, self._takes_time_steps)
+            verification.verify(folder, spec, reference, self._takes_time_steps)
 
         return write
 
@@ -330,8 +331,7 @@ def _layout_name(variables: Sequence[tf.Variable]) -> str:
 
 def _resources(policy: Any) -> dict[str, Any]:
     """Finds the lookup tables that the policy holds."""
-    is_trackable = isinstance(policy, tf.__internal__.tracking.Trackable)
-    parts = tf.train.TrackableView(policy).descendants() if is_trackable else []
+    parts = tf.train.TrackableView(policy).descendants() if internals.is_trackable(policy) else []
     parts = parts or getattr(policy, "__dict__", {}).values()
     tables = [p for p in parts if isinstance(p, tf.saved_model.experimental.TrackableResource)]
     return {f"resource_{index}": table for index, table in enumerate(tables)}

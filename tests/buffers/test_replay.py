@@ -8,28 +8,29 @@ import pytest
 import tensorflow as tf
 from hypothesis import strategies
 
-from agents_tk.buffers import room
+from agents_tk.buffers import memory_limits
 from agents_tk.buffers.replay import ReplayBuffer
 from agents_tk.core.types import TimeStep, Transition
 from agents_tk.settings.replay import DQNSettings
+from tests import internals
 
 DISCOUNT = 0.5
 Row = collections.namedtuple("Row", "number episode first terminated truncated valid")
 
 
 def play(rng, num_envs, length):
-    """Returns each env's rows, with ends, restarts and filler rows at random."""
+    """Returns each env's rows, with ends, restarts and padding rows at random."""
     streams = []
     for env in range(num_envs):
-        rows, episode, first, filler = [], 0, True, False
+        rows, episode, first, padding = [], 0, True, False
         for time in range(length):
-            terminated, truncated = (rng.random(2) < 0.12) & (not filler)
+            terminated, truncated = (rng.random(2) < 0.12) & (not padding)
             number = 1 + time * num_envs + env
-            rows.append(Row(number, episode, first, terminated, truncated, not filler))
+            rows.append(Row(number, episode, first, terminated, truncated, not padding))
             ended = terminated or truncated
-            breaks = ended or filler or rng.random() < 0.05
-            filler = ended and rng.random() < 0.5
-            episode, first = episode + breaks, breaks and not filler
+            breaks = ended or padding or rng.random() < 0.05
+            padding = ended and rng.random() < 0.5
+            episode, first = episode + breaks, breaks and not padding
         streams.append(rows)
     return streams
 
@@ -137,17 +138,18 @@ def test_regrouping_keeps_steps_and_priorities_and_joins_no_streams(before, afte
     for time in range(length):
         old.add(transitions(streams, time, time + 1, shape))
     slots = tf.range(old.size())
-    old._sampler._tree.set(slots, old._columns.reward.read(slots))
+    internals.priorities_of(old).set(slots, internals.columns_of(old).reward.read(slots))
     new = old.regrouped(after)
 
-    size = int(new.size())
-    numbers, valid = (
-        x.read(tf.range(size)).numpy() for x in (new._columns.action, new._columns.valid)
-    )
+    size, columns = int(new.size()), internals.columns_of(new)
+    numbers, valid = (x.read(tf.range(size)).numpy() for x in (columns.action, columns.valid))
     rows = {row.number: (env, row) for env, stream in enumerate(streams) for row in stream}
     newest = sorted(rows)[-min(int(old.size()), -(-22 // after) * after) :]
     assert sorted(numbers[valid]) == [number for number in newest if rows[number][1].valid]
-    assert new._sampler._tree.get(tf.range(size)).numpy().tolist() == (numbers * valid).tolist()
+    assert (
+        internals.priorities_of(new).get(tf.range(size)).numpy().tolist()
+        == (numbers * valid).tolist()
+    )
     kept = [
         [row._replace(episode=(env, row.episode)) for env, row in map(rows.get, column[real])]
         for column, real in zip(*(x.reshape(-1, after).T for x in (numbers, valid)), strict=True)
@@ -203,7 +205,7 @@ def test_priorities_set_the_chances_and_importance_weights_undo_them():
 
 
 def test_a_capacity_that_cannot_fit_is_refused_with_its_size(monkeypatch):
-    monkeypatch.setattr(room, "free_host_bytes", lambda: 2 * 10**9)
+    monkeypatch.setattr(memory_limits, "free_host_bytes", lambda: 2 * 10**9)
     streams, options = play(np.random.default_rng(0), 1, 1), {"replay_capacity": 10**6}
     with pytest.raises(
         ValueError, match=r"1,000,000 needs 56\.5 GB of memory, and 2\.0 GB is free"

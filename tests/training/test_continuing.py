@@ -16,11 +16,12 @@ import tensorflow as tf
 from gymnasium.vector import SyncVectorEnv
 
 import agents_tk as atk
-from agents_tk.buffers import room
+from agents_tk.buffers import memory_limits
 from agents_tk.envs.batches.auto_reset import AutoReset, read_spec
 from agents_tk.envs.reuse.guard import Guard
 from agents_tk.envs.reuse.traces import trace
 from agents_tk.envs.source import EnvSource
+from tests import internals
 from tests.helpers import all_weights, same_weights, small_agent
 from tests.toy_envs import UNIT, Bandit, Counter, TensorCounter
 
@@ -217,7 +218,7 @@ def test_epochs_and_the_number_of_envs_go_on_also_from_files(tmp_path, capsys):
     manager.save_checkpoint(agent)
     board = keras.callbacks.TensorBoard(tmp_path, update_freq="batch")
     assert agent.fit(env, 32, callbacks=[board], verbose=2).epoch == [2]
-    assert ("Epoch 3/3" in capsys.readouterr().out, board._global_train_batch) == (True, 3)
+    assert ("Epoch 3/3" in capsys.readouterr().out, internals.batches_of(board)) == (True, 3)
     for loaded in keras.saving.load_model(tmp_path / "agent.keras"), manager.load_checkpoint(agent):
         history = loaded.fit(env, 1, verbose=0)
         assert (history.epoch, history.history["env_steps"]) == ([2], [96])
@@ -330,7 +331,7 @@ def test_what_cannot_fit_is_refused_and_nothing_is_made_or_lost(agent, monkeypat
         agent.fit(lambda: made.append(0) or LONG(), 1, num_envs=10**10)
     assert made == [0]
     returns(learner, LONG, num_envs=1)
-    monkeypatch.setattr(room, "free_host_bytes", lambda: 10_000)
+    monkeypatch.setattr(memory_limits, "free_host_bytes", lambda: 10_000)
     with pytest.raises(ValueError, match="Go on with 1 env"):
         learner.fit(LONG, 1, num_envs=2)
     assert learner.replay_buffer().size() == 16

@@ -15,7 +15,7 @@ from tests.toy_envs import TWO, UNIT, TensorCounter
 
 
 def table(kind, space=TWO, **settings):
-    return kind(atk.EnvSpec.from_spaces(space, TWO), Settings(**settings), seed=0)
+    return kind(atk.EnvSpec.from_spaces(space, TWO), AgentSettings(**settings), seed=0)
 
 
 def codes(*numbers):

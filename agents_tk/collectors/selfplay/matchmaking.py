@@ -16,8 +16,8 @@ from agents_tk.core.types import Logs
 from agents_tk.envs.game import Game
 from agents_tk.envs.source import EnvSource
 from agents_tk.envs.versus import require_opponent
-from agents_tk.networks.inspection import all_layers
 from agents_tk.policies.finite import require_finite
+from exporters.runtime.internals import all_layers
 
 STEPS_PER_DRAW = 2048
 _RATES = ("win_rate", "draw_rate", "loss_rate")

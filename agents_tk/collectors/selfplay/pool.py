@@ -8,7 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 
-FORMAT_VERSION = 1
+from exporters.formats.versioned import StoredFormat
+
+FORMAT = StoredFormat("pool", 1)
 FIRST_RATING = 1000.0
 # A win rate begins as a few even games, and stands for only so many, since learners change.
 PRIOR_GAMES, MEMORY_GAMES = 2, 500
@@ -79,7 +81,7 @@ class Pool:
     def save(self, path: Path) -> None:
         """Writes a `.npz` file."""
         head = {
-            "format_version": FORMAT_VERSION,
+            **FORMAT.header(),
             "snapshots": [(x.name, x.rating, len(x.weights)) for x in self.snapshots],
             "standings": {name: dataclasses.asdict(x) for name, x in self.standings.items()},
         }
@@ -90,8 +92,7 @@ class Pool:
         """Undoes `save`."""
         with np.load(path, allow_pickle=False) as file:
             arrays = iter([file[f"arr_{index}"] for index in range(len(file.files))])
-        if (head := json.loads(str(next(arrays))))["format_version"] > FORMAT_VERSION:
-            raise ValueError(f"'{path}' has a newer format of pool. Upgrade agents-tk.")
+        head = FORMAT.checked(json.loads(str(next(arrays))), path)
         snapshots = [
             Snapshot(name, [next(arrays) for _ in range(count)], rating)
             for name, rating, count in head["snapshots"]

@@ -4,7 +4,6 @@ import abc
 import contextlib
 import multiprocessing.connection
 import operator
-import traceback
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -28,6 +27,7 @@ from agents_tk.envs.batches.masks import (
 from agents_tk.envs.wrapping.unwrapping import unwrap
 from exporters.formats.arrays import MASK_KEY, split_mask
 from exporters.formats.specs import pack
+from exporters.runtime.internals import worker_traceback
 
 # In a step's info, flags the envs whose actions were ignored because they have no episode.
 IDLE_KEY = "agents_tk/idle"
@@ -63,12 +63,12 @@ def _reset_all(env: VectorEnv, seed: int) -> tuple[Any, Any]:
 
 def _spec_from(env: VectorEnv, observation: Any, info: Any) -> EnvSpec:
     with _naming_workers(env, step=0):
-        mask = _masks(env, observation, info, _mask_method(env))[0]
+        mask = _masks(env, observation, info, vector_mask_method(env))[0]
     return spec_with_mask(env.single_observation_space, env.single_action_space, mask)
 
 
 class VectorBatch(GymnasiumBatch):
-    """Gives every autoreset mode the same meaning, with filler rows marked invalid."""
+    """Gives every autoreset mode the same meaning, with padding rows marked invalid."""
 
     def __init__(self, env: VectorEnv, spec: EnvSpec) -> None:
         super().__init__(spec, env.num_envs)
@@ -78,7 +78,7 @@ class VectorBatch(GymnasiumBatch):
         # In Gymnasium 1.2, vector envs of one class share their metadata, so it may be wrong.
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
-        self._mask_method = _mask_method(env)
+        self._mask_method = vector_mask_method(env)
         self._none = np.zeros(self.num_envs, bool)
         self._resetting = self._none
 
@@ -186,7 +186,7 @@ class VectorBatch(GymnasiumBatch):
         return self._read_rows(rows, masks, self._none, ended)
 
 
-def _mask_method(env: Any) -> Callable[[], Any] | None:
+def vector_mask_method(env: Any) -> Callable[[], Any] | None:
     """Returns a function that asks the vector env, or else each env in it, for masks."""
     holders = [e for e in unwrap(env) if isinstance(e, VectorEnv) and hasattr(e, MASK_METHOD)]
     if holders:
@@ -244,7 +244,7 @@ def _naming_workers(env: VectorEnv, step: int) -> Iterator[None]:
             causes = [f"env {index} exited with code {code}" for index, code in exits.items()]
             raise RuntimeError(f"In step {step}, the process of {' and '.join(causes)}.") from error
         culprit = f"env {', '.join(map(str, raised))}" if raised else "the vector env"
-        error.add_note(f"Raised by {culprit} in step {step}.{_worker_traceback(error)}")
+        error.add_note(f"Raised by {culprit} in step {step}.{worker_traceback(error)}")
         raise
 
 
@@ -262,12 +262,3 @@ def _stop_workers(env: AsyncVectorEnv) -> None:
         process.kill()
         process.join()
     env.closed = True
-
-
-def _worker_traceback(error: Exception) -> str:
-    """Gymnasium only logs a worker's traceback, but the frame that re-raised still holds it."""
-    for frame, _ in traceback.walk_tb(error.__traceback__):
-        trace = frame.f_locals.get("trace")
-        if frame.f_code.co_name == "_raise_if_errors" and isinstance(trace, str):
-            return f"\n{trace}"
-    return ""
