@@ -1,14 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest -q -n 2 --dist worksteal
 
-.PHONY: demo test lint
+.PHONY: demo quick test lint
 
 demo: .venv/installed
 	$(BIN)/python examples/quickstart.py
 
+quick: .venv/installed-test
+	$(PYTEST) -m "not slow"
+
 test: .venv/installed-test .peers/tf-agents-envs
 	if python3.11 --version; then $(BIN)/python benchmarks/peers.py tf-agents; fi
-	$(BIN)/python -m pytest -q -n 2 --dist loadfile
+	$(PYTEST)
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .

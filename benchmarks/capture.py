@@ -14,14 +14,17 @@ import tensorflow as tf
 from contenders.ours import make_agent
 from works import GPU_WORKS, WORKS
 
+from agents_tk.collectors.opening import open_collector
 from agents_tk.envs.source import EnvSource
 
 
 def capture(work, path):
     agent = make_agent(work, seed=0)
     with EnvSource(work.env) as source:
-        length = agent.prepare(work.num_envs)
-        position = agent.trainer.program(agent, source, work.num_envs, length).start(source)
+        collector = open_collector(agent, source, [], None, work.num_envs, None)
+        program = agent.trainer.prepare(collector, agent.prepare(work.num_envs))
+        program.attach(collector)
+        position = program.start()
     iterations = max(1, agent.env_steps_per_execution() // work.steps)
     arguments = position, tf.constant(iterations, tf.int64)
     # Some layers take another form on a CPU.

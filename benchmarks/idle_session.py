@@ -25,7 +25,7 @@ class Clock(keras.callbacks.Callback):
         self.notes = []
 
     def on_train_batch_begin(self, batch, logs=None):
-        self.notes.append((time.perf_counter(), self.model.trainer.timings.report()))
+        self.notes.append((time.perf_counter(), self.model.timings()))
 
 
 def turn(agent, env, work, steps, folder):

@@ -20,7 +20,7 @@ from works import WORKS, make_env
 import agents_tk as atk
 import exporters
 from agents_tk.collectors.player import Player, Share
-from agents_tk.collectors.workers import Workers
+from agents_tk.collectors.workers import WorkerCollector
 from agents_tk.envs.source import EnvSource
 
 ENV, STEPS, SEEDS = "CartPole-v1", 1_000_000, 3
@@ -29,14 +29,15 @@ make_cartpole = functools.partial(gymnasium.make, ENV)
 
 def delayed(versions):
     """Has every job go out with weights this many versions older than the newest."""
-    offer, past = Workers._offer, collections.deque(maxlen=versions + 1)
+    offer, past = WorkerCollector.offer, collections.deque(maxlen=versions + 1)
 
     def older(workers):
-        if not past or past[-1][0] != workers._version:
-            past.append(offer(workers))
+        newest = offer(workers)
+        if not past or past[-1][0] != newest[0]:
+            past.append(newest)
         return past[0]
 
-    return mock.patch.object(Workers, "_offer", older)
+    return mock.patch.object(WorkerCollector, "offer", older)
 
 
 def learning():
@@ -115,19 +116,19 @@ def costs():
 
 def handing_over(agent, env):
     """Returns the processor time that the learner's process spends on a worker, less learning."""
-    crew = Workers(1, env, None, 0)
+    collector = WorkerCollector(EnvSource(env), agent, 4, 1, None, 0)
 
     def take_one():
-        while not crew.wait(32):
+        while not collector.wait(32):
             pass
-        crew.collect((), 32, None)
+        collector.collect((), 32, None)
 
     try:
-        crew.begin(agent, Share(4, 32, False, False))
+        collector.attach(32, None)
         take_one()
         return median_seconds(take_one, 21, time.process_time)
     finally:
-        crew.close(None)
+        collector.close(None)
 
 
 def main():

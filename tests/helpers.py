@@ -12,15 +12,26 @@ ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
 
 
+class Stub(atk.PPO):
+    """Acts, keeps statistics, saves and exports as PPO does, and is spared tracing an update."""
+
+    def learn(self, rollout, seed):
+        data = rollout.transitions
+        rows = data.step.observation, tf.cast(data.valid, tf.float32)
+        self.policy.normalizer.update(*atk.maths.merge_axes(rows))
+        return tf.constant(1), self.log_vector.pack({"loss": 0.0})
+
+
 def small_agent(env, xla=False, kind="PPO", **arguments):
     """An agent with short rollouts. Leaving XLA out saves its compile time."""
     defaults = {"seed": 0, "rollout_length": 16, "hidden_units": (16,)}
-    if kind in ("PPO", "PQN", "IMPALA"):
+    kind = getattr(atk, kind) if isinstance(kind, str) else kind
+    if not kind.replays:
         defaults |= {"update_epochs": 2}
     else:
         defaults |= {"batch_size": 32, "warmup_steps": 8, "updates_per_step": 1 / 16}
         defaults |= {"replay_capacity": 20_000}
-    agent = getattr(atk, kind)(env, **defaults | arguments)
+    agent = kind(env, **defaults | arguments)
     agent.compile(jit_compile=xla)
     return agent
 

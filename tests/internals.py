@@ -1,5 +1,7 @@
 """The little that tests cannot see or do through public members."""
 
+from agents_tk.collectors.worker import Worker
+
 
 def columns_of(buffer):
     return buffer._columns
@@ -42,3 +44,35 @@ def config_of(graph_session):
 
 def batches_of(tensorboard):
     return tensorboard._global_train_batch
+
+
+def storage_of(buffer):
+    """Returns what lives for as long as a buffer's memory does."""
+    return buffer._columns.reward._values.handle
+
+
+def apply(agent, gradients):
+    agent._apply(gradients)
+
+
+def age(time_budget, seconds):
+    time_budget._deadline -= seconds
+
+
+def distiller_of(curriculum):
+    return curriculum._distiller
+
+
+def teachers_of(distiller):
+    return distiller._teachers()
+
+
+def envs_of(evaluator):
+    return evaluator._envs
+
+
+def set_up_worker(setup, seed, policy):
+    """Passes by its constructor, which would set up this process's devices."""
+    worker = Worker.__new__(Worker)
+    worker._setup, worker._seed = setup, seed
+    worker._set_up(policy.get_weights(), policy.wrappers)

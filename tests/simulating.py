@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import agents_tk as atk
-from agents_tk.collectors.outside import OutsideCollector
+from agents_tk.collectors.opening import open_collector
+from agents_tk.envs.source import EnvSource
 from agents_tk.external.hello import read_hello
 from agents_tk_client import Client, EpisodeBuffer
 from agents_tk_client.spec import as_given, parse_spec
@@ -34,9 +35,10 @@ class Desk:
 
     def __init__(self, simulators, agent, length):
         self.simulators, self.agent, self.length = simulators, agent, length
-        exchange, replays = simulators.open(), hasattr(agent, "target")
-        exchange.expect(agent.spec)
-        self.collector = OutsideCollector(exchange, agent.policy, 0, replays)
+        self.collector = open_collector(
+            agent, EnvSource(simulators, agent.spec), [], None, None, None
+        )
+        self.collector.attach(length, None)
         self.carry, self.rollouts = self.collector.start(None), []
 
     def call(self, function, *arguments):

@@ -9,6 +9,7 @@ import pytest
 
 import agents_tk as atk
 import exporters
+from agents_tk.collectors.base import example_transition
 from agents_tk.runs import config_file
 from agents_tk.runs.folder import RunFolder
 from agents_tk.runs.recipe import KEYS, Recipe
@@ -47,7 +48,7 @@ def test_an_agent_keeps_the_scaling_that_it_was_trained_with(name, tmp_path):
     (new := type(agent).from_config(agent.get_config())).load_weights(folder / f"{name}.keras")
     for policy in (agent, new, exporters.load_policy(agent.export(tmp_path / "policy"))):
         np.testing.assert_allclose(policy.act(observation)[0], expected, atol=1e-6)
-    rollout = agent.policy.example_transition(2)
+    rollout = example_transition(agent.policy, 2)
     agent.reward_unit.update(rollout._replace(reward=np.float32([1e3, 1e3])))
     assert agent.reward_unit.unit().numpy() == 1
 
@@ -97,7 +98,7 @@ def test_checkpoints_and_settings_open(sample):
         *map(all_weights, [manager.load_checkpoint(), keras.saving.load_model(run.agent)])
     )
     assert [row["env_steps"] for row in manager.metadata["log"]] == [8, 16]
-    replay = atk.CheckpointManager(DATA / sample / "replay").load_checkpoint().replay_buffer()
+    replay = atk.CheckpointManager(DATA / sample / "replay").load_checkpoint().buffer()
     sampled = replay.sample([0, 0], 0.5)
     assert (int(replay.size()), set(sampled.reward.numpy())) == (4, {1})
     assert len({image.tobytes() for image in sampled.steps.observation[0].numpy()}) == 4

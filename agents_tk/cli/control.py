@@ -12,13 +12,13 @@ from agents_tk.control import client
 from agents_tk.core.rules import COUNT, TIMEOUT, parse_text
 
 _READERS = ("status", "parameters")
-_COMMANDS = ("pause", "resume", "stop", "checkpoint", "evaluate", "export", "set")
+_COMMANDS = ("pause", "resume", "stop", "checkpoint", "evaluate", "export", "set", "recompile")
 
 
 # Unknown options are let through, since a value may be negative.
 @click.command(context_settings={"ignore_unknown_options": True})
 @click.argument("run", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.argument("command", type=click.Choice([*_READERS, *_COMMANDS, "recompile", "rebuild"]))
+@click.argument("command", type=click.Choice([*_READERS, *_COMMANDS]))
 @click.argument("words", nargs=-1, metavar="[NAME VALUE]")
 @click.option("--episodes", type=Checked(COUNT), help="For evaluate.  [default: 20]")
 @click.option(
@@ -70,9 +70,10 @@ def _lines(command: str, answer: dict[str, Any]) -> list[str]:
     if command == "set":
         change = f"{value['name']} = {_text(value['value'])}"
         if needs := value["waits_for"]:
-            return [f"{change} waits. To apply it: pause, {needs}, resume."]
+            how = needs if needs == "recompile" else f"{needs} from Python"
+            return [f"{change} waits. To apply it: pause, {how}, resume."]
         return [f"Applied {change} {when}"]
-    if command in ("recompile", "rebuild"):
+    if command == "recompile":
         value = ", ".join(f"{name} = {_text(x)}" for name, x in value.items())
     return [f"Applied {command} {when}{f': {_text(value)}' if value else ''}"]
 

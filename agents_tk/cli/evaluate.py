@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from agents_tk.cli.device import device_option, use_device
-from agents_tk.cli.options import Checked
+from agents_tk.cli.options import Checked, agent_option, import_own_agent
 from agents_tk.cli.reporting import allow_own_modules, debug_option, import_quietly
 from agents_tk.core import signals
 from agents_tk.core.rules import COUNT, SEED
@@ -44,9 +44,12 @@ def _path_or_url(context: click.Context, parameter: click.Parameter, text: str) 
     help="Also write the episodes to this new .npz file, for cloning.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+@agent_option
 @device_option
 @debug_option
-def evaluate(path: Path | str, env: str | None, as_json: bool, device: str, **options: Any) -> None:
+def evaluate(
+    path: Path | str, env: str | None, as_json: bool, agent: str | None, device: str, **options: Any
+) -> None:
     """Score a policy on the real env.
 
     PATH is a run folder, an export (a version, or its base folder), a checkpoint, a .keras file, or
@@ -55,6 +58,7 @@ def evaluate(path: Path | str, env: str | None, as_json: bool, device: str, **op
     if env and ":" in env and "://" not in env:
         allow_own_modules()
     use_device(device)
+    import_own_agent(agent)
     with signals.interruptible():
         result = import_quietly().score(path, env, **options) | {"episodes": options["episodes"]}
     template = (

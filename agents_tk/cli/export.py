@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from agents_tk.cli.device import device_option, use_device
-from agents_tk.cli.options import Checked
+from agents_tk.cli.options import Checked, agent_option, import_own_agent
 from agents_tk.cli.reporting import debug_option, import_quietly, without_noise
 from agents_tk.core.rules import COUNT
 
@@ -40,6 +40,7 @@ _SUFFIXES = {".tflite": "litert", ".onnx": "onnx"}
     is_flag=True,
     help="The serving side applies those of the env's wrappers that an export cannot hold.",
 )
+@agent_option
 @device_option
 @debug_option
 def export(
@@ -47,6 +48,7 @@ def export(
     format_name: str | None,
     out: Path | None,
     simulations: int | None,
+    agent: str | None,
     device: str,
     **consent: bool,
 ) -> None:
@@ -55,6 +57,7 @@ def export(
     PATH is a run folder, a checkpoint or a .keras file. For LiteRT and ONNX it may be an export.
     """
     use_device(device)
+    import_own_agent(agent)
     actions = import_quietly()
     format_name = format_name or _SUFFIXES.get(out.suffix.lower() if out else "", "savedmodel")
     if format_name == "savedmodel":

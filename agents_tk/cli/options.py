@@ -7,7 +7,9 @@ from typing import Any
 
 import click
 
+from agents_tk.cli.reporting import allow_own_modules, import_quietly
 from agents_tk.core.rules import BaseSettings, Rule, parse_text
+from agents_tk.runs.agent_classes import find_class, is_own
 
 Classes = Mapping[str, type[BaseSettings]]
 
@@ -62,6 +64,21 @@ def _defaults(owners: Mapping[str, dataclasses.Field[Any]], class_count: int) ->
         f"{', '.join(group) if len(group) < class_count else 'default'}: {default}"
         for default, group in groups.items()
     )
+
+
+def import_own_agent(name: str | None) -> None:
+    """Imports a class that the user has named as `module:Class`, without TensorFlow's noise."""
+    if name and is_own(name):
+        allow_own_modules()
+        import_quietly("agents_tk.algorithms")
+        find_class(name.strip())
+
+
+agent_option = click.option(
+    "--agent",
+    metavar="MODULE:CLASS",
+    help="The class of your own agent, which loading its checkpoints and .keras files needs.",
+)
 
 
 def given(values: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """`agents-tk train`."""
 
+import itertools
 import shlex
 import sys
 from pathlib import Path
@@ -8,21 +9,48 @@ from typing import Any
 import click
 
 from agents_tk.cli import process
-from agents_tk.cli.options import Checked, given, settings_options
+from agents_tk.cli.options import Checked, given, import_own_agent, settings_options
 from agents_tk.cli.reporting import allow_own_modules, debug_option, import_quietly
 from agents_tk.cli.seeds import train_seeds
 from agents_tk.core import signals
-from agents_tk.core.rules import Rule
+from agents_tk.core.rules import Rule, suggestion
 from agents_tk.external import opened
 from agents_tk.runs import config_file
+from agents_tk.runs.agent_classes import find_settings, is_own, normalized
 from agents_tk.runs.folder import RunFolder
 from agents_tk.runs.presets import PRESETS, RunSettings
 from agents_tk.runs.recipe import Recipe, origin, read_settings
 from agents_tk.settings import AGENT_SETTINGS
 
 
+class _Command(click.Command):
+    """Has the flags of the user's own agent too, once the arguments name one."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        allow_own_modules()
+        named = [y for x, y in itertools.pairwise(args) if x == "--agent"]
+        named += [x.partition("=")[2] for x in args if x.startswith("--agent=")]
+        if named and is_own(name := normalized(named[-1])):
+            import_own_agent(name)
+            fields = (settings := find_settings(name)).fields()
+            # Its own declarations take the place of the built-in agents'.
+            self.params = [x for x in self.params if x.name not in fields]
+            settings_options({name: settings})(self)
+        return super().parse_args(ctx, args)
+
+
+def _checked_agent(context: click.Context, parameter: click.Parameter, text: str) -> str:
+    if not is_own(name := normalized(text)) and name not in AGENT_SETTINGS:
+        raise click.BadParameter(
+            f"it must be one of {', '.join(AGENT_SETTINGS)}, or module:Class, not {text!r}."
+            + suggestion(name, AGENT_SETTINGS)
+        )
+    return name
+
+
 @click.command(
-    epilog="\n\n".join(f"Presets for {name}: {', '.join(envs)}." for name, envs in PRESETS.items())
+    cls=_Command,
+    epilog="\n\n".join(f"Presets for {name}: {', '.join(envs)}." for name, envs in PRESETS.items()),
 )
 @click.argument("env", required=False)
 @click.option(
@@ -35,10 +63,11 @@ from agents_tk.settings import AGENT_SETTINGS
 )
 @click.option(
     "--agent",
-    type=click.Choice(list(AGENT_SETTINGS), case_sensitive=False),
+    metavar="|".join([*AGENT_SETTINGS, "MODULE:CLASS"]),
+    callback=_checked_agent,
     default="ppo",
     show_default=True,
-    help="The algorithm.",
+    help="The algorithm. Your own brings a flag for each of its settings.",
 )
 @click.option(
     "--out",
@@ -75,7 +104,6 @@ def train(
     an address to listen at: godot://HOST:PORT for a game, and tcp://HOST:PORT or shm://NAME for
     simulators that act by themselves.
     """
-    allow_own_modules()
     log_level = flags.pop("log_level") or ("warning" if quiet else "info")
     device, managed, ray_address, seeds = map(
         flags.pop, ("device", "managed", "ray_address", "seeds")
@@ -138,7 +166,8 @@ def _train(
                     click.echo(f"To go on, with a greater N: {again} --steps N")
                 else:
                     click.echo(f"To go on from the newest checkpoint: {again}")
-                    click.echo(f"To export it: agents-tk export {where}")
+                    own = f" --agent {shlex.quote(recipe.agent)}" * is_own(recipe.agent)
+                    click.echo(f"To export it: agents-tk export {where}{own}")
             raise
 
 

@@ -136,12 +136,13 @@ class WorkerCollector(Gatherer):
         idle = self._actors.keys() - {job.worker for job in self._jobs.values()}
         # Those that have waited longest, so that no worker's envs are left out.
         for number in sorted(idle, key=self._ends.__getitem__)[: max(wanted, 0)]:
-            version, weights = self._offer()
+            version, weights = self.offer()
             job = Job(number, version, self._ends[number], next(self._marks))
             self._ends[number] = job.end
             self._jobs[self._actors[number].play.remote(weights, self.policy.wrappers)] = job
 
-    def _offer(self) -> tuple[int, Any]:
+    def offer(self) -> tuple[int, Any]:
+        """Returns the version and the weights that the next job goes out with."""
         if self._weights is None:
             self._weights = self._ray.put(list(map(np.array, self.policy.get_weights())))
         return self._version, self._weights

@@ -11,7 +11,7 @@ from exporters.extras import needing_extra
 GROUPS = {
     "observe": ("status", "parameters", "events"),
     "pause": ("pause", "resume"),
-    "tune": ("set_parameter", "recompile", "rebuild"),
+    "tune": ("set_parameter", "recompile"),
     "checkpoint": ("checkpoint",),
     "evaluate": ("evaluate",),
     "export": ("export",),
@@ -70,16 +70,12 @@ class _Tools:
         return self._ask("resume", expected_revision=expected_revision)
 
     def set_parameter(self, name: str, value: Any, expected_revision: int | None = None) -> Reply:
-        """Sets a parameter. A hot one changes at once. Others wait for recompile or rebuild."""
+        """Sets a parameter. A hot one changes at once. Others wait for recompile."""
         return self._ask("set", name=name, value=value, expected_revision=expected_revision)
 
     def recompile(self, expected_revision: int | None = None) -> Reply:
         """Applies the changes that wait for a recompile. The run must be paused."""
         return self._ask("recompile", expected_revision=expected_revision)
-
-    def rebuild(self, expected_revision: int | None = None) -> Reply:
-        """Has the run's own handler, if it has one, replace the agent. The run must be paused."""
-        return self._ask("rebuild", expected_revision=expected_revision)
 
     def checkpoint(self) -> Reply:
         """Saves a checkpoint, and returns its folder."""

@@ -56,21 +56,21 @@ class Categorical:
 
     def log_prob(self, action: Tensor) -> Tensor:
         chosen = tf.one_hot(action, self.logits.shape[-1])
-        shifted, log_total = self.log_probs
+        shifted, log_total = self.shifted_logits
         return sum_last(sum_last(chosen * shifted) - log_total)
 
     def entropy(self) -> Tensor:
-        shifted, log_total = self.log_probs
+        shifted, log_total = self.shifted_logits
         # Without the floor, a masked logit times a gradient could overflow.
         weighted = sum_last(tf.exp(shifted) * tf.maximum(shifted, -1e3))
         return sum_last(log_total - weighted * tf.exp(-log_total))
 
     def divergence(self, other: "Categorical") -> Tensor:
-        own, theirs = (x.log_probs[0] - x.log_probs[1][..., None] for x in (self, other))
+        own, theirs = (x.shifted_logits[0] - x.shifted_logits[1][..., None] for x in (self, other))
         return sum_last(sum_last(tf.exp(own) * (tf.maximum(own, -1e3) - tf.maximum(theirs, -1e3))))
 
     @functools.cached_property
-    def log_probs(self) -> tuple[Tensor, Tensor]:
+    def shifted_logits(self) -> tuple[Tensor, Tensor]:
         """The logits less their largest, and the log of the sum of their exponentials."""
         shifted = self.logits - tf.stop_gradient(max_last(self.logits))[..., None]
         return shifted, tf.math.log(sum_last(tf.exp(shifted)))

@@ -6,6 +6,7 @@ from typing import Any
 from agents_tk.core.rules import suggestion
 from agents_tk.external.opened import open_address
 from agents_tk.runs import config_file, training
+from agents_tk.runs.agent_classes import is_own
 from agents_tk.runs.recipe import KEYS, Recipe
 
 # A client chooses no code to import and no place to write, and has its own instances.
@@ -28,6 +29,8 @@ def beneath(values: Mapping[str, Any]) -> dict[str, Any]:
         settings = {name.replace("-", "_"): value for name, value in hello.settings.items()}
         for name in settings.keys() - _OPEN_TO_CLIENTS:
             raise ValueError(f"A client cannot set {name!r}.{suggestion(name, _OPEN_TO_CLIENTS)}")
+        if is_own(agent := str(settings.get("agent"))):
+            raise ValueError(f"A client cannot name the code {agent!r}. Give that as --agent.")
         return settings | dict(values)
 
     def check(hello: Any) -> None:

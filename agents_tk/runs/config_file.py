@@ -10,6 +10,7 @@ from typing import Any
 import tomli_w
 
 from agents_tk.core.rules import Rule, parse_text, suggestion
+from agents_tk.runs.agent_classes import find_settings, is_own, normalized
 from agents_tk.settings import AGENT_SETTINGS
 from exporters.formats.staging import replacing
 from exporters.formats.versioned import VERSION_KEY, StoredFormat
@@ -27,12 +28,18 @@ class ScheduleTable(dict[str, Any]):
         return self
 
 
-def read(path: Path, known: Collection[str]) -> dict[str, Any]:
-    """Returns a file's values by their keys. A heading matters only if it names an agent."""
+def read(path: Path, known: Collection[str], agent: str | None = None) -> dict[str, Any]:
+    """Returns a file's values by their keys. A heading matters only if it names an agent.
+
+    The settings of the user's own agent are known too: this one's, or else that of the file.
+    """
     values: dict[str, Any] = {}
-    pairs, agents = [(key, value, 0) for key, value in _parse(path).items()], set()
+    table, agents = _parse(path), set()
+    if is_own(agent := normalized(agent or _agent_in(table))):
+        known = [*known, *find_settings(agent).fields()]
+    pairs = [(key, value, 0) for key, value in table.items()]
     for written, value, depth in pairs:
-        key = written.strip().lstrip("-").replace("-", "_").lower()
+        key = _key(written)
         if isinstance(value, dict) and _is_heading(key, value, known, depth):
             pairs += [(inner, item, depth + 1) for inner, item in value.items()]
             agents |= {key} & AGENT_SETTINGS.keys()
@@ -43,7 +50,7 @@ def read(path: Path, known: Collection[str]) -> dict[str, Any]:
         else:
             raise ValueError(f"'{path}' has the unknown key `{written}`.{_hint(key, known)}")
     for agent in sorted(agents):
-        if (named := str(values.setdefault("agent", agent)).strip().lower()) != agent:
+        if (named := normalized(values.setdefault("agent", agent))) != agent:
             raise ValueError(f"'{path}' is for {named}, and has a [{agent}] heading. Keep one.")
     if (version := parse_text(values.pop(VERSION_KEY, 1))) not in range(1, FORMAT.version + 1):
         raise FORMAT.refusal(version, path)
@@ -65,6 +72,19 @@ def write(path: Path, values: Mapping[str, Any]) -> None:
     with replacing(path) as scratch:
         text = tomli_w.dumps(FORMAT.header() | table)
         scratch.write_text(text, encoding="utf-8")
+
+
+def _key(written: str) -> str:
+    return written.strip().lstrip("-").replace("-", "_").lower()
+
+
+def _agent_in(table: dict[str, Any]) -> str:
+    """It may stand under any heading."""
+    found = (
+        _agent_in(value) if isinstance(value, dict) else str(value) * (_key(key) == "agent")
+        for key, value in table.items()
+    )
+    return next(filter(None, found), "")
 
 
 def _is_heading(key: str, table: dict[str, Any], known: Collection[str], depth: int) -> bool:

@@ -14,6 +14,7 @@ import agents_tk
 from agents_tk.control import address
 from agents_tk.core.files import LOCK, exclusive
 from agents_tk.runs import config_file
+from agents_tk.runs.agent_classes import find_settings, is_own
 from agents_tk.runs.recipe import Recipe
 from exporters.formats.staging import remove_scratch, replacing
 from exporters.formats.versioned import StoredFormat, reading
@@ -137,14 +138,24 @@ class RunFolder:
 
     def recipe(self) -> Recipe:
         """Returns what the run is made from."""
-        record = self._read("agent", "settings", "run")
-        head = {"env": record["env"], "agent": record["agent"], "preset": False}
+        values = self._values()
+        if is_own(values["agent"]):
+            find_settings(values["agent"])  # A missing module is no damage to the record.
         with reading(self.record, _WAY_OUT):
-            return Recipe.resolve(head | record["settings"] | record["run"])
+            return Recipe.resolve(values)
+
+    def setup(self) -> dict[str, Any]:
+        """Returns the recipe's values, and imports no module that the folder names."""
+        return values if is_own((values := self._values())["agent"]) else self.recipe().values()
 
     def env(self) -> str:
         """Returns the name of the env that the run trained on."""
         return str(self._read()["env"])
+
+    def _values(self) -> dict[str, Any]:
+        record = self._read("agent", "settings", "run")
+        head = {"env": record["env"], "agent": record["agent"], "preset": False}
+        return record["settings"] | record["run"] | head
 
     def _read(self, *keys: str) -> dict[str, Any]:
         record = FORMAT.read(self.record, _WAY_OUT)

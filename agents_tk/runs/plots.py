@@ -53,7 +53,7 @@ def curves(runs: Sequence[RunFolder], metric: str) -> list[Curve]:
         if not points.size:
             warnings.warn(f"'{run.root}' has logged no `{metric}` yet.", stacklevel=2)
             continue
-        setup = {key: x for key, x in run.recipe().values().items() if key not in _INCIDENTAL}
+        setup = {key: x for key, x in run.setup().items() if key not in _INCIDENTAL}
         if setup not in setups:
             setups.append(setup)
             series.append([])

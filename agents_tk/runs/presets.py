@@ -209,5 +209,5 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
 
 def find_preset(agent: str, env: str) -> dict[str, Any]:
     """Returns the settings for this env, or for its whole namespace, or none."""
-    presets = PRESETS[agent]
+    presets = PRESETS.get(agent, {})
     return presets.get(env, presets.get(f"{env.rpartition('/')[0]}/*", {}))

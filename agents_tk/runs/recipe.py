@@ -9,6 +9,7 @@ from typing import Any, Self
 from agents_tk.core.rules import Rule, suggestion
 from agents_tk.external.opened import is_address
 from agents_tk.runs import config_file
+from agents_tk.runs.agent_classes import find_settings, normalized
 from agents_tk.runs.presets import RunSettings, find_preset
 from agents_tk.settings import AGENT_SETTINGS
 from agents_tk.settings.shared import AgentSettings
@@ -42,10 +43,10 @@ class Recipe:
     def resolve(cls, given: Mapping[str, Any]) -> Self:
         """Fills in what the flags or a file have not given, from a preset and the defaults."""
         values = dict(given)
-        env, agent = values.pop("env", None), str(values.pop("agent", "ppo")).strip().lower()
+        env, agent = values.pop("env", None), normalized(values.pop("agent", "ppo"))
         if not isinstance(env, str):
             raise ValueError('Name the env, as in `agents-tk train CartPole-v1` or env = "...".')
-        fields = RunSettings.fields() | _settings_class(agent).fields()
+        fields = RunSettings.fields() | find_settings(agent).fields()
         if values.pop("preset", True):
             values = find_preset(agent, env.strip()) | values
         for name, value in values.items():
@@ -65,7 +66,7 @@ class Recipe:
             run.change({"num_envs": run.num_envs + -run.num_envs % run.workers})
         if run.workers and (run.num_envs or 0) % run.workers:
             raise ValueError(f"{run.workers} workers cannot share {run.num_envs} envs evenly.")
-        return cls(env.strip(), agent, AGENT_SETTINGS[agent](**values), run)
+        return cls(env.strip(), agent, find_settings(agent)(**values), run)
 
     def values(self) -> dict[str, Any]:
         """Returns what `resolve` makes this very recipe from."""
@@ -75,7 +76,7 @@ class Recipe:
     def resumed(self, given: Mapping[str, Any]) -> Self:
         """Returns it with any new limits. Whatever else is given must be as it was."""
         before = self.values()
-        is_other_agent = str(given.get("agent", self.agent)).strip().lower() != self.agent
+        is_other_agent = normalized(given.get("agent", self.agent)) != self.agent
         picked = {"seed": self.run.seed} if given.get("seed") in (None, "none") else {}
         wanted = None if is_other_agent else self.resolve(before | dict(given) | picked)
         after = wanted.values() if wanted else {"agent": given["agent"]}
@@ -92,10 +93,10 @@ class Recipe:
 
 def read_settings(path: Path, flags: Mapping[str, Any]) -> dict[str, Any]:
     """Returns a settings file's values beneath the flags, or names it if one of them is wrong."""
-    values = config_file.read(path, KEYS) | dict(flags)
-    agent = str(values.get("agent", "ppo")).strip().lower()
+    values = config_file.read(path, KEYS, flags.get("agent")) | dict(flags)
+    agent = normalized(values.get("agent", "ppo"))
     try:
-        fields = RunSettings.fields() | _settings_class(agent).fields()
+        fields = RunSettings.fields() | find_settings(agent).fields()
         rules = {name: field.metadata["rule"] for name, field in fields.items()}
         for name, rule in (rules | {"preset": Rule(bool)}).items():
             if name in values and name not in flags:
@@ -110,12 +111,3 @@ def origin(recipe: Recipe, may_use_preset: bool, config: Path | None) -> str:
     has_preset = may_use_preset and find_preset(recipe.agent, recipe.env)
     sources = ["its preset"] * bool(has_preset) + [str(config)] * bool(config)
     return " and ".join(sources) or "the default settings"
-
-
-def _settings_class(agent: str) -> type[AgentSettings]:
-    if agent not in AGENT_SETTINGS:
-        raise ValueError(
-            f"`agent` must be one of {list(AGENT_SETTINGS)}. Received: {agent!r}."
-            + suggestion(agent, AGENT_SETTINGS)
-        )
-    return AGENT_SETTINGS[agent]

@@ -8,7 +8,6 @@ from typing import Any
 
 import keras
 
-import agents_tk
 from agents_tk import callbacks, schedules
 from agents_tk.algorithms.agent import Agent
 from agents_tk.checkpoints import contents, folders
@@ -18,12 +17,12 @@ from agents_tk.core.rules import suggestion
 from agents_tk.core.specs import EnvSpec
 from agents_tk.core.types import Logs
 from agents_tk.external.opened import is_for_simulators
+from agents_tk.runs.agent_classes import find_class
 from agents_tk.runs.config_file import KIND, ScheduleTable
 from agents_tk.runs.folder import RunFolder
 from agents_tk.runs.global_seeds import IMPORTING, PLAYING, seed_globals
 from agents_tk.runs.recipe import Recipe
 from agents_tk.runs.run_log import RunLog
-from agents_tk.settings import CLASS_NAMES
 from agents_tk.training import saving
 from agents_tk.training.consent import Consent
 from agents_tk.training.evaluation import DEFAULT_EPISODES
@@ -187,9 +186,7 @@ def _make_agent(recipe: Recipe, spec: EnvSpec | None = None) -> Agent:
     }
     if recipe.run.anneal_learning_rate and not callable(rate := settings["learning_rate"]):
         settings["learning_rate"] = schedules.Linear(rate, 0, recipe.run.steps)
-    return getattr(agents_tk, CLASS_NAMES[recipe.agent])(
-        spec or recipe.env, seed=recipe.run.seed, **settings
-    )
+    return find_class(recipe.agent)(spec or recipe.env, seed=recipe.run.seed, **settings)
 
 
 def _schedule(name: str, value: Any) -> Any:

@@ -14,6 +14,7 @@ import agents_tk as atk
 from agents_tk.buffers import memory_limits
 from agents_tk.buffers.columns import Frames
 from exporters.runtime.internals import concrete_functions
+from tests import internals
 from tests.agents.test_user_networks import ENCODERS
 from tests.helpers import all_weights, same_weights, small_agent
 from tests.toy_envs import TWO, UNIT, Bandit, TensorCounter
@@ -36,7 +37,7 @@ def test_updates_follow_env_steps_whatever_the_number_of_envs(num_envs):
 def test_an_emptied_buffer_warms_up_again_without_random_actions():
     agent = dqn(warmup_steps=96, epsilon_decay_steps=1)
     assert len(agent.fit(ENV, 128, num_envs=2).history["loss"]) == 2
-    agent.replay_buffer().clear()
+    agent.buffer().clear()
     with pytest.warns(UserWarning, match="Replay has restarted empty, and warms up for 96 steps"):
         history = agent.fit(ENV, 96, num_envs=3, verbose=0).history
     assert len(history["loss"]) == 1
@@ -129,10 +130,10 @@ def test_a_refused_fit_keeps_the_buffer_and_a_regrouped_buffer_frees_the_old():
     agent.fit(ENV, 64, num_envs=2, verbose=0)
     with pytest.raises(ValueError, match="does not match"):
         agent.fit(ENV, 64, num_envs=3, validation_env="CartPole-v1")
-    assert agent._replay.size() == 64
-    storage = weakref.ref(agent._replay._columns.reward._values.handle)
+    assert agent.buffer().size() == 64
+    storage = weakref.ref(internals.storage_of(agent.buffer()))
     agent.prepare(3)
-    assert (storage(), agent._replay.size()) == (None, 66)
+    assert (storage(), agent.buffer().size()) == (None, 66)
 
 
 def test_weights_loaded_before_training_reach_the_target():

@@ -11,6 +11,7 @@ import agents_tk as atk
 import exporters
 from agents_tk.buffers.replay import Sample
 from agents_tk.core.types import TimeStep
+from tests import internals
 from tests.helpers import all_weights, same_weights, small_agent
 from tests.toy_envs import UNIT, Bandit, TensorCounter
 
@@ -44,7 +45,7 @@ def one_update(agent):
     steps = tf.nest.map_structure(lambda x: x[None], step)
     sample = Sample([0], (), (), (), steps, tf.zeros((1, 1)), one, one / 2, step, [0], one)
     agent.policy.noise = lambda *_: tf.ones((1, 1))
-    agent.apply((update := agent.update(sample, [0, 0])).gradients)
+    internals.apply(agent, (update := agent.update(sample, [0, 0])).gradients)
     return {name: float(value) for name, value in update.logs.items()}
 
 

@@ -191,7 +191,7 @@ def test_frames_in_host_memory_come_back_shared_even_if_a_layer_has_no_config(tm
     manager.save_checkpoint(agent)
     again = Path(manager.save_checkpoint(manager.load_checkpoint(other)))
     assert (again / "replay" / "frames.bin").stat().st_size == 17 * 64
-    samples = [tf.nest.flatten(x.replay_buffer().sample([0, 0], 0.5)) for x in (agent, other)]
+    samples = [tf.nest.flatten(x.buffer().sample([0, 0], 0.5)) for x in (agent, other)]
     assert same_weights(*samples)
     with pytest.raises(ValueError, match="has no `get_config`"):
         manager.load_checkpoint()

@@ -8,10 +8,8 @@ import tensorflow as tf
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from agents_tk.collectors.acting import ActingStep
-from agents_tk.collectors.compiled import CompiledCollector
-from agents_tk.collectors.python import PythonCollector
+from agents_tk.collectors.player import local_collector
 from agents_tk.core.tensors import merge_axes
-from agents_tk.envs.batches.auto_reset import AutoReset
 from agents_tk.envs.source import EnvSource
 from exporters.runtime.session_function import SessionFunction
 from tests.helpers import assert_nests_close, small_agent
@@ -50,12 +48,8 @@ SOURCES = {
 
 
 def two_rollouts(env, policy, length):
-    source = EnvSource(env)
-    if isinstance(env, TensorCounter):
-        collector = CompiledCollector(AutoReset(env, source.spec, 2), policy)
-    else:
-        act = ActingStep(policy, 2, length, run_eagerly=False, jit_compile=True)
-        collector = PythonCollector(source.batch(2), policy, act)
+    collector = local_collector(EnvSource(env), policy, 2, None)
+    collector.attach(length, lambda: ActingStep(policy, 2, length, False, jit_compile=True))
     carry, first = collector.collect(collector.start(SEED), length, SEED)
     return first, collector.collect(carry, length, SEED + 1)[1]
 

@@ -110,7 +110,7 @@ def test_csv_logger_has_every_column_before_any_episode_ends(kit, tmp_path):
     rows = list(csv.DictReader((tmp_path / "log.csv").read_text().splitlines()))
     assert [float(row["episode_return"]) for row in rows] == [-math.inf, 20]
     assert [float(row["env_steps"]) for row in rows] == [256, 512]
-    assert {"loss", "episode_length", "steps_per_second", *agent.log_names} <= rows[0].keys()
+    assert {"loss", "episode_length", "steps_per_second", *agent.log_names()} <= rows[0].keys()
 
 
 def test_backup_and_restore_resumes_at_the_interrupted_epoch(kit, tmp_path):

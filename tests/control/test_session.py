@@ -7,6 +7,7 @@ import pytest
 import agents_tk as atk
 import exporters
 from agents_tk.control.board import MOST_COMMANDS, MOST_EVENTS
+from tests import internals
 from tests.helpers import same_weights, small_agent
 from tests.outsiders import wait_until
 from tests.toy_envs import Counter, Sabotaged
@@ -119,7 +120,7 @@ def test_a_pause_saves_and_uses_up_no_time_budget(tmp_path):
         train_a_little(session, send)
         wait_until(lambda: list(tmp_path.glob(f"*-step-{session.snapshot()['env_steps']}")))
         # As if the pause had lasted for an hour.
-        budget._deadline -= 3600
+        internals.age(budget, 3600)
         agent.trainer.timings.seconds["paused"] += 3600
         train_a_little(session, send)
         assert session.snapshot()["state"] == "paused"

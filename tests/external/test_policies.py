@@ -106,7 +106,7 @@ def test_replay_keeps_the_memory_that_each_step_was_taken_with():
             desk.call(client.send, episodes)
     for rollout in desk.rollouts:
         agent.learn(rollout, tf.constant([0, 0]))
-    sample = agent.replay_buffer().sample(tf.constant([0, 0]), 1.0)
+    sample = agent.buffer().sample(tf.constant([0, 0]), 1.0)
     # A window reaches back to the start of its piece.
     expected = [states[slot // 4 * 4][0][0] for slot in sample.slots.numpy()]
     np.testing.assert_allclose(sample.state["hidden"], expected, atol=1e-5)

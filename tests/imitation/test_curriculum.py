@@ -7,6 +7,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 import agents_tk as atk
+from tests import internals
 from tests.helpers import all_weights, same_weights, small_agent
 from tests.toy_envs import Bandit, Counter, TensorCounter
 
@@ -53,7 +54,7 @@ def curriculum(folder=None, variants=None):
     variants = variants or {"one": Sign(1), "two": Sign(2)}
     settings = {"rollout_length": 8, "learning_rate": 0.02}
     made = atk.Curriculum(variants, make, distillation=settings, folder=folder)
-    made._distiller.compile(jit_compile=False)
+    internals.distiller_of(made).compile(jit_compile=False)
     return made
 
 
@@ -115,7 +116,7 @@ def test_variants_of_a_game_are_learnt_by_self_play():
 
     variants = {"plain": "tictactoe", "misere": Misere()}
     made = atk.Curriculum(variants, lambda seed: small_agent("tictactoe", seed=seed), copies=8)
-    made._distiller.compile(jit_compile=False)
+    internals.distiller_of(made).compile(jit_compile=False)
     history = made.fit(256, 256, 256, verbose=0)
     assert all(0 < logs["win_rate"][-1] < 1 for logs in history.values())
     assert len(history) == 4

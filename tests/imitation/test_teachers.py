@@ -14,6 +14,7 @@ from agents_tk.core.tensors import split_axes
 from agents_tk.imitation.teachers import make_teacher
 from exporters.formats.specs import PolicySpec
 from exporters.runtime.acting import Actor
+from tests import internals
 from tests.helpers import ROOT, same_weights, small_agent
 from tests.simulating import disturb
 from tests.toy_envs import TensorCounter
@@ -87,7 +88,7 @@ def distiller():
 def test_a_teachers_memory_goes_on_after_a_checkpoint(distiller, tmp_path):
     def go_on(one):
         one.fit(LONG, 8, num_envs=2, verbose=0)
-        return one._teachers()[0].memory()
+        return internals.teachers_of(one)[0].memory()
 
     whole, resumed, from_older = (distiller() for _ in range(3))
     first = go_on(whole)

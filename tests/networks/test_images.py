@@ -74,7 +74,7 @@ def test_no_update_is_compiled_where_keras_refuses_xla(monkeypatch):
     monkeypatch.setattr(config, "is_op_determinism_enabled", lambda: True)
     with pytest.warns(UserWarning, match="Proceeding with `jit_compile=False`"):
         agent = atk.PPO(Bandit(spaces.Box(0, 255, (8, 8, 2), np.uint8)))
-    assert agent._as_update(print) is print
+    assert agent.compile_report()["compiler"] != "XLA for each update"
 
 
 def test_images_train_as_uint8_and_export(tmp_path, capsys, monkeypatch):

@@ -38,7 +38,7 @@ def local():
             tf.function(x.learn, autograph=False)(rollout, tf.constant([1, 2])) for x in (one, two)
         ]
         assert_nests_close(two.get_weights(), one.get_weights(), 1e-5)
-        assert float(logs[1][1]["loss"]) == pytest.approx(float(logs[0][1]["loss"]), rel=1e-4)
+        assert float(logs[1][1][0]) == pytest.approx(float(logs[0][1][0]), rel=1e-4)
         assert int(two.optimizer.iterations.numpy()) == 4
         print(kind, "agrees")
 

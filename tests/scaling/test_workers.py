@@ -105,7 +105,7 @@ def test_replay_never_joins_two_workers_episodes_and_an_envs_error_has_its_trace
     assert max(x["policy_lag"] for x in seen) <= 2
     assert seen[-1]["dropped_rollouts"] > 0
     assert not workers()
-    sample = agent.replay_buffer().sample([0, 0], 1.0)
+    sample = agent.buffer().sample([0, 0], 1.0)
     gaps = (sample.next_step.observation - sample.steps.observation[0])[:, 0]
     assert gaps.numpy().tolist() == sample.reward.numpy().tolist()
     assert set(sample.reward.numpy()) == {1, 2, 3}

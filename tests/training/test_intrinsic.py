@@ -10,6 +10,7 @@ import agents_tk as atk
 import exporters
 from agents_tk.core.randomness import hash_rows
 from agents_tk.networks.intrinsic import EntropyReduction, VisitCounts
+from agents_tk.settings.shared import AgentSettings
 from tests.helpers import all_weights, same_weights, small_agent, value_of
 from tests.toy_envs import TWO, UNIT, TensorCounter
 

@@ -25,8 +25,7 @@ def test_a_fused_program_is_reported_and_split_with_no_effect_on_the_agent():
     weights, report, timings = all_weights(agent), agent.compile_report(), agent.timings()
     assert list(report.values())[:3] == ["XLA", "collecting and learning", None]
     assert min(list(report.values())[3:]) > 0
-    assert timings["collecting"] > 0
-    assert timings["collecting"] + timings["learning"] == pytest.approx(timings["fused"])
+    assert (timings["collecting"], timings["learning"], timings["fused"] > 0) == (None, None, True)
     assert same_weights(weights, all_weights(agent))
 
 

@@ -15,9 +15,10 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 import agents_tk as atk
 import exporters
 from agents_tk.collectors.player import Player, Share
-from agents_tk.collectors.worker import Worker, write_order
+from agents_tk.collectors.worker import serialize_setup
 from agents_tk.envs.source import EnvSource
 from agents_tk.training.evaluation import Evaluator
+from tests import internals
 from tests.helpers import DATA, small_agent
 from tests.toy_envs import TWO, UNIT, Bandit, Counter, TensorCounter
 
@@ -67,7 +68,7 @@ def test_copies_that_differ_play_side_by_side_only_if_they_walk_through_no_days(
     numbers = itertools.count()
     assert agent.evaluate(lambda: with_own_number(Days()), episodes=4)["episode_return"] == 2.5
     variants = EnvSource(lambda: with_own_number(Counter()))
-    assert Evaluator(agent, variants, 4)._envs.num_envs == 4
+    assert internals.envs_of(Evaluator(agent, variants, 4)).num_envs == 4
 
 
 class Tour(Counter):
@@ -97,7 +98,7 @@ def test_an_env_whose_last_mask_is_empty_is_scored(mode):
 
 def test_gymnasiums_own_envs_are_played_side_by_side(agent):
     source = EnvSource(lambda: gymnasium.make("CartPole-v1"))
-    assert Evaluator(small_agent(source.spec), source, 20)._envs.num_envs == 10
+    assert internals.envs_of(Evaluator(small_agent(source.spec), source, 20)).num_envs == 10
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)
@@ -237,12 +238,8 @@ def test_an_env_that_edits_its_argument_changes_nothing_that_is_stored(vector, t
 
 def test_each_worker_seeds_the_global_generators(agent, monkeypatch):
     def draws(number):
-        worker = Worker.__new__(Worker)  # Its constructor would set up this process's devices.
-        worker._order, worker._seed = (
-            write_order(agent, Counter, Share(1, 2, True, False)),
-            [0, number],
-        )
-        worker._set_up(agent.policy.get_weights(), agent.policy.wrappers)
+        setup = serialize_setup(agent, Counter, Share(1, 2, True, False))
+        internals.set_up_worker(setup, [0, number], agent.policy)
         return random.random(), np.random.random()
 
     monkeypatch.setattr(keras.config, "enable_unsafe_deserialization", lambda: None)

@@ -1,0 +1,1 @@
+"""Checking that an algorithm learns, saves, resumes and exports as the built-in ones do."""
