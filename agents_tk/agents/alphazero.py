@@ -49,7 +49,7 @@ class AlphaZero(OnPolicy):
     def __init__(
         self, env: EnvLike | EnvSpec, *, game: EnvLike | None = None, **arguments: Any
     ) -> None:
-        vars(self)["_game"] = find_game(env if game is None else game)
+        self.__dict__["_game"] = find_game(env if game is None else game)
         super().__init__(env, **arguments)
 
     def make_policy(self) -> SearchingPolicy:
@@ -60,7 +60,7 @@ class AlphaZero(OnPolicy):
             self.layer_maker,
             encoder,
             network,
-            vars(self).pop("_game"),
+            self.__dict__.pop("_game"),
             self.coefficients,
         )
 

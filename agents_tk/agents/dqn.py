@@ -1,5 +1,7 @@
 """The deep Q-network (Mnih et al. 2015), with the extensions of Rainbow as options."""
 
+from typing import Any
+
 import tensorflow as tf
 
 from agents_tk import maths
@@ -27,7 +29,10 @@ class DQN(OffPolicy):
     policy: QPolicy
 
     def make_policy(self) -> QPolicy:
-        heads = {"dueling": self.settings.dueling, "quantiles": self.settings.quantiles}
+        heads: dict[str, Any] = {
+            "dueling": self.settings.dueling,
+            "quantiles": self.settings.quantiles,
+        }
         return QPolicy(self.spec, self.settings, self.layer_maker, **self.user_networks() | heads)
 
     def targets(self, sample: Sample, seed: Seed) -> Tensor:

@@ -4,7 +4,7 @@ import abc
 import inspect
 import os
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Literal, NoReturn
 
 import keras
@@ -304,11 +304,12 @@ class Agent(LearningModel):
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise NotImplementedError(
-            "An agent has no supervised inputs and targets. Use `act` to get actions, and `fit` "
-            "and `evaluate` with an env."
+            "An agent has no supervised inputs and targets. Use `act` to get actions, and `fit`, "
+            "`collect` and `evaluate` with an env."
         )
 
-    __call__ = call = predict = predict_on_batch = train_on_batch = test_on_batch = _refuse
+    __call__ = call = predict = predict_on_batch = test_on_batch = _refuse
+    train_on_batch: Callable[..., Logs] = _refuse
 
     def add_loss(self, loss: Any) -> NoReturn:
         """Is refused. A layer's own `add_loss` works."""

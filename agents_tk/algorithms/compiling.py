@@ -11,7 +11,7 @@ from agents_tk.core.coefficients import Coefficients
 from agents_tk.core.replicas import Replicas
 from agents_tk.core.rules import COUNT
 from agents_tk.core.types import Tensor
-from agents_tk.networks.inspection import UPDATING_LAYERS, has_convolutions, obstacle_to_xla
+from agents_tk.networks.inspection import UPDATING_LAYERS, has_convolutions, why_not_xla
 from agents_tk.policies.exportable import ExportablePolicy, seeded_actor
 from agents_tk.settings.shared import AgentSettings
 from agents_tk.training.own_loop import OwnLoop
@@ -283,7 +283,7 @@ class CompiledModel(keras.Model):
         return [self]
 
     def _why_not_xla(self) -> str | None:
-        return next(filter(None, map(obstacle_to_xla, self._layers_in_training())), None)
+        return next(filter(None, map(why_not_xla, self._layers_in_training())), None)
 
     def _why_not_xla_loops(self) -> str | None:
         is_slow = any(map(has_convolutions, self._layers_in_training())) and not has_gpu()

@@ -153,11 +153,11 @@ class LearningModel(StoredModel, abc.ABC):
 
     def _while_learning(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """An algorithm reads `self.settings`, in which a plain float would be frozen by a trace."""
-        settings, vars(self)["settings"] = self.settings, self.coefficients
+        settings, self.__dict__["settings"] = self.settings, self.coefficients
         try:
             return function(*arguments)
         finally:
-            vars(self)["settings"] = settings
+            self.__dict__["settings"] = settings
 
     def _rewarded(self, rollout: Rollout, totals: Totals) -> tuple[Rollout, Logs]:
         """Clips the env's rewards, and adds any intrinsic ones, whose mean it also returns."""

@@ -1,10 +1,10 @@
 """The bonus for exploring, which is learnt from but never logged as the return."""
 
-import keras
 import tensorflow as tf
 
 from agents_tk.core.tensors import flatten_rows, merge_axes
 from agents_tk.core.types import Tensor, Transition
+from agents_tk.networks.intrinsic import IntrinsicReward
 from agents_tk.policies.base import Policy
 
 # A continuous action counts by which of this many equal parts of its range it is in.
@@ -12,9 +12,9 @@ ACTION_PARTS = 4
 
 
 def intrinsic_bonus(
-    counter: keras.Layer, policy: Policy, data: Transition, weights: Tensor
+    counter: IntrinsicReward, policy: Policy, data: Transition, weights: Tensor
 ) -> Tensor:
-    """Records a rollout's `[T * B]` rows in one of `intrinsic.KINDS`, and returns their bonuses."""
+    """Records a rollout's `[T * B]` rows, and returns their bonuses."""
     before, after = (
         counter.code(observation, policy.normalizer(observation))
         for observation in merge_axes((data.step.observation, data.next_step.observation))

@@ -78,7 +78,7 @@ def restore(agent: Agent, folder: Path, goes_back: bool) -> None:
     # Before the weights, some of which these would set.
     undone = agent.train_state.changed if goes_back else {}
     agent.set_parameters(undone | keras.saving.deserialize_keras_object(state["changed"]))
-    vars(agent)["seed"] = state["seed"]
+    agent.__dict__["seed"] = state["seed"]
     agent.train_state.num_envs = state.get("num_envs")
     if isinstance(agent, OffPolicy):
         agent.first_checksums = state.get("first_checksums") or agent.first_checksums

@@ -35,7 +35,7 @@ def open_collector(
     max_lag = _NOT_NEGATIVE.check("max_lag", max_lag) * owner.tolerates_lag
     _require_shareable(owner, source, workers, ray_address)
     is_shared = bool(workers or owner.replicas.strategy)
-    matchmaking.arrange(owner, source, callbacks, previous and previous.source, is_shared)
+    matchmaking.arrange(owner, source, callbacks, previous.source if previous else None, is_shared)
     num_envs = _count_envs(source, workers or owner.replicas.count, num_envs, last_num_envs)
     if workers:
         return WorkerCollector(source, owner, num_envs, workers, ray_address, max_lag)

@@ -156,10 +156,10 @@ class PortablePolicy:
         with without_advice():
             model = converters.FROM_FUNCTION[form](function, signature)
         with tf.device("CPU:0"):  # A GPU's TF32 would fail a valid model.
-            answers = {name: x.numpy() for name, x in function(*inputs.values()).items()}
-        exam = verification.Reference(inputs, answers)
+            outputs = {name: x.numpy() for name, x in function(*inputs.values()).items()}
+        reference = verification.Reference(inputs, outputs)
         verification.require_match(
-            exam, networks.load_model(form, model)(inputs), f"The {form} model"
+            reference, networks.load_model(form, model)(inputs), f"The {form} model"
         )
         return model
 

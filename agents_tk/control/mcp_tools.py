@@ -1,10 +1,10 @@
 """A run's commands as Model Context Protocol tools."""
 
 from collections.abc import Collection
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import agents_tk
 from agents_tk.control import client
 from exporters.extras import needing_extra
 
@@ -32,7 +32,10 @@ def serve(run: Path, groups: Collection[str]) -> None:
         from mcp.server import MCPServer
         from mcp.types import ToolAnnotations
     server = MCPServer(
-        "agents-tk", instructions=_INSTRUCTIONS, version=agents_tk.__version__, log_level="WARNING"
+        "agents-tk",
+        instructions=_INSTRUCTIONS,
+        version=metadata.version("agents-tk"),
+        log_level="WARNING",
     )
     for group in groups:
         hints = ToolAnnotations(

@@ -177,7 +177,8 @@ class BaseSettings:
         # By where each is declared, or what a first base inherits would hide a second's defaults.
         inherited = {
             name: field
-            for base in reversed(cls.__mro__[1:-1])
+            for base in reversed(cls.__mro__[1:])
+            if issubclass(base, BaseSettings)
             for name, field in base.fields().items()
             if name in inspect.get_annotations(base)
         }
@@ -195,7 +196,7 @@ class BaseSettings:
                 setattr(cls, name, value)
             annotations.setdefault(name, Any)
         cls.__annotations__ = annotations
-        dataclasses.dataclass(cls, frozen=True, kw_only=True)  # type: ignore[call-overload]
+        dataclasses.dataclass(cls, frozen=True, kw_only=True)
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):

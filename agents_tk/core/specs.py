@@ -89,9 +89,9 @@ def choice_counts(spec: ArraySpec) -> np.ndarray:
 
 
 def action_range(spec: ArraySpec) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the centre and the half range, which map a drawn -1 and 1 to an element's bounds.
+    """Returns the centre and the scale, which map a drawn -1 and 1 to an element's bounds.
 
-    With one bound or none the half range is 1, and the centre is as near to 0 as it may be.
+    With one bound or none the scale is 1, and the centre is as near to 0 as it may be.
     """
     low, high = spec.minimum.astype(float), spec.maximum.astype(float)
     both = is_real_bound(spec.minimum) & is_real_bound(spec.maximum)

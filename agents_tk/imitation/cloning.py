@@ -68,7 +68,9 @@ def imitate(
             )
     episodes = read_demonstrations(demonstrations, agent.spec)
     longest = max(len(episode.steps.first) for episode in episodes)
-    length = min(agent.settings.sequence_length, longest) if agent.settings.recurrent else 1
+    length = (
+        min(vars(agent.settings)["sequence_length"], longest) if agent.settings.recurrent else 1
+    )
     pieces = [Pieces(x, agent.policy, length) for x in _split(episodes, share, agent.seed) if x]
     size = min(max(1, batch_size // length), len(pieces[0]))
     training = pieces[0].batches(size, agent.seed)

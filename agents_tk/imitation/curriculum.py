@@ -145,8 +145,10 @@ class Curriculum:
                 elif index >= finished and done < steps:
                     if verbosity:
                         print(f"Phase: {title}", flush=True)
-                    options = {"num_envs": num_envs, "verbose": verbosity, "initial_step": done}
-                    result = agent.fit(env, steps, callbacks=[*own, *(callbacks or [])], **options)
+                    options: dict[str, Any] = {"num_envs": num_envs, "initial_step": done}
+                    result = agent.fit(
+                        env, steps, callbacks=[*own, *(callbacks or [])], verbose=verbose, **options
+                    )
                     history[title] = result.history
                 elif index >= finished and own and done and not _is_saved(agent, own[0]):
                     # An earlier call has trained it, and failed to save it.

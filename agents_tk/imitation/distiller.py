@@ -68,7 +68,7 @@ class Distiller(OnPolicy):
         sources = _sources(teachers, student)
         made = [make_teacher(*pair, student.policy, wants_values) for pair in sources.items()]
         # In closures, or Keras would count their weights among these.
-        vars(self).update(
+        self.__dict__.update(
             _student=lambda: student, _teachers=lambda: made, _sources=lambda: sources
         )
         super().__init__(student.spec, seed=student.seed, **settings | inherited)

@@ -157,13 +157,19 @@ class League:
         payoffs.plot(*self.payoffs(), Path(path).expanduser())
 
     def _train(self, member: Member, num_envs: int | None) -> dict[str, Any]:
-        options = {"epochs": 1, "num_envs": num_envs, "callbacks": [member], "verbose": 0}
         agent, before, name = (
             member.agent,
             int(member.agent.env_steps.numpy()),
             member.agent.env_name,
         )
-        history = agent.fit(member.arena, self._snapshot_steps, **options).history
+        history = agent.fit(
+            member.arena,
+            self._snapshot_steps,
+            epochs=1,
+            num_envs=num_envs,
+            callbacks=[member],
+            verbose=0,
+        ).history
         member.standing.settle()
         self.env_steps, agent.env_name = (
             self.env_steps + int(agent.env_steps.numpy()) - before,

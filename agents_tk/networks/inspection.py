@@ -24,7 +24,7 @@ def has_convolutions(layer: keras.layers.Layer) -> bool:
     return any(isinstance(inner, _CONVOLUTIONS) for inner in all_layers(layer))
 
 
-def obstacle_to_xla(layer: keras.layers.Layer) -> str | None:
+def why_not_xla(layer: keras.layers.Layer) -> str | None:
     """Names a layer that XLA does not suit. On a CPU, any convolution must be a plain Conv2D."""
     # From the innermost, since a model lacks support if any of its layers does.
     for inner in reversed(all_layers(layer)):

@@ -107,7 +107,7 @@ class ActionLayout:
         return map_nest(_from_env, self._structure, action)
 
     def ranges(self) -> np.ndarray:
-        """Returns the `[2, continuous_size]` centres and half ranges."""
+        """Returns the `[2, continuous_size]` centres and scales."""
         pairs = [
             [np.broadcast_to(x, leaf.shape).ravel() for x in action_range(leaf)]
             for leaf, means in zip(self._leaves, self._means, strict=True)

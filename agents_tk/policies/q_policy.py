@@ -75,15 +75,17 @@ class QPolicy(ExportablePolicy):
     def scores(self, features: Nest) -> Tensor:
         return self.q_values(features)
 
+    def masked(self, values: Tensor, action_mask: Nest) -> Tensor:
+        """Lowers the illegal ones of `[B, actions]` values, out of any maximum or softmax."""
+        if not tf.is_tensor(action_mask):
+            return values
+        legal = self.legal(action_mask)
+        # An episode that was cut off may end on an empty mask, and still has a value.
+        return tf.where(legal | ~tf.reduce_any(legal, axis=1, keepdims=True), values, MASKED_LOGIT)
+
     def best(self, scores: Tensor, action_mask: Nest) -> Tensor:
         """Returns the legal action with the highest mean of `[B, actions, N]` scores."""
-        scores = tf.reduce_mean(scores, axis=2)
-        if tf.is_tensor(action_mask):
-            legal = self.legal(action_mask)
-            # An episode that was cut off may end on an empty mask, and still has a value.
-            legal |= ~tf.reduce_any(legal, axis=1, keepdims=True)
-            scores = tf.where(legal, scores, MASKED_LOGIT)
-        return tf.argmax(scores, 1, tf.int32)
+        return tf.argmax(self.masked(tf.reduce_mean(scores, axis=2), action_mask), 1, tf.int32)
 
     def noise(self, batch_size: Tensor, seed: Seed) -> Tensor:
         return uniform((batch_size, 1 + self._shape[0]), seed)

@@ -63,7 +63,7 @@ def export(path: Path, base: Path | None, simulations: int | None = None, **cons
     agent = load_agent(path)
     if simulations and not hasattr(agent, "with_search"):
         raise ValueError(f"{type(agent).__name__} has no search, so leave --simulations out.")
-    search = {"simulations": simulations} if simulations else {}
+    search: dict[str, Any] = {"simulations": simulations} if simulations else {}
     return agent.export(base, **search, **consent)
 
 

@@ -22,7 +22,7 @@ class DistillerSettings(OnPolicySettings):
     """Only `OWN_SETTINGS` can be given."""
 
     # Teachers take the place of any clone.
-    anchor_steps = 0
+    anchor_steps: int = 0
     temperature: Coefficient = setting(
         1.0, "Softens the teachers' distributions, or below 1 sharpens them.", above=0
     )

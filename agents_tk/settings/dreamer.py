@@ -16,15 +16,15 @@ class DreamerSettings(OffPolicySettings):
     n_step: ClassVar[int] = 1  # type: ignore[misc]
     burn_in: ClassVar[int] = 0  # type: ignore[misc]
 
-    hidden_units = (64, 64)
-    activation = "silu"
-    recurrent_units = 128
-    max_gradient_norm = 100.0
-    batch_size = 32
-    replay_capacity = 100_000
-    updates_per_step = 0.25
-    target_update_rate = 0.02
-    sequence_length = 16
+    hidden_units: tuple[int, ...] = (64, 64)
+    activation: str = "silu"
+    recurrent_units: int = 128
+    max_gradient_norm: Coefficient = 100.0
+    batch_size: int = 32
+    replay_capacity: int = 100_000
+    updates_per_step: float = 0.25
+    target_update_rate: Coefficient = 0.02
+    sequence_length: int = 16
     entropy_coefficient: Coefficient = same_as(PolicyGradientSettings, "entropy_coefficient", 3e-4)
     recurrent_blocks: int = setting(4, "Blocks that the memory is cut into.", int, at_least=1)
     latents: int = setting(16, "Categorical variables in a latent state.", int, at_least=1)

@@ -92,11 +92,11 @@ class PPOSettings(PolicyGradientSettings):
 class IMPALASettings(PolicyGradientSettings):
     """IMPALA's hyperparameters."""
 
-    learning_rate = 2e-3
-    rollout_length = 32
-    update_epochs = 1
-    minibatches = 1
-    entropy_coefficient = 0.001
+    learning_rate: Coefficient = 2e-3
+    rollout_length: int | None = 32
+    update_epochs: int = 1
+    minibatches: int | None = 1
+    entropy_coefficient: Coefficient = 0.001
     v_trace_lambda: Coefficient = setting(
         0.95, "Trades bias (0) against variance (1) in V-trace.", at_least=0, at_most=1
     )
@@ -112,11 +112,11 @@ class AlphaZeroSettings(OnPolicySettings):
     """AlphaZero's hyperparameters."""
 
     actions = "game"
-    discount = 1.0
-    hidden_units = (128, 128)
-    activation = "relu"
-    max_gradient_norm = 10.0
-    update_epochs = 4
+    discount: Coefficient = 1.0
+    hidden_units: tuple[int, ...] = (128, 128)
+    activation: str = "relu"
+    max_gradient_norm: Coefficient = 10.0
+    update_epochs: int = 4
     value_coefficient: Coefficient = same_as(PolicyGradientSettings, "value_coefficient", 1.0)
     simulations: int = setting(
         32,

@@ -8,11 +8,11 @@ from agents_tk.settings.shared import AgentSettings, Coefficient
 class OffPolicySettings(AgentSettings):
     """The hyperparameters of agents that learn from a replay buffer."""
 
-    hidden_units = (256, 256)
-    activation = "relu"
-    max_gradient_norm = None
+    hidden_units: tuple[int, ...] = (256, 256)
+    activation: str = "relu"
+    max_gradient_norm: Coefficient = None
     normalize_rewards: bool = same_as(PolicyGradientSettings, "normalize_rewards")
-    anchor_steps = 20_000
+    anchor_steps: int = 20_000
     batch_size: int = setting(256, "Steps, or sequences, in an update.", int, RECOMPILE, at_least=1)
     replay_capacity: int = setting(
         1_000_000, "Steps that the replay buffer holds, over all envs.", int, at_least=1
@@ -99,14 +99,14 @@ class EpsilonGreedySettings(AgentSettings):
 class DQNSettings(EpsilonGreedySettings, OffPolicySettings):
     """DQN's hyperparameters."""
 
-    hidden_units = (128, 128)
-    max_gradient_norm = 10.0
-    batch_size = 128
-    replay_capacity = 100_000
-    updates_per_step = 0.25
-    n_step = 3
-    target_update_period = 100
-    target_update_rate = 1.0
+    hidden_units: tuple[int, ...] = (128, 128)
+    max_gradient_norm: Coefficient = 10.0
+    batch_size: int = 128
+    replay_capacity: int = 100_000
+    updates_per_step: float = 0.25
+    n_step: int = 3
+    target_update_period: int = 100
+    target_update_rate: Coefficient = 1.0
     double: bool = setting(True, "Choose the next action with the online network.", bool, RECOMPILE)
     dueling: bool = setting(
         False, "Learn a state's value apart from each action's advantage.", bool
@@ -119,22 +119,22 @@ class DQNSettings(EpsilonGreedySettings, OffPolicySettings):
 class PQNSettings(EpsilonGreedySettings, OnPolicySettings):
     """PQN's hyperparameters."""
 
-    hidden_units = (128, 128)
-    activation = "relu"
-    max_gradient_norm = 10.0
-    update_epochs = 4
+    hidden_units: tuple[int, ...] = (128, 128)
+    activation: str = "relu"
+    max_gradient_norm: Coefficient = 10.0
+    update_epochs: int = 4
     normalize_rewards: bool = same_as(PolicyGradientSettings, "normalize_rewards")
     q_lambda: Coefficient = setting(
         0.9, "Trades bias (0) against variance (1) in targets.", at_least=0, at_most=1
     )
-    epsilon_decay_steps = 100_000
+    epsilon_decay_steps: int = 100_000
 
 
 class TwinCriticSettings(OffPolicySettings):
     """The hyperparameters of replay agents with an actor for bounded, continuous actions."""
 
     actions = "bounded"
-    learning_rate = 5e-4
+    learning_rate: Coefficient = 5e-4
     noise_correlation: float = setting(
         0.0,
         "Correlation of the exploration noise from one step to the next.",
@@ -163,7 +163,7 @@ class SACSettings(TwinCriticSettings):
 class TD3Settings(TwinCriticSettings):
     """TD3's hyperparameters."""
 
-    target_update_period = 2
+    target_update_period: int = 2
     policy_delay: int = setting(
         2, "Critic updates for each one of the actor.", int, RECOMPILE, at_least=1
     )

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import keras
 import numpy as np
@@ -208,4 +208,4 @@ def arrange(
     matchmaker = matchmakers[0] if matchmakers else SelfPlay()
     # First, so that all others see its logs.
     callbacks[:] = [matchmaker, *(x for x in callbacks if x is not matchmaker)]
-    matchmaker.arena = source.env
+    matchmaker.arena = cast(Arena, source.env)
