@@ -16,6 +16,8 @@ PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("doc
 # What each example's last line must report at least.
 LEAST_RETURNS = {
     "quickstart": 475,
+    "a2c": 300,
+    "munchausen": 400,
     "compiled_env": 0.8,
     "own_network": 400,
     "memory": 300,

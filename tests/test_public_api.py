@@ -17,9 +17,21 @@ def arguments(function):
 
 def test_public_names():
     assert " ".join(atk.__all__) == (
-        "DQN IMPALA PPO PQN SAC TD3 AlphaZero CheckpointManager Curriculum Distiller Dreamer "
-        "EnvSpec Game League Simulators TensorEnv TrainingSession callbacks envs evaluate imitate "
-        "layers load_episodes schedules search world_models"
+        "DQN IMPALA PPO PQN SAC TD3 Agent AlphaZero CheckpointManager Curriculum Distiller Dreamer "
+        "EnvSpec Game League Simulators TensorEnv TrainingSession algorithms callbacks check_agent "
+        "envs evaluate imitate layers load_episodes maths schedules search world_models"
+    )
+    assert " ".join(atk.algorithms.__all__) == (
+        "ActorCritic Batch DeterministicPolicy EpsilonGreedySettings LayerMaker Logs Nest "
+        "OffPolicy OffPolicySettings OnPolicy OnPolicySettings PolicyGradient "
+        "PolicyGradientSettings QPolicy Replay RewardOffset RewardUnit Rollout Sample Seed "
+        "SquashedGaussianPolicy TargetWeights Tensor TimeStep Trajectory Transition TwinCritic "
+        "TwinCriticSettings Update setting"
+    )
+    assert " ".join(atk.maths.__all__) == (
+        "MASKED_LOGIT Distribution approximate_kl clipped_surrogate derive generalized_advantages "
+        "lambda_returns log_ratio merge_axes of_action one_step_errors quantile_huber split_axes "
+        "squashed_normal standardize upgoing_advantages v_trace value_error weighted_mean"
     )
     assert " ".join(atk.world_models.__all__) == (
         "RSSM BetaVAE BlockGRUCell ReturnScale TwoHotHead symexp symlog"
@@ -48,13 +60,16 @@ def test_public_names():
 
 def test_public_arguments():
     expected = {
-        atk.PPO.__init__: "env seed encoder network settings",
-        atk.DQN.__init__: "env seed encoder network settings",
-        atk.IMPALA.__init__: "env seed encoder network settings",
-        atk.PQN.__init__: "env seed encoder network settings",
-        atk.SAC.__init__: "env seed encoder actor critics settings",
-        atk.TD3.__init__: "env seed encoder actor critics settings",
-        atk.PPO.compile: "optimizer run_eagerly jit_compile steps_per_execution",
+        atk.Agent.__init__: "env seed arguments",
+        atk.Agent.collect: "env steps num_envs",
+        atk.Agent.train_on_rollout: "rollout",
+        atk.DQN.train_on_batch: "sample",
+        atk.algorithms.Replay.add: "rollout",
+        atk.algorithms.Replay.sample: "",
+        atk.algorithms.Replay.size: "",
+        atk.algorithms.setting: "default meaning kind change has_fallback rule",
+        atk.check_agent: "agent_class steps skip verbose arguments",
+        atk.PPO.compile: "optimizer run_eagerly jit_compile steps_per_execution others",
         atk.PPO.fit: "env steps epochs num_envs validation_env validation_episodes callbacks "
         "verbose initial_step aggregation workers ray_address max_lag",
         atk.PPO.set_parameter: "name value",
@@ -69,10 +84,9 @@ def test_public_arguments():
         atk.CheckpointManager: "folder keep monitor mode",
         atk.CheckpointManager.load_checkpoint: "agent best",
         atk.CheckpointManager.save_checkpoint: "agent logs",
-        atk.AlphaZero.__init__: "env seed encoder network game settings",
+        atk.AlphaZero.__init__: "env game arguments",
         atk.AlphaZero.export: "base simulations options",
         atk.AlphaZero.with_search: "simulations",
-        atk.Dreamer.__init__: "env seed encoder settings",
         atk.Dreamer.imagine: "observations actions action_masks",
         atk.imitate: "agent demonstrations epochs batch_size validation_split optimizer callbacks "
         "verbose",
@@ -188,6 +202,12 @@ def test_public_arguments():
     assert {function: arguments(function) for function in expected} == expected
 
 
+def test_public_networks():
+    expected = dict.fromkeys(["PPO", "DQN", "IMPALA", "PQN", "AlphaZero"], "encoder network")
+    expected |= dict.fromkeys(["SAC", "TD3"], "encoder actor critics") | {"Dreamer": "encoder"}
+    assert {name: " ".join(getattr(atk, name).network_names) for name in expected} == expected
+
+
 def test_public_settings_and_flags():
     shared = (
         "discount learning_rate rollout_length hidden_units activation recurrent recurrent_units "
@@ -210,8 +230,8 @@ def test_public_settings_and_flags():
         atk.AlphaZero: f"{on_policy} value_coefficient simulations exploration root_noise "
         "random_moves value_lambda",
         atk.IMPALA: f"{critic} v_trace_lambda ratio_clip upgo_coefficient",
-        atk.PQN: f"{on_policy} normalize_rewards q_lambda {epsilon}",
-        atk.DQN: f"{replay} double dueling quantiles {epsilon}",
+        atk.PQN: f"{on_policy} {epsilon} normalize_rewards q_lambda",
+        atk.DQN: f"{replay} {epsilon} double dueling quantiles",
         atk.SAC: f"{replay} noise_correlation temperature learn_temperature target_entropy",
         atk.TD3: f"{replay} noise_correlation policy_delay exploration_noise target_noise "
         "target_noise_clip",
@@ -244,8 +264,8 @@ def test_public_settings_and_flags():
         "mcp": "run --enable --disable --debug",
         "plot": "runs --metric --out --debug",
         "evaluate": "path --env --episodes --seed --greedy --max-episode-steps --video "
-        "--record --json --device --debug",
-        "export": "path --format --out --allow-changes --wrappers-applied --device --debug",
+        "--record --json --agent --device --debug",
+        "export": "path --format --out --allow-changes --wrappers-applied --agent --device --debug",
         "inspect": "path --debug",
         "serve": "base --name --rest-port --grpc-port --host --label --all-versions --embedded "
         "--device --debug",

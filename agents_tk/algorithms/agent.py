@@ -11,6 +11,7 @@ import keras
 
 from agents_tk.algorithms.compiling import OWN_LOSS
 from agents_tk.algorithms.learning import LearningModel
+from agents_tk.algorithms.storage import USERS_PACKAGE
 from agents_tk.core.coefficients import Coefficients
 from agents_tk.core.deferred import KERAS_PACKAGE
 from agents_tk.core.logs import LogVector
@@ -95,6 +96,11 @@ class Agent(LearningModel):
         self._own_loop, self.layer_maker = OwnLoop(self.trainer), LayerMaker(self.seed)
 
         self.policy = self.make_policy()
+        if not isinstance(self.policy, ExportablePolicy):
+            raise TypeError(
+                f"`{type(self).__name__}.make_policy` must return a policy, such as an "
+                f"`ActorCritic` or a `QPolicy`. Received: {self.policy!r}"
+            )
         self.make_networks()
         self._make_state()
         self._require_built(networks)
@@ -122,9 +128,8 @@ class Agent(LearningModel):
         if cls.__doc__ and cls.__doc__.rstrip().endswith("Settings:"):
             cls.__doc__ = cls.__doc__.rstrip(" ") + cls.Settings.describe()
         if not inspect.isabstract(cls):
-            # In a package apart, so that a user's `PPO` cannot take the place of ours.
-            is_ours = cls.__module__.startswith("agents_tk.")
-            keras.saving.register_keras_serializable(KERAS_PACKAGE + "_user" * (not is_ours))(cls)
+            package = KERAS_PACKAGE if cls.__module__.startswith("agents_tk.") else USERS_PACKAGE
+            keras.saving.register_keras_serializable(package)(cls)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "loss" and value is None:  # Keras's own attribute, which would hide the method.
@@ -323,11 +328,6 @@ class Agent(LearningModel):
 
     def _require_built(self, networks: dict[str, Any]) -> None:
         name, inside = type(self).__name__, set(map(id, all_layers(self)))
-        if not isinstance(self.policy, ExportablePolicy):
-            raise TypeError(
-                f"`{name}.make_policy` must return a policy, such as an `ActorCritic` or a "
-                f"`QPolicy`. Received: {self.policy!r}"
-            )
         for key, given in networks.items():
             if any(x is not None and id(x) not in inside for x in keras.tree.flatten(given)):
                 raise ValueError(

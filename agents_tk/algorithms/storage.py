@@ -1,7 +1,10 @@
 """An agent's side of Keras's `.keras` format."""
 
+import contextlib
 import io
+import json
 import os
+import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
@@ -10,6 +13,7 @@ import keras
 import numpy as np
 
 from agents_tk.algorithms.tuning import TunableModel
+from agents_tk.core.deferred import KERAS_PACKAGE
 from agents_tk.core.rules import OPTIONAL_COUNT
 from agents_tk.core.specs import EnvSpec
 from agents_tk.networks.stored import completed, loading
@@ -17,10 +21,12 @@ from agents_tk.policies.finite import require_finite
 from agents_tk.training.state import TrainState
 from exporters.formats.specs import nests_from_json, spec_to_json
 from exporters.formats.staging import replacing
-from exporters.formats.versioned import StoredFormat
+from exporters.formats.versioned import DAMAGE, StoredFormat
 from exporters.formats.wrapper_stack import WrapperStack
 
 FORMAT = StoredFormat("agent", 2)
+# Apart from ours, so that a user's `PPO` cannot take the place of the built-in one.
+USERS_PACKAGE = f"{KERAS_PACKAGE}_user"
 _EPOCHS = "agents_tk_epochs"
 
 
@@ -166,6 +172,19 @@ class StoredModel(TunableModel):
         require_finite(self)
         if self.replicas.is_chief:
             _write(super().save_weights, filepath, overwrite, kwargs)
+
+
+def require_imported(path: Path) -> None:
+    """Raises if a `.keras` file holds a user's agent whose class has not been imported."""
+    with contextlib.suppress(*DAMAGE), zipfile.ZipFile(path) as archive:  # Keras names any damage.
+        name = json.loads(archive.read("config.json"))["registered_name"]
+        if not name.startswith(f"{USERS_PACKAGE}>") or name in keras.saving.get_custom_objects():
+            return
+        name = name.partition(">")[2]
+        raise ImportError(
+            f"'{path}' holds a {name}, which is no built-in agent. Import that class first, or on "
+            f"the command line add --agent module:{name}."
+        )
 
 
 class _WeightsInMemory(io.BytesIO):

@@ -10,6 +10,7 @@ import numpy as np
 
 from agents_tk.algorithms.agent import Agent
 from agents_tk.algorithms.off_policy import OffPolicy
+from agents_tk.algorithms.storage import require_imported
 from agents_tk.networks.stored import completed
 from exporters.formats.specs import spec_to_json
 
@@ -55,6 +56,7 @@ def make_agent(folder: Path) -> Agent:
             f"The agent in '{folder}' is a Distiller, or a layer of it has no `get_config`. Make "
             "the agent yourself, and pass it to `load_checkpoint`."
         )
+    require_imported(folder / AGENT)
     return keras.saving.load_model(folder / AGENT)
 
 

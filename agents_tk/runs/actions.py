@@ -12,6 +12,7 @@ import keras
 
 import exporters
 from agents_tk.algorithms.agent import Agent
+from agents_tk.algorithms.storage import require_imported
 from agents_tk.checkpoints import contents, folders
 from agents_tk.envs.registry import find_factory
 from agents_tk.external.opened import is_address
@@ -160,6 +161,7 @@ def _load_file(path: Path) -> Agent:
         raise ValueError(f"'{path}' is cut short, or is not a .keras file. Use another copy.")
     with reading(path, "Use another copy.", Exception), zipfile.ZipFile(path) as archive:
         require_intact(archive)
+    require_imported(path)
     try:
         agent = keras.saving.load_model(path)
     except (KeyError, OSError) as error:
