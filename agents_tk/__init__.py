@@ -92,41 +92,22 @@ _MODULES = _AGENT_MODULES | {
     "TensorEnv": "agents_tk.envs.tensor_env",
     "evaluate": "agents_tk.training.evaluation",
 }
-_LAYER_MODULES = dict.fromkeys(("Dense", "LayerNormalization"), "agents_tk.networks.dense")
-_LAYER_MODULES |= dict.fromkeys(
-    (
-        "AttentionPooling",
-        "FiLM",
-        "PointerHead",
-        "SetEncoder",
-        "StrategyConditioning",
-        "TargetAttention",
-    ),
-    "agents_tk.layers",
-)
-_LAYER_MODULES |= dict.fromkeys(
-    ("RSSM", "BetaVAE", "BlockGRUCell", "ReturnScale", "TwoHotHead"), "agents_tk.world_models"
-)
-_SCHEDULES = ("Cyclic", "Linear", "OneCycle", "Sequence", "WarmUp")
+_SAVED = {
+    "networks.dense": "Dense LayerNormalization",
+    "layers": "AttentionPooling FiLM PointerHead SetEncoder StrategyConditioning TargetAttention",
+    "world_models": "RSSM BetaVAE BlockGRUCell ReturnScale TwoHotHead",
+    "schedules": "Cyclic Linear OneCycle Sequence WarmUp",
+}
 register_with_keras(
-    _AGENT_MODULES | _LAYER_MODULES | dict.fromkeys(_SCHEDULES, "agents_tk.schedules")
+    _AGENT_MODULES | {name: f"agents_tk.{key}" for key, x in _SAVED.items() for name in x.split()}
 )
 
 
 def __getattr__(name: str) -> Any:
-    if name in (
-        "algorithms",
-        "callbacks",
-        "envs",
-        "layers",
-        "maths",
-        "schedules",
-        "search",
-        "world_models",
-    ):
-        return importlib.import_module(f"agents_tk.{name}")
     if name in _MODULES:
         return getattr(importlib.import_module(_MODULES[name]), name)
+    if name in __all__:
+        return importlib.import_module(f"agents_tk.{name}")
     raise AttributeError(f"module 'agents_tk' has no attribute {name!r}. It offers {__all__}.")
 
 

@@ -10,7 +10,6 @@ import tensorflow as tf
 
 from agents_tk.algorithms import anchoring
 from agents_tk.algorithms.compiling import Gradients
-from agents_tk.algorithms.rewards import intrinsic_bonus
 from agents_tk.algorithms.storage import StoredModel
 from agents_tk.collectors.base import example_transition
 from agents_tk.collectors.totals import Totals
@@ -166,7 +165,7 @@ class LearningModel(StoredModel, abc.ABC):
         if (size := self.coefficients["reward_clip"]) is not None:
             reward = tf.clip_by_value(reward, -size, size)
         if self.intrinsic is not None:
-            bonus = intrinsic_bonus(self.intrinsic, self.policy, data, merge_axes(weights))
+            bonus = self.intrinsic.bonus(data, self.policy.normalizer, merge_axes(weights))
             bonus = self.coefficients["intrinsic_coefficient"] * bonus
             reward += tf.reshape(bonus, reward.shape)
             logs["intrinsic_reward"] = weighted_mean(bonus, merge_axes(weights))

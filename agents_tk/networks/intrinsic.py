@@ -10,14 +10,16 @@ import tensorflow as tf
 
 from agents_tk.core.randomness import hash_rows
 from agents_tk.core.specs import EnvSpec
-from agents_tk.core.tensors import flatten_rows
-from agents_tk.core.types import Nest, Tensor
+from agents_tk.core.tensors import flatten_rows, merge_axes
+from agents_tk.core.types import Nest, Tensor, Transition
 from agents_tk.networks.encoder import holds_pixels, scale_pixels
 from agents_tk.networks.images import find_layout
 from agents_tk.settings.shared import AgentSettings
 
 SLOTS = 2**17
 OUTCOMES = 8
+# A continuous action counts by which of this many equal parts of its range it is in.
+ACTION_PARTS = 4
 
 
 class IntrinsicReward(keras.layers.Layer, abc.ABC):
@@ -40,6 +42,19 @@ class IntrinsicReward(keras.layers.Layer, abc.ABC):
         self.planes = self.add_weight(shape, draw, trainable=False, name="planes")
         self.table = self.add_weight(self.table_shape, "zeros", trainable=False, name="table")
         self.built = True
+
+    def bonus(self, data: Transition, normalizer: keras.Layer, weights: Tensor) -> Tensor:
+        """Records a rollout's `[T * B]` rows, and returns their bonuses."""
+        observations = merge_axes((data.step.observation, data.next_step.observation))
+        before, after = (self.code(x, normalizer(x)) for x in observations)
+        parts = [
+            tf.clip_by_value((x + 1) / 2 * ACTION_PARTS, 0, ACTION_PARTS - 1)
+            if x.dtype.is_floating
+            else x
+            for x in tf.nest.flatten(merge_axes(data.action))
+        ]
+        action = tf.concat([flatten_rows(tf.cast(x, tf.int32)) for x in parts], 1)
+        return self.record(before, action, after, weights)
 
     def code(self, observation: Nest, standardized: Nest) -> Tensor:
         """Returns `[N, K]` integers, which are equal for observations that count as one state."""

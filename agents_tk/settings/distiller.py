@@ -27,10 +27,7 @@ class DistillerSettings(OnPolicySettings):
         1.0, "Softens the teachers' distributions, or below 1 sharpens them.", above=0
     )
     hard_share: Coefficient = setting(
-        0.0,
-        "Share of the loss that is on their greedy actions.",
-        at_least=0,
-        at_most=1,
+        0.0, "Share of the loss that is on their greedy actions.", at_least=0, at_most=1
     )
     value_coefficient: float | None = setting(
         None, "Also learn their values, with this weight.", float, REBUILD, above=0

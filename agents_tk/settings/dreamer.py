@@ -26,9 +26,9 @@ class DreamerSettings(OffPolicySettings):
     target_update_rate: Coefficient = 0.02
     sequence_length: int = 16
     entropy_coefficient: Coefficient = same_as(PolicyGradientSettings, "entropy_coefficient", 3e-4)
-    recurrent_blocks: int = setting(4, "Blocks that the memory is cut into.", int, at_least=1)
-    latents: int = setting(16, "Categorical variables in a latent state.", int, at_least=1)
-    latent_classes: int = setting(8, "Classes of each.", int, at_least=2)
+    recurrent_blocks: int = setting(4, "Blocks that the memory is cut into.", at_least=1)
+    latents: int = setting(16, "Categorical variables in a latent state.", at_least=1)
+    latent_classes: int = setting(8, "Classes of each.", at_least=2)
     free_nats: Coefficient = setting(
         1.0, "KL between posterior and prior that costs nothing.", at_least=0
     )
@@ -39,14 +39,11 @@ class DreamerSettings(OffPolicySettings):
         1.0, "Weight of the error of decoded observations.", at_least=0
     )
     imagined_rollouts: int = setting(
-        256, "Rollouts that each update imagines.", int, RECOMPILE, at_least=2
+        256, "Rollouts that each update imagines.", change=RECOMPILE, at_least=2
     )
-    imagined_steps: int = setting(15, "Steps of each.", int, RECOMPILE, at_least=1)
+    imagined_steps: int = setting(15, "Steps of each.", change=RECOMPILE, at_least=1)
     return_lambda: Coefficient = setting(
-        0.95,
-        "Trades bias (0) against variance (1) in their returns.",
-        at_least=0,
-        at_most=1,
+        0.95, "Trades bias (0) against variance (1) in their returns.", at_least=0, at_most=1
     )
 
     def __post_init__(self) -> None:

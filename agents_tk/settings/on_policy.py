@@ -7,7 +7,7 @@ from agents_tk.settings.shared import AgentSettings, Coefficient
 class OnPolicySettings(AgentSettings):
     """The hyperparameters of agents that learn from each rollout and then drop it."""
 
-    update_epochs: int = setting(10, "Passes over each rollout.", int, RECOMPILE, at_least=1)
+    update_epochs: int = setting(10, "Passes over each rollout.", change=RECOMPILE, at_least=1)
     minibatches: int | None = setting(
         None,
         "Updates in each pass. None: one for every 256 steps, up to 32.",
@@ -18,8 +18,7 @@ class OnPolicySettings(AgentSettings):
     sequence_length: int = setting(
         32,
         "Most steps that a recurrent policy's gradient reaches back.",
-        int,
-        RECOMPILE,
+        change=RECOMPILE,
         at_least=1,
     )
 
@@ -32,22 +31,19 @@ class PolicyGradientSettings(OnPolicySettings):
     normalize_rewards: bool = setting(
         True,
         "Bring rewards of any size to one that is learnt well. Logs stay raw.",
-        bool,
-        RECOMPILE,
+        change=RECOMPILE,
     )
     initial_log_std: float = setting(
         0.0,
         "Log of the first standard deviation of continuous actions, whose bounds count as ±1.",
-        float,
-        IMMUTABLE,
+        change=IMMUTABLE,
         at_least=-20,
         at_most=5,
     )
     critic_warmup_steps: int = setting(
         0,
         "The agent's first env steps, in which only the critic learns.",
-        int,
-        RECOMPILE,
+        change=RECOMPILE,
         at_least=0,
     )
 
@@ -56,10 +52,7 @@ class PPOSettings(PolicyGradientSettings):
     """PPO's hyperparameters."""
 
     gae_lambda: Coefficient = setting(
-        0.95,
-        "Trades bias (0) against variance (1) in advantages.",
-        at_least=0,
-        at_most=1,
+        0.95, "Trades bias (0) against variance (1) in advantages.", at_least=0, at_most=1
     )
     clip_range: Coefficient = setting(
         0.2, "Clips the probability ratio to 1 ± this in the objective.", above=0
@@ -73,14 +66,10 @@ class PPOSettings(PolicyGradientSettings):
     target_kl: Coefficient = setting(
         None, "Ends an iteration's updates once the KL passes 1.5 times this.", float, above=0
     )
-    autoregressive: bool = setting(
-        False, "Each part of an action sees those chosen before it.", bool
-    )
-    privileged: bool = setting(
-        False, "Only the critic sees the observation's key of this name.", bool
-    )
+    autoregressive: bool = setting(False, "Each part of an action sees those chosen before it.")
+    privileged: bool = setting(False, "Only the critic sees the observation's key of this name.")
     reward_parts: bool = setting(
-        False, "Learn a value for each element of the observation's key of this name.", bool
+        False, "Learn a value for each element of the observation's key of this name."
     )
 
     def __post_init__(self) -> None:
@@ -121,30 +110,25 @@ class AlphaZeroSettings(OnPolicySettings):
     simulations: int = setting(
         32,
         "Simulations of the search for each move in training.",
-        int,
-        RECOMPILE,
+        change=RECOMPILE,
         at_least=2,
         at_most=4096,
     )
     exploration: float = setting(
-        1.25, "Weight of the prior in that search.", float, RECOMPILE, above=0
+        1.25, "Weight of the prior in that search.", change=RECOMPILE, above=0
     )
     root_noise: float = setting(
-        0.25, "Share of noise in the prior at the root.", float, RECOMPILE, at_least=0, at_most=1
+        0.25, "Share of noise in the prior at the root.", change=RECOMPILE, at_least=0, at_most=1
     )
     random_moves: float = setting(
         0.05,
         "Share of moves that are random, to vary the games.",
-        float,
-        RECOMPILE,
+        change=RECOMPILE,
         at_least=0,
         at_most=1,
     )
     value_lambda: Coefficient = setting(
-        0.8,
-        "Learn values from the search (0) or the result (1).",
-        at_least=0,
-        at_most=1,
+        0.8, "Learn values from the search (0) or the result (1).", at_least=0, at_most=1
     )
 
     def __post_init__(self) -> None:

@@ -13,38 +13,38 @@ class OffPolicySettings(AgentSettings):
     max_gradient_norm: Coefficient = None
     normalize_rewards: bool = same_as(PolicyGradientSettings, "normalize_rewards")
     anchor_steps: int = 20_000
-    batch_size: int = setting(256, "Steps, or sequences, in an update.", int, RECOMPILE, at_least=1)
+    batch_size: int = setting(
+        256, "Steps, or sequences, in an update.", change=RECOMPILE, at_least=1
+    )
     replay_capacity: int = setting(
-        1_000_000, "Steps that the replay buffer holds, over all envs.", int, at_least=1
+        1_000_000, "Steps that the replay buffer holds, over all envs.", at_least=1
     )
     warmup_steps: int = setting(
-        1000, "Steps of random actions, before the first update.", int, RECOMPILE, at_least=0
+        1000, "Steps of random actions, before the first update.", change=RECOMPILE, at_least=0
     )
     updates_per_step: float = setting(
-        1.0, "Updates for each env step, whatever the number of envs.", float, RECOMPILE, above=0
+        1.0, "Updates for each env step, whatever the number of envs.", change=RECOMPILE, above=0
     )
     n_step: int = setting(
         1,
         "Most rewards that a target sums before it bootstraps.",
-        int,
-        RECOMPILE,
+        change=RECOMPILE,
         at_least=1,
         at_most=256,
     )
-    prioritized: bool = setting(False, "Replay steps with large errors more often.", bool)
+    prioritized: bool = setting(False, "Replay steps with large errors more often.")
     priority_exponent: float = setting(
         0.6,
         "How much priorities count, from not at all to fully.",
-        float,
-        REBUILD,
+        change=REBUILD,
         at_least=0,
         at_most=1,
     )
     importance_exponent: float = setting(
-        0.5, "How much of their bias is weighted away.", float, REBUILD, at_least=0, at_most=1
+        0.5, "How much of their bias is weighted away.", change=REBUILD, at_least=0, at_most=1
     )
     target_update_period: int = setting(
-        1, "Updates between two moves of the target networks.", int, RECOMPILE, at_least=1
+        1, "Updates between two moves of the target networks.", change=RECOMPILE, at_least=1
     )
     target_update_rate: Coefficient = setting(
         0.005, "How far each move goes. 1 is a hard copy.", above=0, at_most=1
@@ -53,14 +53,12 @@ class OffPolicySettings(AgentSettings):
     burn_in: int = setting(
         4,
         "Steps replayed before a sequence, to refresh its stored memory.",
-        int,
-        RECOMPILE,
+        change=RECOMPILE,
         at_least=0,
     )
     pixel_storage: str = setting(
         "auto",
         "Where replay keeps images. host: each frame once. auto: host from 4096 values an image.",
-        str,
         choices=("auto", "host", "device"),
     )
 
@@ -86,13 +84,13 @@ class EpsilonGreedySettings(AgentSettings):
         at_most=1,
     )
     initial_epsilon: float = setting(
-        1.0, "Share of random actions at first.", float, RECOMPILE, at_least=0, at_most=1
+        1.0, "Share of random actions at first.", change=RECOMPILE, at_least=0, at_most=1
     )
     final_epsilon: float = setting(
-        0.05, "Share of random actions in the end.", float, RECOMPILE, at_least=0, at_most=1
+        0.05, "Share of random actions in the end.", change=RECOMPILE, at_least=0, at_most=1
     )
     epsilon_decay_steps: int = setting(
-        20_000, "Env steps over which that share falls, linearly.", int, RECOMPILE, at_least=1
+        20_000, "Env steps over which that share falls, linearly.", change=RECOMPILE, at_least=1
     )
 
 
@@ -107,12 +105,12 @@ class DQNSettings(EpsilonGreedySettings, OffPolicySettings):
     n_step: int = 3
     target_update_period: int = 100
     target_update_rate: Coefficient = 1.0
-    double: bool = setting(True, "Choose the next action with the online network.", bool, RECOMPILE)
-    dueling: bool = setting(
-        False, "Learn a state's value apart from each action's advantage.", bool
+    double: bool = setting(
+        True, "Choose the next action with the online network.", change=RECOMPILE
     )
+    dueling: bool = setting(False, "Learn a state's value apart from each action's advantage.")
     quantiles: int = setting(
-        1, "Quantiles of the return to learn. 1: just its value.", int, at_least=1, at_most=1024
+        1, "Quantiles of the return to learn. 1: just its value.", at_least=1, at_most=1024
     )
 
 
@@ -138,8 +136,7 @@ class TwinCriticSettings(OffPolicySettings):
     noise_correlation: float = setting(
         0.0,
         "Correlation of the exploration noise from one step to the next.",
-        float,
-        RECOMPILE,
+        change=RECOMPILE,
         at_least=0,
         at_most=1,
     )
@@ -151,12 +148,9 @@ class SACSettings(TwinCriticSettings):
     temperature: float = setting(
         1.0, "Weight of the entropy, at least at first.", above=0, schedule=False
     )
-    learn_temperature: bool = setting(True, "Adjust it to keep the target entropy.", bool)
+    learn_temperature: bool = setting(True, "Adjust it to keep the target entropy.")
     target_entropy: Coefficient = setting(
-        None,
-        "That entropy. None: -1 for each element of the action.",
-        float,
-        has_fallback=True,
+        None, "That entropy. None: -1 for each element of the action.", float, has_fallback=True
     )
 
 
@@ -165,7 +159,7 @@ class TD3Settings(TwinCriticSettings):
 
     target_update_period: int = 2
     policy_delay: int = setting(
-        2, "Critic updates for each one of the actor.", int, RECOMPILE, at_least=1
+        2, "Critic updates for each one of the actor.", change=RECOMPILE, at_least=1
     )
     exploration_noise: Coefficient = setting(
         0.1, "Standard deviation of the noise on actions, whose bounds count as ±1.", at_least=0

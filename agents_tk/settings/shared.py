@@ -28,22 +28,21 @@ class AgentSettings(BaseSettings):
         at_least=1,
     )
     hidden_units: tuple[int, ...] = setting(
-        (64, 64), "Layer sizes of each of the agent's own networks.", tuple, at_least=1
+        (64, 64), "Layer sizes of each of the agent's own networks.", at_least=1
     )
     activation: str = setting(
-        "tanh", "Activation of those layers.", str, choices=("tanh", "relu", "elu", "gelu", "silu")
+        "tanh", "Activation of those layers.", choices=("tanh", "relu", "elu", "gelu", "silu")
     )
     recurrent: str | None = setting(
         None, "Gives the policy a memory of this kind.", str, choices=("gru", "lstm")
     )
-    recurrent_units: int = setting(64, "Size of that memory.", int, at_least=1)
+    recurrent_units: int = setting(64, "Size of that memory.", at_least=1)
     normalize_observations: bool = setting(
-        True, "Standardise observations by running statistics, which are exported.", bool
+        True, "Standardise observations by running statistics, which are exported."
     )
     image_layout: str = setting(
         "auto",
         "Which axis of an image holds its channels. auto: the smaller end.",
-        str,
         choices=("auto", "channels_first", "channels_last"),
     )
     max_gradient_norm: Coefficient = setting(
@@ -55,8 +54,7 @@ class AgentSettings(BaseSettings):
     anchor_steps: int = setting(
         40_000,
         "Env steps after cloning or distilling in which a fading pull keeps what was learnt.",
-        int,
-        RECOMPILE,
+        change=RECOMPILE,
         at_least=0,
     )
     intrinsic_reward: str | None = setting(
@@ -67,9 +65,5 @@ class AgentSettings(BaseSettings):
     )
     intrinsic_coefficient: Coefficient = setting(0.1, "Weight of that bonus.", at_least=0)
     hash_bits: int = setting(
-        16,
-        "Random planes that cut floats and images into states for it.",
-        int,
-        at_least=1,
-        at_most=256,
+        16, "Random planes that cut floats and images into states for it.", at_least=1, at_most=256
     )

@@ -19,8 +19,8 @@ from agents_tk.core.rules import COUNT, OPTIONAL_COUNT, Rule
 from agents_tk.core.types import Logs
 from agents_tk.envs.source import EnvLike, EnvSource
 from agents_tk.training import notices, progress
+from agents_tk.training.consent import ExportNotice
 from agents_tk.training.evaluation import Evaluator
-from agents_tk.training.export_notice import ExportNotice
 from agents_tk.training.faults import NO_FAULT
 from agents_tk.training.hooks import Hooks, has_diverged
 from agents_tk.training.state import UpdateLogs

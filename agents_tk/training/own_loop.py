@@ -19,7 +19,7 @@ from agents_tk.core.rules import COUNT
 from agents_tk.core.tensors import map_nest, run_if
 from agents_tk.core.types import Logs, Rollout, Tensor, Transition
 from agents_tk.envs.source import EnvLike, EnvSource
-from agents_tk.training.export_notice import ExportNotice
+from agents_tk.training.consent import ExportNotice
 from agents_tk.training.faults import NO_FAULT, FaultFinder
 from agents_tk.training.learner import COLLECT, iteration_seed
 from agents_tk.training.program import Program, compiled

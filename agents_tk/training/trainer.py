@@ -1,18 +1,24 @@
 """What lasts from one call of `fit` to the next, and is never saved."""
 
+import math
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 
+from agents_tk.buffers import memory_limits
 from agents_tk.collectors.base import Collector
 from agents_tk.collectors.totals import Totals
-from agents_tk.training import memory, notices
+from agents_tk.training import notices
 from agents_tk.training.learner import Learner
 from agents_tk.training.program import Position, Program
 from agents_tk.training.state import RecentEpisodes, TrainState
 from agents_tk.training.timings import Timings
 from exporters.formats.wrapper_stack import WrapperStack
+from exporters.runtime.devices import has_gpu
+
+# A row's reward and flags.
+_OTHER_BYTES = 8
 
 
 class Trainer:
@@ -49,7 +55,7 @@ class Trainer:
     def prepare(self, collector: Collector, length: int) -> Program:
         """Returns the last program if it fits, as far as is known before `confirm_env`."""
         learner = self.learner
-        memory.require_rollout(learner, collector, length)
+        _require_memory(learner, collector, length)
         key = (
             collector.trace_key(),
             length,
@@ -122,6 +128,26 @@ class Trainer:
         if self.no_episode_ended and self.collector and self.collector.resets_envs:
             notices.warn(notices.NO_EPISODE_ENDED)
         self.no_episode_ended, self._has_restarted = False, True
+
+
+def _require_memory(learner: Learner, collector: Collector, length: int) -> None:
+    """Raises if even a low estimate of a rollout is too much. The host would just kill us."""
+    if has_gpu() and collector.traceable:  # It never leaves the device, which refuses by itself.
+        return
+    spec, num_envs = learner.spec, collector.num_envs
+    leaves = tf.nest.flatten([2 * [spec.observation, spec.action_mask], spec.action])
+    row_bytes = _OTHER_BYTES + sum(math.prod(x.shape) * x.dtype.itemsize for x in leaves)
+    # Python's rows are stacked into a copy.
+    row_bytes *= 1 if collector.traceable else 2
+    if not (learner.replays or has_gpu()):
+        # The whole rollout passes through the networks at once.
+        row_bytes += 4 * max(learner.settings.hidden_units, default=0)
+    if (needed := num_envs * length * row_bytes) > (free := memory_limits.free_host_bytes()):
+        raise ValueError(
+            f"`num_envs` of {num_envs:,} with a `rollout_length` of {length:,} needs at least "
+            f"{needed / 1e9:,.1f} GB of memory for a rollout, and {free / 1e9:,.1f} GB is free. "
+            f"Lower them, until their product is well under {free // row_bytes:,}."
+        )
 
 
 def _layout(leaves: list[Any]) -> list[tuple[Any, ...]]:

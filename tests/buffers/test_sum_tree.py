@@ -3,7 +3,7 @@ import numpy as np
 import tensorflow as tf
 from hypothesis import strategies
 
-from agents_tk.buffers.sum_tree import SumTree
+from agents_tk.buffers.samplers import SumTree
 
 
 @hypothesis.settings(max_examples=40, deadline=None, derandomize=True, database=None)

@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import gymnasium
@@ -96,7 +96,7 @@ class TurnBased(gymnasium.Env):
                 reward += self._play(self._choose(agent, observation, info))
         return self.observation_space.sample(), reward, True, False, {}
 
-    def _choose(self, agent: Any, observation: Any, info: Any) -> Any:
+    def _choose(self, agent: Hashable, observation: Any, info: Any) -> Any:
         mask = find_mask(observation, info, None)
         if self.policy is None:
             self.action_space.seed(int(self.np_random.integers(2**31)))
@@ -200,7 +200,7 @@ class _Parallel(Team):
         return batch, info
 
 
-def _mask_of(agent: Any, seen: dict[Any, Any], infos: Any) -> Any:
+def _mask_of(agent: Hashable, seen: dict[Any, Any], infos: Any) -> Any:
     return find_mask(seen.get(agent), (infos or {}).get(agent), None)
 
 
