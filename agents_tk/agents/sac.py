@@ -14,7 +14,6 @@ from agents_tk.algorithms import (
     Sample,
     Seed,
     SquashedGaussianPolicy,
-    TargetWeights,
     Tensor,
     TwinCritic,
     Update,
@@ -50,16 +49,12 @@ class SAC(TwinCritic):
     settings: SACSettings
     policy: SquashedGaussianPolicy
 
-    def make_policy(self) -> SquashedGaussianPolicy:
-        given = self.user_networks()
-        return SquashedGaussianPolicy(
-            self.spec, self.settings, self.layer_maker, given["encoder"], given["actor"]
-        )
-
     def make_networks(self) -> None:
         super().make_networks()
         self.temperature = _Temperature(self.settings)
-        self.target = TargetWeights([*self.policy.feature_layers(), self.critics])
+
+    def target_layers(self) -> list[keras.Layer]:
+        return [*self.policy.feature_layers(), self.critics]
 
     def targets(self, sample: Sample, seed: Seed) -> Tensor:
         next_features = self.next_features(sample)

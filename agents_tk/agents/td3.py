@@ -8,7 +8,6 @@ from agents_tk.algorithms import (
     Logs,
     Sample,
     Seed,
-    TargetWeights,
     Tensor,
     TwinCritic,
 )
@@ -32,18 +31,7 @@ class TD3(TwinCritic):
     Settings = TD3Settings
     settings: TD3Settings
     policy: DeterministicPolicy
-
-    def make_policy(self) -> DeterministicPolicy:
-        given = self.user_networks()
-        return DeterministicPolicy(
-            self.spec, self.settings, self.layer_maker, given["encoder"], given["actor"]
-        )
-
-    def make_networks(self) -> None:
-        super().make_networks()
-        self.target = TargetWeights(
-            [*self.policy.feature_layers(), self.critics, self.policy.actor]
-        )
+    policy_class = DeterministicPolicy
 
     def targets(self, sample: Sample, seed: Seed) -> Tensor:
         policy, largest = self.policy, self.settings.target_noise_clip

@@ -191,9 +191,8 @@ class Agent(LearningModel):
         Returns:
             A Keras `History`, with the logs of each epoch.
         """
-        self._own_loop.close()
         self.follow_changes()
-        with outside_any_scope():
+        with outside_any_scope(), self._own_loop.set_aside():
             return loop.fit(
                 self.trainer,
                 env,

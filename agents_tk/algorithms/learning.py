@@ -18,10 +18,9 @@ from agents_tk.core.randomness import make_seed
 from agents_tk.core.tensors import merge_axes, split_axes, weighted_mean
 from agents_tk.core.types import Logs, Nest, Rollout, Seed, Tensor, TimeStep
 from agents_tk.envs.source import EnvSource
-from agents_tk.networks.inspection import seed_random_layers
+from agents_tk.networks.inspection import own_metrics, seed_random_layers
 from agents_tk.training.learner import LAYERS, LEARN, iteration_seed
 from exporters.formats.wrapper_stack import WrapperStack
-from exporters.runtime.internals import all_layers
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,7 +33,6 @@ class Batch:
         action: As the policy has sampled it.
         targets: Those rows of whatever the algorithm's `targets` has returned.
         weight: 0 for a row that is padding, and with replay its importance weight.
-        mean: Averages `[N]` values by those weights.
         training_features: `features` with Dropout and BatchNormalization in training mode. They
             differ only under `PolicyGradient`, whose ratios need the policy as it acts.
     """
@@ -44,8 +42,17 @@ class Batch:
     action: Nest
     targets: Nest
     weight: Tensor
-    mean: Callable[[Tensor], Tensor]
+    _mean: Callable[[Tensor], Tensor]
     training_features: Nest
+
+    def mean(self, rows: Tensor) -> Tensor:
+        """Averages `[N]` values by the weights. Any other shape would broadcast wrongly."""
+        if not self.weight.shape.is_compatible_with(rows.shape):
+            raise ValueError(
+                f"A term of a loss needs one value for each row, of shape {self.weight.shape}. "
+                f"Received: {rows.shape}. Sum or average the other axes."
+            )
+        return self._mean(rows)
 
 
 class LearningModel(StoredModel, abc.ABC):
@@ -64,8 +71,8 @@ class LearningModel(StoredModel, abc.ABC):
         """Learns from a rollout. Returns the number of updates, and their summed `log_vector`."""
 
     @abc.abstractmethod
-    def prepare(self, num_envs: int) -> int:
-        """Gets ready for this many envs, or raises if it cannot. Returns the rollout length."""
+    def prepare(self, num_envs: int, length: int | None = None) -> int:
+        """Gets ready for this many envs, or raises. Returns `length`, or else the one it wants."""
 
     def require_playable(self, source: EnvSource) -> None:
         """Raises if it cannot learn from this env, though the spaces match."""
@@ -126,8 +133,7 @@ class LearningModel(StoredModel, abc.ABC):
     @property
     def metrics(self) -> list[keras.metrics.Metric]:
         """Those of the agent and of its layers, but for any that a `compile` has made."""
-        found = (x for layer in all_layers(self) for x in keras.Layer.metrics.fget(layer))
-        return list({id(x): x for x in found if x.name not in ("loss", "compile_metrics")}.values())
+        return own_metrics(self)
 
     def metric_logs(self) -> Logs:
         """Returns the results of `metrics`. A name that is taken gains a number."""

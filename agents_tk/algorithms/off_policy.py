@@ -7,6 +7,7 @@ import zlib
 from typing import Any, NamedTuple, Self
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from agents_tk.algorithms.agent import Agent
@@ -26,6 +27,7 @@ from agents_tk.networks.user_layers import penalties
 from agents_tk.policies.base import state_at
 from agents_tk.settings.replay import OffPolicySettings
 from agents_tk.training.learner import SAMPLE, iteration_seed
+from agents_tk.training.own_loop import conformed
 from agents_tk.training.saving import InsideWarmUp
 
 STEPS_PER_ROLLOUT = 64
@@ -48,7 +50,7 @@ class OffPolicy(Agent):
     An algorithm is a subclass with `make_policy`, `targets` and `loss`.
 
     Attributes:
-        target: `TargetWeights` of the policy's layers, unless `make_networks` sets others.
+        target: `TargetWeights` of the `target_layers`.
         reward_unit: Its `unit()` is the reward that counts as 1 in a sample.
         updates: A variable that counts the updates so far.
     """
@@ -93,6 +95,10 @@ class OffPolicy(Agent):
         groups = self.gradients(tape, logs["loss"], self.variables_besides(*apart))
         return Update(groups, logs, errors, batch)
 
+    def target_layers(self) -> list[keras.Layer]:
+        """Returns the layers that have target weights, which by default are the policy's."""
+        return [layer for layer in self.policy.layers if layer is not self.policy.normalizer]
+
     def trained_apart(self) -> list[keras.Layer]:
         """Returns the layers that `loss` does not train, since `update` has another for them."""
         return []
@@ -109,12 +115,14 @@ class OffPolicy(Agent):
 
     def train_on_batch(self, sample: Sample) -> Logs:
         """Makes one update from what `replay_buffer().sample()` has returned. Returns the logs."""
-        if not isinstance(sample, Sample):
-            raise TypeError(
-                "`train_on_batch` takes what `agent.replay_buffer().sample()` returns. Received: "
-                f"a {type(sample).__name__}"
-            )
         self._follow_frozen_layers()
+        like = self._own_loop.cached("sample", self.replay_buffer().sample)
+        sample = conformed("sample", sample, like, "`replay_buffer().sample`")
+        for name in ("reward", "discount", "weight"):
+            if not np.isfinite(getattr(sample, name)).all():
+                raise ValueError(
+                    f"The sample's `{name}` must be finite. Nothing was learnt from it."
+                )
         self.reset_metrics()
         return self._own_loop.logs(self._own_loop.compiled(self._train_alone)(sample).numpy())
 
@@ -132,9 +140,9 @@ class OffPolicy(Agent):
                 self._buffer = ReplayBuffer(example, num_envs, self.settings, self._host_images())
         return self._buffer
 
-    def prepare(self, num_envs: int) -> int:
+    def prepare(self, num_envs: int, length: int | None = None) -> int:
         settings = self.settings
-        length = settings.rollout_length or max(1, STEPS_PER_ROLLOUT // num_envs)
+        length = length or settings.rollout_length or max(1, STEPS_PER_ROLLOUT // num_envs)
         self._require_capacity(length, num_envs)
         if settings.batch_size % self.replicas.count:
             raise ValueError(
@@ -222,11 +230,9 @@ class OffPolicy(Agent):
         return self._buffer
 
     def _make_state(self) -> None:
-        settings, policy = self.settings, self.policy
-        policy.records_memory = True
+        settings, self.policy.records_memory = self.settings, True
         if not hasattr(self, "target"):
-            followed = [layer for layer in policy.layers if layer is not policy.normalizer]
-            self.target = TargetWeights(followed)
+            self.target = TargetWeights(self.target_layers())
         self.updates = self.add_weight((), "zeros", "int64", trainable=False, name="updates")
         self.reward_offset = RewardOffset(name="reward_offset")
         self.reward_unit = RewardUnit(lambda: settings.normalize_rewards, name="reward_unit")

@@ -91,9 +91,9 @@ class OnPolicy(Agent):
         """Whether to apply this minibatch's update and go on to the next."""
         return True
 
-    def prepare(self, num_envs: int) -> int:
+    def prepare(self, num_envs: int, length: int | None = None) -> int:
         default = max(SHORTEST_DEFAULT_ROLLOUT, STEPS_PER_ROLLOUT // num_envs)
-        length = self.settings.rollout_length or default
+        length = length or self.settings.rollout_length or default
         self._plan_minibatches(length, num_envs)
         self._prepare_anchor()
         return length

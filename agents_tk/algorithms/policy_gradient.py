@@ -61,7 +61,7 @@ class PolicyGradient(OnPolicy):
 
     def with_loss(self, batch: Batch, terms: Logs) -> Logs:
         """Weighs the rows of "policy_loss", "value_loss" and "entropy", and adds that "loss"."""
-        logs, settings = {name: batch.mean(rows) for name, rows in terms.items()}, self.settings
+        logs, settings = self._averaged(terms | {"loss": 0.0}, batch), self.settings
         loss = logs["policy_loss"] + settings.value_coefficient * logs["value_loss"]
         return logs | {"loss": loss - settings.entropy_coefficient * logs["entropy"]}
 
@@ -91,13 +91,13 @@ class PolicyGradient(OnPolicy):
             f"`critic_warmup_steps`, {steps:,}. Train for more steps, or lower that."
         )
 
-    def prepare(self, num_envs: int) -> int:
+    def prepare(self, num_envs: int, length: int | None = None) -> int:
         if self.settings.critic_warmup_steps and self.policy.network is not None:
             raise ValueError(
                 "`critic_warmup_steps` needs a critic apart from the actor. Give your model as "
                 "`encoder` and not as `network`, or leave the warm-up out."
             )
-        return super().prepare(num_envs)
+        return super().prepare(num_envs, length)
 
     def learn(self, rollout: Rollout, seed: Seed) -> tuple[Tensor, Tensor]:
         with self._held_in_warm_up(self.policy.normalizer.weights):

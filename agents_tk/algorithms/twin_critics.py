@@ -1,7 +1,7 @@
 """What replay agents with an actor and critics share: their networks, and their two losses."""
 
 import abc
-from typing import Any
+from typing import Any, ClassVar
 
 import keras
 import tensorflow as tf
@@ -17,7 +17,7 @@ from agents_tk.networks.critics import Critics
 from agents_tk.networks.stored import is_loading
 from agents_tk.networks.user_layers import penalties
 from agents_tk.networks.wiring import is_adapted
-from agents_tk.policies.bounded import BoundedPolicy
+from agents_tk.policies.bounded import BoundedPolicy, SquashedGaussianPolicy
 from agents_tk.settings.replay import TwinCriticSettings
 from exporters.runtime.internals import all_layers
 
@@ -25,8 +25,8 @@ from exporters.runtime.internals import all_layers
 class TwinCritic(OffPolicy):
     """An `OffPolicy` agent with an actor for bounded actions, and critics of those actions.
 
-    An algorithm is a subclass with `make_policy`, `targets` for the critics, and `actor_loss`. Its
-    `make_networks` sets the `target`. All read the same features, which only `loss` trains.
+    An algorithm is a subclass with a `policy_class`, `targets` for the critics, and `actor_loss`.
+    All read the same features, which only `loss` trains.
 
     Attributes:
         critics: `critics(features, action)` returns `[critics, N]` values.
@@ -36,6 +36,7 @@ class TwinCritic(OffPolicy):
     network_names = ("encoder", "actor", "critics")
     settings: TwinCriticSettings
     policy: BoundedPolicy
+    policy_class: ClassVar[type[BoundedPolicy]] = SquashedGaussianPolicy
 
     @abc.abstractmethod
     def actor_loss(self, batch: Batch, seed: Seed) -> Logs:
@@ -44,6 +45,13 @@ class TwinCritic(OffPolicy):
     def actor_period(self) -> int:
         """Returns the critics' updates for each one of the actor."""
         return 1
+
+    def make_policy(self) -> BoundedPolicy:
+        encoder, actor, _ = self.user_networks().values()
+        return self.policy_class(self.spec, self.settings, self.layer_maker, encoder, actor)
+
+    def target_layers(self) -> list[keras.Layer]:
+        return [*self.policy.feature_layers(), self.critics, self.policy.actor]
 
     def make_networks(self) -> None:
         given = self.user_networks()
@@ -88,14 +96,14 @@ class TwinCritic(OffPolicy):
         logs = losses | critics.logs | logs | {"loss": losses["critic_loss"] + losses["actor_loss"]}
         return critics._replace(gradients=critics.gradients | gradients, logs=logs)
 
-    def prepare(self, num_envs: int) -> int:
+    def prepare(self, num_envs: int, length: int | None = None) -> int:
         accumulates = any(x.gradient_accumulation_steps for x in rate_owners(self.optimizer))
         if accumulates and self.actor_period() > 1:
             raise ValueError(
                 "With `gradient_accumulation_steps`, the optimizer could skip every turn of the "
                 "delayed actor. Raise `batch_size` in its place, or set `policy_delay=1`."
             )
-        return super().prepare(num_envs)
+        return super().prepare(num_envs, length)
 
     def summary(self, *args: Any, **kwargs: Any) -> None:
         """Prints the policy's layers, and each critic's. Takes Keras's arguments."""

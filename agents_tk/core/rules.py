@@ -164,6 +164,15 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f" Did you mean `{close[0]}`?" if close else ""
 
 
+def _declared(name: str, value: Any, annotation: Any) -> dataclasses.Field[Any]:
+    if value is dataclasses.MISSING:
+        raise TypeError(f"The setting `{name}` needs a default.")
+    field = value if isinstance(value, dataclasses.Field) else setting(value, "")
+    if annotation in (float, "float") and field.metadata["rule"].kind is int:
+        raise TypeError(f"`{name}` is a float, so write its default as {field.default}.0.")
+    return field
+
+
 @dataclass_transform(kw_only_default=True, frozen_default=True)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BaseSettings:
@@ -185,16 +194,29 @@ class BaseSettings:
         if len(cls.__bases__) > 1:
             for name in inherited.keys() - vars(cls).keys():
                 setattr(cls, name, inherited[name].default)
-        for name, value in list(vars(cls).items()):
-            if get_origin(annotations.get(name)) is ClassVar:
+        for name in [*annotations, *(x for x in vars(cls) if x not in annotations)]:
+            value, annotation = vars(cls).get(name, dataclasses.MISSING), annotations.get(name)
+            if get_origin(annotation) is ClassVar:
                 continue
-            if not isinstance(value, dataclasses.Field):
-                if name not in inherited and name not in annotations:
-                    continue
-                like = inherited.get(name) or setting(value, "")
-                value = dataclasses.field(default=value, metadata=like.metadata)
-                setattr(cls, name, value)
-            annotations.setdefault(name, Any)
+            if name in inherited and not isinstance(value, dataclasses.Field):
+                setattr(
+                    cls,
+                    name,
+                    dataclasses.field(
+                        default=getattr(cls, name), metadata=inherited[name].metadata
+                    ),
+                )
+                annotations.setdefault(name, Any)
+            elif name in annotations or isinstance(value, dataclasses.Field):
+                setattr(cls, name, _declared(name, value, annotation))
+                annotations.setdefault(name, Any)
+            elif not (
+                name[0] == "_" or hasattr(value, "__get__") or hasattr(super(cls, cls), name)
+            ):
+                raise TypeError(
+                    f"There is no setting `{name}` to give another default."
+                    f"{suggestion(name, inherited)} Declare a new one with `setting`."
+                )
         cls.__annotations__ = annotations
         dataclasses.dataclass(cls, frozen=True, kw_only=True)
 

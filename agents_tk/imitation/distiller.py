@@ -84,7 +84,7 @@ class Distiller(OnPolicy):
     def require_playable(self, source: EnvSource) -> None:
         self._student().require_playable(source)
 
-    def prepare(self, num_envs: int) -> int:
+    def prepare(self, num_envs: int, length: int | None = None) -> int:
         if self._specialists and num_envs < len(self._teachers()):
             raise ValueError(
                 f"`num_envs` is {num_envs}, and each of {len(self._teachers())} specialists needs "
@@ -99,7 +99,7 @@ class Distiller(OnPolicy):
             scaler.mean_square.assign(np.mean(np.square(units)))
             scaler.count.assign(STEPS_OF_A_BORROWED_UNIT)
         self.policy.anchor = Anchor()  # Before any checkpoint, so that those hold it.
-        return super().prepare(num_envs)
+        return super().prepare(num_envs, length)
 
     def enter(self, wrappers: WrapperStack) -> None:
         for name, teacher in self._sources().items():

@@ -63,6 +63,12 @@ def seed_random_layers(layer: keras.layers.Layer, seed: Seed) -> None:
         state.assign(tf.cast(derive(seed, index), state.dtype))
 
 
+def own_metrics(layer: keras.layers.Layer) -> list[keras.metrics.Metric]:
+    """Returns those of a layer and of all inside it, but for any that a `compile` has made."""
+    found = (x for inner in all_layers(layer) for x in keras.Layer.metrics.fget(inner))
+    return list({id(x): x for x in found if x.name not in ("loss", "compile_metrics")}.values())
+
+
 def has_training_mode(layer: keras.layers.Layer) -> bool:
     """Whether `training=True` changes anything, as it does for Dropout and BatchNormalization."""
     for inner in all_layers(layer):
@@ -73,4 +79,4 @@ def has_training_mode(layer: keras.layers.Layer) -> bool:
         asks = is_custom and "training" in inspect.signature(inner.call).parameters
         if asks or (draws and not idle) or (isinstance(inner, UPDATING_LAYERS) and inner.trainable):
             return True
-    return False
+    return bool(own_metrics(layer))

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from agents_tk.core.tensors import map_nest
 from agents_tk.core.types import Nest, Tensor
-from agents_tk.networks.inspection import avoid_cudnn, build_declared
+from agents_tk.networks.inspection import avoid_cudnn, build_declared, own_metrics
 from exporters.formats.arrays import squeezed
 from exporters.runtime.internals import all_layers
 
@@ -31,13 +31,22 @@ def require_layer(name: str, layer: Any) -> Any:
 
 
 def call_layer(name: str, layer: keras.Layer, inputs: Nest, training: bool) -> Any:
-    """Calls a user's layer, and adds to any error what the layer was given."""
+    """Calls a user's layer, and adds to any error what the layer was given.
+
+    Its metrics count only in training, since acting must change nothing.
+    """
+    muted = [] if training else own_metrics(layer)
+    for metric in muted:
+        vars(metric)["update_state"] = lambda *_, **__: None
     try:
         return layer(inputs, training=training)
     except (ValueError, TypeError, tf.errors.OpError) as error:
         given = map_nest(lambda x: f"{x.dtype.name}{['batch', *x.shape[1:]]}", inputs)
         error.add_note(f"`{name}` must accept {given}.".replace("'", "").replace('"', ""))
         raise
+    finally:
+        for metric in muted:
+            vars(metric).pop("update_state", None)
 
 
 def require_apart(layers: Mapping[str, Any]) -> None:

@@ -126,6 +126,11 @@ class DeterministicPolicy(BoundedPolicy):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        if not hasattr(self.settings, "exploration_noise"):
+            raise TypeError(
+                "A `DeterministicPolicy` explores by the setting `exploration_noise`. Declare it, "
+                "as in `exploration_noise: float = 0.1`."
+            )
         self.noise_std = self.add_weight((), "zeros", "float32", trainable=False, autocast=False)
 
     def follow_schedule(self, env_steps: Tensor, coefficients: Coefficients) -> None:

@@ -29,6 +29,7 @@ def find_class(name: str) -> Any:
     if not is_own(name):
         return getattr(agents_tk, CLASS_NAMES[name])
     module_name, _, attribute = name.partition(":")
+    # A file's name, as in `agents.py:A2C`, would pass for a dotted one.
     if not all(x.isidentifier() for x in (*module_name.split("."), attribute)) or ".py:" in name:
         raise ValueError(
             f"{name!r} must be `module:Class`, with the module named as in an import: "

@@ -4,10 +4,11 @@ import contextlib
 import functools
 import math
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from agents_tk.collectors.acting import DIVERGED
@@ -19,6 +20,8 @@ from agents_tk.core.rules import COUNT
 from agents_tk.core.tensors import map_nest, run_if
 from agents_tk.core.types import Logs, Rollout, Tensor, Transition
 from agents_tk.envs.source import EnvLike, EnvSource
+from agents_tk.external.opened import is_for_simulators
+from agents_tk.external.simulators import Simulators
 from agents_tk.training.consent import ExportNotice
 from agents_tk.training.faults import NO_FAULT, FaultFinder
 from agents_tk.training.learner import COLLECT, iteration_seed
@@ -35,19 +38,27 @@ class OwnLoop:
         self._trainer, self._learner = trainer, trainer.learner
         self._collector: Collector | None = None
         self._program: Program | None = None
+        self._fingerprint: str | None = None
         self._envs = contextlib.ExitStack()
         weakref.finalize(self, self._envs.close)
-        self._functions: dict[Any, Callable[..., Any]] = {}
+        self._cache: dict[Any, Any] = {}
         self._counts: dict[str, tuple[int, int]] = {}
-        self._unlearnt = 0
+        self._is_in_fit = False
+        # The totals of the latest rollout, which mark it. And whether it was the latest stored.
+        self._latest, self._is_stored = None, True
 
     def collect(self, env: EnvLike, steps: int, num_envs: int | None) -> Rollout:
         """Does the work of `Agent.collect`."""
         trainer, steps = self._trainer, COUNT.check("steps", steps)
+        self._refuse_in_fit()
         collector = self._collector
         is_open = collector and (env is collector.source.given or _is_id(env, collector.source))
         if not (collector and is_open and num_envs in (None, collector.num_envs)):
             collector = self._open(env, num_envs)
+        # Tracing the env at each call, as `fit` does, would take far longer than playing it.
+        if self._fingerprint != (fingerprint := collector.fingerprint()):
+            self._fingerprint = fingerprint
+            trainer.doubt_env()
         program = self._resume(collector, math.ceil(steps / collector.num_envs))
         seed = self.compiled(self._rollout_seed)(self.count("rollouts"))
         trainer.leave()
@@ -55,21 +66,24 @@ class OwnLoop:
         trainer.stand_at(position)
         trainer.count_episodes(Totals(*rollout.totals.numpy().tolist()))
         self._notice.review()
-        self._unlearnt += 1
+        self._latest, self._is_stored = rollout.totals, False
         return rollout
 
     def train(self, rollout: Rollout, iteration: Iteration) -> Logs:
         """Checks a rollout and passes it to `iteration`, which is a method of the learner."""
         learner, rollout = self._learner, self._checked(rollout)
         data = rollout.transitions
-        if (key := (iteration, *data.valid.shape)) not in self._functions:
-            learner.prepare(data.valid.shape[1])
-            self._functions[key] = compiled(learner, functools.partial(self._if_sound, iteration))
+        if (key := (iteration, *data.valid.shape)) not in self._cache:
+            # Regrouping replay would restart the episodes, though gaps are marked here.
+            position = self._trainer.state.position
+            learner.prepare(*reversed(data.valid.shape))
+            self._trainer.state.position = position
+            self._cache[key] = compiled(learner, functools.partial(self._if_sound, iteration))
         learner.reset_metrics()
-        fault, (updates, sums) = self._functions[key](rollout)
+        fault, (updates, sums) = self._cache[key](rollout)
         if (fault := int(fault)) != NO_FAULT:
             raise FaultFinder(learner.spec, data.valid.shape[1]).error(fault, 0)
-        self._unlearnt -= 1
+        self._is_stored = rollout.totals is self._latest
         learner.policy.keep_sample(data.step, data.valid)
         learner.confirm_memory()
         logs = self.logs(sums.numpy() / int(updates)) if updates else {}
@@ -95,46 +109,64 @@ class OwnLoop:
 
     def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Compiles a function once, until `forget_traces`."""
-        if function not in self._functions:
-            self._functions[function] = compiled(self._learner, function)
-        return self._functions[function]
+        return self.cached(function, lambda: compiled(self._learner, function))
+
+    def cached(self, key: Any, make: Callable[[], Any]) -> Any:
+        """Makes a value once, until `forget_traces`."""
+        if key not in self._cache:
+            self._cache[key] = make()
+        return self._cache[key]
 
     def forget_traces(self) -> None:
         """Lets go of all that has been traced."""
-        self._functions.clear()
+        self._cache.clear()
         self._program = None
 
-    def close(self) -> None:
+    @contextlib.contextmanager
+    def set_aside(self) -> Iterator[None]:
+        """Makes way for a call of `fit`."""
+        self._close()
+        self._is_in_fit = True
+        try:
+            yield
+        finally:
+            self._is_in_fit = False
+
+    def _close(self) -> None:
         """Leaves the envs as the end of a `fit` does."""
         if self._collector:
             self._collector.set_aside()
-        if self._unlearnt and self._learner.replays:  # Replay's next steps would not follow on.
+        if (
+            self._learner.replays and not self._is_stored
+        ):  # Replay's next steps would not follow on.
             self._trainer.state.position = []
-        self._collector, self._program, self._unlearnt = None, None, 0
+        self._collector, self._program, self._is_stored = None, None, True
         self._envs.close()
 
     def _open(self, env: EnvLike, num_envs: int | None) -> Collector:
-        self.close()
+        self._close()
         learner, trainer = self._learner, self._trainer
-        source = self._envs.enter_context(EnvSource(env, learner.spec, lasting=True))
-        callbacks: list[keras.callbacks.Callback] = []
-        collector = open_collector(
-            learner, source, callbacks, trainer.collector, num_envs, trainer.state.num_envs
-        )
-        if callbacks:
-            raise ValueError(
-                "Self-play needs `fit`. To collect from a game, give it an opponent: "
-                "`atk.envs.Versus(game, opponent)`."
-            )
-        if not collector.is_local:
+        if learner.replicas.strategy or isinstance(env, Simulators) or is_for_simulators(env):
             raise ValueError("Simulators and the replicas of a strategy need `fit`.")
+        callbacks: list[keras.callbacks.Callback] = []
+        with contextlib.ExitStack() as opened:
+            source = opened.enter_context(EnvSource(env, learner.spec, lasting=True))
+            collector = open_collector(
+                learner, source, callbacks, trainer.collector, num_envs, trainer.state.num_envs
+            )
+            if callbacks or not collector.is_local:
+                raise ValueError(
+                    "Self-play needs `fit`, as simulators do. To collect from a game, give it an "
+                    "opponent: `atk.envs.Versus(game, opponent)`."
+                )
+            self._envs.push(opened.pop_all())
         trainer.wrappers, trainer.done = source.wrappers.after_training(), 0
         self._notice = ExportNotice(trainer, trainer.wrappers, [])
         learner.enter(source.wrappers)
         learner.env_name, self._collector = source.name, collector
         if not source.has_own_count:
             trainer.state.num_envs = collector.num_envs
-        trainer.doubt_env()
+        self._fingerprint = None
         return collector
 
     def _resume(self, collector: Collector, length: int) -> Program:
@@ -161,30 +193,45 @@ class OwnLoop:
         totals, idle = Totals(*tf.unstack(rollout.totals)), (0, learner.log_vector.zeros())
         return fault, run_if(fault == NO_FAULT, lambda: iteration(rollout, totals), idle)
 
-    @functools.cached_property
-    def _example(self) -> Transition:
-        return example_transition(self._learner.policy, 1)
+    def _refuse_in_fit(self) -> None:
+        if self._is_in_fit:
+            raise RuntimeError(
+                "This agent is inside `fit`, which collects and learns by itself. From a callback, "
+                "`act` and `evaluate` work."
+            )
 
     def _checked(self, rollout: Rollout) -> Rollout:
-        """The user may have changed parts of it, or have taken it from another agent."""
+        self._refuse_in_fit()
         if self._learner.replicas.strategy:
             raise ValueError("The replicas of a strategy need `fit`.")
         if not isinstance(rollout, Rollout):
             raise TypeError(
                 f"`rollout` must be what `collect` returns. Received: a {type(rollout).__name__}"
             )
-        size, parts = tuple(rollout.transitions.valid.shape), []
-        for name, like, given in zip(
-            Transition._fields, self._example, rollout.transitions, strict=True
-        ):
-            wanted = map_nest(lambda x: str((*size, *x.shape[1:])), like)
-            if (found := map_nest(lambda x: str(tuple(x.shape)), given)) != wanted:
-                raise ValueError(
-                    f"The rollout's `{name}` has the shapes {found}, and this agent needs "
-                    f"{wanted}. Collect it with this agent, and keep its shapes."
-                )
-            parts.append(map_nest(lambda x, y: tf.cast(x, y.dtype), given, like))
-        return rollout._replace(transitions=Transition._make(parts))
+        size = tuple(rollout.transitions.valid.shape)
+
+        def specs() -> Transition:
+            example = example_transition(self._learner.policy, 1)
+            return map_nest(lambda x: tf.TensorSpec((*size, *x.shape[1:]), x.dtype), example)
+
+        data = conformed("rollout", rollout.transitions, self.cached(size, specs), "`collect`")
+        return rollout._replace(transitions=data)
+
+
+def conformed(name: str, given: Any, like: Any, origin: str) -> Any:
+    """Returns a named tuple in the dtypes of `like`, or raises. The user may have changed it."""
+    if type(given) is not type(like):
+        raise TypeError(
+            f"`{name}` must be what {origin} returns. Received: a {type(given).__name__}"
+        )
+    for field, *pair in zip(like._fields, given, like, strict=True):
+        found, wanted = (map_nest(lambda x: str(tuple(np.shape(x))), part) for part in pair)
+        if found != wanted:
+            raise ValueError(
+                f"The {name}'s `{field}` has the shapes {found}, and this agent needs {wanted}. "
+                f"Take it from this agent's {origin}, and keep its shapes."
+            )
+    return map_nest(lambda x, y: tf.cast(x, y.dtype), given, like)
 
 
 def _is_id(env: EnvLike, source: EnvSource) -> bool:

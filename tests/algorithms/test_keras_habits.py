@@ -6,6 +6,7 @@ import pytest
 import tensorflow as tf
 
 import agents_tk as atk
+import exporters
 from tests.every_agent import ENVS, make
 from tests.helpers import small_agent
 
@@ -50,14 +51,13 @@ class Counting(keras.layers.Layer):
         super().__init__()
         self.rows = keras.metrics.Sum(name=name)
 
-    def call(self, x, training=False):
-        if training:
-            self.rows.update_state(tf.ones_like(x[:, 0]))
+    def call(self, x):
+        self.rows.update_state(tf.ones_like(x[:, 0]))
         return x
 
 
 @pytest.mark.parametrize(("kind", "xla"), [("PPO", True), ("DQN", False)])
-def test_the_metrics_of_layers_are_logged_for_each_epoch(kind, xla):
+def test_the_metrics_of_layers_are_logged_for_each_epoch(kind, xla, tmp_path):
     encoder = keras.Sequential([keras.layers.Dense(4), Counting("rows"), Counting("q_value")])
     encoder.compile("adam", "mse")  # Its own tracker of a loss is none of the agent's.
     agent = small_agent("CartPole-v1", xla, kind, encoder=encoder)
@@ -65,6 +65,10 @@ def test_the_metrics_of_layers_are_logged_for_each_epoch(kind, xla):
     # PPO passes twice over an epoch's 64 steps. DQN draws 32 rows for every 16 steps.
     assert history["rows"] == history["q_value_1" if kind == "DQN" else "q_value"] == [128, 128]
     assert not [name for name in history if name.startswith("loss_")]
+    # Acting counts nothing, so the policy can be exported.
+    policy = exporters.load_policy(agent.export(tmp_path))
+    assert policy.act(np.zeros(4))[0] == agent.act(np.zeros(4))[0]
+    assert agent.metric_logs()["rows"] == 128
 
 
 @pytest.mark.parametrize("name", ["train_step", "test_step", "compute_loss", "compute_metrics"])

@@ -29,6 +29,29 @@ def test_settings_are_inherited_checked_and_given_other_defaults():
     for name, value in [("weight", 2), ("batch_size", 0), ("count", 0.5)]:
         with pytest.raises(ValueError, match=f"`{name}` must be"):
             Settings(**{name: value})
+    for members, message in [
+        ({"learning_rte": 0.1}, "Did you mean `learning_rate`"),
+        ({"__annotations__": {"weight": float}}, "`weight` needs a default"),
+        ({"__annotations__": {"weight": float}, "weight": 1}, "default as 1.0"),
+    ]:
+        with pytest.raises(TypeError, match=message):
+            type("Settings", (algorithms.OnPolicySettings,), members)
+
+
+def test_twin_critics_have_target_weights_by_default():
+    class DDPG(algorithms.TwinCritic):
+        policy_class = algorithms.DeterministicPolicy
+        targets, actor_loss = atk.TD3.targets, atk.TD3.actor_loss
+
+    with pytest.raises(TypeError, match="`exploration_noise`"):
+        DDPG("Pendulum-v1")
+    DDPG.policy_class = algorithms.SquashedGaussianPolicy
+    agent, rows = DDPG("Pendulum-v1", hidden_units=[4]), (tf.ones((1, 3)), tf.ones((1, 1)))
+    before = agent.critics(*rows).numpy()
+    agent.critics.members[0].layers[-1].bias.assign_add([1.0])
+    with agent.target.in_use():
+        assert agent.critics(*rows).numpy() == pytest.approx(before)
+    assert agent.critics(*rows).numpy() - before == pytest.approx(np.array([[1], [0]]), abs=1e-5)
 
 
 def test_a_float_setting_is_hot_and_takes_a_schedule():
@@ -111,6 +134,7 @@ def test_mistakes_in_a_class_are_named():
         (A2C, {"loss": lambda self, batch: batch.weight}, 'a dict with the key "loss"'),
         (A2C, {"loss": lambda self, batch: {"loss": batch.features}}, r"\(32,\).*\(32, 4\)"),
         (A2C, {"targets": lambda self, rollout: rollout.features}, r"axes, \(16, 2\).*\(32, 4\)"),
+        (A2C, {"loss": lambda self, x: self.with_loss(x, {"entropy": x.action})}, r"\(32, 1\)"),
         (SoftActor, {}, 'must also return "td_error"'),
     ],
 )

@@ -1,4 +1,5 @@
 import gymnasium
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -77,12 +78,41 @@ def test_the_replay_buffer_is_added_to_sampled_and_learnt_from():
     }
     # Windows run on from one rollout into the next, but not over the one that was left out.
     assert rows == {(0, 2, 1.5), (1, 3, 1.5), (2, 4, 1.5), (3, 4, 1), (6, 8, 1.5), (7, 8, 1)}
+    with pytest.raises(ValueError, match="`reward` must be finite"):
+        agent.train_on_batch(samples[0]._replace(reward=np.full(32, np.nan)))
+    with pytest.raises(ValueError, match=r"`reward` has the shapes \(32, 1\)"):
+        agent.train_on_batch(samples[0]._replace(reward=np.ones((32, 1))))
+    with pytest.raises(ValueError, match="Replay is empty"):
+        small_agent(env, kind="DQN").train_on_batch(samples[0])
+    assert same_weights(before, agent.trainable_weights)
     losses = [agent.train_on_batch(samples[0])["loss"] for _ in range(20)]
     assert (losses[-1] < 0.95 * losses[0], agent.updates.numpy()) == (True, 20)
 
 
+def test_fit_does_not_go_on_from_steps_that_replay_lacks():
+    env = Counter(length=50)
+    agent = small_agent(env, kind="DQN", rollout_length=2, warmup_steps=100)
+    agent.compile(run_eagerly=True)
+    rollout = agent.collect(env, 2)
+    agent.collect(env, 2)
+    for _ in range(2):
+        agent.replay_buffer().add(rollout)
+    with pytest.warns(UserWarning, match="restarted|warm-up"):
+        agent.fit(env, 2, verbose=0)
+    assert agent.buffer().newest_observation().numpy().tolist() == [[2]]
+
+
+def test_a_change_to_a_compiled_env_is_followed():
+    agent = small_agent(env := TensorCounter(length=50), kind=Stub)
+    assert not agent.collect(env, 2, num_envs=1).transitions.terminated.numpy().any()
+    env.length = 2
+    with pytest.warns(UserWarning, match="restarted"):
+        assert agent.collect(env, 2).transitions.terminated.numpy().tolist() == [[False], [True]]
+
+
 def test_a_bad_rollout_is_named_and_changes_nothing():
-    agent = small_agent(ENV, kind=Stub)
+    # These settings would not do for `fit`, but it is the rollout's own length that counts.
+    agent = small_agent(ENV, kind=Stub, rollout_length=1, minibatches=4)
     rollout, before = agent.collect(ENV, 8, num_envs=2), all_weights(agent)
 
     def with_reward(reward):
@@ -108,5 +138,10 @@ def test_what_needs_fit_says_so():
         2,
         4,
     )
+    with pytest.raises(ValueError, match="Simulators"):
+        agent.collect("tcp://127.0.0.1:0", 8)
+    inside = keras.callbacks.LambdaCallback(on_train_begin=lambda _: agent.collect("tictactoe", 8))
+    with pytest.raises(RuntimeError, match="inside `fit`"):
+        agent.fit("tictactoe", 8, callbacks=[inside], verbose=0)
     with pytest.raises(TypeError, match="Stub has no replay buffer"):
         agent.replay_buffer()
