@@ -1,5 +1,8 @@
+import functools
 import gc
+import inspect
 import os
+import typing
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # Each core has a worker of its own, so more threads would only be in the way.
@@ -26,7 +29,14 @@ tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
 gc.set_threshold(100_000, 20, 20)
 # Each op would note the Python stack that made it, which is deep under pytest.
 _STACK = tf_stack.extract_stack()
+# That stack can outlive the code that it points to, and reading it would then crash.
+_CODE = [x.frame.f_code for x in inspect.stack(0)]
 tf_stack.extract_stack = lambda *_, **__: _STACK
+# Each op would pass through a wrapper that only shortens tracebacks.
+tf.debugging.disable_traceback_filtering()
+# Python 3.11 lists a protocol's members anew for each `isinstance`, and tracing makes many.
+if _list_members := vars(typing).get("_get_protocol_attrs"):
+    vars(typing)["_get_protocol_attrs"] = functools.cache(_list_members)
 
 
 @pytest.fixture(autouse=True, scope="module")
