@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 import agents_tk as atk
+from agents_tk.training.state import TrainState
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
@@ -34,6 +35,41 @@ def small_agent(env, xla=False, kind="PPO", **arguments):
     agent = kind(env, **defaults | arguments)
     agent.compile(jit_compile=xla)
     return agent
+
+
+def stub_agent(env, xla=False, **arguments):
+    return small_agent(env, xla, Stub, **arguments)
+
+
+def rewinder(agent):
+    """Returns a function that makes a new agent as new again, and keeps what it has traced."""
+    weights, moments = agent.get_weights(), [x.numpy() for x in agent.optimizer.variables]
+
+    def rewind():
+        agent.set_parameters(agent.train_state.changed)
+        agent.set_weights(weights)
+        agent.optimizer.set_weights(moments)
+        vars(agent.train_state).update(vars(TrainState()))
+        if agent.replays and agent.buffer():
+            agent.buffer().clear()
+        return agent
+
+    return rewind
+
+
+_REWINDERS = {}
+
+
+def reused_agent(env, xla=False, kind="PPO", **arguments):
+    """Is `small_agent` with no new trace: equal calls return one agent, rewound each time.
+
+    So do not compile it, nor change it other than by training or by `set_parameter`.
+    """
+    key = repr((env, xla, kind, sorted(arguments.items())))
+    if key not in _REWINDERS:
+        # The key may hold the env's address, which no other env must get.
+        _REWINDERS[key] = rewinder(small_agent(env, xla, kind, **arguments)), env
+    return _REWINDERS[key][0]()
 
 
 def features_of(agent, observation):

@@ -15,8 +15,8 @@ from agents_tk.buffers import memory_limits
 from agents_tk.buffers.columns import Frames
 from exporters.runtime.internals import concrete_functions
 from tests import internals
-from tests.agents.test_user_networks import ENCODERS
-from tests.helpers import all_weights, same_weights, small_agent
+from tests.agents.test_user_networks import space_and_encoder
+from tests.helpers import all_weights, rewinder, same_weights, small_agent
 from tests.toy_envs import TWO, UNIT, Bandit, TensorCounter
 
 ENV = TensorCounter()
@@ -34,6 +34,7 @@ def test_updates_follow_env_steps_whatever_the_number_of_envs(num_envs):
     assert agent.updates.numpy() == agent.optimizer.iterations.numpy() == 16
 
 
+@pytest.mark.slow
 def test_an_emptied_buffer_warms_up_again_without_random_actions():
     agent = dqn(warmup_steps=96, epsilon_decay_steps=1)
     assert len(agent.fit(ENV, 128, num_envs=2).history["loss"]) == 2
@@ -44,42 +45,43 @@ def test_an_emptied_buffer_warms_up_again_without_random_actions():
     assert history["epsilon"] == pytest.approx([0.05] * 2)
 
 
-@pytest.mark.parametrize("rate", [1, 0.25])
-def test_the_target_moves_by_its_rate_once_a_period(rate):
+def test_the_target_moves_by_its_rate_once_a_period():
     encoder = keras.Sequential([layers.Dense(3), layers.BatchNormalization()])
-    agent = dqn(encoder=encoder, target_update_period=2, target_update_rate=rate)
-    start = encoder.get_weights() + agent.policy.network.get_weights()
-    agent.fit(ENV, 16, num_envs=1, verbose=0)
-    assert same_weights(agent.target.get_weights(), start)
-    agent.fit(ENV, 16, num_envs=1, verbose=0)
-    now = encoder.get_weights() + agent.policy.network.get_weights()
-    assert not same_weights(start, now)
-    for copy, old, new in zip(agent.target.get_weights(), start, now, strict=True):
-        np.testing.assert_allclose(copy, old + rate * (new - old), atol=1e-7)
+    rewind = rewinder(agent := dqn(encoder=encoder, target_update_period=2))
+    for rate in (1, 0.25):
+        rewind().set_parameter("target_update_rate", rate)
+        start = encoder.get_weights() + agent.policy.network.get_weights()
+        agent.fit(ENV, 16, num_envs=1, verbose=0)
+        assert same_weights(agent.target.get_weights(), start)
+        agent.fit(ENV, 16, num_envs=1, verbose=0)
+        now = encoder.get_weights() + agent.policy.network.get_weights()
+        assert not same_weights(start, now)
+        for copy, old, new in zip(agent.target.get_weights(), start, now, strict=True):
+            np.testing.assert_allclose(copy, old + rate * (new - old), atol=1e-7)
 
 
 # Those with weights that no gradient trains, or with a state. PPO's tests have the rest.
 @pytest.mark.parametrize(
-    "name", ["dropout and batch norm", "recurrent layers", "lookup table", "spectral norm"]
+    "names", [["dropout and batch norm", "recurrent layers", "spectral norm"], ["lookup table"]]
 )
-def test_an_encoder_with_stock_layers_has_a_target_and_is_saved(name, tmp_path):
+@pytest.mark.slow
+def test_an_encoder_with_stock_layers_has_a_target_and_is_saved(names, tmp_path):
     keras.utils.set_random_seed(0)
-    space, build = ENCODERS[name]
-    encoder = build()
-    encoder = keras.Sequential(encoder) if isinstance(encoder, list) else encoder
+    space, encoder, parts = space_and_encoder(*names)
 
     def make():
         return Bandit(space, UNIT, lambda _, action: action[0], length=2)
 
     agent = small_agent(make, "auto", "TD3", encoder=encoder, rollout_length=4)
-    before = encoder.get_weights()
+    before = [part.get_weights() for part in parts]
     assert np.isfinite(agent.fit(make, 128, verbose=0).history["loss"]).all()
     agent.save(tmp_path / "agent.keras")
     loaded = keras.saving.load_model(tmp_path / "agent.keras")
-    assert not same_weights(before, encoder.get_weights())
+    assert not any(map(same_weights, before, [part.get_weights() for part in parts]))
     assert same_weights(all_weights(agent), all_weights(loaded))
 
 
+@pytest.mark.slow
 def test_host_and_device_storage_train_alike_even_if_the_host_is_slow(monkeypatch):
     cut = Frames.cut
     monkeypatch.setattr(Frames, "cut", lambda *arguments: time.sleep(0.03) or cut(*arguments))
@@ -116,6 +118,7 @@ def test_impossible_replay_is_refused_before_any_step(settings, message):
         dqn(make, **settings).fit(make, 1)
 
 
+@pytest.mark.slow
 def test_images_that_are_no_stack_are_refused_once_they_show_it(monkeypatch):
     monkeypatch.setattr(memory_limits, "free_host_bytes", lambda: 3 * 10**9)
     env = Bandit(PIXELS, length=1000)
@@ -125,6 +128,7 @@ def test_images_that_are_no_stack_are_refused_once_they_show_it(monkeypatch):
     assert agent.env_steps.numpy() == 64
 
 
+@pytest.mark.slow
 def test_a_refused_fit_keeps_the_buffer_and_a_regrouped_buffer_frees_the_old():
     agent = dqn()
     agent.fit(ENV, 64, num_envs=2, verbose=0)
@@ -144,6 +148,7 @@ def test_weights_loaded_before_training_reach_the_target():
     assert same_weights(agent.target.get_weights(), loaded)
 
 
+@pytest.mark.slow
 def test_atari_trains_on_standard_frames():
     env = atk.envs.make_atari("ALE/Pong-v5")
     env.reset(seed=0)

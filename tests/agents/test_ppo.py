@@ -9,7 +9,8 @@ from gymnasium import spaces
 
 import agents_tk as atk
 import exporters
-from tests.helpers import small_agent, value_of
+from agents_tk.envs.source import EnvSource
+from tests.helpers import reused_agent, small_agent, value_of
 from tests.toy_envs import Bandit, Masked
 
 
@@ -23,9 +24,10 @@ def test_reward_scaling_brings_values_to_unit_size_and_leaves_logs_raw():
 
 
 @pytest.mark.parametrize("route", ["info", "observation", "method"])
+@pytest.mark.slow
 def test_masks_are_obeyed_in_training_and_in_the_export(route, tmp_path):
     make = functools.partial(Masked, route)
-    agent = small_agent(make, learning_rate=0.01, update_epochs=10)
+    agent = reused_agent(EnvSource(make).spec, learning_rate=0.01, update_epochs=10)
     history = agent.fit(make, 5000, verbose=0).history
     policy = exporters.load_policy(agent.export(tmp_path))
     # Two of the three actions are legal.
@@ -34,6 +36,7 @@ def test_masks_are_obeyed_in_training_and_in_the_export(route, tmp_path):
     assert atk.evaluate(policy, make, greedy=False)["episode_return"] > 3
 
 
+@pytest.mark.slow
 def test_an_uneven_box_is_explored_to_its_peak_and_exported_in_env_units(tmp_path):
     tried = []
 
@@ -53,6 +56,7 @@ def test_an_uneven_box_is_explored_to_its_peak_and_exported_in_env_units(tmp_pat
     assert (np.abs(action - [0.1, 40]) < [0.02, 1]).all()
 
 
+@pytest.mark.slow
 def test_every_head_of_a_hybrid_action_is_learned():
     def make():
         space = spaces.Tuple((spaces.Discrete(4), spaces.Discrete(4), spaces.Box(0, 50, (1,))))
@@ -83,6 +87,7 @@ def test_unequal_masked_choices_are_learned():
     assert agent.act([0.0], action_mask=make().action_masks())[0].tolist() == [5, 1]
 
 
+@pytest.mark.slow
 def test_the_defaults_solve_cartpole(tmp_path):
     agent = atk.PPO("CartPole-v1", seed=0)
     agent.fit("CartPole-v1", steps=200_000)
@@ -90,6 +95,7 @@ def test_the_defaults_solve_cartpole(tmp_path):
     assert atk.evaluate(policy, lambda: gymnasium.make("CartPole-v1"))["episode_return"] >= 475
 
 
+@pytest.mark.slow
 def test_the_defaults_learn_with_one_instance():
     env = gymnasium.make("CartPole-v1")
     agent = atk.PPO(env, seed=0)
@@ -97,6 +103,7 @@ def test_the_defaults_learn_with_one_instance():
     assert agent.evaluate(env, episodes=5)["episode_return"] > 300
 
 
+@pytest.mark.slow
 def test_the_defaults_solve_the_grid_world():
     agent = atk.PPO("GridWorld-v0", seed=0)
     agent.fit("GridWorld-v0", steps=100_000)

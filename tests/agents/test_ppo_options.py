@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.helpers import same_weights, small_agent
+from tests.helpers import reused_agent, same_weights, small_agent
 from tests.toy_envs import Vault
 
 ENV = "CartPole-v1"
@@ -15,9 +15,12 @@ def trainable(agent):
     return [variable.numpy() for variable in agent.trainable_variables]
 
 
-def train(iterations=2, **settings):
-    agent = small_agent(ENV, **{"learning_rate": 0.05, "update_epochs": 6} | settings)
-    return agent, agent.fit(ENV, 256 * iterations, verbose=0).history
+def train(hot=None, **settings):
+    """Returns the weights that it has learnt, its logs, and its number of updates."""
+    agent = reused_agent(ENV, learning_rate=0.05, update_epochs=6, **settings)
+    agent.set_parameters(hot or {})
+    history = agent.fit(ENV, 512, verbose=0).history
+    return trainable(agent), history, agent.optimizer.iterations.numpy()
 
 
 @pytest.fixture(scope="module")
@@ -25,35 +28,28 @@ def plain():
     return train()
 
 
+# Each hot setting has such a test in the contract.
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    "settings",
-    [
-        {"value_clip_range": 0.01},
-        {"dual_clip": 1.01},
-        {"clip_range": 0.01},
-        {"gae_lambda": 0.0},
-        {"max_gradient_norm": None},
-        {"normalize_observations": False},
-    ],
+    "settings", [{"max_gradient_norm": None}, {"normalize_observations": False}]
 )
 def test_an_option_changes_what_is_learned(plain, settings):
-    assert not same_weights(trainable(plain[0]), trainable(train(**settings)[0]))
+    assert not same_weights(plain[0], train(**settings)[0])
 
 
 def test_the_entropy_bonus_keeps_entropy_up_and_the_loss_is_its_stated_sum(plain):
-    _, logs = train(entropy_coefficient=5.0, value_coefficient=0.25)
+    logs = train({"entropy_coefficient": 5.0, "value_coefficient": 0.25})[1]
     parts = logs["policy_loss"][-1] + 0.25 * logs["value_loss"][-1] - 5 * logs["entropy"][-1]
     assert logs["entropy"][-1] > plain[1]["entropy"][-1]
     assert logs["loss"][-1] == pytest.approx(parts, rel=1e-4)
 
 
 def test_target_kl_stops_before_the_update_that_would_pass_it(plain):
-    agent, _ = train(target_kl=1e-4)
-    assert plain[0].optimizer.iterations.numpy() == 12
-    assert agent.optimizer.iterations.numpy() == 2
+    assert (plain[2], train(target_kl=1e-4)[2]) == (12, 2)
 
 
 @pytest.mark.parametrize("wrap", [lambda optimizer: optimizer, keras.optimizers.LossScaleOptimizer])
+@pytest.mark.slow
 def test_a_step_is_as_long_as_the_clipped_gradient(wrap):
     agent = small_agent(ENV, update_epochs=1, max_gradient_norm=0.01)
     agent.compile(wrap(keras.optimizers.SGD(1.0)), jit_compile=False)
@@ -88,6 +84,7 @@ def test_the_ratio_starts_at_one_with_memory_masks_and_moving_statistics():
         ),
     ],
 )
+@pytest.mark.slow
 def test_any_optimizer_trains_under_xla_and_round_trips(make, tmp_path):
     agent = small_agent(ENV)
     agent.compile(make())
@@ -100,6 +97,7 @@ def test_any_optimizer_trains_under_xla_and_round_trips(make, tmp_path):
     assert same_weights(agent.optimizer.variables, loaded.optimizer.variables)
 
 
+@pytest.mark.slow
 def test_a_schedule_runs_inside_the_program_and_round_trips(tmp_path):
     schedule = keras.optimizers.schedules.PolynomialDecay(0.01, 512, end_learning_rate=0.0)
     agent = small_agent(ENV, xla=True, learning_rate=schedule)

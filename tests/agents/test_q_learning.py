@@ -54,14 +54,16 @@ class Temptation(Counter):
     ("kind", "settings"),
     [("DQN", {"n_step": 1}), ("DQN", {"n_step": 1, "double": False}), ("PQN", {"q_lambda": 0})],
 )
+@pytest.mark.slow
 def test_the_mask_governs_targets_random_moves_and_warm_up(kind, settings):
     agent = trained(Temptation, kind, discount=0.5, **settings)
     # Q = 1 + 0.5 * Q / 2, as half of action 0's steps are last ones. Unmasked, it would be 2.25.
     assert quantiles(agent, [0]).ravel() == pytest.approx([4 / 3, 5], abs=0.15)
 
 
-@both
-@pytest.mark.parametrize("route", ["info", "observation", "method"])
+# Either kind reads a mask in the same way, and to an agent a method's is as an info's.
+@pytest.mark.parametrize(("kind", "route"), [("DQN", "observation"), ("PQN", "info")])
+@pytest.mark.slow
 def test_the_export_obeys_masks(kind, route, tmp_path):
     make = functools.partial(Masked, route)
     policy = exporters.load_policy(
@@ -74,6 +76,7 @@ def test_the_export_obeys_masks(kind, route, tmp_path):
 
 
 @both
+@pytest.mark.slow
 def test_the_elements_of_an_action_are_valued_together(kind):
     class Locks(Bandit):
         def action_masks(self):
@@ -123,6 +126,7 @@ def test_a_dueling_network_centres_its_advantages():
     assert quantiles(atk.DQN(Counter, network=network, dueling=True), [0]).tolist() == [[8], [12]]
 
 
+@pytest.mark.slow
 def test_all_the_options_together_learn_the_quantiles_of_the_return():
     class Lottery(Counter):
         """Action 1 in the second step pays 0 or 20 by the toss of a coin, and action 0 pays 5."""
@@ -140,6 +144,7 @@ def test_all_the_options_together_learn_the_quantiles_of_the_return():
 
 
 @both
+@pytest.mark.slow
 def test_a_users_q_network_learns_and_is_what_gets_exported(kind, tmp_path):
     keras.utils.set_random_seed(0)
     stack = [
@@ -171,6 +176,7 @@ def test_pqn_normalises_every_hidden_layer_and_keeps_no_target():
 
 
 @pytest.mark.parametrize(("kind", "steps"), [("DQN", 50_000), ("PQN", 300_000)])
+@pytest.mark.slow
 def test_the_defaults_solve_the_grid_world(kind, steps, tmp_path):
     agent = getattr(atk, kind)("GridWorld-v0", seed=0)
     agent.fit("GridWorld-v0", steps)

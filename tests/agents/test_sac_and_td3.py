@@ -15,7 +15,6 @@ from tests import internals
 from tests.helpers import all_weights, same_weights, small_agent
 from tests.toy_envs import UNIT, Bandit, TensorCounter
 
-both = pytest.mark.parametrize("kind", ["SAC", "TD3"])
 COUNTER = TensorCounter(action_space=UNIT)
 EAGER = {"updates_per_step": 1, "warmup_steps": 500, "learning_rate": 0.003, "batch_size": 64}
 
@@ -82,17 +81,18 @@ def test_td3s_actor_waits_for_its_turn():
 
 
 @pytest.mark.parametrize("learned", [True, False])
+@pytest.mark.slow
 def test_the_temperature_holds_the_entropy_or_stays_fixed(learned):
     make = functools.partial(Bandit, UNIT, UNIT, lambda _, action: -10 * action[0] ** 2)
     options = {"temperature": 0.2, "target_entropy": -0.3, "learn_temperature": learned}
-    history = small_agent(make, kind="SAC", **EAGER, **options).fit(make, 5000, verbose=0).history
+    history = small_agent(make, True, "SAC", **EAGER, **options).fit(make, 5000, verbose=0).history
     # At a temperature of 0.2 the best policy has a spread of 0.1, and so an entropy of -0.88.
     assert history["entropy"][-1] == pytest.approx(-0.3 if learned else -0.88, abs=0.2)
     assert (history["temperature"][-1] == pytest.approx(0.2, abs=1e-4)) != learned
 
 
-@both
-def test_an_uneven_box_is_explored_to_its_peak_and_exported_in_env_units(kind, tmp_path):
+@pytest.mark.slow
+def test_an_uneven_box_is_explored_to_its_peak_and_exported_in_env_units(tmp_path):
     tried = []
 
     def reward(_, action):
@@ -102,7 +102,7 @@ def test_an_uneven_box_is_explored_to_its_peak_and_exported_in_env_units(kind, t
     def make():
         return Bandit(UNIT, spaces.Box(np.float32([0, -5]), np.float32([1, 50])), reward)
 
-    agent = small_agent(make, True, kind, hidden_units=(64, 64), **EAGER | {"learning_rate": 1e-3})
+    agent = small_agent(make, True, "TD3", hidden_units=(64, 64), **EAGER | {"learning_rate": 1e-3})
     agent.fit(make, 8000, verbose=0)
     action, _ = exporters.load_policy(agent.export(tmp_path)).act([0.0])
     quartiles = (np.percentile(tried[:500], [0, 25, 50, 75, 100], axis=0) - [0, -5]) / [1, 55]
@@ -110,8 +110,8 @@ def test_an_uneven_box_is_explored_to_its_peak_and_exported_in_env_units(kind, t
     assert (np.abs(action - [0.1, 40]) < [0.04, 2]).all()
 
 
-@both
-@pytest.mark.parametrize("correlation", [0, 0.9])
+@pytest.mark.parametrize(("kind", "correlation"), [("SAC", 0.9), ("TD3", 0), ("TD3", 0.9)])
+@pytest.mark.slow
 def test_exploration_has_its_correlation_but_the_export_has_no_state(kind, correlation):
     tried = []
     env = Bandit(UNIT, UNIT, lambda _, action: tried.append(action[0]) or 0, length=1000)
@@ -125,8 +125,8 @@ def test_exploration_has_its_correlation_but_the_export_has_no_state(kind, corre
     assert agent.policy.spec.state == ()
 
 
-@both
-def test_a_users_actor_and_critics_learn_and_are_saved(kind, tmp_path):
+@pytest.mark.slow
+def test_a_users_actor_and_critics_learn_and_are_saved(tmp_path):
     def critic():
         inputs = [keras.Input((1,)), keras.Input((1,))]
         hidden = layers.Dropout(0.01)(layers.Dense(64, "relu")(layers.Concatenate()(inputs)))
@@ -135,12 +135,10 @@ def test_a_users_actor_and_critics_learn_and_are_saved(kind, tmp_path):
     keras.utils.set_random_seed(0)
     features = keras.Input((1,))
     hidden = layers.BatchNormalization(momentum=0.9)(layers.Dense(32, "relu")(features))
-    heads = [
-        layers.Dense(1, kernel_initializer="zeros")(hidden) for _ in range(1 + (kind == "SAC"))
-    ]
+    heads = [layers.Dense(1, kernel_initializer="zeros")(hidden) for _ in range(2)]
     make = functools.partial(Bandit, UNIT, UNIT, lambda shown, action: -abs(action - shown / 2)[0])
     networks = {"actor": keras.Model(features, heads), "critics": [critic(), critic(), critic()]}
-    agent = small_agent(make, True, kind, **networks, **EAGER)
+    agent = small_agent(make, True, "SAC", **networks, **EAGER)
     agent.fit(make, 4000, verbose=0)
     agent.save(tmp_path / "agent.keras")
     loaded = keras.saving.load_model(tmp_path / "agent.keras")

@@ -83,21 +83,42 @@ ENCODERS = {
 }
 
 
-@pytest.mark.parametrize("name", ENCODERS)
-def test_an_encoder_with_stock_layers_trains_saves_and_exports(name, tmp_path):
-    space, build = ENCODERS[name]
-    encoder = build()
-    encoder = keras.Sequential(encoder) if isinstance(encoder, list) else encoder
+def space_and_encoder(*names):
+    """Several are joined side by side, as tracing each alone takes long. Also returns them."""
+    parts = [ENCODERS[name][1]() for name in names]
+    parts = [keras.Sequential(x) if isinstance(x, list) else x for x in parts]
+    if len(names) == 1:
+        return ENCODERS[names[0]][0], parts[0], parts
+    space = spaces.Tuple([ENCODERS[name][0] for name in names])
+    inputs = tuple(keras.Input(x.shape) for x in space)
+    outputs = [layers.Flatten()(part(x)) for part, x in zip(parts, inputs, strict=True)]
+    return space, keras.Model(inputs, layers.Concatenate()(outputs)), parts
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("names", "xla"),
+    [
+        (["dropout and batch norm", "recurrent layers", "attention", "spectral norm"], "auto"),
+        (["embedding"], "auto"),
+        (["lookup table"], "auto"),
+        (["augmented pixels"], "auto"),
+        (["normalization"], False),
+        (["called before"], False),
+    ],
+)
+def test_an_encoder_with_stock_layers_trains_saves_and_exports(names, xla, tmp_path):
+    space, encoder, parts = space_and_encoder(*names)
     make = functools.partial(Bandit, space, UNIT, lambda _, action: action[0])
-    agent = atk.PPO(
-        make, seed=0, encoder=encoder, rollout_length=8, update_epochs=2, learning_rate=0.01
-    )
-    before = encoder.get_weights()
+    agent = small_agent(make, xla, encoder=encoder, rollout_length=8, learning_rate=0.01)
+    # No layer of a joined encoder may spare the others XLA.
+    assert agent.jit_compile or len(parts) == 1
+    before = [part.get_weights() for part in parts]
     agent.fit(make, 256, verbose=0)
     agent.save(tmp_path / "agent.keras")
     loaded = keras.saving.load_model(tmp_path / "agent.keras")
     policy = exporters.load_policy(agent.export(tmp_path))
-    assert not same_weights(before, encoder.get_weights())
+    assert not any(map(same_weights, before, [part.get_weights() for part in parts]))
     assert same_weights(all_weights(agent), all_weights(loaded))
     for seed in range(3):
         observation = make().reset(seed=seed)[0]
@@ -105,6 +126,7 @@ def test_an_encoder_with_stock_layers_trains_saves_and_exports(name, tmp_path):
         assert actions == pytest.approx([actions[0]] * 4, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_training_mode_layers_train_without_disturbing_the_ratio():
     def history(rate):
         keras.utils.set_random_seed(0)
@@ -121,12 +143,14 @@ def test_training_mode_layers_train_without_disturbing_the_ratio():
 
 
 @pytest.mark.parametrize("kind", ["kernel_regularizer", "activity_regularizer"])
+@pytest.mark.slow
 def test_regularisers_join_the_loss(kind):
     encoder = keras.Sequential([layers.Dense(4, **{kind: keras.regularizers.L2(1.0)})])
     logs = small_agent(ENV, encoder=encoder, recurrent="gru").fit(ENV, 1, verbose=0).history
     assert logs["loss"][0] - logs["policy_loss"][0] - 0.5 * logs["value_loss"][0] > 1
 
 
+@pytest.mark.slow
 def test_an_encoder_can_be_frozen_and_thawed(tmp_path):
     encoder = keras.Sequential([keras.Input((4,)), layers.Dense(4), layers.BatchNormalization()])
     agent, before = small_agent(ENV, encoder=encoder), encoder.get_weights()
@@ -152,6 +176,7 @@ def test_a_custom_layer_is_told_when_it_is_training():
     assert modes == {False, True}
 
 
+@pytest.mark.slow
 def test_mixed_precision_trains_and_is_kept_in_the_file(tmp_path):
     keras.config.set_dtype_policy("mixed_float16")
     try:
@@ -171,6 +196,7 @@ def actor_critic(inputs=4, actions=2):
     return keras.Model(observation, [layers.Dense(actions)(hidden), layers.Dense(1)(hidden)])
 
 
+@pytest.mark.slow
 def test_a_whole_network_learns_and_is_what_gets_exported(tmp_path):
     network = actor_critic()
     agent = atk.PPO(ENV, seed=0, network=network)
@@ -185,6 +211,7 @@ def test_a_whole_network_learns_and_is_what_gets_exported(tmp_path):
     assert policy.act(observations)[0].tolist() == np.argmax(logits, 1).tolist()
 
 
+@pytest.mark.slow
 def test_a_network_after_a_memory_reads_its_output():
     agent = small_agent(ENV, network=actor_critic(inputs=8), recurrent="gru", recurrent_units=8)
     assert np.isfinite(agent.fit(ENV, 1, verbose=0).history["loss"]).all()

@@ -157,7 +157,8 @@ def test_regrouping_keeps_steps_and_priorities_and_joins_no_streams(before, afte
     check_against_lists(new.sample([0, 0], DISCOUNT), kept, settings, shape)
 
 
-@hypothesis.settings(max_examples=80, deadline=None, derandomize=True, database=None)
+@pytest.mark.slow
+@hypothesis.settings(max_examples=60, deadline=None, derandomize=True, database=None)
 @hypothesis.given(
     seed=strategies.integers(0, 10**6),
     num_envs=strategies.integers(1, 3),

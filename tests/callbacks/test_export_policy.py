@@ -10,7 +10,7 @@ import agents_tk as atk
 from agents_tk.callbacks import export_policy
 from exporters.formats import versions
 from exporters.formats.manifest import read_manifest, write_manifest
-from tests.helpers import small_agent
+from tests.helpers import small_agent, stub_agent
 from tests.toy_envs import TensorCounter
 
 ExportPolicy = atk.callbacks.ExportPolicy
@@ -36,7 +36,7 @@ def noted(base, key):
 
 
 def test_it_exports_by_steps_and_at_the_end_and_prunes_only_its_own(tmp_path):
-    agent = small_agent(TensorCounter())
+    agent = stub_agent(TensorCounter())
     agent.export(tmp_path)
     callback = ExportPolicy(tmp_path, every_steps=32, keep=2)
     agent.fit(TensorCounter(), 80, epochs=1, num_envs=1, callbacks=[callback], verbose=0)
@@ -44,6 +44,7 @@ def test_it_exports_by_steps_and_at_the_end_and_prunes_only_its_own(tmp_path):
     assert noted(tmp_path, "env")[4] == "TensorCounter"
 
 
+@pytest.mark.slow
 def test_it_exports_each_new_best(agent, tmp_path):
     scores = iter([5, 3, 4, 1, 2])
     scorer = keras.callbacks.LambdaCallback(on_epoch_end=lambda _, x: x.update(cost=next(scores)))
@@ -79,8 +80,8 @@ def quick(monkeypatch):
         record = {"agent": "PPO", "env": "CartPole-v1", "env_steps": agent.env_steps.numpy()}
         return str(versions.publish(base, lambda folder: write_manifest(folder, record | notes)))
 
-    monkeypatch.setattr(atk.PPO, "_export", export)
-    monkeypatch.setattr(atk.PPO, "_make_saver", lambda *_, **__: None)
+    monkeypatch.setattr(atk.PPO, "export_version", export)
+    monkeypatch.setattr(atk.PPO, "make_saver", lambda *_, **__: None)
     return errors
 
 

@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 
 from agents_tk.callbacks import Phase, Phases, TargetReturn, TimeBudget
-from tests.helpers import small_agent
+from tests.helpers import rewinder, small_agent, stub_agent
 from tests.toy_envs import TensorCounter
 
 PAY = tf.Variable(1.0)
@@ -13,7 +13,7 @@ ENV = TensorCounter(4, sabotage=lambda time, shown, _, *ends: (time, shown, PAY.
 
 @pytest.fixture(scope="module")
 def agent():
-    return small_agent(ENV)
+    return stub_agent(ENV)
 
 
 def fit(agent, steps, *callbacks, **options):
@@ -21,7 +21,7 @@ def fit(agent, steps, *callbacks, **options):
 
 
 def test_each_phase_begins_on_time_and_the_last_ends_training():
-    agent, seen = small_agent(ENV), []
+    agent, seen = stub_agent(ENV), []
 
     def paying(amount):
         return lambda agent: (PAY.assign(amount), seen.append(int(agent.env_steps.numpy())))
@@ -45,14 +45,15 @@ def test_a_target_or_a_budget_stops_training(agent):
 
 def test_losses_aggregate_by_mean_or_last():
     def losses(aggregation, per_execution):
-        agent, seen = small_agent(ENV), []
-        agent.compile(jit_compile=False, steps_per_execution=per_execution)
+        agent, seen = rewind(), []
+        agent.steps_per_execution = per_execution
         note = keras.callbacks.LambdaCallback(
             on_train_batch_end=lambda _, logs: seen.append(logs["loss"])
         )
         fit(agent, 64, note, epochs=1, aggregation=aggregation)
         return seen
 
+    rewind = rewinder(small_agent(ENV))
     each = losses("last", 1)
     assert losses("last", 4) == each[-1:]
     assert losses("mean", 2) == pytest.approx([np.mean(each[:2]), np.mean(each)])

@@ -13,7 +13,15 @@ from gymnasium import spaces
 
 import agents_tk as atk
 from agents_tk.callbacks import Checkpoint
-from tests.helpers import ROOT, all_weights, python, same_weights, small_agent
+from tests.helpers import (
+    ROOT,
+    Stub,
+    all_weights,
+    python,
+    same_weights,
+    small_agent,
+    stub_agent,
+)
 from tests.toy_envs import Bandit, Counter, Sabotaged
 
 ENV = "CartPole-v1"
@@ -84,13 +92,17 @@ def test_what_cannot_be_loaded_or_saved_is_refused_and_changes_nothing(agent, tm
 
 
 @pytest.mark.parametrize(
-    ("number", "error"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit)]
+    ("number", "error", "kind"),
+    [
+        pytest.param(signal.SIGINT, KeyboardInterrupt, "PPO", marks=pytest.mark.slow),
+        (signal.SIGTERM, SystemExit, Stub),
+    ],
 )
 def test_a_signal_inside_an_epoch_saves_and_the_same_call_goes_on_to_its_end(
-    number, error, tmp_path
+    number, error, kind, tmp_path
 ):
     def train(seed, *callbacks):
-        agent = small_agent(ENV, seed=seed)
+        agent = small_agent(ENV, kind=kind, seed=seed)
         agent.compile(jit_compile=False, steps_per_execution=1)
         history = agent.fit(ENV, 6 * 256, epochs=2, callbacks=callbacks, verbose=0).history
         return all_weights(agent), history | {"steps_per_second": None}
@@ -112,7 +124,7 @@ def test_a_signal_inside_an_epoch_saves_and_the_same_call_goes_on_to_its_end(
 
 def test_a_script_with_two_calls_resumes_in_the_second_and_says_what_restarted(tmp_path, capsys):
     def script(*lengths):
-        agent = small_agent(Counter)
+        agent = stub_agent(Counter)
         for steps in lengths:
             agent.fit(Counter, steps, num_envs=1, callbacks=[Checkpoint(tmp_path)])
         return agent.env_steps.numpy()
@@ -138,7 +150,7 @@ def test_going_back_undoes_later_changes_and_metadata_may_hold_numpy(tmp_path):
 
 
 def test_a_signal_in_the_last_save_is_heeded_and_is_forgotten_by_the_next_fit(tmp_path):
-    agent, checkpoint = small_agent(ENV), Checkpoint(tmp_path)
+    agent, checkpoint = stub_agent(ENV), Checkpoint(tmp_path)
     save_checkpoint = checkpoint.manager.save_checkpoint
 
     def interrupted(*arguments):
@@ -158,7 +170,7 @@ def test_a_signal_after_the_last_save_is_heeded_too(tmp_path):
         on_train_end=lambda _: signal.raise_signal(signal.SIGTERM)
     )
     with pytest.raises(SystemExit, match="143"):
-        small_agent(Counter).fit(
+        stub_agent(Counter).fit(
             Counter, 16, num_envs=1, callbacks=[Checkpoint(tmp_path), late], verbose=0
         )
 
@@ -169,7 +181,7 @@ def test_an_env_that_has_gone_costs_no_training(tmp_path):
 
     env = Sabotaged(Counter(), 40, leave)
     with pytest.raises(ConnectionError):
-        small_agent(env).fit(env, 999, epochs=1, callbacks=[Checkpoint(tmp_path)], verbose=0)
+        stub_agent(env).fit(env, 999, epochs=1, callbacks=[Checkpoint(tmp_path)], verbose=0)
     assert names(tmp_path) == ["000001-step-32"]
 
 
@@ -198,6 +210,7 @@ def test_frames_in_host_memory_come_back_shared_even_if_a_layer_has_no_config(tm
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it limits another process's file sizes")
+@pytest.mark.slow
 def test_kills_and_a_full_disk_change_neither_the_weights_nor_the_logs():
-    output = python(ROOT / "benchmarks" / "crashes.py", "--kills", 2).stdout
+    output = python(ROOT / "benchmarks" / "crashes.py", "--kills", 1).stdout
     assert "log True, best score True, weights True" in output

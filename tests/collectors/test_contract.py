@@ -80,6 +80,7 @@ def test_valid_rows_hold_true_successors_and_never_a_reset(name):
 
 @pytest.mark.parametrize("recurrent", ["gru", "lstm"])
 @pytest.mark.parametrize("env", [Vault, TensorCounter(), SOURCES["NEXT_STEP"]])
+@pytest.mark.slow
 def test_unroll_reproduces_the_recorded_log_probabilities(env, recurrent):
     policy = small_agent(env, recurrent=recurrent).policy
     generator = np.random.default_rng(0)

@@ -3,8 +3,10 @@
 import dataclasses
 
 import pytest
+import tensorflow as tf
 
 from agents_tk.settings import AGENT_SETTINGS
+from exporters.runtime.internals import concrete_functions
 from tests.helpers import small_agent
 from tests.toy_envs import TWO, UNIT
 
@@ -26,8 +28,8 @@ class Kit:
             ("CartPole-v1", TWO) if self.discrete else ("Pendulum-v1", UNIT)
         )
 
-    def agent(self, env=None, **arguments):
-        return small_agent(env or self.env, kind=self.kind, **arguments)
+    def agent(self, env=None, make=small_agent, **arguments):
+        return make(env or self.env, kind=self.kind, **arguments)
 
     def learner(self, env, **arguments):
         """An agent with enough updates to solve a probe in a few thousand steps."""
@@ -42,6 +44,25 @@ class Kit:
         if self.replays:
             eager |= {"updates_per_step": 0.5, "warmup_steps": 300}
         return self.agent(env, **{"learning_rate": 0.005} | eager | arguments)
+
+
+def kits(*kinds, slow=()):
+    """Limits a test to some agents, where the others would run the same code."""
+    marked = [pytest.param(kind, marks=pytest.mark.slow) for kind in slow]
+    return pytest.mark.parametrize("kit", [*kinds, *marked], indirect=True)
+
+
+def assert_fit_for_a_gpu(agent):
+    """Checks that what the agent has traced for training is one XLA computation."""
+    (function,) = concrete_functions(agent.train_function)
+    graph = function.graph.as_graph_def()
+    ops = {node.op for node in graph.node}
+    ops |= {node.op for inner in graph.library.function for node in inner.node_def}
+    assert function.function_def.attr["_XlaMustCompile"].b
+    assert {"ResourceGather" if agent.replays else "GatherV2", "AssignSubVariableOp"} <= ops
+    assert not [op for op in ops if "PyFunc" in op or "Cudnn" in op or op.startswith("Random")]
+    # Only int32 variables are kept on the host, whatever the device.
+    assert tf.int32 not in {variable.dtype for variable in function.variables}
 
 
 @pytest.fixture(params=KINDS)

@@ -4,6 +4,7 @@ Cue and Vault join nesting, memory, masks or scaled actions, and observations ne
 """
 
 import functools
+import shutil
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,20 +21,22 @@ from agents_tk.envs.source import EnvSource
 from exporters.runtime.acting import Actor
 from exporters.runtime.graph_session import GraphSession
 from exporters.tf_agents.time_steps import time_step_spec
-from tests.contract.conftest import KINDS, Kit
+from tests.contract.conftest import KINDS, Kit, assert_fit_for_a_gpu
 from tests.helpers import assert_nests_close, small_agent
 from tests.outsiders import SERVERS, cpp_call, serving, tf_agents
 from tests.toy_envs import Bandit, Cue, Vault
 
-# Without memory the best mean returns are 0.5 in Cue, and 0.5 + 0.625 in Vault.
-LEAST_RETURNS = dict.fromkeys(KINDS, 0.85) | {"vault": 1.85}
+# Without memory the best mean returns are 0.5 in Cue, and 0.5 + 0.625 in PPO's Vault.
+LEAST_RETURNS = {kind: 0.85 for kind in KINDS if kind != "PPO"} | {"vault": 1.85}
 CAMERA = spaces.Dict(image=spaces.Box(0, 255, (12, 12, 3), np.uint8), speed=spaces.Box(0, 9, (2,)))
 PLAIN = {
-    "plain-dqn": ("DQN", "CartPole-v1"),
-    "plain-sac": ("SAC", "Pendulum-v1"),
-    "plain-ppo": ("PPO", functools.partial(Bandit, CAMERA, spaces.Discrete(5), length=3)),
+    "plain-td3": ("TD3", "Pendulum-v1"),
+    "plain-dqn": ("DQN", functools.partial(Bandit, CAMERA, spaces.Discrete(5), length=3)),
 }
-NAMES = [*LEAST_RETURNS, *PLAIN]
+# Between them these have each class of policy, and each layer that a policy is made of.
+NAMES = ["vault", "PQN", "SAC", *PLAIN]
+
+pytestmark = pytest.mark.slow
 
 
 class Case(NamedTuple):
@@ -60,28 +63,23 @@ def train(name):
 
 
 @pytest.fixture(scope="module")
-def base(tmp_path_factory):
-    return tmp_path_factory.mktemp("base")
-
-
-@pytest.fixture(scope="module")
-def cases(base):
-    """All are versions of one model, so that one server has them all."""
-    result = {}
-    for name in NAMES:
+def case_named(tmp_path_factory):
+    @functools.cache
+    def make(name):
         agent, env = train(name)
         envs = EnvSource(env).batch(32)
         steps, state = [envs.reset(0)], None
         for _ in range(2):
             action, state = act(agent, steps[-1], state)
             steps.append(envs.step(action).following_step)
-        result[name] = Case(agent, env, Path(agent.export(base, allow_changes=True)), steps)
-    return result
+        return Case(agent, env, Path(agent.export(tmp_path_factory.mktemp(name))), steps)
+
+    return make
 
 
 @pytest.fixture(params=NAMES)
-def case(request, cases):
-    return cases[request.param]
+def case(request, case_named):
+    return case_named(request.param)
 
 
 def act(policy, step, state, greedy=True):
@@ -101,15 +99,16 @@ def assert_same_answers(policy, case):
 
 
 @pytest.mark.parametrize("name", LEAST_RETURNS)
-def test_the_export_has_learned(cases, name):
-    agent, env, folder, _ = cases[name]
+def test_the_export_has_learned(case_named, name):
+    agent, env, folder, _ = case_named(name)
     weights = agent.get_weights()
-    assert agent.jit_compile
+    assert_fit_for_a_gpu(agent)
     for policy in (agent, exporters.load_policy(folder)):
         assert atk.evaluate(policy, env, episodes=64)["episode_return"] > LEAST_RETURNS[name]
     np.testing.assert_equal(agent.get_weights(), weights)
 
 
+@pytest.mark.parametrize("case", [*LEAST_RETURNS, *PLAIN], indirect=True)
 def test_load_policy(case):
     policy = exporters.load_policy(case.folder)
     assert policy.spec == case.agent.policy.spec
@@ -128,17 +127,22 @@ def test_the_cpp_loader(case):
 
 
 @pytest.fixture(scope="module", params=SERVERS)
-def server(request, base, cases):
+def server(request, case_named, tmp_path_factory):
+    """All cases are versions of one model, so that one server has them all."""
+    base = tmp_path_factory.mktemp("base")
+    for version, name in enumerate(NAMES, 1):
+        shutil.copytree(case_named(name).folder, base / str(version))
     with serving(base, "--all-versions", kind=request.param) as running:
-        for version in range(len(cases)):
+        for version in range(len(NAMES)):
             running.wait_for(version + 1)
         yield running
 
 
 @pytest.mark.parametrize("protocol", ["rest", "grpc"])
-def test_a_server(server, case, protocol):
-    url = f"{getattr(server, protocol)}/versions/{case.folder.name}"
-    assert_same_answers(exporters.connect_policy(url), case)
+@pytest.mark.parametrize("name", NAMES)
+def test_a_server(server, case_named, name, protocol):
+    url = f"{getattr(server, protocol)}/versions/{NAMES.index(name) + 1}"
+    assert_same_answers(exporters.connect_policy(url), case_named(name))
 
 
 def test_litert(case, tmp_path):
@@ -185,10 +189,11 @@ def as_time_step_leaves(spec, step):
 
 
 @pytest.fixture(scope="module")
-def read_by_tf_agents(cases, tmp_path_factory):
+def read_by_tf_agents(case_named, tmp_path_factory):
     """Returns each case's folder of answers, and the actions that its checkpoint should give."""
     results = {}
-    for name, case in cases.items():
+    for name in NAMES:
+        case = case_named(name)
         agent, folder = case.agent, tmp_path_factory.mktemp(name)
         (folder / "policy").symlink_to(case.folder)
         rows = [as_time_step_leaves(agent.policy.spec, step) for step in case.steps]
@@ -206,8 +211,8 @@ def read_by_tf_agents(cases, tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_tf_agents_loads_updates_and_materializes(cases, read_by_tf_agents, name):
-    case, (folder, updated) = cases[name], read_by_tf_agents[name]
+def test_tf_agents_loads_updates_and_materializes(case_named, read_by_tf_agents, name):
+    case, (folder, updated) = case_named(name), read_by_tf_agents[name]
     found = {path.stem: list(np.load(path).values()) for path in folder.glob("*.npz")}
     expected = actions_of(case.agent, case)
     assert not np.array_equal(expected[0], updated[0])

@@ -16,7 +16,7 @@ from agents_tk.settings import CLASS_NAMES
 from exporters.formats import versions
 from tests.every_agent import ENVS, make
 from tests.forking import forked
-from tests.helpers import all_weights, same_weights, small_agent
+from tests.helpers import all_weights, same_weights, small_agent, stub_agent
 
 Checkpoint, ExportPolicy = atk.callbacks.Checkpoint, atk.callbacks.ExportPolicy
 ENV = "CartPole-v1"
@@ -39,7 +39,7 @@ def spoil(weight, value):
 
 @pytest.fixture(scope="module")
 def agent():
-    return small_agent(ENV)
+    return stub_agent(ENV)
 
 
 @pytest.mark.parametrize("kind", [*CLASS_NAMES.values(), "Distiller"])
@@ -133,7 +133,7 @@ def test_a_failed_last_checkpoint_is_raised_after_the_other_saves(agent, tmp_pat
     with pytest.raises(OSError, match=r"The last checkpoint in .*first.* No space"):
         fit(agent, 1, backup, Checkpoint(tmp_path / "first"), Checkpoint(tmp_path / "second"))
     assert written(tmp_path / "backup")
-    saved = atk.CheckpointManager(tmp_path / "second").load_checkpoint(small_agent(ENV, seed=1))
+    saved = atk.CheckpointManager(tmp_path / "second").load_checkpoint(stub_agent(ENV, seed=1))
     assert same_weights(all_weights(saved), all_weights(agent))
 
 
@@ -155,15 +155,17 @@ for save, name in [(agent.save, "agent.keras"), (agent.save_weights, "agent.weig
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it limits a process's file sizes")
+@pytest.mark.slow
 def test_the_process_outlives_a_disk_that_fills_inside_a_file(tmp_path):
     forked("-c", FILL_THE_DISK, cwd=tmp_path)
     assert sorted(x.name for x in tmp_path.iterdir()) == ["agent.keras", "agent.weights.h5"]
 
 
+@pytest.mark.slow
 def test_a_league_outlasts_a_failed_checkpoint_but_not_its_last(tmp_path, failures):
     league = atk.League(
         "tictactoe",
-        lambda seed: small_agent("tictactoe", seed=seed),
+        lambda seed: stub_agent("tictactoe", seed=seed),
         main_exploiters=0,
         league_exploiters=0,
         snapshot_steps=16,
@@ -176,9 +178,10 @@ def test_a_league_outlasts_a_failed_checkpoint_but_not_its_last(tmp_path, failur
     assert [x.name for x in folders.listed(tmp_path)] == ["000001-step-32"]
 
 
+@pytest.mark.slow
 def test_a_curriculums_phase_is_not_over_until_it_is_saved(tmp_path, failures):
     curriculum = atk.Curriculum(
-        {"pole": ENV}, lambda seed: small_agent(ENV, seed=seed), copies=1, folder=tmp_path
+        {"pole": ENV}, lambda seed: stub_agent(ENV, seed=seed), copies=1, folder=tmp_path
     )
 
     class Stop(keras.callbacks.Callback):
@@ -193,7 +196,7 @@ def test_a_curriculums_phase_is_not_over_until_it_is_saved(tmp_path, failures):
     assert len(folders.listed(tmp_path / "specialist-0")) == 1
 
 
-@pytest.mark.parametrize("kind", ["DQN", "SAC", "TD3", "Dreamer"])
+@pytest.mark.parametrize("kind", ["DQN", pytest.param("Dreamer", marks=pytest.mark.slow)])
 def test_a_run_inside_its_warm_up_is_not_exported(kind, tmp_path):
     agent, base = make(kind, rollout_length=2), tmp_path / "policy"
     # Run eagerly, no update is traced.

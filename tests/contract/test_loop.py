@@ -7,29 +7,13 @@ import weakref
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 
-from exporters.runtime.internals import concrete_functions
+from tests.contract.conftest import kits
 from tests.helpers import all_weights, same_weights
 from tests.toy_envs import Counter, Sabotaged
 
 
-def test_the_compiled_program_is_one_xla_computation_fit_for_a_gpu(kit):
-    env = "GridWorld-v0" if kit.discrete else kit.env
-    options = {"prioritized": True, "n_step": 2} if kit.replays else {}
-    agent = kit.agent(env, xla="auto", recurrent="lstm", recurrent_units=4, **options)
-    agent.fit(env, 1, verbose=0)
-    (function,) = concrete_functions(agent.train_function)
-    graph = function.graph.as_graph_def()
-    ops = {node.op for node in graph.node}
-    ops |= {node.op for inner in graph.library.function for node in inner.node_def}
-    assert function.function_def.attr["_XlaMustCompile"].b
-    assert {"ResourceGather" if kit.replays else "GatherV2", "AssignSubVariableOp"} <= ops
-    assert not [op for op in ops if "PyFunc" in op or "Cudnn" in op or op.startswith("Random")]
-    # Only int32 variables are kept on the host, whatever the device.
-    assert tf.int32 not in {variable.dtype for variable in function.variables}
-
-
+@kits("PPO", "DQN")
 def test_a_nan_reward_is_named_and_leaves_the_agent_able_to_go_on(kit):
     def spoil(observation, _, *rest):
         return observation, np.nan, *rest
@@ -45,15 +29,16 @@ def test_a_nan_reward_is_named_and_leaves_the_agent_able_to_go_on(kit):
 
 def test_an_env_that_never_ends_under_run_eagerly(kit):
     env = Counter(length=math.inf, action_space=kit.action_space)
-    agent = kit.agent(env)
+    agent = kit.agent(env, rollout_length=4, **{"updates_per_step": 1 / 4} if kit.replays else {})
     agent.compile(run_eagerly=True)
     before = [weight.numpy() for weight in agent.trainable_weights]
-    assert agent.fit(env, 32, verbose=0).history["episode_return"] == [-math.inf] * 2
+    assert agent.fit(env, 12, verbose=0).history["episode_return"] == [-math.inf] * 3
     assert not same_weights(before, agent.trainable_weights)
     with pytest.warns(UserWarning, match="had not ended after 7 steps"):
         assert agent.evaluate(env, episodes=1, max_episode_steps=7)["episode_length"] == 7
 
 
+@kits(slow=["PPO", "DQN", "SAC"])
 def test_mixed_precision_and_a_schedule_train(kit):
     keras.config.set_dtype_policy("mixed_float16")
     try:
@@ -65,6 +50,7 @@ def test_mixed_precision_and_a_schedule_train(kit):
     assert not same_weights(before, agent.trainable_weights)
 
 
+@kits(slow=["PPO", "TD3"])
 def test_a_multi_optimizer_gives_each_network_its_own_rate(kit):
     agent = kit.agent()
     frozen = agent.trainable_weights[:2]
@@ -79,6 +65,7 @@ def test_a_multi_optimizer_gives_each_network_its_own_rate(kit):
     assert moved == [False] * 2 + [True] * (len(before) - 2)
 
 
+@kits("PPO", slow=["SAC"])
 def test_a_dropped_agent_is_freed(kit):
     agent = kit.agent()
     agent.fit(kit.env, 1, verbose=0)

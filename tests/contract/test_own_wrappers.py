@@ -13,7 +13,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 import agents_tk as atk
 from agents_tk.envs.source import EnvSource
 from exporters.runtime.inspection import describe
-from tests.helpers import small_agent
+from tests.helpers import stub_agent
 from tests.toy_envs import TWO, UNIT, Bandit, Counter
 
 pytestmark = pytest.mark.filterwarnings("error:.*will be refused")
@@ -156,13 +156,14 @@ class Logged(gymnasium.Wrapper):
 
 
 @pytest.mark.parametrize("vector", [SyncVectorEnv, AsyncVectorEnv])
+@pytest.mark.slow
 def test_a_log_gets_the_real_steps_and_no_others(vector, tmp_path):
     log = tmp_path / "log.txt"
     env = vector(
         [lambda: Logged(wrappers.NormalizeObservation(Counter(1000)), log)],
         autoreset_mode="SameStep",
     )
-    agent = small_agent(env, rollout_length=8)
+    agent = stub_agent(env, rollout_length=8)
     assert log.read_text() == ""
     for calls in (1, 2):
         agent.fit(env, 16, epochs=1, verbose=0, callbacks=[atk.callbacks.ExportPolicy(tmp_path)])
@@ -201,7 +202,7 @@ class Shield(gymnasium.Wrapper):
 
 
 def test_a_rare_change_bars_the_export_and_keeps_the_training(tmp_path):
-    agent = small_agent(env := Shield(bare()), rollout_length=8)
+    agent = stub_agent(env := Shield(bare()), rollout_length=8)
     with (
         pytest.warns(UserWarning, match="will be refused.*Shield"),
         pytest.raises(ValueError, match="wrapped in Shield"),
@@ -209,8 +210,8 @@ def test_a_rare_change_bars_the_export_and_keeps_the_training(tmp_path):
         agent.fit(env, 32, epochs=1, verbose=0, callbacks=[atk.callbacks.ExportPolicy(tmp_path)])
     assert agent.env_steps.numpy() == 32
     agent.save_weights(file := tmp_path / "agent.weights.h5")
-    (loaded := small_agent(env)).load_weights(file)
-    (copied := small_agent(env)).set_weights(agent.get_weights())
+    (loaded := stub_agent(env)).load_weights(file)
+    (copied := stub_agent(env)).set_weights(agent.get_weights())
     with pytest.warns(UserWarning, match="will be refused"):
         agent.fit(env, 8, epochs=1, verbose=0)
     for each in (agent, loaded, copied):
@@ -221,14 +222,14 @@ def test_a_rare_change_bars_the_export_and_keeps_the_training(tmp_path):
 
 
 def test_a_policy_that_has_learnt_without_its_env_needs_the_users_word(tmp_path):
-    agent = small_agent(env := around(bare(), converted))
+    agent = stub_agent(env := around(bare(), converted))
     agent.export(tmp_path)
     atk.imitate(agent, (np.zeros((4, *UNIT.shape)), [0, 1, 0, 1]), epochs=1, verbose=0)
     with pytest.raises(ValueError, match=r"Mine\. What your own wrapper changes is unknown"):
         agent.export(tmp_path)
     agent.fit(env, 16, epochs=1, verbose=0)
     assert agent.export(tmp_path).endswith("2")
-    (other := small_agent(env)).set_weights(list(agent.get_weights()))
+    (other := stub_agent(env)).set_weights(list(agent.get_weights()))
     with pytest.raises(ValueError, match="is unknown"):
         other.export(tmp_path)
 

@@ -6,12 +6,27 @@ import numpy as np
 import pytest
 from gymnasium.vector import SyncVectorEnv
 
-from tests.helpers import value_of
-from tests.toy_envs import Bandit, Counter, TensorCounter
+import agents_tk as atk
+from tests.contract.conftest import KINDS, kits
+from tests.helpers import reused_agent, small_agent, value_of
+from tests.toy_envs import UNIT, Bandit, Counter, TensorCounter
+
+# A compiled env gives the same rows as any other, so one agent of each base class meets it.
+in_each_form = pytest.mark.parametrize(
+    ("kit", "form"),
+    [
+        *[(kind, "vector") for kind in KINDS],
+        *[pytest.param(kind, "compiled", marks=pytest.mark.slow) for kind in ("PPO", "DQN")],
+    ],
+    indirect=["kit"],
+)
 
 
-def learned_values(kit, env, **settings):
-    agent = kit.learner(env, **{"discount": 0.9} | settings)
+def learned_values(kit, env, **hot_settings):
+    spec = atk.EnvSpec.from_spaces(Counter.observation_space, kit.action_space)
+    make = small_agent if isinstance(env, TensorCounter) else reused_agent
+    agent = kit.learner(spec, make=make, discount=0.9, reward_clip=9)
+    agent.set_parameters(hot_settings)
     history = agent.fit(env, 3200, num_envs=4, verbose=0).history
     return functools.partial(value_of, agent), history
 
@@ -24,19 +39,21 @@ def counter(kit, form, **options):
     return make if form == "python" else lambda: SyncVectorEnv([make] * 4)
 
 
-@pytest.mark.parametrize("form", ["compiled", "vector"])
+@in_each_form
 def test_values_are_the_discounted_rewards_to_come(kit, form):
     value, history = learned_values(kit, counter(kit, form, length=3))
     assert [value([0]), value([1]), value([2])] == pytest.approx([2.71, 1.9, 1], abs=0.06)
     assert set(history["episode_return"] + history["episode_length"]) == {3}
 
 
-@pytest.mark.parametrize("form", ["compiled", "vector"])
+@in_each_form
+@pytest.mark.slow
 def test_a_time_limit_keeps_the_bootstrap(kit, form):
     env = counter(kit, form, length=5, terminate=False, truncate=True, show_time=False)
     assert learned_values(kit, env)[0]([0]) == pytest.approx(10, abs=0.2)
 
 
+@pytest.mark.slow
 def test_termination_wins_over_truncation_and_clipping_leaves_logs_raw(kit):
     env = counter(kit, "python", length=1, terminate=True, truncate=True, show_time=False)
     value, history = learned_values(kit, env, reward_clip=0.5)
@@ -44,6 +61,7 @@ def test_termination_wins_over_truncation_and_clipping_leaves_logs_raw(kit):
     assert history["episode_return"][-1] == 1
 
 
+@pytest.mark.slow
 def test_the_bootstrap_is_from_the_final_observation_and_not_the_reset_one(kit):
     class Slide(Counter):
         """Episodes are one step. State 0 pays 1 and leads to state 1, which stays and pays 0."""
@@ -60,14 +78,12 @@ def test_the_bootstrap_is_from_the_final_observation_and_not_the_reset_one(kit):
     assert [value([0]), value([1])] == pytest.approx([1, 0], abs=0.05)
 
 
+# With discrete actions, this is the task of test_scales.py.
+@kits(slow=["SAC", "TD3"])
 def test_the_best_action_depends_on_the_observation(kit):
-    def reward(observation, action):
-        return action == (observation[0] > 0) if kit.discrete else -abs(action - observation / 2)[0]
-
     def make():
-        return Bandit(action_space=kit.action_space, reward=reward)
+        return Bandit(UNIT, UNIT, lambda observation, action: -abs(action - observation / 2)[0])
 
     agent = kit.learner(make, hidden_units=(32, 32))
     agent.fit(make, 4000, num_envs=4, verbose=0)
-    actions = agent.act([[-0.8], [0.8]])[0].ravel()
-    assert actions == pytest.approx([0, 1] if kit.discrete else [-0.4, 0.4], abs=0.1)
+    assert agent.act([[-0.8], [0.8]])[0].ravel() == pytest.approx([-0.4, 0.4], abs=0.1)

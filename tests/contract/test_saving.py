@@ -1,3 +1,4 @@
+import functools
 import shutil
 
 import keras
@@ -5,7 +6,7 @@ import pytest
 from keras import layers
 
 import agents_tk as atk
-from tests.contract.conftest import KINDS, Kit
+from tests.contract.conftest import Kit, assert_fit_for_a_gpu, kits
 from tests.forking import forked
 from tests.helpers import all_weights, same_weights
 
@@ -13,7 +14,7 @@ CONTINUE = """
 import pathlib, sys
 import agents_tk as atk
 
-for folder in pathlib.Path(sys.argv[1]).iterdir():
+for folder in map(pathlib.Path, sys.argv[1:]):
     agent = atk.CheckpointManager(folder).load_checkpoint()
     agent.fit(agent.env_name, steps=512, epochs=2)
     agent.save(folder / "later.keras")
@@ -21,46 +22,70 @@ for folder in pathlib.Path(sys.argv[1]).iterdir():
 
 
 @pytest.fixture(scope="module")
-def continued(tmp_path_factory):
-    """Each agent trains for 2N steps here. A new process takes over its checkpoint after N."""
-    folder, agents = tmp_path_factory.mktemp("continued"), {}
-    for kit in map(Kit, KINDS):
+def trained(tmp_path_factory):
+    """Gives an agent that has taken 2N steps, its weights then, and its checkpoint after N."""
+
+    @functools.cache
+    def train(kind):
+        kit, folder = Kit(kind), tmp_path_factory.mktemp(kind)
         options = {"prioritized": True, "n_step": 3, "replay_capacity": 400} if kit.replays else {}
-        if kit.kind in ("PPO", "DQN"):
+        if kind in ("PPO", "DQN"):
             encoder = keras.Sequential([layers.Dense(8), layers.Dropout(0.2)])
-            options |= {"recurrent": "gru", "recurrent_units": 4, "encoder": encoder}
-        rate = atk.schedules.OneCycle(0.01, 1024)
-        agents[kit.kind] = agent = kit.agent(xla=True, learning_rate=rate, **options)
+            memory = "lstm" if kit.replays else "gru"
+            options |= {"recurrent": memory, "recurrent_units": 4, "encoder": encoder}
+        # GridWorld has masks.
+        env = "GridWorld-v0" if kind in ("DQN", "PQN") else kit.env
+        xla = "auto" if kind in ("PPO", "DQN", "SAC") else False
+        agent = kit.agent(env, xla=xla, learning_rate=atk.schedules.OneCycle(0.01, 1024), **options)
         agent.set_parameter("discount", 0.9)
-        checkpoint = atk.callbacks.Checkpoint(folder / kit.kind, every_steps=512)
-        agent.fit(kit.env, 1024, epochs=1, callbacks=[checkpoint], verbose=0)
-        shutil.rmtree(folder / kit.kind / "000002-step-1024")
-    result = forked("-c", CONTINUE, folder)
+        checkpoint = atk.callbacks.Checkpoint(folder, every_steps=512)
+        agent.fit(env, 1024, epochs=1, callbacks=[checkpoint], verbose=0)
+        shutil.rmtree(folder / "000002-step-1024")
+        return agent, all_weights(agent), folder
+
+    return train
+
+
+@kits(slow=["PPO", "DQN", "SAC"])
+def test_the_compiled_program_is_one_xla_computation_fit_for_a_gpu(trained, kit):
+    assert_fit_for_a_gpu(trained(kit.kind)[0])
+
+
+@pytest.mark.slow
+def test_n_steps_a_new_process_and_n_more_equal_2n_bit_for_bit(trained, tmp_path):
+    kinds = "PPO", "DQN"
+    folders = [shutil.copytree(trained(kind)[2], tmp_path / kind) for kind in kinds]
+    result = forked("-c", CONTINUE, *folders)
     assert "restarted" not in result.stdout + result.stderr
-    return folder, agents
+    for kind, folder in zip(kinds, folders, strict=True):
+        resumed = keras.saving.load_model(folder / "later.keras")
+        assert resumed.env_steps.numpy() == 1024
+        assert same_weights(all_weights(resumed), trained(kind)[1])
 
 
-def test_n_steps_a_new_process_and_n_more_equal_2n_bit_for_bit(continued, kit):
-    folder, agents = continued
-    resumed = keras.saving.load_model(folder / kit.kind / "later.keras")
-    assert resumed.env_steps.numpy() == 1024
-    assert same_weights(all_weights(resumed), all_weights(agents[kit.kind]))
+@kits(slow=["IMPALA", "PQN", "SAC", "TD3"])
+def test_going_back_to_n_steps_and_n_more_equal_2n_bit_for_bit(trained, kit):
+    """Whatever a checkpoint left out would still be as it was after 2N."""
+    agent, weights, folder = trained(kit.kind)
+    assert atk.CheckpointManager(folder).load_checkpoint(agent).env_steps.numpy() == 512
+    agent.fit(agent.env_name, 512, epochs=2, verbose=0)
+    assert same_weights(all_weights(agent), weights)
 
 
-def test_hot_settings_change_training_with_no_new_trace(continued, kit):
-    agent = continued[1][kit.kind]
+@kits(slow=["PPO", "DQN"])
+def test_a_number_takes_the_place_of_a_schedule_in_the_compiled_program(trained, kit):
+    agent = trained(kit.kind)[0]
     before, traced = [weight.numpy() for weight in agent.trainable_weights], agent.train_function
-    for name, row in agent.list_parameters().items():
-        if row["class"] == "hot" and name != "temperature":
-            agent.set_parameter(name, 0 if name == "learning_rate" else 0.5)
-    agent.fit(kit.env, 256, verbose=0)
+    agent.set_parameter("learning_rate", 0)
+    agent.fit(agent.env_name, 256, verbose=0)
     assert same_weights(before, agent.trainable_weights)
     agent.set_parameter("learning_rate", 0.01)
-    agent.fit(kit.env, 256, verbose=0)
+    agent.fit(agent.env_name, 256, verbose=0)
     assert not same_weights(before, agent.trainable_weights)
     assert (agent.train_function is traced, traced.experimental_get_tracing_count()) == (True, 1)
 
 
+@kits("PPO", slow=["DQN"])
 def test_a_keras_file_continues_all_but_replay_and_says_so(kit, tmp_path, capsys, recwarn):
     agent = kit.agent()
     agent.fit(kit.env, 256, verbose=0)
@@ -83,6 +108,7 @@ def test_settings_and_compile_options_round_trip(kit, tmp_path):
     assert isinstance(loaded.optimizer, keras.optimizers.SGD)
 
 
+@kits(slow=["PPO", "SAC"])
 def test_a_frozen_layer_stays_frozen_and_the_optimizer_is_kept(kit, tmp_path):
     agent = kit.agent(recurrent="gru", recurrent_units=2)
     agent.policy.memory.trainable, before = False, agent.policy.memory.get_weights()

@@ -4,12 +4,14 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
-from hypothesis import Phase, example, given, settings
-from hypothesis import strategies as st
 
+import agents_tk as atk
 from agents_tk.core.types import TimeStep
-from tests.contract.conftest import KINDS, Kit
+from tests.contract.conftest import Kit
+from tests.helpers import reused_agent
 from tests.toy_envs import Bandit
+
+pytestmark = pytest.mark.slow
 
 STEPS = 2560
 CUES = np.array([-0.9, -0.6, 0.6, 0.9])
@@ -47,7 +49,8 @@ class Guess(gymnasium.Env):
 def learned(kit, **units):
     """Returns the worst merit of the trained agent's actions, also with gravity 0.1% lower."""
     env = Guess(kit, **units)
-    agent = kit.learner(env, normalize_rewards=True, learning_rate=0.01)
+    spec = atk.EnvSpec.from_spaces(env.observation_space, env.action_space)
+    agent = kit.learner(spec, make=reused_agent, normalize_rewards=True, learning_rate=0.01)
     if kit.kind == "SAC":
         agent.set_parameter("temperature", 1e-3 * env.pay[0])
     agent.fit(lambda: Guess(kit, **units), STEPS, num_envs=4, epochs=1, verbose=0)
@@ -56,16 +59,11 @@ def learned(kit, **units):
     return min(map(env.merit, CUES, actions))
 
 
-UNITS = st.tuples(st.floats(-6, 6).map(lambda x: 10**x), st.sampled_from([0, 1e3, -1e4]))
-
-
-@pytest.mark.parametrize("kind", KINDS)
-@settings(max_examples=1, derandomize=True, database=None, deadline=None, phases=list(Phase)[:3])
-@example(cue=(1e-6, 0), pay=(1e6, 1e3))
-@example(cue=(1e6, 1e4), pay=(1e-6, 0))
-@given(cue=UNITS, pay=UNITS)
-def test_learning_is_the_same_over_twelve_orders_of_magnitude(kind, cue, pay):
-    assert learned(Kit(kind), cue=cue, pay=pay) > 0.8
+@pytest.mark.parametrize(
+    ("cue", "pay"), [((1, 0), (1, 0)), ((1e-6, 0), (1e6, 1e3)), ((1e6, 1e4), (1e-6, 0))]
+)
+def test_learning_is_the_same_over_twelve_orders_of_magnitude(kit, cue, pay):
+    assert learned(kit, cue=cue, pay=pay) > 0.8
 
 
 @pytest.mark.parametrize("kind", ["PPO", "DQN"])

@@ -15,17 +15,25 @@ import exporters
 from exporters.runtime.graph_session import GraphSession
 from exporters.saving import samples
 from exporters.tf_agents.time_steps import TimeStep
-from tests.every_agent import ENVS, KINDS, make
-from tests.helpers import DATA, ROOT, python, small_agent
+from tests.every_agent import ENVS, make
+from tests.forking import forked
+from tests.helpers import DATA, stub_agent
 from tests.outsiders import PROGRAMS, tf_agents
 from tests.toy_envs import TWO, UNIT, Bandit
 
+# One agent for each class of policy.
+KINDS = ["PPO", "DQN", "SAC", "TD3", "AlphaZero", "Dreamer"]
+
 
 @pytest.fixture(scope="module")
-def exports(tmp_path_factory):
-    # Square layers, whose weights would swap with no complaint about shapes.
-    agents = {kind: make(kind, hidden_units=[4, 4]) for kind in KINDS}
-    return {x: (agents[x], Path(agents[x].export(tmp_path_factory.mktemp(x)))) for x in KINDS}
+def exported(tmp_path_factory):
+    @functools.cache
+    def export(kind):
+        # Square layers, whose weights would swap with no complaint about shapes.
+        agent = make(kind, hidden_units=[4, 4])
+        return agent, Path(exporters.export_policy(agent.policy, tmp_path_factory.mktemp(kind)))
+
+    return export
 
 
 def flat_weights(agent):
@@ -34,21 +42,19 @@ def flat_weights(agent):
 
 
 @pytest.fixture(scope="module")
-def updates(exports, tmp_path_factory):
+def updates(exported, tmp_path_factory):
     folder, old = tmp_path_factory.mktemp("updates"), DATA / "version-1" / "sac"
-    python(PROGRAMS / "restarted_trainer.py", folder, PYTHONPATH=str(ROOT))
+    forked(PROGRAMS / "restarted_trainer.py", folder, *KINDS)
     agent = keras.saving.load_model(old / "agent.keras")
     for variable in agent.policy.trainable_variables:
         variable.assign(variable + 1)
     new = agent.export(folder / "new")
     counters = {"env_steps": agent.env_steps}
-    for kind in KINDS:  # As `agent.export` would have it, but for `metadata`.
-        exporters.PolicySaver(exports[kind][0].policy).save(folder / f"{kind}-policy")
     exporters.PolicySaver(agent.policy, metadata=counters).save_checkpoint(folder / "checkpoint")
-    pairs = {kind: (folder / f"{kind}-policy", folder / kind) for kind in KINDS} | {
+    pairs = {kind: (exported(kind)[1], folder / kind) for kind in KINDS} | {
         "new for old": (old / "policy" / "1", folder / "checkpoint"),
         "old for new": (new, old / "policy" / "1"),
-        "another network": (folder / "SAC-policy", folder / "TD3"),
+        "another network": (exported("SAC")[1], folder / "TD3"),
     }
     results = {name: folder / f"{name}.npz" for name in pairs}
     tf_agents("tf_agents_updater.py", *(x for name in pairs for x in (*pairs[name], results[name])))
@@ -56,6 +62,7 @@ def updates(exports, tmp_path_factory):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_a_checkpoint_from_another_process_fits(updates, kind):
     found = updates[kind]
     assert not found["is_refused"]
@@ -65,6 +72,7 @@ def test_a_checkpoint_from_another_process_fits(updates, kind):
 
 
 @pytest.mark.parametrize("misfit", ["new for old", "old for new", "another network"])
+@pytest.mark.slow
 def test_a_checkpoint_that_does_not_fit_changes_no_weight(updates, misfit):
     assert updates[misfit]["is_refused"]
     np.testing.assert_array_equal(updates[misfit]["after"], updates[misfit]["before"])
@@ -72,8 +80,8 @@ def test_a_checkpoint_that_does_not_fit_changes_no_weight(updates, misfit):
 
 # AlphaZero's board is an integer Box, which may pass its bounds.
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "AlphaZero"])
-def test_the_graph_names_a_bad_input(exports, kind):
-    agent, folder = exports[kind]
+def test_the_graph_names_a_bad_input(exported, kind):
+    agent, folder = exported(kind)
     model, good = GraphSession(folder), samples.make_inputs(agent.policy.spec)
     for signature in ("serving_default", "sample"):
         model.call(signature, good)
@@ -84,9 +92,8 @@ def test_the_graph_names_a_bad_input(exports, kind):
                     model.call(signature, good | {name: bad})
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_changed_file_is_refused(exports, kind, tmp_path):
-    folder = shutil.copytree(exports[kind][1], tmp_path / "1")
+def test_a_changed_file_is_refused(exported, tmp_path):
+    folder = shutil.copytree(exported("PPO")[1], tmp_path / "1")
     shutil.rmtree(folder / "assets.extra")
     for name in ("saved_model.pb", "variables/variables.index", "policy_specs.pbtxt"):
         whole = (folder / name).read_bytes()
@@ -130,6 +137,7 @@ def test_a_nan_network_is_not_hidden(kind, tmp_path):
         (lambda x: x + tf.random.normal(tf.shape(x), seed=1), "Asked again"),
     ],
 )
+@pytest.mark.slow
 def test_chance_and_other_rows_are_caught(kind, slip, message, tmp_path):
     with pytest.raises(ValueError, match=message):
         with_a_slip(kind, slip).export(tmp_path)
@@ -149,8 +157,8 @@ class Unbounded(Bandit):
         return shown + 1000, *rest
 
 
-def test_an_export_is_checked_on_what_training_saw(kit, tmp_path):
-    env = functools.partial(Unbounded, kit.action_space)
+def test_an_export_is_checked_on_what_training_saw(tmp_path):
+    env = functools.partial(Unbounded, TWO)
     switch = tf.Variable(0.0, trainable=False)
 
     class FarFault(keras.layers.Layer):
@@ -158,7 +166,7 @@ def test_an_export_is_checked_on_what_training_saw(kit, tmp_path):
             return tf.where((x > 900) & (switch > 0), np.nan, x / 1000)
 
     def make_agent():
-        return kit.agent(env, encoder=FarFault(), normalize_observations=False)
+        return stub_agent(env, encoder=FarFault(), normalize_observations=False)
 
     (agent := make_agent()).fit(env, 64, num_envs=2, epochs=1, verbose=0)
     agent.save_weights(tmp_path / "agent.weights.h5")
@@ -171,7 +179,7 @@ def test_an_export_is_checked_on_what_training_saw(kit, tmp_path):
 
 
 def test_no_observation_from_training_is_in_an_export(tmp_path):
-    (agent := small_agent("CartPole-v1")).fit("CartPole-v1", 256, epochs=1, verbose=0)
+    (agent := stub_agent("CartPole-v1")).fit("CartPole-v1", 256, epochs=1, verbose=0)
     files = [x.read_bytes() for x in Path(agent.export(tmp_path)).rglob("*") if x.is_file()]
     rows = agent.policy.seen.rows["observation"]
     assert len(rows) == 16
@@ -182,36 +190,38 @@ def test_no_observation_from_training_is_in_an_export(tmp_path):
     )
 
 
-@pytest.mark.parametrize("kind", ["DQN", "PQN"])
-def test_a_q_policy_draws_and_describes_its_real_exploration(kind, tmp_path):
+@pytest.mark.parametrize(
+    ("kind", "settings", "epsilon"), [("DQN", {}, 0.05), ("PQN", {"epsilon": 0.3}, 0.3)]
+)
+@pytest.mark.slow
+def test_a_q_policy_draws_and_describes_its_real_exploration(kind, settings, epsilon, tmp_path):
     spec = atk.EnvSpec.from_spaces(UNIT, spaces.Discrete(4), masked=True)
     shown, masks = np.zeros((64, 1), np.float32), np.tile([True, True, False, True], (64, 1))
-    for settings, epsilon in [({"epsilon": 0.3}, 0.3), ({}, 0.05)]:
-        agent = make(kind, spec, **settings)
-        atk.imitate(agent, (shown, np.ones(64, int), masks), epochs=3, verbose=0)
-        version = agent.export(tmp_path)
-        expected = masks[0] * epsilon / 3
-        expected[agent.act(shown[0], action_mask=masks[0])[0]] += 1 - epsilon
-        observation = {"observation": tf.zeros((1, 1)), "action_mask": tf.constant(masks[:1])}
-        step = TimeStep(tf.zeros(1, tf.int32), tf.zeros(1), tf.ones(1), observation)
-        model = tf.saved_model.load(version)
-        logits = model.distribution(step, ()).action.logits
-        np.testing.assert_allclose(tf.nn.softmax(logits)[0], expected, atol=1e-6)
-        many = np.zeros((20_000, 1)), None, masks[:1].repeat(20_000, 0)
-        drawn, _ = exporters.load_policy(version).act(*many, greedy=False)
-        # An export's draws have no seed. This is over 8 standard deviations.
-        np.testing.assert_allclose(np.bincount(drawn, minlength=4) / 20_000, expected, atol=0.025)
+    agent = make(kind, spec, **settings)
+    atk.imitate(agent, (shown, np.ones(64, int), masks), epochs=3, verbose=0)
+    version = agent.export(tmp_path)
+    expected = masks[0] * epsilon / 3
+    expected[agent.act(shown[0], action_mask=masks[0])[0]] += 1 - epsilon
+    observation = {"observation": tf.zeros((1, 1)), "action_mask": tf.constant(masks[:1])}
+    step = TimeStep(tf.zeros(1, tf.int32), tf.zeros(1), tf.ones(1), observation)
+    model = tf.saved_model.load(version)
+    logits = model.distribution(step, ()).action.logits
+    np.testing.assert_allclose(tf.nn.softmax(logits)[0], expected, atol=1e-6)
+    many = np.zeros((20_000, 1)), None, masks[:1].repeat(20_000, 0)
+    drawn, _ = exporters.load_policy(version).act(*many, greedy=False)
+    # An export's draws have no seed. This is over 8 standard deviations.
+    np.testing.assert_allclose(np.bincount(drawn, minlength=4) / 20_000, expected, atol=0.025)
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_version_with_other_inputs_is_refused(exports, kind, tmp_path):
-    agent, _ = exports[kind]
+def test_a_version_with_other_inputs_is_refused(tmp_path):
+    agent = make("PPO")
     shutil.copytree(DATA / "version-1" / "vault" / "policy", tmp_path, dirs_exist_ok=True)
     with pytest.raises(ValueError, match=r"break the clients .* the input .*allow_changes"):
         agent.export(tmp_path)
     assert [x.name for x in tmp_path.glob("[0-9.]*")] == ["1"]
 
 
+@pytest.mark.slow
 def test_what_counts_as_a_change(tmp_path):
     def policy(observation=UNIT, action=TWO):
         return make("PPO", atk.EnvSpec.from_spaces(observation, action)).policy

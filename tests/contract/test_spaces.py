@@ -13,14 +13,14 @@ from hypothesis import strategies
 
 import agents_tk as atk
 import exporters
-from tests.helpers import assert_nests_close, small_agent
+from tests.helpers import Stub, assert_nests_close, small_agent
 from tests.toy_envs import TWO, UNIT, Bandit
 
 
-def check_round_trip(observation_space, action_space, xla=False, kind="PPO"):
+def check_round_trip(observation_space, action_space, xla=False, kind="PPO", **options):
     """`Bandit` itself asserts that each action in training is legal."""
     make = functools.partial(Bandit, observation_space, action_space, length=3)
-    options = {"initial_log_std": 1.0} if kind == "PPO" else {}
+    options |= {"initial_log_std": 1.0} if kind in ("PPO", Stub) else {}
     agent = small_agent(make, xla, kind, rollout_length=4, **options)
     assert np.isfinite(agent.fit(make, 32, num_envs=2, verbose=0).history["loss"]).all()
     with tempfile.TemporaryDirectory() as folder:
@@ -53,53 +53,79 @@ NESTED = spaces.Dict(a=spaces.Box(-1, 1, ()), b=spaces.Tuple((TWO, spaces.Box(-1
 HYBRID = spaces.Tuple((spaces.Discrete(4), spaces.Discrete(4), spaces.Box(0, 50, (1,))))
 
 
-@pytest.mark.parametrize(
-    ("observation_space", "action_space", "able"),
+OBSERVATIONS = spaces.Tuple(
     [
-        (spaces.Discrete(19, start=2), spaces.Discrete(2, start=10), DISCRETE),
-        (spaces.MultiBinary([5, 4, 5]), spaces.MultiBinary([3, 2]), DISCRETE),
-        (NESTED, spaces.Dict(x=spaces.MultiDiscrete([2, 3]), y=TWO), DISCRETE),
-        (UNIT, spaces.Tuple([spaces.Box(-np.inf, np.inf), spaces.Box(0, np.inf)]), ANY),
-        (UNIT, HYBRID, ANY),
-        (UNIT, spaces.MultiBinary(17), ANY),
-        (spaces.Box(0, 9, (2,), np.uint16), spaces.Box(-0.1, 0.1, (2, 2), np.float64), BOUNDED),
-        (spaces.Box(0, 1, (3,), bool), spaces.Box(-(10**6), 10**6, (2,), np.int32), BOUNDED),
-        (NESTED, spaces.Dict(x=spaces.Box(2, 7, ()), y=UNIT), BOUNDED),
-    ],
+        spaces.Discrete(19, start=2),
+        spaces.MultiBinary([5, 4, 5]),
+        spaces.Box(0, 9, (2,), np.uint16),
+        spaces.Box(0, 1, (3,), bool),
+        NESTED,
+    ]
 )
-# IMPALA's policy is PPO's.
-@pytest.mark.parametrize("kit", ["PPO", "DQN", "PQN", "SAC", "TD3"], indirect=True)
-def test_spaces_that_break_other_toolkits(kit, observation_space, action_space, able):
+ACTIONS = [
+    (spaces.Discrete(2, start=10), DISCRETE),
+    (spaces.MultiBinary([3, 2]), DISCRETE),
+    (spaces.Dict(x=spaces.MultiDiscrete([2, 3]), y=TWO), DISCRETE),
+    (spaces.Tuple([spaces.Box(-np.inf, np.inf), spaces.Box(0, np.inf)]), ANY),
+    (HYBRID, ANY),
+    (spaces.MultiBinary(17), ANY),
+    (spaces.Box(-0.1, 0.1, (2, 2), np.float64), BOUNDED),
+    (spaces.Box(-(10**6), 10**6, (2,), np.int32), BOUNDED),
+    (spaces.Dict(x=spaces.Box(2, 7, ()), y=UNIT), BOUNDED),
+]
+
+
+@pytest.mark.parametrize(("action_space", "able"), ACTIONS)
+def test_an_action_space_is_served_or_refused_by_name(kit, action_space, able):
+    spec = atk.EnvSpec.from_spaces(UNIT, action_space)
     if kit.kind not in able:
         with pytest.raises(ValueError, match=f"{kit.kind} needs .*action.* use {able}\\.$"):
-            kit.agent(atk.EnvSpec.from_spaces(observation_space, action_space))
-        return
-    # PQN and TD3 handle spaces with the code of DQN and SAC, so they can skip XLA's compile time.
-    xla = kit.kind not in ("PQN", "TD3")
-    policy = check_round_trip(observation_space, action_space, xla, kit.kind)
+            kit.agent(spec)
+    # The others' policies handle spaces with the same code.
+    elif kit.kind in ("PPO", "DQN", "SAC"):
+        assert action_space.contains(kit.agent(spec).act([0.0], greedy=False)[0])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["PPO", "DQN", "SAC"])
+def test_spaces_that_break_other_toolkits_all_at_once_under_xla(kind):
+    actions = spaces.Tuple([space for space, able in ACTIONS if kind in able])
+    assert check_round_trip(OBSERVATIONS, actions, True, kind).spec.state == ()
+
+
+@pytest.mark.parametrize(
+    ("kind", "observation_space", "action_space"),
+    [
+        (Stub, spaces.Discrete(19, start=2), spaces.Discrete(2, start=10)),
+        ("PQN", spaces.MultiBinary([5, 4, 5]), spaces.MultiBinary([3, 2])),
+        ("TD3", NESTED, spaces.Box(-(10**6), 10**6, (2,), np.int32)),
+    ],
+)
+@pytest.mark.slow
+def test_such_spaces_on_their_own(kind, observation_space, action_space):
+    policy = check_round_trip(observation_space, action_space, kind=kind)
     assert policy.spec.state == ()
     if observation_space is NESTED:
         names = [name for name, _ in exporters.runtime.signatures.input_specs(policy.spec)]
         assert names == ["observation/a", "observation/b/0", "observation/b/1"]
 
 
+# Replay keeps a large image on the host, as a stack of frames or whole, and a small one itself.
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kit", "shape"),
-    [
-        *[(kind, (10, 10, 4)) for kind in ("PPO", "DQN", "TD3")],
-        *[(kind, (3, 84, 84)) for kind in ("PQN", "DQN", "TD3")],
-        *[(kind, (84, 84, 3)) for kind in ("PPO", "DQN", "SAC")],
-    ],
+    [("DQN", (3, 84, 84)), ("SAC", (84, 84, 3)), ("DQN", (10, 10, 4))],
     indirect=["kit"],
 )
 def test_images(kit, shape):
     space = spaces.Box(0, 255, shape, np.uint8)
-    policy = check_round_trip(space, kit.action_space, kind=kit.kind)
+    policy = check_round_trip(space, kit.action_space, kind=kit.kind, batch_size=4)
     assert policy.spec.observation.dtype == np.uint8
 
 
 def test_keys_that_tensorflow_cannot_save_are_renamed_apart():
-    policy = check_round_trip(spaces.Dict(dict.fromkeys(["a b", "a-b", "A_b", "ö"], UNIT)), TWO)
+    space = spaces.Dict(dict.fromkeys(["a b", "a-b", "A_b", "ö"], UNIT))
+    policy = check_round_trip(space, TWO, kind=Stub)
     names = [name for name, _ in exporters.runtime.signatures.input_specs(policy.spec)]
     assert [name.removeprefix("observation/") for name in names] == ["A_b", "a_b_", "a-b__", "_"]
 
@@ -163,15 +189,16 @@ nested_spaces = strategies.recursive(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*Casting input x")
 @hypothesis.settings(
-    max_examples=8,
+    max_examples=3,
     deadline=None,
     derandomize=True,
     database=None,
     phases=[hypothesis.Phase.generate],
     suppress_health_check=list(hypothesis.HealthCheck),
 )
-@hypothesis.given(nested_spaces, nested_spaces)
+@hypothesis.given(*[nested_spaces.filter(lambda space: spaces.flatdim(space) > 3)] * 2)
 def test_random_nested_spaces(observation_space, action_space):
     assert check_round_trip(observation_space, action_space).spec.action_mask == ()

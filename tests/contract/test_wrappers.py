@@ -19,7 +19,7 @@ from exporters.formats.wrapper_stack import Moments
 from exporters.runtime.inspection import describe
 from tests import every_agent
 from tests.forking import forked
-from tests.helpers import ROOT, small_agent
+from tests.helpers import ROOT, small_agent, stub_agent
 from tests.toy_envs import TWO, Bandit
 
 FAR, FORCE = spaces.Box(900, 1100, (2,)), spaces.Box(10, 30, (1,))
@@ -60,13 +60,21 @@ def assert_acts_on_the_bare_env(agent, version, clip=1.5):
     return policy
 
 
-@pytest.mark.parametrize("kind", [x for x in every_agent.KINDS if x != "AlphaZero"])
-def test_every_agent_exports_its_wrappers(kind, tmp_path):
+@pytest.mark.parametrize("kind", ["PPO", "DQN", "SAC", "Dreamer"])
+@pytest.mark.slow
+def test_each_family_of_policies_exports_its_wrappers(kind, tmp_path):
     space = TWO if kind in ("DQN", "PQN") else FORCE
     env = functools.partial(wrapped, space)
-    options = {"warmup_steps": 0} if kind in ("DQN", "SAC", "TD3", "Dreamer") else {}
+    options = {"rollout_length": 64, "update_epochs": 1}
+    if kind != "PPO":
+        options = {
+            "rollout_length": 64,
+            "warmup_steps": 0,
+            "batch_size": 2,
+            "updates_per_step": 1 / 256,
+        }
     if kind == "Dreamer":
-        options |= {"batch_size": 2, "sequence_length": 2, "updates_per_step": 0.01}
+        options |= {"sequence_length": 2, "imagined_steps": 1}
     agent = every_agent.make(kind, env, **options)
     agent.compile(jit_compile=False)
     fit(agent, env, num_envs=4)
@@ -82,6 +90,7 @@ def test_every_agent_exports_its_wrappers(kind, tmp_path):
     assert scores == pytest.approx([scores[-1]] * 4)
 
 
+@pytest.mark.slow
 def test_an_export_that_has_learned_scores_on_the_bare_env(tmp_path):
     cue = functools.partial(Bandit, FAR, TWO, lambda x, action: action == (x[0] > 1000))
     gymnasium.register("NormalizedCue-v0", lambda: wrappers.NormalizeObservation(cue()))
@@ -105,8 +114,9 @@ VECTOR_ENVS = {
 
 
 @pytest.mark.parametrize("name", VECTOR_ENVS)
+@pytest.mark.slow
 def test_vector_envs(name, tmp_path):
-    fit(agent := small_agent(env := VECTOR_ENVS[name]), env)
+    fit(agent := stub_agent(env := VECTOR_ENVS[name]), env)
     clip = np.inf if name == "outside" else 1.5
     policy = assert_acts_on_the_bare_env(agent, agent.export(tmp_path), clip)
     count = 2 if name == "async" else 4
@@ -114,6 +124,7 @@ def test_vector_envs(name, tmp_path):
     assert scores[0] == pytest.approx(scores[1])
 
 
+@pytest.mark.slow
 def test_static_wrappers_by_hand(tmp_path):
     def env():
         pixels = Bandit(spaces.Box(0, 200, (1,), np.uint8), FORCE)
@@ -135,13 +146,13 @@ def test_static_wrappers_by_hand(tmp_path):
 
 
 def test_the_statistics_go_on_across_envs_calls_and_checkpoints(tmp_path):
-    agent, manager = small_agent(wrapped), atk.CheckpointManager(tmp_path / "checkpoints")
+    agent, manager = stub_agent(wrapped), atk.CheckpointManager(tmp_path / "checkpoints")
     with pytest.raises(ValueError, match=r"NormalizeObservation\. The agent has no statistics"):
         agent.export(tmp_path / "base")
     fit(agent, wrapped, 64, num_envs=4)
     saver, (first,) = exporters.PolicySaver(agent.policy), agent.policy.wrappers.moments()
     manager.save_checkpoint(agent)
-    fit(again := manager.load_checkpoint(small_agent(wrapped)), wrapped, 64, num_envs=4)
+    fit(again := manager.load_checkpoint(stub_agent(wrapped)), wrapped, 64, num_envs=4)
     # Each env has a reset, 16 steps and 4 more resets.
     assert again.policy.wrappers.moments()[0].count == pytest.approx(first.count + 21, abs=1.1)
     fit(agent, wrapped, num_envs=4)
@@ -154,7 +165,7 @@ def test_frozen_statistics_stay_as_they_are():
         frozen.obs_rms.mean[:], frozen.update_running_mean = 7, False
         return frozen
 
-    fit(agent := small_agent(env), env, 32, num_envs=2)
+    fit(agent := stub_agent(env), env, 32, num_envs=2)
     assert agent.policy.wrappers.moments()[0].mean.tolist() == [7, 7]
 
 
@@ -198,8 +209,9 @@ UNNOTICED = {
 
 
 @pytest.mark.parametrize("name", UNNOTICED)
+@pytest.mark.slow
 def test_a_wrapper_that_a_client_could_leave_out_needs_the_users_word(name, tmp_path):
-    agent = small_agent(env := UNNOTICED[name])
+    agent = stub_agent(env := UNNOTICED[name])
     options = {"epochs": 1, "verbose": 0}
     with pytest.raises(ValueError, match=f"has not begun.*{name}.*wrappers_applied"):
         agent.fit(env, 16, callbacks=[atk.callbacks.ExportPolicy(tmp_path)], **options)
@@ -209,7 +221,7 @@ def test_a_wrapper_that_a_client_could_leave_out_needs_the_users_word(name, tmp_
     for export in (agent.export, functools.partial(exporters.export_policy, agent.policy)):
         with pytest.raises(ValueError, match=f"Nothing was exported.*{name}"):
             export(tmp_path)
-    for each in (agent, small_agent(env)):
+    for each in (agent, stub_agent(env)):
         fit(each, env, 16, callbacks=[atk.callbacks.ExportPolicy(tmp_path, wrappers_applied=True)])
     assert name in describe(tmp_path).partition("Expects the client")[2]
 
@@ -238,8 +250,9 @@ class WithLastAction(gymnasium.Wrapper):
 @pytest.mark.parametrize(
     "outer", [Cost, functools.partial(wrappers.FrameStackObservation, stack_size=2)]
 )
+@pytest.mark.slow
 def test_evaluation_keeps_the_env_whole_at_trainings_statistics(outer, tmp_path):
-    fit(agent := small_agent(env := outer(wrapped())), env)
+    fit(agent := stub_agent(env := outer(wrapped())), env)
     policy = exporters.load_policy(agent.export(tmp_path))
     normalizer = env.env.env.env
     normalizer.update_running_mean = False
@@ -256,7 +269,7 @@ def test_evaluation_keeps_the_env_whole_at_trainings_statistics(outer, tmp_path)
 
 
 def test_an_env_may_lack_only_the_outermost_wrappers():
-    fit(agent := small_agent(wrapped), wrapped)
+    fit(agent := stub_agent(wrapped), wrapped)
     partly = agent.evaluate(lambda: wrappers.NormalizeObservation(bare()), episodes=4)
     assert partly == pytest.approx(agent.evaluate(wrapped, episodes=4))
     clipped = wrappers.TransformObservation(bare(), lambda x: np.clip(x, 0, 9), None)
@@ -270,7 +283,7 @@ def test_a_wrapper_that_reads_actions_keeps_them_from_being_folded():
 
 
 def test_restored_weights_bring_their_statistics():
-    fit(agent := small_agent(wrapped), wrapped, 64, num_envs=4)
+    fit(agent := stub_agent(wrapped), wrapped, 64, num_envs=4)
     best, (then,) = agent.get_weights(), agent.policy.wrappers.moments()
     fit(agent, wrapped, 64, num_envs=4)
     assert agent.policy.wrappers.moments()[0].count > then.count
@@ -282,7 +295,7 @@ def test_a_wrapper_that_changes_the_shape_is_named_and_enforced(tmp_path):
     def env():
         return wrappers.FrameStackObservation(wrappers.NormalizeObservation(Bonus(bare(TWO))), 3)
 
-    fit(agent := small_agent(env), env)
+    fit(agent := stub_agent(env), env)
     version = Path(agent.export(tmp_path))
     normalizer, stack = json.loads((version / "assets/export.json").read_text())[
         "expected_wrappers"
@@ -316,6 +329,7 @@ def flipped():
 @pytest.mark.parametrize(
     ("factory", "name"), [("logged", "TransformObservation"), ("flipped", "Flipped")]
 )
+@pytest.mark.slow
 def test_the_command_line_refuses_before_it_trains(factory, name, tmp_path):
     def agents_tk(*arguments, check=True):
         return forked("-m", "agents_tk", *arguments, cwd=ROOT, check=check)
@@ -330,12 +344,14 @@ def test_the_command_line_refuses_before_it_trains(factory, name, tmp_path):
     assert name in describe(run / "policy" / "2")
 
 
+@pytest.mark.slow
 def test_workers_share_the_statistics(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     fit(agent := small_agent(wrapped), wrapped, 512, num_envs=4, workers=2)
     assert_acts_on_the_bare_env(agent, agent.export(tmp_path))
 
 
+@pytest.mark.slow
 def test_workers_report_what_a_wrapper_changes(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     with pytest.warns(UserWarning, match="will be refused.*Flipped"):

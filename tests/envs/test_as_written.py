@@ -19,7 +19,7 @@ from agents_tk.envs.source import EnvSource
 from agents_tk.envs.trial import try_out
 from agents_tk.training.evaluation import Evaluator
 from exporters import ArraySpec
-from tests.helpers import small_agent
+from tests.helpers import small_agent, stub_agent
 from tests.toy_envs import TWO, UNIT, Counter, Masked, TensorCounter
 
 SEEN = spaces.Dict(
@@ -102,7 +102,7 @@ class Pair(pettingzoo.ParallelEnv):
 
 @pytest.fixture(scope="module")
 def agent():
-    return small_agent(Loose, rollout_length=6)
+    return stub_agent(Loose, rollout_length=6)
 
 
 @pytest.mark.parametrize("env", [Loose, atk.envs.TimeLimit(LooseTensors(), 9), Pair])

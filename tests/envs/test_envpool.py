@@ -2,11 +2,12 @@ import gymnasium
 import pytest
 
 import agents_tk as atk
-from tests.helpers import small_agent
+from tests.helpers import small_agent, stub_agent
 
 envpool = pytest.importorskip("envpool")
 
 
+@pytest.mark.slow
 def test_a_policy_learned_on_a_pool_plays_gymnasiums_env():
     pool = envpool.make_gymnasium("CartPole-v1", num_envs=8, seed=0)
     agent = atk.PPO(pool, seed=0, rollout_length=32, update_epochs=10, learning_rate=1e-3)
@@ -19,7 +20,7 @@ def test_a_pools_reset_steps_count_in_no_episode():
     def make():
         return envpool.make_gymnasium("Pendulum-v1", num_envs=2, max_episode_steps=3)
 
-    agent = small_agent(make)
+    agent = stub_agent(make)
     assert set(agent.fit(make, 96, verbose=0).history["episode_length"]) == {3}
     assert agent.evaluate(make, episodes=5)["episode_length"] == 3
 

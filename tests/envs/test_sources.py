@@ -5,7 +5,7 @@ import pytest
 
 import agents_tk as atk
 from agents_tk.envs.source import EnvSource
-from tests.helpers import small_agent
+from tests.helpers import small_agent, stub_agent
 from tests.toy_envs import Counter, Sabotaged, TensorCounter
 
 
@@ -76,7 +76,7 @@ def test_an_instance_keeps_its_own_number_of_envs():
 
 def test_only_the_envs_made_here_are_closed():
     made, own = [], Counter()
-    agent = small_agent(own)
+    agent = stub_agent(own)
     agent.fit(
         lambda: made.append(Counter()) or made[-1], 1, num_envs=3, validation_env=own, verbose=0
     )

@@ -7,13 +7,13 @@ import pytest
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from agents_tk.envs.source import EnvSource
-from tests.helpers import small_agent
+from tests.helpers import small_agent, stub_agent
 from tests.toy_envs import Counter, Masked, Sabotaged, Vault
 
 
 @pytest.fixture(scope="module")
 def counter_agent():
-    return small_agent(Counter)
+    return stub_agent(Counter)
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)
@@ -27,6 +27,7 @@ def test_every_return_and_length_is_three(counter_agent, vector, mode):
     assert scores == {"episode_return": 3, "episode_length": 3}
 
 
+@pytest.mark.slow
 def test_a_native_vector_env_trains():
     env = gymnasium.make_vec("CartPole-v1", 16, vectorization_mode="vector_entry_point")
     agent = small_agent(env, rollout_length=64, update_epochs=10, learning_rate=3e-3)

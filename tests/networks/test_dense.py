@@ -5,7 +5,7 @@ import tensorflow as tf
 
 import agents_tk as atk
 from agents_tk.networks.dense import Dense, LayerNormalization
-from tests.helpers import python
+from tests.forking import forked
 
 
 @pytest.mark.parametrize(
@@ -55,9 +55,10 @@ def test_mixed_precision_in_xla_keeps_the_dtypes_of_keras():
     np.testing.assert_allclose(np.float32(outputs), np.float32(results()[0]), atol=0.15)
 
 
+@pytest.mark.slow
 def test_an_agents_own_network_is_saved_alone_and_opens_in_a_new_process(tmp_path):
     network = atk.PQN("CartPole-v1", seed=0).policy.network
     network.save(path := tmp_path / "network.keras")
     load = f"import agents_tk, keras; model = keras.saving.load_model({str(path)!r})"
-    found = python("-c", f"{load}; print(float(model(keras.ops.ones((1, 4)))[0, 0]))").stdout
+    found = forked("-c", f"{load}; print(float(model(keras.ops.ones((1, 4)))[0, 0]))").stdout
     assert float(found) == pytest.approx(float(network(tf.ones((1, 4)))[0, 0]))

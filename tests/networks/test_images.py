@@ -48,6 +48,7 @@ def test_channels_move_without_mixing_pixels():
         ("PPO", "DepthwiseConv2D", "auto", 0),
     ],
 )
+@pytest.mark.slow
 def test_plain_convolutions_train_in_an_xla_program_of_their_own(
     kind, convolution, choice, programs
 ):
@@ -65,6 +66,7 @@ def test_plain_convolutions_train_in_an_xla_program_of_their_own(
     assert not agent.jit_compile
 
 
+@pytest.mark.slow
 def test_pqn_normalises_its_convolutions_in_xla():
     env = Bandit(spaces.Box(0, 255, (8, 8, 2), np.uint8))
     assert np.isfinite(small_agent(env, "auto", "PQN").fit(env, 16, verbose=0).history["loss"])
@@ -77,6 +79,7 @@ def test_no_update_is_compiled_where_keras_refuses_xla(monkeypatch):
     assert agent.compile_report()["compiler"] != "XLA for each update"
 
 
+@pytest.mark.slow
 def test_images_train_as_uint8_and_export(tmp_path, capsys, monkeypatch):
     shape = (3, 84, 84)
     env = Bandit(spaces.Dict(camera=spaces.Box(0, 255, shape, np.uint8), speed=spaces.Box(0, 9)))
@@ -108,6 +111,7 @@ def test_channels_with_bounds_of_their_own_each_reach_the_network_from_0_to_1():
     np.testing.assert_allclose(scaled[:, 2, 2], [[0, 0, 0], [1, 1, 0]], 1e-6)
 
 
+@pytest.mark.slow
 def test_a_small_grid_is_learned():
     class LitSide(Bandit):
         def reset(self, **options):

@@ -53,6 +53,7 @@ def test_only_a_leaf_that_the_users_layers_scale_is_left_raw(read, expected):
     assert shown_to_the_layers(agent) == pytest.approx([expected, 0.5])
 
 
+@pytest.mark.slow
 def test_a_users_normalization_is_learned_through_saved_and_exported(tmp_path):
     env = functools.partial(Bandit, FAR, reward=lambda x, action: action == (x[0] > 1000))
     agent = small_agent(env, encoder=keras.Sequential([adapted()]), learning_rate=0.02)

@@ -22,7 +22,7 @@ from agents_tk.envs.reuse.guard import Guard
 from agents_tk.envs.reuse.traces import trace
 from agents_tk.envs.source import EnvSource
 from tests import internals
-from tests.helpers import all_weights, same_weights, small_agent
+from tests.helpers import all_weights, reused_agent, same_weights, small_agent, stub_agent
 from tests.toy_envs import UNIT, Bandit, Counter, TensorCounter
 
 LONG = functools.partial(Bandit, length=40)
@@ -35,7 +35,7 @@ def returns(agent, env, steps=16, **options):
 
 @pytest.fixture(scope="module")
 def agent():
-    return small_agent(LONG)
+    return stub_agent(LONG)
 
 
 @pytest.mark.parametrize(
@@ -47,13 +47,15 @@ def agent():
         (lambda: "Car-v0", 2),
     ],
 )
+@pytest.mark.slow
 def test_short_fits_equal_one_long_one(make, num_envs, monkeypatch):
     entry_point = gymnasium.spec("MountainCar-v0").entry_point
     spec = gymnasium.envs.registration.EnvSpec("Car-v0", entry_point, max_episode_steps=40)
     monkeypatch.setitem(gymnasium.registry, spec.id, spec)
     results = []
     for calls in (3, 1):
-        agent = small_agent(env := make(), recurrent="gru", recurrent_units=2)
+        env = make()
+        agent = reused_agent(EnvSource(env).spec, recurrent="gru", recurrent_units=2)
         with warnings.catch_warnings():
             warnings.filterwarnings("error", "The episodes")
             for call in range(calls):
@@ -87,7 +89,7 @@ def test_an_env_that_was_used_in_between_restarts_and_says_so(agent, use):
 def test_a_pool_goes_on_though_it_is_also_a_single_env():
     envpool = pytest.importorskip("envpool")
     pool = envpool.make_gymnasium("Pendulum-v1", num_envs=2, max_episode_steps=20)
-    (agent := small_agent(pool)).fit(pool, 32, verbose=0)
+    (agent := stub_agent(pool)).fit(pool, 32, verbose=0)
     assert agent.fit(pool, 32, verbose=0).history["episode_length"] == [20]
 
 
@@ -170,8 +172,9 @@ class Paid(TensorCounter):
         return state, observation, pay * reward, *ends
 
 
+@pytest.mark.slow
 def test_a_compiled_env_is_traced_again_only_if_it_has_changed(monkeypatch):
-    agent = small_agent(first := Paid())
+    agent = stub_agent(first := Paid())
     assert returns(agent, first, num_envs=1) == 3
     traced, first.length = agent.train_function, 9
     assert (returns(agent, Paid()), agent.train_function is traced) == (3, True)
@@ -203,8 +206,9 @@ def test_a_trace_tells_variables_apart_but_not_their_values():
     assert traced(tf.ones(999)) == traced(tf.ones(999)) != traced(tf.zeros(999))
 
 
+@pytest.mark.slow
 def test_a_game_of_ones_own_is_not_traced_again():
-    agent = small_agent(game := atk.envs.make("tictactoe"))
+    agent = stub_agent(game := atk.envs.make("tictactoe"))
     returns(agent, game, num_envs=1)
     traced = agent.train_function
     returns(agent, game)
@@ -212,7 +216,7 @@ def test_a_game_of_ones_own_is_not_traced_again():
 
 
 def test_epochs_and_the_number_of_envs_go_on_also_from_files(tmp_path, capsys):
-    agent, manager = small_agent(env := TensorCounter()), atk.CheckpointManager(tmp_path / "run")
+    agent, manager = stub_agent(env := TensorCounter()), atk.CheckpointManager(tmp_path / "run")
     assert agent.fit(env, 64, num_envs=2, verbose=0).epoch == [0, 1]
     agent.save(tmp_path / "agent.keras")
     manager.save_checkpoint(agent)
@@ -237,11 +241,11 @@ def test_a_backup_resumes_a_later_call_with_its_rate(tmp_path, in_a_new_agent):
         backup = keras.callbacks.BackupAndRestore(str(tmp_path))
         return agent.fit(env, 64, callbacks=[backup, *callbacks], verbose=0)
 
-    agent = small_agent(env := Counter())
+    agent = stub_agent(env := Counter())
     agent.fit(env, 32, verbose=0)
     with pytest.raises(KeyboardInterrupt):
         fit(keras.callbacks.LambdaCallback(interrupt))
-    agent = small_agent(env) if in_a_new_agent else agent
+    agent = stub_agent(env) if in_a_new_agent else agent
     history = fit()
     assert (history.epoch, history.history["env_steps"]) == ([4, 5], [80, 96])
     assert agent.learning_rates() == [0.5**3]
@@ -274,7 +278,7 @@ def test_a_setting_cannot_be_assigned(agent, name, fix):
 
 
 def test_a_rate_that_has_decayed_to_0_is_named_but_not_one_that_rises_from_0():
-    agent = small_agent(env := Counter(), learning_rate=atk.schedules.Cyclic(0, 0.1, 32))
+    agent = stub_agent(env := Counter(), learning_rate=atk.schedules.Cyclic(0, 0.1, 32))
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "The learning rate")
         returns(agent, env, 32)
@@ -285,7 +289,7 @@ def test_a_rate_that_has_decayed_to_0_is_named_but_not_one_that_rises_from_0():
 
 
 def test_a_fit_of_the_critic_alone_says_so():
-    agent = small_agent(env := Counter(), critic_warmup_steps=16)
+    agent = stub_agent(env := Counter(), critic_warmup_steps=16)
     with pytest.warns(UserWarning, match="all warm-up, and has trained only the critic"):
         returns(agent, env)
     with warnings.catch_warnings():
@@ -318,6 +322,7 @@ def test_a_warm_up_has_no_losses_and_callbacks_wait_for_them(tmp_path):
     assert [path.name for path in best] == ["best3.keras", "000001-step-48"]
 
 
+@pytest.mark.slow
 def test_a_checkpoint_resumes_with_its_replay_in_another_number_of_envs(tmp_path):
     for num_envs in (2, 4):
         agent, callbacks = small_agent(LONG, kind="DQN"), [atk.callbacks.Checkpoint(tmp_path)]
@@ -325,6 +330,7 @@ def test_a_checkpoint_resumes_with_its_replay_in_another_number_of_envs(tmp_path
     assert agent.replay_buffer().size() == agent.env_steps.numpy() == 96
 
 
+@pytest.mark.slow
 def test_what_cannot_fit_is_refused_and_nothing_is_made_or_lost(agent, monkeypatch):
     made, learner = [], small_agent(LONG, kind="DQN")
     with pytest.raises(ValueError, match=r"`num_envs` of 10,000,000,000 .* Lower them"):

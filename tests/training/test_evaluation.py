@@ -4,7 +4,7 @@ import pytest
 
 import agents_tk as atk
 import exporters
-from tests.helpers import same_weights, small_agent
+from tests.helpers import same_weights, small_agent, stub_agent
 from tests.toy_envs import Bandit, Counter, TensorCounter
 
 
@@ -26,20 +26,22 @@ def test_each_episode_has_its_own_seed_however_many_envs_play():
 
 @pytest.mark.parametrize("env", [Counter(math.inf), TensorCounter(math.inf)])
 def test_an_endless_env_is_cut_off_with_a_warning(env):
-    agent = small_agent(env)
+    agent = stub_agent(env)
     with pytest.warns(UserWarning, match="2 of 2 evaluation episodes had not ended after 30 steps"):
         assert agent.evaluate(env, episodes=2, max_episode_steps=30)["episode_length"] == 30
     assert agent.fit(env, 1).history["episode_return"] == [-math.inf]
 
 
+@pytest.mark.slow
 def test_the_cap_applies_by_default():
     env = Counter(math.inf)
     with pytest.warns(UserWarning, match="after 10000 steps"):
         assert small_agent(env).evaluate(env, episodes=1)["episode_length"] == 10_000
 
 
+@pytest.mark.slow
 def test_an_export_scores_as_its_agent_does_and_nothing_is_updated(tmp_path):
-    agent = small_agent("Pendulum-v1", recurrent="gru")
+    agent = stub_agent("Pendulum-v1", recurrent="gru")
     agent.fit("Pendulum-v1", 512, verbose=0)
     before = agent.get_weights()
     greedy = agent.evaluate("Pendulum-v1", episodes=3)

@@ -1,5 +1,6 @@
 """A bad value is named with its env, step and field, and is never learned from."""
 
+import functools
 import itertools
 
 import gymnasium
@@ -9,7 +10,7 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 
-from tests.helpers import all_weights, same_weights, small_agent
+from tests.helpers import Stub, all_weights, reused_agent, same_weights, small_agent, stub_agent
 from tests.toy_envs import UNIT, Bandit, Counter, Masked, Sabotaged, TensorCounter
 
 
@@ -66,11 +67,11 @@ def test_a_python_env_that_breaks_its_spec(counter_agent, position, value, messa
     ],
 )
 def test_a_broken_nested_observation(value, message):
-    def make():
-        return Bandit(spaces.Dict(cell=spaces.Discrete(5)))
-
+    make = functools.partial(Bandit, spaces.Dict(cell=spaces.Discrete(5)))
     env = third_env_breaks(make, 0, value)
-    assert_fault_leaves_the_agent_clean(small_agent(make), env, f"Env 2, step 21: {message}")
+    assert_fault_leaves_the_agent_clean(
+        reused_agent(make, kind=Stub), env, f"Env 2, step 21: {message}"
+    )
 
 
 @pytest.mark.parametrize(
@@ -84,10 +85,11 @@ def test_a_broken_nested_observation(value, message):
 def test_a_bad_mask_on_a_live_step(info, message):
     env = third_env_breaks(Masked, 4, info)
     message = f"Env 2, step 21: `action_mask` {message}"
-    assert_fault_leaves_the_agent_clean(small_agent(Masked), env, message)
+    assert_fault_leaves_the_agent_clean(reused_agent(Masked, kind=Stub), env, message)
 
 
 @pytest.mark.parametrize("field", ["reward", "observation", "action_mask"])
+@pytest.mark.slow
 def test_a_compiled_env_that_breaks_its_spec(field):
     def broken(time):
         return (time == 21) & (tf.range(time.shape[0]) == 2)
@@ -103,7 +105,7 @@ def test_a_compiled_env_that_breaks_its_spec(field):
     if field == "action_mask":
         env.action_mask = lambda time: tf.stack([~broken(time)] * 2, axis=1)
     assert_fault_leaves_the_agent_clean(
-        small_agent(env, xla=True), env, f"Env 2, step 21: `{field}`"
+        stub_agent(env, xla=True), env, f"Env 2, step 21: `{field}`"
     )
 
 
@@ -129,6 +131,7 @@ def test_an_envs_own_exception_is_passed_on(counter_agent):
 
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1", Bandit(action_space=UNIT)])
+@pytest.mark.slow
 def test_divergence_is_not_blamed_on_the_env_or_exported(env, tmp_path):
     agent = small_agent(env)
     agent.policy.actor.weights[0].assign(np.full(agent.policy.actor.weights[0].shape, np.nan))

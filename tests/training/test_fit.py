@@ -8,17 +8,19 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.helpers import all_weights, same_weights, small_agent
+from tests.helpers import Stub, all_weights, reused_agent, same_weights, small_agent, stub_agent
 from tests.toy_envs import Counter, Sabotaged, TensorCounter
 
 ENV = "CartPole-v1"
 python_env = functools.partial(gymnasium.make, ENV)
 
 
-@pytest.mark.parametrize("env", [ENV, python_env])
-def test_a_seed_fixes_the_run_however_it_is_cut_up(env):
+# The statistics that a stub keeps show each step that a Python env has taken.
+@pytest.mark.slow
+@pytest.mark.parametrize(("env", "kind"), [(ENV, "PPO"), (python_env, Stub)])
+def test_a_seed_fixes_the_run_however_it_is_cut_up(env, kind):
     def train(seed, epochs):
-        agent = small_agent(env, seed=seed)
+        agent = small_agent(env, kind=kind, seed=seed)
         agent.fit(env, 1024, epochs=epochs, verbose=0)
         assert agent.train_function.experimental_get_tracing_count() == 1
         return all_weights(agent)
@@ -29,26 +31,27 @@ def test_a_seed_fixes_the_run_however_it_is_cut_up(env):
 
 
 def test_steps_round_up_and_a_second_fit_continues_without_a_new_trace():
-    agent, twin = small_agent(ENV), small_agent(ENV)
+    agent = reused_agent(ENV)
     assert agent.fit(ENV, 1100, epochs=2, verbose=0).history["env_steps"] == [768, 1280]
     traced = agent.train_function
     with pytest.warns(UserWarning, match="only 1 iteration"):
         assert agent.fit(ENV, 1, epochs=2, verbose=0).history["env_steps"] == [1536]
-    twin.fit(ENV, 1536, verbose=0)
-    assert same_weights(all_weights(agent), all_weights(twin))
     assert agent.train_function is traced
+    weights, twin = all_weights(agent), reused_agent(ENV)
+    twin.fit(ENV, 1536, verbose=0)
+    assert same_weights(weights, all_weights(twin))
 
 
 def test_a_changed_env_is_compiled_anew():
     env = TensorCounter(length=2)
-    agent = small_agent(env)
+    agent = stub_agent(env)
     agent.fit(env, 1, verbose=0)
     env.length = 4
     assert agent.fit(env, 1, verbose=0).history["episode_return"] == [4]
 
 
 def test_restarted_episodes_are_reported(capsys):
-    agent = small_agent(Counter)
+    agent = stub_agent(Counter)
     agent.fit(Counter, 1)
     assert "restarted" not in capsys.readouterr().out
     agent.fit(Counter, 1)
@@ -56,7 +59,7 @@ def test_restarted_episodes_are_reported(capsys):
 
 
 def test_batch_hooks_frame_each_execution_and_can_stop_training():
-    agent, calls = small_agent(ENV), []
+    agent, calls = stub_agent(ENV), []
     agent.compile(jit_compile=False, steps_per_execution=3)
 
     def end(batch, logs):
@@ -97,7 +100,7 @@ def test_envs_run_on_the_calling_thread_and_ctrl_c_passes_through():
         raise KeyboardInterrupt
 
     caller, env = threading.current_thread(), Sabotaged(Counter(), 20, interrupt)
-    agent = small_agent(env)
+    agent = stub_agent(env)
     with pytest.raises(KeyboardInterrupt):
         agent.fit(env, 100, verbose=0)
     assert agent.env_steps.numpy() == 16
@@ -106,14 +109,14 @@ def test_envs_run_on_the_calling_thread_and_ctrl_c_passes_through():
 @pytest.mark.parametrize("by_callback", [False, True])
 def test_the_instance_being_trained_on_can_also_be_evaluated(by_callback):
     env = Counter(length=5)
-    agent, wrapped = small_agent(env), gymnasium.wrappers.TimeLimit(env, 9)
+    agent, wrapped = stub_agent(env), gymnasium.wrappers.TimeLimit(env, 9)
     callback = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: agent.evaluate(wrapped))
     options = {"callbacks": [callback]} if by_callback else {"validation_env": wrapped}
     assert agent.fit(env, 48, verbose=0, **options).history["episode_return"] == [5, 5, 5]
 
 
 def test_returns_from_another_env_are_forgotten():
-    agent = small_agent(Counter)
+    agent = stub_agent(Counter)
     agent.fit(Counter, 1, verbose=0)
     assert agent.fit(lambda: Counter(8), 1, verbose=0).history["episode_return"] == [8]
 
@@ -138,7 +141,7 @@ def test_impossible_calls_fail_before_any_training(options, message):
 
 
 def test_the_progress_bar_shows_return_speed_and_time_left(capsys):
-    agent = small_agent(Counter)
+    agent = stub_agent(Counter)
     agent.fit(Counter, 512, epochs=1, verbose=0)
     assert capsys.readouterr().out == ""
     agent.fit(Counter, 512, epochs=1, verbose=1)

@@ -4,7 +4,7 @@ import keras
 import pytest
 from gymnasium import spaces
 
-from tests.helpers import all_weights, same_weights, small_agent
+from tests.helpers import all_weights, same_weights, small_agent, stub_agent
 from tests.toy_envs import Bandit, Counter, Sabotaged
 
 
@@ -12,7 +12,7 @@ def test_time_goes_to_whatever_has_taken_it(monkeypatch):
     clock, skipped = time.perf_counter, [0]
     monkeypatch.setattr(time, "perf_counter", lambda: clock() + sum(skipped))
     env = Sabotaged(Counter(), 2, lambda *result: skipped.append(3000) or result)
-    agent = small_agent(env)
+    agent = stub_agent(env)
     dawdle = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: skipped.append(1000))
     agent.fit(env, 32, callbacks=[dawdle], verbose=0)
     thousands = {kind: seconds // 1000 for kind, seconds in agent.timings().items() if seconds}
@@ -20,7 +20,7 @@ def test_time_goes_to_whatever_has_taken_it(monkeypatch):
 
 
 def test_a_fused_program_is_reported_and_split_with_no_effect_on_the_agent():
-    agent = small_agent("CartPole-v1", xla="auto")
+    agent = stub_agent("CartPole-v1", xla="auto")
     agent.fit("CartPole-v1", 2048, verbose=0)
     weights, report, timings = all_weights(agent), agent.compile_report(), agent.timings()
     assert list(report.values())[:3] == ["XLA", "collecting and learning", None]

@@ -19,7 +19,7 @@ from agents_tk.collectors.worker import serialize_setup
 from agents_tk.envs.source import EnvSource
 from agents_tk.training.evaluation import Evaluator
 from tests import internals
-from tests.helpers import DATA, small_agent
+from tests.helpers import DATA, small_agent, stub_agent
 from tests.toy_envs import TWO, UNIT, Bandit, Counter, TensorCounter
 
 VECTORS = [SyncVectorEnv, AsyncVectorEnv]
@@ -202,7 +202,7 @@ def test_a_recorder_outside_a_reward_wrapper_makes_its_reward_count(agent):
 def test_a_pseudo_reward_is_in_no_return():
     env = atk.envs.WithStrategy(TensorCounter(), [[3.0]], statistics=lambda time: time)
     assert env.step(env.reset(1, [0, 0])[0], tf.zeros(1, tf.int64), [0, 0])[2] == 2
-    logs = small_agent(env).fit(env, 32, num_envs=2, validation_env=env, verbose=0)
+    logs = stub_agent(env).fit(env, 32, num_envs=2, validation_env=env, verbose=0)
     assert logs.history["episode_return"] == logs.history["val_episode_return"] == [3]
 
 
