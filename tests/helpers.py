@@ -50,6 +50,7 @@ def rewinder(agent):
         agent.set_weights(weights)
         agent.optimizer.set_weights(moments)
         vars(agent.train_state).update(vars(TrainState()))
+        agent.trainer.no_episode_ended = False
         if agent.replays and agent.buffer():
             agent.buffer().clear()
         return agent

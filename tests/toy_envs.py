@@ -1,6 +1,7 @@
 """Small envs whose right answers are known."""
 
 import copy
+import math
 
 import gymnasium
 import numpy as np
@@ -11,6 +12,15 @@ import agents_tk as atk
 
 UNIT = spaces.Box(-1, 1, (1,))
 TWO = spaces.Discrete(2)
+
+
+def draw(space):
+    """Returns what `space.sample()` would, and sooner for the commonest space."""
+    if isinstance(space, spaces.Box) and space.shape == (1,) and space.dtype == np.float32:
+        low, high = space.low.item(), space.high.item()
+        if math.isfinite(high - low):
+            return np.float32([space.np_random.uniform(low, high)])
+    return space.sample()
 
 
 class Bandit(gymnasium.Env):
@@ -28,14 +38,14 @@ class Bandit(gymnasium.Env):
         if seed is not None:
             self.observation_space.seed(seed)
         self.time = 0
-        self.shown = self.observation_space.sample()
+        self.shown = draw(self.observation_space)
         return self.shown, {}
 
     def step(self, action):
         assert self.action_space.contains(action), action
         reward = float(self.reward(self.shown, action))
         self.time += 1
-        self.shown = self.observation_space.sample()
+        self.shown = draw(self.observation_space)
         return self.shown, reward, self.time == self.length, False, {}
 
 

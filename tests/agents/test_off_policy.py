@@ -73,6 +73,8 @@ def test_an_encoder_with_stock_layers_has_a_target_and_is_saved(names, tmp_path)
         return Bandit(space, UNIT, lambda _, action: action[0], length=2)
 
     agent = small_agent(make, "auto", "TD3", encoder=encoder, rollout_length=4)
+    # No layer of a joined encoder may spare the others XLA.
+    assert agent.jit_compile or len(parts) == 1
     before = [part.get_weights() for part in parts]
     assert np.isfinite(agent.fit(make, 128, verbose=0).history["loss"]).all()
     agent.save(tmp_path / "agent.keras")

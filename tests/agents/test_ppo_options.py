@@ -73,20 +73,19 @@ def test_the_ratio_starts_at_one_with_memory_masks_and_moving_statistics():
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: "rmsprop",
         lambda: keras.optimizers.Lion(1e-3, use_ema=True),
         lambda: keras.optimizers.AdamW(gradient_accumulation_steps=2, clipnorm=1.0),
         lambda: keras.optimizers.Muon(),
         lambda: keras.optimizers.MultiOptimizer(
             keras.optimizers.OptimizerMap(
-                keras.optimizers.Adam(), {".*critic.*": keras.optimizers.SGD()}
+                keras.optimizers.RMSprop(), {".*critic.*": keras.optimizers.SGD()}
             )
         ),
     ],
 )
 @pytest.mark.slow
 def test_any_optimizer_trains_under_xla_and_round_trips(make, tmp_path):
-    agent = small_agent(ENV)
+    agent = small_agent(ENV, normalize_observations=False, normalize_rewards=False)
     agent.compile(make())
     before = trainable(agent)
     agent.fit(ENV, 512, verbose=0)

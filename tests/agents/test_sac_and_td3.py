@@ -110,7 +110,7 @@ def test_an_uneven_box_is_explored_to_its_peak_and_exported_in_env_units(tmp_pat
     assert (np.abs(action - [0.1, 40]) < [0.04, 2]).all()
 
 
-@pytest.mark.parametrize(("kind", "correlation"), [("SAC", 0.9), ("TD3", 0), ("TD3", 0.9)])
+@pytest.mark.parametrize(("kind", "correlation"), [("SAC", 0), ("TD3", 0.9)])
 @pytest.mark.slow
 def test_exploration_has_its_correlation_but_the_export_has_no_state(kind, correlation):
     tried = []

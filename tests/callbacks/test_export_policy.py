@@ -35,6 +35,7 @@ def noted(base, key):
     return {n: json.loads((folders[n] / "assets/export.json").read_text())[key] for n in folders}
 
 
+@pytest.mark.slow
 def test_it_exports_by_steps_and_at_the_end_and_prunes_only_its_own(tmp_path):
     agent = stub_agent(TensorCounter())
     agent.export(tmp_path)

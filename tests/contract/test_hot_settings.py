@@ -40,6 +40,7 @@ SLOW = "AlphaZero", "Dreamer"
 @pytest.mark.parametrize(
     "kind", [pytest.param(x, marks=[pytest.mark.slow] * (x in SLOW)) for x in KINDS]
 )
+@pytest.mark.filterwarnings("ignore:The learning rate is 0")
 def test_each_changes_what_is_learnt_with_no_new_trace(kind):
     def learnt(**changes):
         rewind().set_parameters(changes)

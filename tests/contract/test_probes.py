@@ -54,28 +54,29 @@ def test_a_time_limit_keeps_the_bootstrap(kit, form):
 
 
 @pytest.mark.slow
-def test_termination_wins_over_truncation_and_clipping_leaves_logs_raw(kit):
-    env = counter(kit, "python", length=1, terminate=True, truncate=True, show_time=False)
-    value, history = learned_values(kit, env, reward_clip=0.5)
-    assert value([0]) == pytest.approx(0.5, abs=0.03)
-    assert history["episode_return"][-1] == 1
-
-
-@pytest.mark.slow
-def test_the_bootstrap_is_from_the_final_observation_and_not_the_reset_one(kit):
+def test_how_an_episode_ends_decides_the_bootstrap_and_clipping_leaves_logs_raw(kit):
     class Slide(Counter):
-        """Episodes are one step. State 0 pays 1 and leads to state 1, which stays and pays 0."""
+        """Each episode is truncated after one step, from a random state.
+
+        State 0 pays 1 and also terminates. State 1 pays 1 and leads to 2, which stays and pays 0.
+        """
 
         def reset(self, **options):
             super().reset(**options)
-            self.start = self.np_random.integers(2)
+            self.start = self.np_random.integers(3)
             return np.float32([self.start]), {}
 
         def step(self, action):
-            return np.float32([1]), 1.0 - self.start, False, True, {}
+            ends = self.start == 0
+            return np.float32([0 if ends else 2]), float(self.start < 2), ends, True, {}
 
-    value, _ = learned_values(kit, lambda: Slide(action_space=kit.action_space), discount=0.5)
-    assert [value([0]), value([1])] == pytest.approx([1, 0], abs=0.05)
+    env = functools.partial(Slide, action_space=kit.action_space)
+    value, history = learned_values(kit, env, discount=0.5, reward_clip=0.5)
+    # Were it to win, truncation would make state 0 worth 1.
+    assert value([0]) == pytest.approx(0.5, abs=0.05)
+    # A bootstrap from the observation after the reset would add a third to each.
+    assert [value([1]), value([2])] == pytest.approx([0.5, 0], abs=0.05)
+    assert history["episode_return"][-1] == pytest.approx(2 / 3, abs=0.15)
 
 
 # With discrete actions, this is the task of test_scales.py.

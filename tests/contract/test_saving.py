@@ -29,10 +29,10 @@ def trained(tmp_path_factory):
     def train(kind):
         kit, folder = Kit(kind), tmp_path_factory.mktemp(kind)
         options = {"prioritized": True, "n_step": 3, "replay_capacity": 400} if kit.replays else {}
-        if kind in ("PPO", "DQN"):
-            encoder = keras.Sequential([layers.Dense(8), layers.Dropout(0.2)])
-            memory = "lstm" if kit.replays else "gru"
-            options |= {"recurrent": memory, "recurrent_units": 4, "encoder": encoder}
+        if kind == "PPO":
+            options["encoder"] = keras.Sequential([layers.Dense(8), layers.Dropout(0.2)])
+        if memory := {"PPO": "gru", "DQN": "lstm"}.get(kind):
+            options |= {"recurrent": memory, "recurrent_units": 4}
         # GridWorld has masks.
         env = "GridWorld-v0" if kind in ("DQN", "PQN") else kit.env
         xla = "auto" if kind in ("PPO", "DQN", "SAC") else False
@@ -73,6 +73,7 @@ def test_going_back_to_n_steps_and_n_more_equal_2n_bit_for_bit(trained, kit):
 
 
 @kits(slow=["PPO", "DQN"])
+@pytest.mark.filterwarnings("ignore:The learning rate is 0")
 def test_a_number_takes_the_place_of_a_schedule_in_the_compiled_program(trained, kit):
     agent = trained(kit.kind)[0]
     before, traced = [weight.numpy() for weight in agent.trainable_weights], agent.train_function

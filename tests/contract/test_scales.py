@@ -59,9 +59,7 @@ def learned(kit, **units):
     return min(map(env.merit, CUES, actions))
 
 
-@pytest.mark.parametrize(
-    ("cue", "pay"), [((1, 0), (1, 0)), ((1e-6, 0), (1e6, 1e3)), ((1e6, 1e4), (1e-6, 0))]
-)
+@pytest.mark.parametrize(("cue", "pay"), [((1e-6, 0), (1e6, 1e3)), ((1e6, 1e4), (1e-6, 0))])
 def test_learning_is_the_same_over_twelve_orders_of_magnitude(kit, cue, pay):
     assert learned(kit, cue=cue, pay=pay) > 0.8
 

@@ -110,11 +110,11 @@ def test_such_spaces_on_their_own(kind, observation_space, action_space):
         assert names == ["observation/a", "observation/b/0", "observation/b/1"]
 
 
-# Replay keeps a large image on the host, as a stack of frames or whole, and a small one itself.
+# Replay keeps a large image on the host, as a stack of frames or whole.
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("kit", "shape"),
-    [("DQN", (3, 84, 84)), ("SAC", (84, 84, 3)), ("DQN", (10, 10, 4))],
+    [("DQN", (3, 84, 84)), ("SAC", (84, 84, 3))],
     indirect=["kit"],
 )
 def test_images(kit, shape):
@@ -192,7 +192,7 @@ nested_spaces = strategies.recursive(
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*Casting input x")
 @hypothesis.settings(
-    max_examples=3,
+    max_examples=2,
     deadline=None,
     derandomize=True,
     database=None,

@@ -278,7 +278,7 @@ def test_a_setting_cannot_be_assigned(agent, name, fix):
 
 
 def test_a_rate_that_has_decayed_to_0_is_named_but_not_one_that_rises_from_0():
-    agent = stub_agent(env := Counter(), learning_rate=atk.schedules.Cyclic(0, 0.1, 32))
+    agent = small_agent(env := Counter(), learning_rate=atk.schedules.Cyclic(0, 0.1, 32))
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "The learning rate")
         returns(agent, env, 32)

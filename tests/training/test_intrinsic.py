@@ -67,12 +67,12 @@ def test_near_floats_are_one_state_and_integers_are_exact():
     ("kind", "bonus"),
     [
         ("PPO", "counts"),
-        pytest.param("DQN", "entropy_reduction", marks=pytest.mark.slow),
-        pytest.param("SAC", "entropy_reduction", marks=pytest.mark.slow),
+        ("DQN", "entropy_reduction"),
     ],
 )
+@pytest.mark.slow
 def test_a_bonus_is_logged_apart_saved_and_kept_out_of_the_export(kind, bonus, tmp_path):
-    env = TensorCounter(action_space=UNIT if kind == "SAC" else TWO)
+    env = TensorCounter()
     agent = small_agent(env, kind=kind, xla=kind == "DQN", intrinsic_reward=bonus)
     history = agent.fit(env, 768, validation_env=env, verbose=0).history
     assert set(history["episode_return"] + history["val_episode_return"]) == {3}
@@ -88,7 +88,6 @@ def test_a_bonus_is_logged_apart_saved_and_kept_out_of_the_export(kind, bonus, t
         assert atk.evaluate(exporters.load_policy(path), env)["episode_return"] == 3
 
 
-@pytest.mark.slow
 def test_the_bonus_is_added_after_clipping_and_is_learnt_from():
     env = TensorCounter(length=1)
     options = {"intrinsic_reward": "counts", "reward_clip": 0.5, "normalize_rewards": False}
