@@ -28,6 +28,7 @@ def dqn(env=ENV, **settings):
 
 
 @pytest.mark.parametrize("num_envs", [1, 5])
+@pytest.mark.slow
 def test_updates_follow_env_steps_whatever_the_number_of_envs(num_envs):
     agent = dqn(updates_per_step=0.15, rollout_length=2, warmup_steps=0)
     agent.fit(ENV, 110, num_envs=num_envs, verbose=0)

@@ -14,6 +14,7 @@ from tests.helpers import reused_agent, small_agent, value_of
 from tests.toy_envs import Bandit, Masked
 
 
+@pytest.mark.slow
 def test_reward_scaling_brings_values_to_unit_size_and_leaves_logs_raw():
     def make():
         return Bandit(reward=lambda *_: 500)

@@ -44,6 +44,7 @@ def test_the_entropy_bonus_keeps_entropy_up_and_the_loss_is_its_stated_sum(plain
     assert logs["loss"][-1] == pytest.approx(parts, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_target_kl_stops_before_the_update_that_would_pass_it(plain):
     assert (plain[2], train(target_kl=1e-4)[2]) == (12, 2)
 

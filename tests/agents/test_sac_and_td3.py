@@ -69,6 +69,7 @@ def test_td3s_losses_by_hand():
     assert (logs["critic_loss"], logs["actor_loss"]) == (((4 - 2) ** 2 + (1 - 2) ** 2) / 2, -4)
 
 
+@pytest.mark.slow
 def test_td3s_actor_waits_for_its_turn():
     agent, moves = small_agent(COUNTER, kind="TD3", policy_delay=3), []
     for _ in range(4):
@@ -168,6 +169,7 @@ def test_td3_refuses_an_optimizer_that_could_skip_the_actor():
         agent.fit(COUNTER, 1)
 
 
+@pytest.mark.slow
 def test_logs_are_means_over_updates_and_the_summary_has_the_critics(capsys):
     options = {"temperature": 0.25, "learn_temperature": False, "updates_per_step": 1 / 48}
     agent = small_agent(COUNTER, kind="SAC", **options)

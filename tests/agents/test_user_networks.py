@@ -164,6 +164,7 @@ def test_an_encoder_can_be_frozen_and_thawed(tmp_path):
         assert same_weights(all_weights(agent), all_weights(loaded))
 
 
+@pytest.mark.slow
 def test_a_custom_layer_is_told_when_it_is_training():
     modes = set()
 

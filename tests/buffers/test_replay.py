@@ -176,6 +176,7 @@ def test_windows_stay_in_their_episode_env_and_stored_rows(**options):
 
 
 @pytest.mark.parametrize("prioritized", [False, True])
+@pytest.mark.slow
 def test_windows_are_the_same_under_xla(prioritized):
     options = {"n_step": 3, "recurrent": "gru", "sequence_length": 3, "burn_in": 2}
     wrap = tf.function(jit_compile=True, autograph=False)

@@ -94,10 +94,11 @@ def test_what_cannot_be_loaded_or_saved_is_refused_and_changes_nothing(agent, tm
 @pytest.mark.parametrize(
     ("number", "error", "kind"),
     [
-        pytest.param(signal.SIGINT, KeyboardInterrupt, "PPO", marks=pytest.mark.slow),
+        (signal.SIGINT, KeyboardInterrupt, "PPO"),
         (signal.SIGTERM, SystemExit, Stub),
     ],
 )
+@pytest.mark.slow
 def test_a_signal_inside_an_epoch_saves_and_the_same_call_goes_on_to_its_end(
     number, error, kind, tmp_path
 ):

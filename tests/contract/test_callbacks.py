@@ -18,7 +18,7 @@ from tests.toy_envs import Bandit, TensorCounter
 ITERATION = 16 * 16
 
 # To a callback, agents differ only in whether they have replay and target networks.
-pytestmark = kits("PPO", "SAC")
+pytestmark = kits("PPO", slow=["SAC"])
 
 
 def as_new(kit):

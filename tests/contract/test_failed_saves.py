@@ -88,6 +88,7 @@ def test_a_bound_may_be_infinite_and_a_statistic_may_not(tmp_path):
     assert path.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_a_run_that_diverges_saves_nothing_and_fails_unless_told_to_stop(tmp_path):
     agent = small_agent(ENV)
     ours = [Checkpoint(tmp_path / "checkpoints"), ExportPolicy(tmp_path / "policy")]
@@ -218,6 +219,7 @@ def test_a_run_inside_its_warm_up_is_not_exported(kind, tmp_path):
     assert not versions.numbered(base)
 
 
+@pytest.mark.slow
 def test_exports_begin_after_the_warm_up(tmp_path):
     agent = small_agent(ENV, kind="DQN", warmup_steps=24)
     fit(agent, 2, ExportPolicy(tmp_path))

@@ -13,7 +13,7 @@ from tests.helpers import all_weights, same_weights
 from tests.toy_envs import Counter, Sabotaged
 
 
-@kits("PPO", "DQN")
+@kits("DQN", slow=["PPO"])
 def test_a_nan_reward_is_named_and_leaves_the_agent_able_to_go_on(kit):
     def spoil(observation, _, *rest):
         return observation, np.nan, *rest
@@ -27,6 +27,7 @@ def test_a_nan_reward_is_named_and_leaves_the_agent_able_to_go_on(kit):
     assert np.isfinite(agent.fit(env, 160, verbose=0).history["loss"]).all()
 
 
+@kits("PPO", "TD3", slow=["DQN", "PQN", "SAC", "IMPALA"])
 def test_an_env_that_never_ends_under_run_eagerly(kit):
     env = Counter(length=math.inf, action_space=kit.action_space)
     agent = kit.agent(env, rollout_length=4, **{"updates_per_step": 1 / 4} if kit.replays else {})
@@ -38,7 +39,7 @@ def test_an_env_that_never_ends_under_run_eagerly(kit):
         assert agent.evaluate(env, episodes=1, max_episode_steps=7)["episode_length"] == 7
 
 
-@kits(slow=["PPO", "DQN", "SAC"])
+@kits(slow=["PQN", "SAC"])
 def test_mixed_precision_and_a_schedule_train(kit):
     keras.config.set_dtype_policy("mixed_float16")
     try:
@@ -65,7 +66,7 @@ def test_a_multi_optimizer_gives_each_network_its_own_rate(kit):
     assert moved == [False] * 2 + [True] * (len(before) - 2)
 
 
-@kits("PPO", slow=["SAC"])
+@kits(slow=["PPO", "SAC"])
 def test_a_dropped_agent_is_freed(kit):
     agent = kit.agent()
     agent.fit(kit.env, 1, verbose=0)

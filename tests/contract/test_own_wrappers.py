@@ -221,6 +221,7 @@ def test_a_rare_change_bars_the_export_and_keeps_the_training(tmp_path):
     assert "Shield" in describe(tmp_path).partition("Expects the client")[2]
 
 
+@pytest.mark.slow
 def test_a_policy_that_has_learnt_without_its_env_needs_the_users_word(tmp_path):
     agent = stub_agent(env := around(bare(), converted))
     agent.export(tmp_path)

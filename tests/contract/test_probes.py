@@ -15,7 +15,8 @@ from tests.toy_envs import UNIT, Bandit, Counter, TensorCounter
 in_each_form = pytest.mark.parametrize(
     ("kit", "form"),
     [
-        *[(kind, "vector") for kind in KINDS],
+        ("DQN", "vector"),
+        *[pytest.param(kind, "vector", marks=pytest.mark.slow) for kind in KINDS if kind != "DQN"],
         *[pytest.param(kind, "compiled", marks=pytest.mark.slow) for kind in ("PPO", "DQN")],
     ],
     indirect=["kit"],
@@ -79,8 +80,8 @@ def test_how_an_episode_ends_decides_the_bootstrap_and_clipping_leaves_logs_raw(
     assert history["episode_return"][-1] == pytest.approx(2 / 3, abs=0.15)
 
 
-# With discrete actions, this is the task of test_scales.py.
-@kits(slow=["SAC", "TD3"])
+# For the others, test_scales.py and test_export.py have such a task.
+@kits(slow=["TD3"])
 def test_the_best_action_depends_on_the_observation(kit):
     def make():
         return Bandit(UNIT, UNIT, lambda observation, action: -abs(action - observation / 2)[0])

@@ -99,6 +99,7 @@ def test_a_keras_file_continues_all_but_replay_and_says_so(kit, tmp_path, capsys
     assert same_weights(all_weights(agent), all_weights(loaded)) != kit.replays
 
 
+@pytest.mark.slow
 def test_settings_and_compile_options_round_trip(kit, tmp_path):
     agent = kit.agent(seed=None, hidden_units=[8], recurrent="lstm", discount=0.5, name="mine")
     agent.compile("sgd", jit_compile=False, steps_per_execution=3)

@@ -7,11 +7,14 @@ from gymnasium import spaces
 
 import agents_tk as atk
 from agents_tk.core.types import TimeStep
-from tests.contract.conftest import Kit
+from tests.contract.conftest import Kit, kits
 from tests.helpers import reused_agent
 from tests.toy_envs import Bandit
 
 pytestmark = pytest.mark.slow
+
+# IMPALA scales with the code of PPO, and TD3 with that of SAC.
+each_way = kits("PPO", "DQN", "PQN", "SAC")
 
 STEPS = 2560
 CUES = np.array([-0.9, -0.6, 0.6, 0.9])
@@ -60,6 +63,7 @@ def learned(kit, **units):
 
 
 @pytest.mark.parametrize(("cue", "pay"), [((1e-6, 0), (1e6, 1e3)), ((1e6, 1e4), (1e-6, 0))])
+@each_way
 def test_learning_is_the_same_over_twelve_orders_of_magnitude(kit, cue, pay):
     assert learned(kit, cue=cue, pay=pay) > 0.8
 
@@ -84,5 +88,6 @@ def test_a_grid_of_small_codes_is_learned(kind):
     assert min(logits[0, 0] - logits[0, 1], logits[1, 1] - logits[1, 0]) > 0.5
 
 
+@each_way
 def test_a_huge_reward_in_each_env_does_not_stop_learning(kit):
     assert learned(kit, glitch=1e9) > 0.8

@@ -117,6 +117,7 @@ def with_a_slip(kind, slip, env=None):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_a_nan_network_is_not_hidden(kind, tmp_path):
     agent = with_a_slip(kind, lambda x: tf.math.log(-1 - tf.abs(x)))
     for greedy in (True, False):
@@ -157,6 +158,7 @@ class Unbounded(Bandit):
         return shown + 1000, *rest
 
 
+@pytest.mark.slow
 def test_an_export_is_checked_on_what_training_saw(tmp_path):
     env = functools.partial(Unbounded, TWO)
     switch = tf.Variable(0.0, trainable=False)

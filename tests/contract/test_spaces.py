@@ -123,6 +123,7 @@ def test_images(kit, shape):
     assert policy.spec.observation.dtype == np.uint8
 
 
+@pytest.mark.slow
 def test_keys_that_tensorflow_cannot_save_are_renamed_apart():
     space = spaces.Dict(dict.fromkeys(["a b", "a-b", "A_b", "ö"], UNIT))
     policy = check_round_trip(space, TWO, kind=Stub)

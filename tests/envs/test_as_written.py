@@ -113,6 +113,7 @@ def test_a_loosely_written_env_trains(agent, env):
 
 
 @pytest.mark.filterwarnings("ignore:.*outside its space")
+@pytest.mark.slow
 def test_its_values_go_through_saving_recording_and_export(agent, tmp_path):
     agent.save(tmp_path / "agent.keras")
     export = exporters.load_policy(agent.export(tmp_path / "base"))

@@ -86,6 +86,7 @@ def test_random_walks_are_not_refused_and_a_smooth_wave_is():
         follow(1e8 + np.sin(np.arange(2100) / 30)[:, None] * np.ones(16))
 
 
+@pytest.mark.slow
 def test_a_compiled_env_is_refused_too():
     def offset(time, observation, *rest):
         return time, tf.cast(observation, tf.float64) + 1e8, *rest

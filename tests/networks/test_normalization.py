@@ -65,6 +65,7 @@ def test_a_glitch_does_not_drown_the_other_values(place):
 
 @pytest.mark.parametrize("sentinel", [9999, -9999])
 @pytest.mark.parametrize("share", [0.02, 0.1, 0.6])
+@pytest.mark.slow
 def test_a_sentinel_that_recurs_does_not_drown_them_either(sentinel, share):
     generator = np.random.default_rng(0)
     rows = np.where(

@@ -231,6 +231,7 @@ def test_epochs_and_the_number_of_envs_go_on_also_from_files(tmp_path, capsys):
 
 
 @pytest.mark.parametrize("in_a_new_agent", [False, True])
+@pytest.mark.slow
 def test_a_backup_resumes_a_later_call_with_its_rate(tmp_path, in_a_new_agent):
     def interrupt(epoch, logs):
         agent.optimizer.learning_rate = 0.5**epoch
@@ -277,6 +278,7 @@ def test_a_setting_cannot_be_assigned(agent, name, fix):
         setattr(agent, name, 1)
 
 
+@pytest.mark.slow
 def test_a_rate_that_has_decayed_to_0_is_named_but_not_one_that_rises_from_0():
     agent = small_agent(env := Counter(), learning_rate=atk.schedules.Cyclic(0, 0.1, 32))
     with warnings.catch_warnings():

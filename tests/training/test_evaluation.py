@@ -25,6 +25,7 @@ def test_each_episode_has_its_own_seed_however_many_envs_play():
 
 
 @pytest.mark.parametrize("env", [Counter(math.inf), TensorCounter(math.inf)])
+@pytest.mark.slow
 def test_an_endless_env_is_cut_off_with_a_warning(env):
     agent = stub_agent(env)
     with pytest.warns(UserWarning, match="2 of 2 evaluation episodes had not ended after 30 steps"):

@@ -109,6 +109,7 @@ def test_a_compiled_env_that_breaks_its_spec(field):
     )
 
 
+@pytest.mark.slow
 def test_an_all_false_mask_is_accepted_on_a_terminal_step_of_a_compiled_env():
     env = TensorCounter()
     env.action_mask = lambda time: tf.stack([time < 3] * 2, axis=1)

@@ -42,6 +42,7 @@ def test_steps_round_up_and_a_second_fit_continues_without_a_new_trace():
     assert same_weights(weights, all_weights(twin))
 
 
+@pytest.mark.slow
 def test_a_changed_env_is_compiled_anew():
     env = TensorCounter(length=2)
     agent = stub_agent(env)
@@ -75,6 +76,7 @@ def test_batch_hooks_frame_each_execution_and_can_stop_training():
 
 
 @pytest.mark.parametrize("compiled", [True, False])
+@pytest.mark.slow
 def test_run_eagerly_shows_real_values_and_keeps_the_optimizer(compiled):
     eager = []
 
@@ -107,6 +109,7 @@ def test_envs_run_on_the_calling_thread_and_ctrl_c_passes_through():
 
 
 @pytest.mark.parametrize("by_callback", [False, True])
+@pytest.mark.slow
 def test_the_instance_being_trained_on_can_also_be_evaluated(by_callback):
     env = Counter(length=5)
     agent, wrapped = stub_agent(env), gymnasium.wrappers.TimeLimit(env, 9)
