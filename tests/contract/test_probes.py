@@ -74,8 +74,8 @@ def test_how_an_episode_ends_decides_the_bootstrap_and_clipping_leaves_logs_raw(
     env = functools.partial(Slide, action_space=kit.action_space)
     value, history = learned_values(kit, env, discount=0.5, reward_clip=0.5)
     # Were it to win, truncation would make state 0 worth 1.
-    assert value([0]) == pytest.approx(0.5, abs=0.05)
-    # A bootstrap from the observation after the reset would add a third to each.
+    assert value([0]) == pytest.approx(0.5, abs=0.03)
+    # A bootstrap from the observation after the reset would add 0.25 to each.
     assert [value([1]), value([2])] == pytest.approx([0.5, 0], abs=0.05)
     assert history["episode_return"][-1] == pytest.approx(2 / 3, abs=0.15)
 
