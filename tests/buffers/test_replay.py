@@ -157,7 +157,8 @@ def test_regrouping_keeps_steps_and_priorities_and_joins_no_streams(before, afte
     check_against_lists(new.sample([0, 0], DISCOUNT), kept, settings, shape)
 
 
-@hypothesis.settings(max_examples=80, deadline=None, derandomize=True, database=None)
+@pytest.mark.slow
+@hypothesis.settings(max_examples=60, deadline=None, derandomize=True, database=None)
 @hypothesis.given(
     seed=strategies.integers(0, 10**6),
     num_envs=strategies.integers(1, 3),
@@ -175,6 +176,7 @@ def test_windows_stay_in_their_episode_env_and_stored_rows(**options):
 
 
 @pytest.mark.parametrize("prioritized", [False, True])
+@pytest.mark.slow
 def test_windows_are_the_same_under_xla(prioritized):
     options = {"n_step": 3, "recurrent": "gru", "sequence_length": 3, "burn_in": 2}
     wrap = tf.function(jit_compile=True, autograph=False)

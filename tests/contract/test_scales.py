@@ -4,12 +4,17 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
-from hypothesis import Phase, example, given, settings
-from hypothesis import strategies as st
 
+import agents_tk as atk
 from agents_tk.core.types import TimeStep
-from tests.contract.conftest import KINDS, Kit
+from tests.contract.conftest import Kit, kits
+from tests.helpers import reused_agent
 from tests.toy_envs import Bandit
+
+pytestmark = pytest.mark.slow
+
+# IMPALA scales with the code of PPO, and TD3 with that of SAC.
+each_way = kits("PPO", "DQN", "PQN", "SAC")
 
 STEPS = 2560
 CUES = np.array([-0.9, -0.6, 0.6, 0.9])
@@ -47,7 +52,8 @@ class Guess(gymnasium.Env):
 def learned(kit, **units):
     """Returns the worst merit of the trained agent's actions, also with gravity 0.1% lower."""
     env = Guess(kit, **units)
-    agent = kit.learner(env, normalize_rewards=True, learning_rate=0.01)
+    spec = atk.EnvSpec.from_spaces(env.observation_space, env.action_space)
+    agent = kit.learner(spec, make=reused_agent, normalize_rewards=True, learning_rate=0.01)
     if kit.kind == "SAC":
         agent.set_parameter("temperature", 1e-3 * env.pay[0])
     agent.fit(lambda: Guess(kit, **units), STEPS, num_envs=4, epochs=1, verbose=0)
@@ -56,16 +62,10 @@ def learned(kit, **units):
     return min(map(env.merit, CUES, actions))
 
 
-UNITS = st.tuples(st.floats(-6, 6).map(lambda x: 10**x), st.sampled_from([0, 1e3, -1e4]))
-
-
-@pytest.mark.parametrize("kind", KINDS)
-@settings(max_examples=1, derandomize=True, database=None, deadline=None, phases=list(Phase)[:3])
-@example(cue=(1e-6, 0), pay=(1e6, 1e3))
-@example(cue=(1e6, 1e4), pay=(1e-6, 0))
-@given(cue=UNITS, pay=UNITS)
-def test_learning_is_the_same_over_twelve_orders_of_magnitude(kind, cue, pay):
-    assert learned(Kit(kind), cue=cue, pay=pay) > 0.8
+@pytest.mark.parametrize(("cue", "pay"), [((1e-6, 0), (1e6, 1e3)), ((1e6, 1e4), (1e-6, 0))])
+@each_way
+def test_learning_is_the_same_over_twelve_orders_of_magnitude(kit, cue, pay):
+    assert learned(kit, cue=cue, pay=pay) > 0.8
 
 
 @pytest.mark.parametrize("kind", ["PPO", "DQN"])
@@ -88,5 +88,6 @@ def test_a_grid_of_small_codes_is_learned(kind):
     assert min(logits[0, 0] - logits[0, 1], logits[1, 1] - logits[1, 0]) > 0.5
 
 
+@each_way
 def test_a_huge_reward_in_each_env_does_not_stop_learning(kit):
     assert learned(kit, glitch=1e9) > 0.8

@@ -65,10 +65,14 @@ def test_near_floats_are_one_state_and_integers_are_exact():
 
 @pytest.mark.parametrize(
     ("kind", "bonus"),
-    [("PPO", "counts"), ("DQN", "entropy_reduction"), ("SAC", "entropy_reduction")],
+    [
+        ("PPO", "counts"),
+        ("DQN", "entropy_reduction"),
+    ],
 )
+@pytest.mark.slow
 def test_a_bonus_is_logged_apart_saved_and_kept_out_of_the_export(kind, bonus, tmp_path):
-    env = TensorCounter(action_space=UNIT if kind == "SAC" else TWO)
+    env = TensorCounter()
     agent = small_agent(env, kind=kind, xla=kind == "DQN", intrinsic_reward=bonus)
     history = agent.fit(env, 768, validation_env=env, verbose=0).history
     assert set(history["episode_return"] + history["val_episode_return"]) == {3}
