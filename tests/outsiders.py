@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -18,6 +19,7 @@ import tensorflow as tf
 import urllib3
 
 from exporters.runtime.graph_session import GraphSession
+from tests.forking import started
 from tests.helpers import ROOT, python
 
 PROGRAMS = ROOT / "tests" / "programs"
@@ -61,21 +63,25 @@ def serving(base, *flags, kind="embedded"):
     """Runs `agents-tk serve` on free ports, and checks that it stops cleanly."""
     choice = ["--embedded"] if kind == "embedded" else ["--host", "0.0.0.0"]
     flags = (*flags, "--rest-port", 0, "--grpc-port", 0, *choice)
-    command = [sys.executable, "-m", "agents_tk", "serve", *map(str, (base, *flags))]
-    with (
-        tempfile.TemporaryFile("w+") as log,
-        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True) as process,
-    ):
+    with started("-m", "agents_tk", "serve", base, *flags) as process:
         try:
-            urls = [process.stdout.readline().partition(": ")[2].strip() for _ in range(2)]
-            if all(urls):
-                yield Server(*urls, kind == "embedded")
+            urls = [line.partition(": ")[2] for line in process.first_lines(2)]
+            yield Server(*urls, kind == "embedded")
         finally:
-            process.terminate()
-            process.wait(60)
-            log.seek(0)
-            text = log.read()
-        assert (process.returncode, "Traceback" in text) == (0, False), text
+            process.send_signal(signal.SIGTERM)
+            errors = process.wait(check=False).stderr
+        assert (process.returncode, "Traceback" in errors) == (0, False), errors
+
+
+def as_a_user(*arguments, cwd):
+    """Runs a new interpreter, without the variables by which the tests save time."""
+    variables = {key: x for key, x in os.environ.items() if not key.startswith(("TF_", "XLA_"))}
+    command = [sys.executable, *map(str, arguments)]
+    result = subprocess.run(
+        command, cwd=cwd, env=variables, capture_output=True, text=True, timeout=600
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result
 
 
 def cpp_call(folder, signature, inputs):

@@ -2,11 +2,12 @@ import re
 
 import numpy as np
 
-from tests.helpers import python
+from tests.forking import forked
+from tests.helpers import ROOT
 
 
 def test_a_captured_program_takes_its_saved_inputs_and_has_the_form_for_a_gpu(tmp_path):
-    python("benchmarks/capture.py", tmp_path, "--works", "dqn")
+    forked(ROOT / "benchmarks/capture.py", tmp_path, "--works", "dqn")
     with np.load(tmp_path / "dqn.npz") as file:
         program, updates = str(file["program"]), file["updates"]
         count = sum(name.startswith("input_") for name in file.files)

@@ -1,5 +1,6 @@
 """The examples, and the code in the README and the manual, run as written."""
 
+import collections
 import contextlib
 import dataclasses
 import re
@@ -10,7 +11,7 @@ import pytest
 from agents_tk.settings import AGENT_SETTINGS
 from tests.forking import forked
 from tests.helpers import ROOT
-from tests.outsiders import serving
+from tests.outsiders import as_a_user, serving
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 # What each example's last line must report at least.
@@ -37,26 +38,34 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", PAGES[page].read_text(), re.DOTALL)
 
 
+def runner(name):
+    """What a newcomer runs first has none of the tests' savings."""
+    return as_a_user if name in ("README.md", "quickstart") else forked
+
+
 def commands(page):
     lines = "".join(blocks(page, "sh")).splitlines()
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("agents-tk ")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("examples/*.py")))
 def test_example_learns(name, tmp_path):
-    output = forked(ROOT / "examples" / f"{name}.py", cwd=tmp_path).stdout
+    output = runner(name)(ROOT / "examples" / f"{name}.py", cwd=tmp_path).stdout
     assert float(re.search(r"mean return (\S+)", output)[1]) >= LEAST_RETURNS[name]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
 def test_python_blocks_run_and_write_what_they_name(page, tmp_path):
     code = "\n".join(blocks(page, "python"))
-    forked("-c", code, cwd=tmp_path)
+    runner(page)("-c", code, cwd=tmp_path)
     named = re.findall(r'"(models/\w+|\w+\.keras)"', code)
     assert named
     assert all((tmp_path / path).exists() for path in named)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
 def test_commands_run(page, tmp_path):
     """A server gets free ports, and the lines after it get its address."""
@@ -69,7 +78,7 @@ def test_commands_run(page, tmp_path):
                 continue
             for usual, actual in addresses.items():
                 words = [word.replace(usual, actual) for word in words]
-            output += forked("-m", "agents_tk", *words, cwd=tmp_path).stdout
+            output += runner(page)("-m", "agents_tk", *words, cwd=tmp_path).stdout
     assert "mean return" in output
 
 
@@ -88,7 +97,39 @@ def test_the_table_of_settings_is_current():
     assert [line for line in lines if line.startswith("| `")] == settings_rows()
 
 
+def prose(text):
+    return re.sub(r"```.*?```", "", text, flags=re.DOTALL)
+
+
+def anchors(text):
+    """Returns the names that GitHub gives to a page's headings."""
+    names, counts = set(), collections.Counter()
+    for heading in re.findall(r"^#+ +(.*?) *$", prose(text), re.MULTILINE):
+        shown = re.sub(r"\]\(.*?\)", "", heading)
+        name = re.sub(r"[^\w -]", "", shown.lower()).replace(" ", "-")
+        names.add(f"{name}-{counts[name]}" if counts[name] else name)
+        counts[name] += 1
+    return names
+
+
+def broken_links(page):
+    def leads_somewhere(link):
+        file, _, anchor = link.partition("#")
+        path = page.parent / file if file else page
+        return path.exists() and (not anchor or anchor in anchors(path.read_text()))
+
+    links = re.findall(r"\]\(([^)]+)\)", prose(page.read_text()))
+    return [link for link in links if not leads_somewhere(link)]
+
+
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([^)#]+)", PAGES[page].read_text())
-    assert [target for target in targets if not (PAGES[page].parent / target).exists()] == []
+    assert broken_links(PAGES[page]) == []
+
+
+def test_a_missing_page_or_heading_is_noticed(tmp_path):
+    good = ["a.md", "#whats-in-fit_one", "a.md#twice", "#twice-1"]
+    bad = ["b.md", "#comment", "a.md#twice-2"]
+    text = "# What's in `fit_one`?\n## Twice\n## [Twice](a.md)\n```\n# comment\n```\n"
+    (tmp_path / "a.md").write_text(text + " ".join(f"[a]({link})" for link in good + bad))
+    assert broken_links(tmp_path / "a.md") == bad

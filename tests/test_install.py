@@ -1,25 +1,26 @@
 """The main job works outside the checkout, from each way of installing."""
 
 import importlib.metadata
-import os
 import shutil
 import subprocess
 
 import pytest
 from packaging.requirements import Requirement
 
+from tests.forking import forked
 from tests.helpers import ROOT, python
 
 SOURCES = ("setup.cfg", "pyproject.toml", "README.md")
 PACKAGES = ("agents_tk", "agents_tk_client", "exporters")
 USE = """
 import pathlib, sys
+sys.path.insert(0, site := sys.argv[1])
 import agents_tk as atk, exporters
 
 print(atk.evaluate(exporters.load_policy("run/policy"), "CartPole-v1")["episode_return"])
 for name, module in list(sys.modules.items()):
     if name.split(".")[0] in ("agents_tk", "agents_tk_client", "exporters"):
-        assert pathlib.Path(module.__file__).is_relative_to(sys.argv[1]), module
+        assert pathlib.Path(module.__file__).is_relative_to(site), module
 """
 
 
@@ -43,18 +44,28 @@ def git_url(project):
     return f"git+{project.as_uri()}"
 
 
-@pytest.mark.parametrize("package", [wheel, git_url])
-def test_the_installed_package_trains_exports_and_acts(package, tmp_path):
-    project, site = tmp_path / "project", tmp_path / "site"
+def installed(package, folder):
+    project, site = folder / "project", folder / "site"
     for name in PACKAGES:
         shutil.copytree(ROOT / name, project / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in SOURCES:
         shutil.copy(ROOT / name, project)
     # The dependencies come from this environment, which was made from the same setup.cfg.
-    python("-m", "pip", "install", "--no-deps", "--target", site, package(project))
-    outside = {"cwd": tmp_path, "PYTHONPATH": str(site)}
-    # The other tests cut XLA's compiler short. This one runs it as users do.
-    outside["XLA_FLAGS"] = "" if package is wheel else os.environ["XLA_FLAGS"]
+    python("-m", "pip", "install", "--no-deps", "--no-compile", "--target", site, package(project))
+    return site
+
+
+def contents(site):
+    paths = [path for name in (*PACKAGES, "bin") for path in (site / name).rglob("*")]
+    return {path.relative_to(site): path.read_bytes() for path in paths if path.is_file()}
+
+
+@pytest.mark.slow
+def test_each_way_installs_the_same_package_which_trains_exports_and_acts(tmp_path):
+    site, other = installed(wheel, tmp_path / "wheel"), installed(git_url, tmp_path / "git")
+    assert contents(site) == contents(other)
     flags = ("--steps", 20_000, "--seed", 0, "--out", "run")
-    python(site / "bin" / "agents-tk", "train", "CartPole-v1", *flags, **outside)
-    assert float(python("-c", USE, site, **outside).stdout.split()[-1]) > 100
+    python(
+        site / "bin/agents-tk", "train", "CartPole-v1", *flags, cwd=tmp_path, PYTHONPATH=str(site)
+    )
+    assert float(forked("-c", USE, site, cwd=tmp_path).stdout.split()[-1]) > 100

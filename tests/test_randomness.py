@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 from agents_tk.core.randomness import derive, gumbel, integers, normal, permutations, uniform
-from tests.helpers import python
+from tests.forking import forked
 
 SEED = [3, 4]
 
@@ -71,12 +71,15 @@ def test_a_large_draw_puts_no_table_into_the_xla_program():
 def test_a_seed_gives_the_same_bits_without_xla():
     """In a process of its own, where the graph optimiser and the threads are a user's."""
     code = """
-import agents_tk as atk, zlib
+import os, zlib, tensorflow as tf
+del os.environ["TF_NUM_INTRAOP_THREADS"]
+tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})
+import agents_tk as atk
 for _ in range(3):
     agent = atk.SAC("Pendulum-v1", seed=0, hidden_units=(8,), warmup_steps=8, batch_size=8)
     agent.compile(jit_compile=False)
     agent.fit("Pendulum-v1", 512, epochs=1, verbose=0)
     print(zlib.crc32(b"".join(weight.tobytes() for weight in agent.get_weights())))
 """
-    first, *others = python("-c", code).stdout.split()
+    first, *others = forked("-c", code).stdout.split()
     assert others == [first] * 2

@@ -92,19 +92,8 @@ def test_evaluate_and_export_agree_however_the_policy_is_named(trained, folder):
 
 
 def test_a_users_env_trains_and_is_found_again(folder):
-    flags = (
-        "--steps",
-        32,
-        "--out",
-        "run",
-        "--quiet",
-        "--validation-episodes",
-        2,
-        "--recurrent",
-        "gru",
-        *QUICK,
-    )
-    result = as_installed("train", "my_envs:make", *flags, cwd=folder)
+    flags = "--steps 32 --out run --quiet --validation-episodes 2 --recurrent gru"
+    result = agents_tk("train", "my_envs:make", *flags.split(), *QUICK, cwd=folder)
     assert (result.stdout, result.stderr) == ("run/policy/1\n", "")
     assert "val_episode_return" in (folder / "run" / "log.csv").read_text()
     assert_one_line_error(

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import subprocess
 import sys
 from pathlib import Path
 from unittest import mock
@@ -13,7 +12,7 @@ import pytest
 
 from agents_tk.checkpoints import folders
 from exporters.formats import staging
-from tests.forking import forked
+from tests.forking import forked, started
 from tests.helpers import python
 from tests.outsiders import PROGRAMS
 
@@ -31,18 +30,13 @@ def test_a_run_is_trained_steered_exported_and_scored(tmp_path):
 
     run = tmp_path / "run"
     flags = "GridWorld-v0 --steps 1e9 --num-envs 2 --rollout-length 8 --hidden-units 4 --out"
-    command = [sys.executable, PROGRAM, "train", *flags.split(), run]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as trainer:
-        try:
-            assert trainer.stdout.readline().startswith("Training")
-            assert "-step-" in python(PROGRAM, "control", run, "checkpoint").stdout
-            second = forked(PROGRAM, "train", "--resume", "--out", run, check=False)
-            assert "Another process is training" in second.stderr
-            assert not asyncio.run(stop()).is_error
-            trainer.communicate(timeout=120)
-        finally:
-            trainer.kill()
-    assert trainer.returncode == 0
+    with started(PROGRAM, "train", *flags.split(), run) as trainer:
+        assert trainer.first_lines(1)[0].startswith("Training")
+        assert "-step-" in python(PROGRAM, "control", run, "checkpoint").stdout
+        second = forked(PROGRAM, "train", "--resume", "--out", run, check=False)
+        assert "Another process is training" in second.stderr
+        assert not asyncio.run(stop()).is_error
+        trainer.wait()
     assert json.loads(python(PROGRAM, "control", run, "status", "--json").stdout)["error"] is None
     assert forked(PROGRAM, "export", run).stdout.endswith("policy/2\n")
     record = tmp_path / "episodes.npz"

@@ -4,11 +4,9 @@ import asyncio
 import contextlib
 import csv
 import json
-import os
 import signal
 import socket
 import stat
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -19,6 +17,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 import agents_tk
 from agents_tk.control import client
 from agents_tk.control.address import LOOPBACK, SECRET_SIZE, Address
+from tests.forking import forked, started
 from tests.helpers import ROOT, python, small_agent
 from tests.outsiders import wait_until
 
@@ -28,18 +27,13 @@ QUICK = "--rollout-length 8 --update-epochs 1 --num-envs 2 --hidden-units 4 --st
 
 @contextlib.contextmanager
 def training(run, flags):
-    with subprocess.Popen(
-        [sys.executable, "-m", "agents_tk", "train", *flags.split(), "--out", run],
-        env=os.environ | {"PYTHONPATH": str(ROOT)},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-    ) as process:
-        try:
-            assert process.stdout.readline().startswith("Training ppo")
-            yield process
-        finally:
-            process.kill()
+    with started("-m", "agents_tk", "train", *flags.split(), "--out", run) as process:
+        assert process.first_lines(1)[0].startswith("Training ppo")
+        yield process
+
+
+def refusal_to_resume(run, *flags):
+    return forked("-m", "agents_tk", "train", "--resume", "--out", run, *flags, check=False).stderr
 
 
 def control(run, *words, check=True):
@@ -75,8 +69,7 @@ def test_the_token_is_its_owners_and_so_is_the_folder(run):
         for path in (run / "control", run / "control/address.json")
     ]
     assert modes == [0o700, 0o600]
-    result = python("-m", "agents_tk", "train", "--resume", "--out", run, check=False)
-    assert result.stderr.startswith("error: Another process is training in")
+    assert refusal_to_resume(run).startswith("error: Another process is training in")
     with pytest.raises(BlockingIOError, match="Another process"):
         agents_tk.CheckpointManager(run / "checkpoints").save_checkpoint(small_agent(ENV))
 
@@ -161,28 +154,22 @@ def test_a_signal_a_resume_and_a_stop(tmp_path):
         client.ask(tmp_path, "set", name="learning_rate", value=0.5**10)
         env_steps = client.ask(tmp_path, "pause")["env_steps"]
         process.send_signal(signal.SIGINT)
-        output, errors = process.communicate(timeout=120)
-    notice, last = filter(None, errors.splitlines())
-    assert (process.returncode, notice[:19], last) == (130, "SIGINT: waiting for", "Interrupted.")
-    assert f"agents-tk train --resume --out {tmp_path}" in output
+        result = process.wait(check=False)
+    notice, last = filter(None, result.stderr.splitlines())
+    assert (result.returncode, notice[:19], last) == (130, "SIGINT: waiting for", "Interrupted.")
+    assert f"agents-tk train --resume --out {tmp_path}" in result.stdout
     assert client.ask(tmp_path, "status")["error"] == "Interrupted by SIGINT."
-    changed = python(
-        "-m", "agents_tk", "train", "--resume", "--out", tmp_path, "--discount", 0.5, check=False
-    )
-    assert "has discount = 0.99, so it cannot resume with 0.5" in changed.stderr
-
-    fewer = python(
-        "-m", "agents_tk", "train", "--resume", "--out", tmp_path, "--steps", 5, check=False
-    )
-    assert f"the run has taken {env_steps:,}" in fewer.stderr
+    changed = refusal_to_resume(tmp_path, "--discount", 0.5)
+    assert "has discount = 0.99, so it cannot resume with 0.5" in changed
+    assert f"the run has taken {env_steps:,}" in refusal_to_resume(tmp_path, "--steps", 5)
 
     with training(tmp_path, "--resume") as process:
         wait_for_steps(tmp_path)
         stopped = use_tools(tmp_path, ["--enable", "stop"], lambda x: x.call_tool("stop", {}))
-        output, errors = process.communicate(timeout=120)
-    assert (process.returncode, errors, stopped.is_error) == (0, "", False)
-    assert f"after {env_steps:,} steps" in output
-    assert "The episodes in progress have restarted" in output
+        result = process.wait()
+    assert (result.stderr, stopped.is_error) == ("", False)
+    assert f"after {env_steps:,} steps" in result.stdout
+    assert "The episodes in progress have restarted" in result.stdout
     assert json.loads(control(tmp_path, "status", "--json").stdout)["state"] == "completed"
     rows = list(csv.DictReader((tmp_path / "log.csv").read_text().splitlines()))
     steps = [int(row["env_steps"]) for row in rows]

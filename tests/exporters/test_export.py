@@ -12,7 +12,8 @@ from tensorflow.python.saved_model import nested_structure_coder
 import exporters
 from exporters import ArraySpec, PolicySpec
 from exporters.formats import versions
-from tests.helpers import python, small_agent
+from tests.forking import forked
+from tests.helpers import small_agent
 from tests.toy_envs import Masked, Vault
 from tests.toy_policies import Multiplier
 
@@ -120,11 +121,12 @@ def test_a_serving_host_needs_no_toolkit_and_draws_differently_each_time(tmp_pat
     exporters.export_policy(Multiplier(2.0), tmp_path)
     shutil.copytree(Path(exporters.__file__).parent, tmp_path / "exporters")
     script = (
-        "import sys; sys.modules.update(agents_tk=None, gymnasium=None); import exporters; "
+        "import sys; sys.modules.update(agents_tk=None, gymnasium=None); sys.path.insert(0, '.'); "
+        "import exporters; "
         "print(exporters.load_policy('.').act([0, 0], greedy=False)[0].tolist())"
     )
     here = exporters.load_policy(tmp_path).act([0, 0], greedy=False)[0].tolist()
-    assert python("-c", script, cwd=tmp_path).stdout.strip() != str(here)
+    assert forked("-c", script, cwd=tmp_path).stdout.strip() != str(here)
 
 
 @pytest.fixture(scope="module", params=["agent", "export"])

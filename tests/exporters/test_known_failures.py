@@ -32,11 +32,13 @@ import exporters
 from exporters.formats import versions
 from exporters.runtime.graph_session import GraphSession, dtype_of, shape_of
 from exporters.tf_agents.time_steps import TimeStep
-from tests.helpers import assert_nests_close, python, small_agent
+from tests.forking import forked
+from tests.helpers import assert_nests_close, small_agent
 from tests.toy_policies import Multiplier
 
 CONVERT = """
 import sys
+sys.modules.update(agents_tk=None, exporters=None, tensorflow_probability=None)
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
@@ -44,7 +46,6 @@ loaded = tf.saved_model.load(sys.argv[1])
 content = tf.lite.TFLiteConverter.from_saved_model(sys.argv[1], ["serving_default"]).convert()
 runner = Interpreter(model_content=content).get_signature_runner()
 assert list(runner.get_input_details()) == ["observation"]
-assert not {"agents_tk", "exporters", "tensorflow_probability"} & sys.modules.keys()
 print(runner(observation=tf.ones((1, 3)).numpy())["action"].item())
 """
 
@@ -69,7 +70,7 @@ def test_memory_follows_the_live_policy_through_a_reset_and_cannot_be_left_out(t
 
 
 def test_tensorflow_alone_loads_and_converts_a_policy_with_one_named_input(sac):
-    answer = python("-I", "-c", CONVERT, sac[1]).stdout.split()[-1]
+    answer = forked("-c", CONVERT, sac[1]).stdout.split()[-1]
     assert float(answer) == pytest.approx(sac[0].act(np.ones(3))[0][0], abs=1e-5)
 
 

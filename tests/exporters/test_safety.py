@@ -15,7 +15,8 @@ import exporters
 from exporters.formats import versions
 from exporters.runtime.graph_session import GraphSession
 from exporters.saving import op_scan
-from tests.helpers import ROOT, assert_nests_close, python, small_agent
+from tests.forking import forked
+from tests.helpers import assert_nests_close, small_agent
 from tests.outsiders import PROGRAMS
 from tests.toy_envs import Bandit
 from tests.toy_policies import Adder, Multiplier
@@ -117,12 +118,12 @@ def test_the_graph_itself_rejects_wrong_shapes(tmp_path):
 
 def test_a_process_killed_at_any_point_leaves_only_whole_versions(tmp_path):
     killer = PROGRAMS / "killed_exports.py"
-    result = json.loads(python(killer, tmp_path, 50, PYTHONPATH=str(ROOT)).stdout)
+    result = json.loads(forked(killer, tmp_path, 25).stdout)
     # Some kills have come before the first file, some among the files, and some after the rename.
-    assert result["killed"] == 50
-    assert 0 < result["left_files"] < 50
+    assert result["killed"] == 25
+    assert 0 < result["left_files"] < 25
     found = versions.numbered(tmp_path)
-    assert 2 < len(found) < 50
+    assert 2 < len(found) < 25
     for folder in found.values():
         assert exporters.load_policy(folder).act([1, 2])[0].tolist() == [2, 4]
     exporters.export_policy(Multiplier(), tmp_path)

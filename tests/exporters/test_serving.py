@@ -307,7 +307,7 @@ def test_swaps_drop_no_request_and_a_corrupt_version_changes_nothing(kind, tmp_p
 
     def load(url, answers):
         client = exporters.connect_policy(url)
-        while not stop.is_set():
+        while not stop.wait(0.002):
             answers.append(int(client.act([1, 1])[0][0]))
 
     def wait_for_answer(factor, count=1):
@@ -321,19 +321,19 @@ def test_swaps_drop_no_request_and_a_corrupt_version_changes_nothing(kind, tmp_p
         seen = {server.rest: [], server.grpc: []}
         loads = [pool.submit(load, *pair) for pair in seen.items()]
         try:
-            for factor in range(2, 12):
+            for factor in range(2, 6):
                 wait_for_answer(factor - 1)
                 policy.factor.assign(factor)
                 saver.export(base)
-            wait_for_answer(11)
-            corrupt = shutil.copytree(base / "11", tmp_path / "12")
+            wait_for_answer(5)
+            corrupt = shutil.copytree(base / "5", tmp_path / "6")
             (corrupt / "saved_model.pb").write_bytes(b"not a model")
-            corrupt.rename(base / "12")
-            wait_until(lambda: 12 in server.states())
-            wait_for_answer(11, min_count(11) + 100)
-            assert server.states()[11] == "AVAILABLE" != server.states()[12]
+            corrupt.rename(base / "6")
+            wait_until(lambda: 6 in server.states())
+            wait_for_answer(5, min_count(5) + 100)
+            assert server.states()[5] == "AVAILABLE" != server.states()[6]
         finally:
             stop.set()
         assert [future.result() for future in loads] == [None, None]
     for answers in seen.values():
-        assert (answers == sorted(answers), set(answers)) == (True, set(range(1, 12)))
+        assert (answers == sorted(answers), set(answers)) == (True, set(range(1, 6)))

@@ -18,7 +18,7 @@ import agents_tk as atk
 import exporters
 from agents_tk.envs.adapters.godot_link import LARGEST_MESSAGE
 from tests.forking import forked
-from tests.helpers import ROOT, small_agent
+from tests.helpers import ROOT, Stub, small_agent
 from tests.outsiders import free_port, wait_until
 from tests.simulating import disturb
 
@@ -110,7 +110,7 @@ def test_progress_is_saved_when_a_game_sends_a_nan(tmp_path):
         on_train_batch_end=lambda batch, logs: step.update(reward=[0, math.nan])
     )
     with scripted(step=step) as (env, _):
-        (agent := small_agent(env, rollout_length=2)).compile(
+        (agent := small_agent(env, kind=Stub, rollout_length=2)).compile(
             jit_compile=False, steps_per_execution=1
         )
         with pytest.raises(ValueError, match="holds a NaN"):

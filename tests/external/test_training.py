@@ -15,7 +15,7 @@ import exporters
 from agents_tk.control import client as control
 from agents_tk_client import Client, EpisodeBuffer, Trainer
 from tests import internals
-from tests.helpers import ROOT, small_agent
+from tests.helpers import ROOT, Stub, small_agent
 from tests.outsiders import has_ended, wait_until
 from tests.simulating import SCHEMES, SIMPLE, Noise, env_spec, free_address
 
@@ -57,7 +57,7 @@ def test_each_agent_learns_while_clients_join_and_leave(kind, tmp_path):
 
 
 def test_a_trainer_that_waits_can_be_steered_and_a_client_can_stop_it(tmp_path):
-    agent = small_agent(env_spec(SIMPLE))
+    agent = small_agent(env_spec(SIMPLE), kind=Stub)
     session, checkpoint = atk.TrainingSession(agent), atk.callbacks.Checkpoint(tmp_path)
     with concurrent.futures.ThreadPoolExecutor() as pool, atk.Simulators("tcp://:0") as simulators:
         agent.fit(simulators, 99, callbacks=[atk.callbacks.TimeBudget(0.1)], verbose=0)

@@ -9,7 +9,7 @@ import exporters
 from agents_tk.collectors.selfplay.pool import Pool, Snapshot, Standing
 from agents_tk.league.payoffs import equilibrium
 from examples.league import PAYOFFS, RockPaperScissors, chances
-from tests.helpers import all_weights, same_weights, small_agent
+from tests.helpers import Stub, all_weights, same_weights, small_agent
 
 GAME = RockPaperScissors()
 
@@ -60,7 +60,7 @@ def test_opponents_are_drawn_by_their_weights(opponents, weights):
 
 def test_each_slot_plays_its_own_opponent_and_is_scored_apart():
     def always(move):
-        agent = small_agent(GAME, learning_rate=0)
+        agent = small_agent(GAME, kind=Stub)
         agent.policy.actor.weights[-1].assign(99.0 * (np.arange(3) == move))
         return agent
 

@@ -4,13 +4,13 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from agents_tk.imitation.memories import MEMORIES_FILE
 from gymnasium import spaces
 
 import agents_tk as atk
 import exporters
 from agents_tk.checkpoints import contents
 from agents_tk.core.tensors import split_axes
+from agents_tk.imitation.distiller import MEMORIES_FILE
 from agents_tk.imitation.teachers import make_teacher
 from exporters.formats.specs import PolicySpec
 from exporters.runtime.acting import Actor

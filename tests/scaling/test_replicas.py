@@ -1,12 +1,10 @@
-import concurrent.futures
-
 import keras
 import numpy as np
 
 import agents_tk as atk
 import exporters
-from tests.forking import forked
-from tests.helpers import all_weights, same_weights, small_agent
+from tests.forking import forked, started
+from tests.helpers import Stub, all_weights, same_weights, small_agent
 from tests.outsiders import PROGRAMS, free_port
 
 
@@ -15,7 +13,7 @@ def test_two_replicas_update_as_one_does_on_the_joined_batch():
 
 
 def test_only_the_chief_writes_logs(tmp_path):
-    agent = small_agent("CartPole-v1")
+    agent = small_agent("CartPole-v1", kind=Stub)
     for is_chief, written in [(False, []), (True, ["board", "log.csv"])]:
         agent.replicas.is_chief = is_chief
         writers = [
@@ -28,8 +26,11 @@ def test_only_the_chief_writes_logs(tmp_path):
 
 def test_two_processes_learn_alike_and_their_checkpoint_resumes_on_one(tmp_path):
     ports = free_port(), free_port()
-    with concurrent.futures.ThreadPoolExecutor() as pool:
-        list(pool.map(lambda i: forked(PROGRAMS / "replicas.py", i, *ports, cwd=tmp_path), [0, 1]))
+    with (
+        started(PROGRAMS / "replicas.py", 0, *ports, cwd=tmp_path) as chief,
+        started(PROGRAMS / "replicas.py", 1, *ports, cwd=tmp_path) as other,
+    ):
+        chief.wait(), other.wait()
     first, second = (list(np.load(tmp_path / f"weights-{i}.npz").values()) for i in range(2))
     assert same_weights(first, second)
     assert [path.name for path in (*tmp_path.glob("*.keras"), *tmp_path.glob("policy/[0-9]*"))] == [

@@ -6,8 +6,6 @@ import ipaddress
 import json
 import os
 import signal
-import subprocess
-import sys
 
 import keras
 import numpy as np
@@ -17,7 +15,8 @@ import pytest
 import agents_tk as atk
 import exporters
 from agents_tk.control import client
-from tests.helpers import ROOT, python, small_agent
+from tests import forking
+from tests.helpers import ROOT, Stub, python, small_agent
 from tests.outsiders import PROGRAMS, has_ended, wait_until
 from tests.toy_envs import Counter, Sabotaged
 
@@ -112,32 +111,21 @@ def test_replay_never_joins_two_workers_episodes_and_an_envs_error_has_its_trace
 
 
 def test_ppo_takes_only_fresh_rollouts_from_a_cluster_of_two_nodes(tmp_path):
-    result = python(PROGRAMS / "two_nodes.py", cwd=tmp_path, PYTHONPATH=str(ROOT))
+    result = forking.forked(PROGRAMS / "two_nodes.py", cwd=tmp_path)
     assert result.stdout.split()[-3:] == ["2", "3.0", "0.0"]
 
 
 def test_ctrl_c_checkpoints_and_leaves_no_process(tmp_path):
     flags = f"tests.toy_envs:Counter --workers 1 --steps 1e9 --update-epochs 1 --out {tmp_path}"
-    command = [sys.executable, "-m", "agents_tk", "train", *flags.split()]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, start_new_session=True, **pipes) as trainer:
-        try:
-            trainer.stdout.readline()
-            wait_until(lambda: client.ask(tmp_path, "status")["env_steps"])
-            started = psutil.Process(trainer.pid).children(True)
-            os.killpg(trainer.pid, signal.SIGINT)
-            output, errors = trainer.communicate(timeout=120)
-        finally:
-            trainer.kill()
-    assert (
-        trainer.returncode,
-        errors.partition("without it.")[2].strip(),
-        "Saved the checkpoint" in output,
-    ) == (
-        130,
-        "Interrupted.",
-        True,
-    )
+    with forking.started("-m", "agents_tk", "train", *flags.split(), own_group=True) as trainer:
+        trainer.first_lines(1)
+        wait_until(lambda: client.ask(tmp_path, "status")["env_steps"])
+        started = psutil.Process(trainer.pid).children(True)
+        os.killpg(trainer.pid, signal.SIGINT)
+        result = trainer.wait(check=False)
+    assert result.returncode == 130
+    assert result.stderr.partition("without it.")[2].strip() == "Interrupted."
+    assert "Saved the checkpoint" in result.stdout
     assert len(started) > 3
     assert all(map(has_ended, started))
 
@@ -155,7 +143,7 @@ def test_ctrl_c_checkpoints_and_leaves_no_process(tmp_path):
 )
 def test_mistakes_are_named_before_anything_starts(env, options, message):
     with pytest.raises(ValueError, match=message):
-        small_agent(Counter).fit(env, 1, **options)
+        small_agent(Counter, kind=Stub).fit(env, 1, **options)
 
 
 def test_seeds_give_one_summary(tmp_path):
