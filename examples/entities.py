@@ -55,7 +55,7 @@ def make_network():
 
 
 if __name__ == "__main__":
-    few, steps = Nearest(2, 6), 150_000
+    few, steps = Nearest(2, 6), 60_000
     agent = atk.PPO(
         few,
         seed=0,

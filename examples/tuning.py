@@ -29,7 +29,7 @@ def objective(trial):
     # Each trial is short, and TensorFlow would keep each one's XLA program until the process ends.
     agent.compile(jit_compile=False)
     history = agent.fit(
-        ENV, 16_000, epochs=4, validation_env=ENV, callbacks=[Prune(trial)], verbose=0
+        ENV, 16_000, epochs=2, validation_env=ENV, callbacks=[Prune(trial)], verbose=0
     )
     return history.history["val_episode_return"][-1]
 
@@ -39,5 +39,5 @@ study = optuna.create_study(
     sampler=optuna.samplers.TPESampler(seed=0),
     pruner=optuna.pruners.MedianPruner(n_startup_trials=1),
 )
-study.optimize(objective, n_trials=4)
+study.optimize(objective, n_trials=3)
 print(f"{study.best_params}: mean return {study.best_value:.1f}")

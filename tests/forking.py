@@ -3,23 +3,33 @@
 Each imports this project anew, and has the savings that conftest.py gives the tests.
 """
 
+import atexit
 import compileall
 import contextlib
+import functools
 import gc
-import importlib
 import multiprocessing
 import os
 import runpy
+import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+_TESTS = Path(__file__).parent
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["tensorflow", "keras", "gymnasium", "pytest"])
 # Under PYTHONDONTWRITEBYTECODE, each new process would compile them all.
 for _package in ("agents_tk", "agents_tk_client", "exporters"):
-    compileall.compile_dir(Path(__file__).parents[1] / _package, quiet=2)
+    compileall.compile_dir(_TESTS.parent / _package, quiet=2)
+
+
+@functools.cache
+def _xla_cache():
+    """Where a process finds what an earlier one has compiled. It is as new as the test run."""
+    atexit.register(shutil.rmtree, folder := tempfile.mkdtemp(), ignore_errors=True)
+    return {"TF_XLA_FLAGS": f"--tf_xla_persistent_cache_directory={folder}"}
 
 
 class Running:
@@ -57,7 +67,7 @@ class Running:
         self.process.join(600)
         result = subprocess.CompletedProcess((), self.returncode, self.stdout, self.stderr)
         assert result.returncode is not None, "It has not ended."
-        assert not (check and result.returncode), result.stdout + result.stderr
+        assert not (check and result.returncode), f"{result.stdout}{result.stderr}{self.process}"
         return result
 
 
@@ -68,7 +78,7 @@ def started(*arguments, cwd=".", own_group=False):
         outputs = [Path(scratch, name) for name in ("stdout", "stderr")]
         for path in outputs:
             path.touch()
-        setting = list(map(str, arguments)), cwd, dict(os.environ), own_group, outputs
+        setting = list(map(str, arguments)), cwd, _xla_cache() | dict(os.environ), own_group, outputs
         (process := _CONTEXT.Process(target=_run, args=setting)).start()
         try:
             yield Running(process, outputs)
@@ -89,7 +99,9 @@ def _run(arguments, cwd, variables, own_group, outputs):
         os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND), descriptor)
     os.environ.clear()
     os.environ.update(variables)
-    importlib.import_module("tests.conftest")
+    # TensorFlow is left with a note of this code, which must so last as long as the process.
+    savings = compile((_TESTS / "conftest.py").read_text(), "conftest.py", "exec")
+    exec(savings, {})
     os.chdir(cwd)
     if own_group:
         os.setsid()

@@ -13,7 +13,7 @@ from agents_tk.training import progress
 from exporters.runtime import graph_session
 from exporters.saving import conversion
 from tests import internals
-from tests.helpers import DATA
+from tests.helpers import DATA, small_agent
 
 
 def choose(monkeypatch, count, **options):
@@ -67,5 +67,7 @@ def test_the_command_line_lets_memory_grow_unless_told_otherwise(monkeypatch, be
 )
 def test_training_says_where_it_runs(capsys, devices, text):
     places = {index: f"/job:localhost/device:{name}" for index, name in enumerate(devices)}
-    progress.announce_device(types.SimpleNamespace(replicas=types.SimpleNamespace(devices=places)))
+    policy = small_agent("CartPole-v1").policy
+    replicas = types.SimpleNamespace(devices=places)
+    progress.announce(types.SimpleNamespace(replicas=replicas, policy=policy), None)
     assert capsys.readouterr().out.startswith(f"Training on {text}.")

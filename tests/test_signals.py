@@ -18,7 +18,7 @@ from tests.outsiders import has_ended, wait_until
 
 WATCHED = """
 import ctypes, multiprocessing, os, signal, sys, time
-from agents_tk import signals
+from agents_tk.core import signals
 with signals.watched(lambda number, is_first: print(number, is_first), "Waiting."):
     {}
 """

@@ -84,7 +84,8 @@ def test_an_agent_of_the_first_format_exports_over_its_own_export(name, tmp_path
 @pytest.mark.parametrize("sample", SAMPLES)
 def test_a_run_continues_in_its_env_without_a_restart(sample, capsys):
     run = RunFolder(DATA / sample / "run")
-    history = keras.saving.load_model(run.agent).fit(run.env(), 8, num_envs=2).history
+    (agent := keras.saving.load_model(run.agent)).compile(jit_compile=False)
+    history = agent.fit(run.env(), 8, num_envs=2).history
     assert history["env_steps"] == [24]
     assert "restarted" not in capsys.readouterr().out
 

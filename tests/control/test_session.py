@@ -8,7 +8,7 @@ import agents_tk as atk
 import exporters
 from agents_tk.control.board import MOST_COMMANDS, MOST_EVENTS
 from tests import internals
-from tests.helpers import same_weights, small_agent
+from tests.helpers import Stub, same_weights, small_agent
 from tests.outsiders import wait_until
 from tests.toy_envs import Counter, Sabotaged
 
@@ -113,7 +113,7 @@ def test_checkpoint_export_and_evaluate(live):
 
 
 def test_a_pause_saves_and_uses_up_no_time_budget(tmp_path):
-    session = atk.TrainingSession(agent := quick_agent())
+    session = atk.TrainingSession(agent := quick_agent(kind=Stub))
     agent.fit(ENV, 256, verbose=0)
     callbacks = [atk.callbacks.Checkpoint(tmp_path), budget := atk.callbacks.TimeBudget(1000)]
     with paused(session, callbacks=callbacks) as send:

@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 import agents_tk as atk
 import exporters
+from agents_tk.algorithms import anchoring
 from agents_tk.collectors.base import example_transition
 from agents_tk.core.tensors import split_axes
 from tests import every_agent
@@ -162,7 +163,7 @@ def test_the_pull_on_a_memory_starts_at_nothing_and_fades(kind, settings):
     agent.prepare(1)
     rows = split_axes(example_transition(agent.policy, 6), 2)
     sequences = rows.step, agent.policy.initial_state(3), rows.action, tf.ones(6)
-    pull = functools.partial(agent.policy.anchor.loss, agent.policy)
+    pull = functools.partial(anchoring.pull, agent.policy)
     assert float(pull(0.0, *sequences)) == pytest.approx(0, abs=1e-5)
     agent.fit(Bandit(), 1, verbose=0)
     disturb(agent, 0)

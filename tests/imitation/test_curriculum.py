@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 import agents_tk as atk
 from tests import internals
-from tests.helpers import all_weights, same_weights, small_agent
+from tests.helpers import Stub, all_weights, same_weights, small_agent
 from tests.toy_envs import Bandit, Counter, TensorCounter
 
 
@@ -115,7 +115,7 @@ def test_variants_of_a_game_are_learnt_by_self_play():
             return state, observation, -reward, *ends
 
     variants = {"plain": "tictactoe", "misere": Misere()}
-    made = atk.Curriculum(variants, lambda seed: small_agent("tictactoe", seed=seed), copies=8)
+    made = atk.Curriculum(variants, lambda seed: small_agent("tictactoe", kind=Stub, seed=seed), copies=8)
     internals.distiller_of(made).compile(jit_compile=False)
     history = made.fit(256, 256, 256, verbose=0)
     assert all(0 < logs["win_rate"][-1] < 1 for logs in history.values())

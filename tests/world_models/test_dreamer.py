@@ -123,7 +123,7 @@ def test_it_learns_from_pictures():
     assert agent.evaluate(make)["episode_return"] == 1
 
 
-def test_what_it_cannot_do_is_refused(vault):
+def test_what_it_cannot_do_is_refused():
     with pytest.raises(ValueError, match=r"has 28,224 values.*at most 16,384"):
         dreamer(Bandit(spaces.Box(0, 255, (4, 84, 84), np.uint8)))
     with pytest.raises(TypeError, match="Unknown argument `n_step`"):
@@ -131,4 +131,4 @@ def test_what_it_cannot_do_is_refused(vault):
     with pytest.raises(ValueError, match="multiple of `recurrent_blocks`"):
         dreamer(Vault, recurrent_blocks=3)
     with pytest.raises(Exception, match="memory depends on the action"):
-        PortablePolicy(vault.policy).describe([], ["onnx"], True)
+        PortablePolicy(dreamer(Vault).policy).describe([], ["onnx"], True)
