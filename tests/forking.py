@@ -6,6 +6,7 @@ Each imports this project anew, and has the savings that conftest.py gives the t
 import atexit
 import compileall
 import contextlib
+import faulthandler
 import functools
 import gc
 import multiprocessing
@@ -97,11 +98,12 @@ def _run(arguments, cwd, variables, own_group, outputs):
     gc.freeze()
     for descriptor, path in enumerate(outputs, 1):
         os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND), descriptor)
+    faulthandler.enable()
     os.environ.clear()
     os.environ.update(variables)
-    # TensorFlow is left with a note of this code, which must so last as long as the process.
+    # TensorFlow is left with a stack that points to all this code, and does not keep it alive.
     savings = compile((_TESTS / "conftest.py").read_text(), "conftest.py", "exec")
-    exec(savings, {})
+    exec(savings, {"kept": sys.modules["tensorflow.python.util.tf_stack"].extract_stack})
     os.chdir(cwd)
     if own_group:
         os.setsid()

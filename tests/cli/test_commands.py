@@ -140,7 +140,7 @@ def test_help_imports_no_heavy_library(command):
         ),
         (("train", "CartPole-v1", "--steps", "many"), "whole number, at least 1, not 'many'"),
         (("train", "CartPole-v1", "--stepz", 5), "--steps"),
-        (("train", "CartPole-v1", "--agent", "alpha"), "'alpha' is not"),
+        (("train", "CartPole-v1", "--agent", "alpha"), "not 'alpha'. Did you mean `alphazero`?"),
         (("train", "CartPole-v1", "--dueling"), "--dueling is not a setting of ppo"),
         (("train", "CartPole-v1", "--agent", "sac"), "use PPO or DQN or PQN or IMPALA"),
         (("train", "CartPole-v1", "--out", "my_envs.py"), "'my_envs.py' is a file"),
