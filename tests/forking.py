@@ -79,7 +79,8 @@ def started(*arguments, cwd=".", own_group=False):
         outputs = [Path(scratch, name) for name in ("stdout", "stderr")]
         for path in outputs:
             path.touch()
-        setting = list(map(str, arguments)), cwd, _xla_cache() | dict(os.environ), own_group, outputs
+        variables = _xla_cache() | dict(os.environ)
+        setting = list(map(str, arguments)), cwd, variables, own_group, outputs
         (process := _CONTEXT.Process(target=_run, args=setting)).start()
         try:
             yield Running(process, outputs)

@@ -23,6 +23,7 @@ from tests.forking import started
 from tests.helpers import ROOT, python
 
 PROGRAMS = ROOT / "tests" / "programs"
+WITHOUT_XLA = PROGRAMS / "without_xla.py"
 PEERS = ROOT / ".peers"
 SERVERS = [
     "embedded",

@@ -1,11 +1,13 @@
 import re
 
 import numpy as np
+import pytest
 
 from tests.forking import forked
 from tests.helpers import ROOT
 
 
+@pytest.mark.slow
 def test_a_captured_program_takes_its_saved_inputs_and_has_the_form_for_a_gpu(tmp_path):
     forked(ROOT / "benchmarks/capture.py", tmp_path, "--works", "dqn")
     with np.load(tmp_path / "dqn.npz") as file:

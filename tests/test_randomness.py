@@ -39,6 +39,7 @@ def test_close_seeds_give_independent_draws(other):
     assert chi_square(32 * one + two, 32 * 32) < 4
 
 
+@pytest.mark.slow
 def test_each_kind_has_its_range_and_moments():
     plain, wide = uniform((2**24,), SEED).numpy(), uniform((100_000,), SEED, -3.0, 5.0).numpy()
     assert 0 < plain.min() < 1e-6
@@ -68,6 +69,7 @@ def test_a_large_draw_puts_no_table_into_the_xla_program():
     assert len(draw.experimental_get_compiler_ir(tf.constant([1, 2]))(stage="stablehlo")) < 50_000
 
 
+@pytest.mark.slow
 def test_a_seed_gives_the_same_bits_without_xla():
     """In a process of its own, where the graph optimiser and the threads are a user's."""
     code = """

@@ -54,6 +54,7 @@ def test_a_setting_counts_env_steps_is_logged_and_stays_in_its_range():
     assert bonus == pytest.approx([1, 0.5, 0], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_epsilon_follows_a_schedule_until_it_is_set():
     env = TensorCounter()
     agent = small_agent(env, kind="PQN", epsilon=Linear(1, 0, 64))

@@ -86,6 +86,7 @@ def test_neither_an_echo_nor_a_forked_workers_signal_is_a_second_one():
     assert process.returncode == 0
 
 
+@pytest.mark.slow
 def test_a_set_of_seeds_whose_envs_worker_hangs_ends_and_can_go_on(tmp_path):
     (tmp_path / "hanging.py").write_text(HANGING)
     flags = "hanging:make --seeds 2 --steps 80 --rollout-length 8 --hidden-units 4 --out set"

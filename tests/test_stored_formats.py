@@ -26,6 +26,7 @@ from tests.helpers import DATA, all_weights, assert_nests_close, same_weights
 SAMPLES = ["version-1"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", INPUTS)
 @pytest.mark.parametrize("sample", SAMPLES)
 def test_agents_and_exports_give_their_recorded_answers(sample, name):
@@ -38,6 +39,7 @@ def test_agents_and_exports_give_their_recorded_answers(sample, name):
     assert total(agent.optimizer.variables) == pytest.approx(expected["optimizer_sum"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["pixels", "own"])
 def test_an_agent_keeps_the_scaling_that_it_was_trained_with(name, tmp_path):
     folder, observation = DATA / "version-1" / "scaling", scaling_inputs()
@@ -62,6 +64,7 @@ def test_an_agent_keeps_its_clone_its_scaling_and_its_count_of_epochs():
     assert agent.train_state.epochs == 2
 
 
+@pytest.mark.slow
 def test_an_agent_and_an_export_keep_their_wrappers(tmp_path):
     folder = DATA / "version-2" / "wrapped"
     expected = json.loads((folder / "expected.json").read_text())
@@ -73,6 +76,7 @@ def test_an_agent_and_an_export_keep_their_wrappers(tmp_path):
         assert found == pytest.approx(expected["policy"], abs=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", INPUTS)
 def test_an_agent_of_the_first_format_exports_over_its_own_export(name, tmp_path):
     base = shutil.copytree(DATA / "version-1" / name / "policy", tmp_path / "policy")
@@ -81,6 +85,7 @@ def test_an_agent_of_the_first_format_exports_over_its_own_export(name, tmp_path
     assert answer(exporters.load_policy(version), name) == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sample", SAMPLES)
 def test_a_run_continues_in_its_env_without_a_restart(sample, capsys):
     run = RunFolder(DATA / sample / "run")
@@ -115,6 +120,7 @@ def test_pools_and_leagues_open(sample):
     assert same_weights(*(policy.get_weights() for policy in policies))
 
 
+@pytest.mark.slow
 def test_a_pool_and_a_league_of_the_first_format_are_played_against(tmp_path):
     agent = keras.saving.load_model(DATA / "version-1" / "self-play.keras")
     agent.compile(jit_compile=False)

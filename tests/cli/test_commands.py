@@ -11,7 +11,7 @@ from agents_tk.cli import commands
 from agents_tk.runs import actions
 from tests.forking import forked
 from tests.helpers import ROOT, all_weights, python, same_weights
-from tests.outsiders import serving
+from tests.outsiders import WITHOUT_XLA, serving
 
 MY_ENVS = """
 import numpy as np
@@ -31,6 +31,10 @@ QUICK = ("--rollout-length", 8, "--update-epochs", 1, "--num-envs", 2)
 
 def agents_tk(*arguments, cwd, check=True):
     return forked("-m", "agents_tk", *arguments, cwd=cwd, check=check)
+
+
+def train_briefly(*arguments, cwd, check=True):
+    return forked(WITHOUT_XLA, "train", *arguments, cwd=cwd, check=check)
 
 
 def as_installed(*arguments, cwd):
@@ -63,6 +67,7 @@ def trained(tmp_path_factory):
     return folder / "runs" / "CartPole-v1-ppo-1", result
 
 
+@pytest.mark.slow
 def test_train_leaves_a_whole_run_and_no_noise(trained):
     run, result = trained
     assert result.stderr == ""
@@ -80,6 +85,7 @@ def test_train_leaves_a_whole_run_and_no_noise(trained):
     assert list((run / "tensorboard").glob("events.*"))
 
 
+@pytest.mark.slow
 def test_evaluate_and_export_agree_however_the_policy_is_named(trained, folder):
     run = shutil.copytree(trained[0], folder / "run")
     assert agents_tk("export", run, cwd=folder).stdout == f"Exported the policy to {run}/policy/2\n"
@@ -91,9 +97,10 @@ def test_evaluate_and_export_agree_however_the_policy_is_named(trained, folder):
     assert results[0]["episode_return"] > 150
 
 
+@pytest.mark.slow
 def test_a_users_env_trains_and_is_found_again(folder):
     flags = "--steps 32 --out run --quiet --validation-episodes 2 --recurrent gru"
-    result = agents_tk("train", "my_envs:make", *flags.split(), *QUICK, cwd=folder)
+    result = train_briefly("my_envs:make", *flags.split(), *QUICK, cwd=folder)
     assert (result.stdout, result.stderr) == ("run/policy/1\n", "")
     assert "val_episode_return" in (folder / "run" / "log.csv").read_text()
     assert_one_line_error(
@@ -103,6 +110,7 @@ def test_a_users_env_trains_and_is_found_again(folder):
     assert "my_envs:make: mean return 3.00" in result.stdout
 
 
+@pytest.mark.slow
 def test_a_run_is_inspected_served_and_scored_through_the_server(trained, folder):
     text = agents_tk("inspect", trained[0], cwd=folder).stdout
     assert re.search(r"agent +PPO\n +env +CartPole-v1\n", text)
@@ -115,6 +123,7 @@ def test_a_run_is_inspected_served_and_scored_through_the_server(trained, folder
     assert json.loads(result.stdout)["episode_return"] == local
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "file"), [("litert", "policy.tflite"), ("onnx", "policy.onnx")])
 def test_a_run_is_converted_without_noise(trained, folder, name, file):
     flags = ("--format", name, "--out", "small") if name == "litert" else ("--out", f"small/{file}")
@@ -170,19 +179,20 @@ def test_a_mistake_gets_one_line_and_leaves_nothing(folder, arguments, text):
     assert {path.name for path in folder.iterdir()} <= {"my_envs.py", "__pycache__"}
 
 
+@pytest.mark.slow
 def test_a_run_that_has_reached_its_target_stays_finished(folder):
     flags = "my_envs:make", "--target-return", 3, "--out", "run", "--resume", "--quiet", *QUICK
-    assert [agents_tk("train", *flags, cwd=folder).stdout for _ in range(2)] == [
-        "run/policy/1\n"
-    ] * 2
+    assert [train_briefly(*flags, cwd=folder).stdout for _ in range(2)] == ["run/policy/1\n"] * 2
 
 
+@pytest.mark.slow
 def test_the_final_agent_is_exported_if_its_checkpoint_is_lost(trained, folder):
     run = shutil.copytree(trained[0], folder / "run")
     shutil.rmtree(max((run / "checkpoints").glob("*-step-*")))
     assert actions.load_agent(run).env_steps.numpy() == 40_960
 
 
+@pytest.mark.slow
 def test_the_final_agent_is_exported_if_every_checkpoint_is_damaged(trained, folder):
     run = shutil.copytree(trained[0], folder / "run")
     for state in run.glob("checkpoints/**/state.json"):
@@ -199,9 +209,9 @@ def test_the_final_agent_is_exported_if_every_checkpoint_is_damaged(trained, fol
 
 def test_a_failed_last_checkpoint_fails_the_command_and_the_agent_is_kept(folder):
     code = (
-        "import sys, agents_tk.cli, agents_tk.checkpoints.contents as contents\n"
+        "import runpy, agents_tk.checkpoints.contents as contents\n"
         "contents.write = lambda *_, **__: open('nowhere/file', 'w')\n"
-        "agents_tk.cli.main()"
+        f"runpy.run_path({str(WITHOUT_XLA)!r})"
     )
     flags = "my_envs:make", "--steps", 16, "--out", "run", *QUICK
     result = forked("-c", code, "train", *flags, cwd=folder, check=False)
@@ -210,9 +220,10 @@ def test_a_failed_last_checkpoint_fails_the_command_and_the_agent_is_kept(folder
     assert actions.load_agent(folder / "run").env_steps.numpy() == 16
 
 
+@pytest.mark.slow
 def test_a_run_that_ends_inside_its_warm_up_fails_and_can_go_on(folder):
     flags = "my_envs:make", "--agent", "dqn", "--steps", 64, "--hidden-units", 4, "--out", "run"
-    result = agents_tk("train", *flags, cwd=folder, check=False)
+    result = train_briefly(*flags, cwd=folder, check=False)
     assert_one_line_error(result, "inside its warm-up")
     assert result.stdout.endswith("agents-tk train --resume --out run --steps N\n")
     with pytest.raises(ValueError, match="inside its warm-up"):
@@ -220,6 +231,7 @@ def test_a_run_that_ends_inside_its_warm_up_fails_and_can_go_on(folder):
     assert not (folder / "run" / "policy").exists()
 
 
+@pytest.mark.slow
 def test_a_folder_that_holds_a_run_is_left_alone(trained, folder):
     before = contents(trained[0])
     result = agents_tk("train", "CartPole-v1", "--out", trained[0], cwd=folder, check=False)
@@ -227,6 +239,7 @@ def test_a_folder_that_holds_a_run_is_left_alone(trained, folder):
     assert contents(trained[0]) == before
 
 
+@pytest.mark.slow
 def test_the_written_settings_reproduce_a_run_and_flags_override_them(trained, folder):
     settings = trained[0] / "settings.toml"
     agents_tk("train", "--config", settings, "--out", "again", "--epochs", 2, cwd=folder)
@@ -237,6 +250,7 @@ def test_the_written_settings_reproduce_a_run_and_flags_override_them(trained, f
     assert Image.open(folder / "a.png").width == 770
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["film.gif", "film.mp4"])
 def test_a_video_shows_the_episode(trained, folder, name):
     options = {"episodes": 1, "seed": 0, "greedy": True, "max_episode_steps": 30}

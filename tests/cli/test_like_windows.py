@@ -20,6 +20,7 @@ PROGRAM = PROGRAMS / "like_windows.py"
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="its stand-in for locks needs /proc")
 
 
+@pytest.mark.slow
 @on_linux
 def test_a_run_is_trained_steered_exported_and_scored(tmp_path):
     async def stop():

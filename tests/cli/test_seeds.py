@@ -10,6 +10,7 @@ import pytest
 from agents_tk.runs import global_seeds
 from agents_tk.runs.recipe import Recipe, origin
 from tests.forking import forked
+from tests.outsiders import WITHOUT_XLA
 
 SHOP = """
 import random, numpy as np
@@ -27,9 +28,10 @@ draw("import")
 """
 
 
+@pytest.mark.slow
 def test_training_resuming_and_evaluating(tmp_path):
     def draws(command):
-        output = forked("-m", "agents_tk", *command.split(), cwd=tmp_path).stdout
+        output = forked(WITHOUT_XLA, *command.split(), cwd=tmp_path).stdout
         return [line for line in output.splitlines() if line.startswith("drawn")]
 
     (tmp_path / "shop.py").write_text(SHOP)

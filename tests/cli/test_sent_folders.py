@@ -48,6 +48,7 @@ def test_evaluate_opens_no_port_to_others_that_the_folder_names(sent):
         actions.score(sent, None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["export", "inspect", "plot"])
 def test_other_commands_import_no_env(sent, command):
     name_env(sent, "sent.marker:make")
@@ -76,6 +77,7 @@ def test_an_agents_file_runs_no_code(sent):
             actions.score(path, "tictactoe")
 
 
+@pytest.mark.slow
 def test_a_file_in_the_working_folder_answers_no_optional_import(sent):
     for name in ("jax", "torch", "optree", "pydot", "pandas", "scipy", "cloud_tpu_client"):
         (sent / f"{name}.py").write_text(MARKER)

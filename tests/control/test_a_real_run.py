@@ -19,7 +19,7 @@ from agents_tk.control import client
 from agents_tk.control.address import LOOPBACK, SECRET_SIZE, Address
 from tests.forking import forked, started
 from tests.helpers import ROOT, python, small_agent
-from tests.outsiders import wait_until
+from tests.outsiders import WITHOUT_XLA, wait_until
 
 ENV = "tests.toy_envs:Counter"
 QUICK = "--rollout-length 8 --update-epochs 1 --num-envs 2 --hidden-units 4 --steps 1e9"
@@ -27,7 +27,7 @@ QUICK = "--rollout-length 8 --update-epochs 1 --num-envs 2 --hidden-units 4 --st
 
 @contextlib.contextmanager
 def training(run, flags):
-    with started("-m", "agents_tk", "train", *flags.split(), "--out", run) as process:
+    with started(WITHOUT_XLA, "train", *flags.split(), "--out", run) as process:
         assert process.first_lines(1)[0].startswith("Training ppo")
         yield process
 
@@ -63,6 +63,7 @@ def run(tmp_path_factory):
         yield folder
 
 
+@pytest.mark.slow
 def test_the_token_is_its_owners_and_so_is_the_folder(run):
     modes = [
         stat.S_IMODE(path.stat().st_mode)
@@ -74,6 +75,7 @@ def test_the_token_is_its_owners_and_so_is_the_folder(run):
         agents_tk.CheckpointManager(run / "checkpoints").save_checkpoint(small_agent(ENV))
 
 
+@pytest.mark.slow
 def test_control(run):
     assert control(run, "pause").stdout.startswith("Applied pause at ")
     status = json.loads(control(run, "status", "--json").stdout)
@@ -90,6 +92,7 @@ def test_control(run):
     wait_for_steps(run)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line", [b"{", b"[" * 50_000, b" " * 70_000, b'{"command": 1, "arguments": 2}'], ids=len
 )
@@ -100,6 +103,7 @@ def test_a_malformed_request_gets_an_error(run, line):
     assert client.ask(run, "status")["state"] == "running"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("token", [b"", bytes(SECRET_SIZE), None], ids=["none", "wrong", "proof"])
 def test_a_request_without_the_token_is_not_heard(run, token):
     with socket.create_connection((LOOPBACK, Address.read(run).port), 60) as connection:
@@ -125,6 +129,7 @@ def test_a_port_that_a_killed_run_has_left_is_not_given_the_token(tmp_path):
         assert received.result() == b""
 
 
+@pytest.mark.slow
 def test_mcp_tools(run):
     async def use(connection):
         async def call(tool, **arguments):
@@ -148,6 +153,7 @@ def test_mcp_tools(run):
     use_tools(run, ["--disable", "evaluate"], use)
 
 
+@pytest.mark.slow
 def test_a_signal_a_resume_and_a_stop(tmp_path):
     with training(tmp_path, f"{ENV} {QUICK} --epochs 1e6") as process:
         wait_until(lambda: (tmp_path / "log.csv").exists())

@@ -105,6 +105,7 @@ def test_of_many_threads_that_expect_one_revision_one_wins(live):
     assert session.agent.settings.gae_lambda == results[0].value["value"]
 
 
+@pytest.mark.slow
 def test_checkpoint_export_and_evaluate(live):
     session, send = live
     assert send("checkpoint").value.endswith(f"-step-{session.snapshot()['env_steps']}")
@@ -142,6 +143,7 @@ def test_parameters_have_classes_and_the_snapshot_has_timings(live):
     assert min(snapshot["timings"][kind] for kind in ("fused", "host", "compiling")) > 0
 
 
+@pytest.mark.slow
 def test_a_recompile_keeps_python_episodes_and_a_rebuild_takes_the_users_agent():
     def rebuild(agent, changes):
         return quick_agent(env, **changes)

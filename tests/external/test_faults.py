@@ -83,6 +83,7 @@ def test_a_client_that_dies_in_the_middle_of_a_message(victim, caplog):
     wait_until(lambda: "disconnected: The other side has gone in the middle" in caplog.text)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_silence_ends_a_connection_and_waiting_does_not(agent, scheme, caplog):
     with desk_for(agent, 8, scheme, timeout=1) as desk:

@@ -104,6 +104,7 @@ def test_a_game_can_mark_its_time_limit(info, is_cut, final):
     assert (observation["obs"][1].tolist(), more["final_obs"][1]["obs"].tolist()) == ([0, 0], final)
 
 
+@pytest.mark.slow
 def test_progress_is_saved_when_a_game_sends_a_nan(tmp_path):
     step = dict(STEP)
     spoil = keras.callbacks.LambdaCallback(
@@ -147,6 +148,7 @@ def test_other_hosts_need_consent_and_an_absent_game_is_named(monkeypatch):
         atk.PPO("godot://0.0.0.0?allow_remote=true")
 
 
+@pytest.mark.slow
 def test_a_camera_policy_is_not_exported_for_the_plugin(tmp_path):
     with scripted() as (env, _):
         version = small_agent(env).export(tmp_path / "policy")
@@ -155,6 +157,7 @@ def test_a_camera_policy_is_not_exported_for_the_plugin(tmp_path):
     assert not list(tmp_path.glob("*.onnx"))
 
 
+@pytest.mark.slow
 def test_the_plugins_onnx_layout(tmp_path):
     sensors = {key: x for key, x in SPACES["observation_space"].items() if "2d" not in key}
     sensors["arm/angle"] = {"space": "box", "size": [1]}
@@ -174,6 +177,7 @@ def test_the_plugins_onnx_layout(tmp_path):
     assert {x.name: x.shape for x in session.get_outputs()}["output"] == ["batch", 1 + 1 + 3]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("godot3-server"), reason="Debian's godot3-server is absent")
 def test_a_real_game_learns(tmp_path):
     def with_game(seed, *arguments):

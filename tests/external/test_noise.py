@@ -77,6 +77,7 @@ def test_a_client_without_the_feature_is_refused():
     assert "`noise_correlation` is 0.8" in result.message
 
 
+@pytest.mark.slow
 def test_a_change_in_mid_run_reaches_new_clients_and_ends_old_ones():
     def play(client):
         result, episodes, found = client.connect(), EpisodeBuffer(), []

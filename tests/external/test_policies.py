@@ -20,6 +20,7 @@ HYBRID = CHOICES | {"action/w": {"minimum": 2, "maximum": 7}, "action/xx": {"sha
 PIXELS = SIMPLE | {"observation": {"shape": [12, 12, 3], "dtype": "uint8"}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "spec", "form", "settings"),
     [
@@ -95,6 +96,7 @@ def test_log_probabilities_are_found_from_the_version_that_acted(recurrent):
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_replay_keeps_the_memory_that_each_step_was_taken_with():
     agent = small_agent(env_spec(SIMPLE), kind="DQN", recurrent="gru", rollout_length=4)
     with desk_for(agent, agent.prepare(1)) as desk:

@@ -36,6 +36,7 @@ def follow_signs(spec, address, seed, batches=10**9):
     return result.status
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["PPO", "DQN", "PQN", "SAC", "TD3"])
 def test_each_agent_learns_while_clients_join_and_leave(kind, tmp_path):
     spec = DIAL if kind in ("SAC", "TD3") else SIMPLE
@@ -79,6 +80,7 @@ def test_a_trainer_that_waits_can_be_steered_and_a_client_can_stop_it(tmp_path):
     assert [path.name for path in tmp_path.glob("*step*")][-1].endswith("-step-16")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="needs Linux and cc")
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_the_c_example_learns(scheme, tmp_path):
@@ -112,6 +114,7 @@ time.sleep(600)
 """
 
 
+@pytest.mark.slow
 def test_a_trainer_finishes_when_its_owner_is_killed_and_resumes_elsewhere(tmp_path):
     command = [sys.executable, "-c", OWNER, tmp_path]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -138,6 +141,7 @@ def test_a_trainer_finishes_when_its_owner_is_killed_and_resumes_elsewhere(tmp_p
         Trainer(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_slash_in_a_name_and_a_count_past_its_bounds_are_learnt_from():
     spec = {
         "observation/arm/count": {"dtype": "int64", "minimum": 0, "maximum": 5},

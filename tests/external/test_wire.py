@@ -178,6 +178,7 @@ def test_addresses():
             parse_address(text)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("behaviour", "status", "error"),
     [

@@ -14,6 +14,7 @@ from tests.helpers import small_agent
 SEED = tf.constant([0, 0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "module"), [("tictactoe", tictactoe_v3), ("connect_four", connect_four_v3)]
 )
@@ -100,6 +101,7 @@ class Gifts(pettingzoo.ParallelEnv):
         return seen, rewards, ends, dict.fromkeys(actions, False), infos
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("turn_based", [False, True])
 @pytest.mark.parametrize("team_reward", [False, True])
 def test_a_shared_policy_gives_only_for_a_team_reward(turn_based, team_reward):
@@ -111,6 +113,7 @@ def test_a_shared_policy_gives_only_for_a_team_reward(turn_based, team_reward):
     assert history["episode_length"][-1] == pytest.approx(2.5, abs=0.2)
 
 
+@pytest.mark.slow
 def test_pettingzoos_tictactoe_trains_with_its_masks():
     agent = small_agent("tictactoe")
     history = agent.fit(tictactoe_v3.raw_env, 128, num_envs=2, verbose=0).history

@@ -18,6 +18,7 @@ from tests.toy_envs import UNIT, Bandit
 SEED = tf.constant([0, 0])
 
 
+@pytest.mark.slow
 def test_order_and_padding_do_not_change_a_pointers_choice(tmp_path):
     env, generator = Nearest(2, 9), np.random.default_rng(0)
     agent = small_agent(env, network=make_network())
@@ -69,6 +70,7 @@ def test_a_composite_action_is_drawn_as_log_prob_says_and_never_against_a_mask()
     assert np.ptp(joint[:, 1] / joint.sum(1)) > 0.1
 
 
+@pytest.mark.slow
 def test_an_autoregressive_policy_learns_to_agree_with_itself_while_it_varies(tmp_path):
     def make_env():
         return Bandit(action_space=spaces.MultiDiscrete([3, 3]), reward=lambda _, x: x[0] == x[1])
@@ -100,6 +102,7 @@ class Luck(atk.TensorEnv):
         return state, state | {"reward_parts": parts}, tf.reduce_sum(parts, 1), True, False
 
 
+@pytest.mark.slow
 def test_a_privileged_critic_values_each_part_and_none_of_that_is_exported(tmp_path):
     settings = {"learning_rate": 0.01, "normalize_rewards": False, "max_gradient_norm": None}
     agent = small_agent(Luck(), privileged=True, reward_parts=True, update_epochs=8, **settings)

@@ -23,6 +23,7 @@ def blank(observation):
     return tf.zeros((rows, 9)), tf.zeros(rows)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("network", [None, blank], ids=["uct", "puct"])
 def test_it_wins_blocks_and_keeps_to_legal_moves(network):
     search = tf.function(
@@ -63,6 +64,7 @@ def test_values_follow_whose_turn_it_is_and_stop_at_the_end(run):
     assert found.visits[0, 1] > found.visits[0, 0] > found.visits[0, 2]
 
 
+@pytest.mark.slow
 def test_uct_balances_a_pole_by_search_alone():
     env = atk.envs.make("CartPole-v1")
     search = TreeSearch(env, 32, playout_steps=30)
@@ -88,6 +90,7 @@ def test_search_returns_by_hand(run):
     assert found[:, 0].tolist() == [4 - 0.5 * 2.375, 2 + 0.25 * 1.5, 1.5, 6, 3]
 
 
+@pytest.mark.slow
 def test_alphazero_saves_and_exports_with_or_without_its_search(tmp_path):
     agent = atk.AlphaZero("tictactoe", seed=0, simulations=4, hidden_units=[8], rollout_length=8)
     agent.compile(jit_compile=False)

@@ -53,6 +53,7 @@ def search(env, simulations, xla=False, rows=64, **options):
     return tf.nest.map_structure(np.asarray, found)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("game", "action", "value"),
     [
@@ -70,6 +71,7 @@ def test_a_move_is_worth_the_mean_of_its_outcomes(game, action, value):
     assert found.value.mean() == pytest.approx(value, abs=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("blurred", "least"), [(False, 0.9), (True, 0.7)])
 def test_the_next_move_is_chosen_for_the_outcome(blurred, least):
     """The draw is worth 1, less what exploring costs. Blind to the sign, it would be worth 0."""
@@ -91,6 +93,7 @@ def test_without_chance_no_step_is_repeated_and_repeating_would_change_nothing(m
     tf.nest.map_structure(np.testing.assert_array_equal, once, anew)
 
 
+@pytest.mark.slow
 def test_an_export_searches_by_chance_too(tmp_path):
     agent = atk.AlphaZero(Gamble(0.6, risk=0.75), seed=0, hidden_units=[])
     policy = exporters.load_policy(agent.export(tmp_path, simulations=300))

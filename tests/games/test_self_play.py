@@ -14,6 +14,7 @@ from tests.helpers import Stub, all_weights, same_weights, small_agent
 GAME = RockPaperScissors()
 
 
+@pytest.mark.slow
 def test_ppo_learns_tictactoe_with_one_trace_and_keeps_its_pool(tmp_path):
     agent = atk.PPO(
         "tictactoe",
@@ -76,6 +77,7 @@ def test_each_slot_plays_its_own_opponent_and_is_scored_apart():
     assert win_rates == pytest.approx({"rivals[0]": 0, "rivals[1]": 1, "step-0": 0.5}, abs=0.03)
 
 
+@pytest.mark.slow
 def test_a_recurrent_replay_agent_plays_itself():
     agent = small_agent("tictactoe", kind="DQN", recurrent="gru", recurrent_units=4)
     history = agent.fit("tictactoe", 512, num_envs=3, epochs=1, verbose=0).history
@@ -86,6 +88,7 @@ def test_the_equilibrium_by_hand():
     assert equilibrium(PAYOFFS) == pytest.approx([0.25, 0.5, 0.25], abs=1e-3)
 
 
+@pytest.mark.slow
 def test_a_league_follows_its_rules_and_resumes(tmp_path):
     def make_league():
         def make_agent(seed):
@@ -127,6 +130,7 @@ def test_a_league_follows_its_rules_and_resumes(tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_cutting_and_resuming_self_play_changes_nothing(tmp_path):
     def train(agent, steps):
         self_play = atk.callbacks.SelfPlay(snapshot_steps=512)

@@ -28,6 +28,7 @@ def clone(agent, demonstrations, epochs=10, **options):
     return atk.imitate(agent, demonstrations, **options).history
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "space", "left", "right", "settings"),
     [
@@ -51,6 +52,7 @@ def test_every_kind_of_policy_and_action_is_cloned(kind, space, left, right, set
     np.testing.assert_allclose(agent.act([[-0.6], [0.6]])[0], [left, right], atol=0.3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["PPO", "Dreamer"])
 def test_a_memory_is_cloned_from_a_recording_and_exported(kind, vault_expert, tmp_path):
     atk.evaluate(vault_expert, Vault, episodes=60, record=tmp_path / "vault.npz")
@@ -75,6 +77,7 @@ def test_the_loss_is_the_likelihood_and_whole_episodes_are_held_out():
     assert agent.policy.normalizer.count.numpy() == (7 if logs["accuracy"] == [1] else 3)
 
 
+@pytest.mark.slow
 def test_keras_callbacks_stop_it_and_save_the_agent_and_a_seed_fixes_it(tmp_path):
     def run(*callbacks):
         # The held-out end contradicts the rest, so the first epoch is the best.
@@ -93,6 +96,7 @@ def test_keras_callbacks_stop_it_and_save_the_agent_and_a_seed_fixes_it(tmp_path
         clone(agent, (PLACES, RIGHT), callbacks=[atk.callbacks.TimeBudget(1)])
 
 
+@pytest.mark.slow
 def test_a_warm_up_trains_the_critic_and_holds_all_that_acts():
     env = functools.partial(Bandit, reward=lambda _, action: action)
     encoder = keras.Sequential([keras.layers.Dense(4)])
@@ -119,12 +123,14 @@ def test_a_warm_up_trains_the_critic_and_holds_all_that_acts():
         shared.fit(Bandit(), 1)
 
 
+@pytest.mark.slow
 def test_a_validation_part_may_be_smaller_than_a_batch_and_shorter_than_a_piece():
     agent = small_agent(Bandit(), recurrent="gru", recurrent_units=2)
     history = clone(agent, (PLACES[:100], RIGHT[:100]), 1)
     assert 0 < history["val_loss"][0] < 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["PPO", "PQN", "DQN", "SAC", "TD3"])
 def test_the_first_updates_keep_a_clone_and_later_ones_may_leave_it(kind, tmp_path):
     """The env pays for the opposite of the demonstrations, which no noise could outdo."""
@@ -153,6 +159,7 @@ def test_the_first_updates_keep_a_clone_and_later_ones_may_leave_it(kind, tmp_pa
     assert (sides(), agent.policy.anchor.weights) == ([True, False], ())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "settings"), [("DQN", {"recurrent": "gru"}), ("Dreamer", {"imagined_steps": 2})]
 )

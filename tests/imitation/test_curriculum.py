@@ -75,6 +75,7 @@ def test_each_row_of_a_mix_is_one_variant():
             atk.envs.mix(variants)
 
 
+@pytest.mark.slow
 def test_it_resumes_in_every_phase_and_ends_as_an_unbroken_run_does(tmp_path):
     calm = curriculum()
     calm.fit(512, 512, 0, verbose=0)
@@ -99,6 +100,7 @@ def test_it_resumes_in_every_phase_and_ends_as_an_unbroken_run_does(tmp_path):
         curriculum(tmp_path / "distillation").fit(512, 512, 512)
 
 
+@pytest.mark.slow
 def test_a_phase_that_a_callback_has_ended_stays_ended(tmp_path):
     stop = [atk.callbacks.TargetReturn(0)]
     history = (first := curriculum(tmp_path)).fit(512, 512, 0, callbacks=stop, verbose=0)
@@ -108,6 +110,7 @@ def test_a_phase_that_a_callback_has_ended_stays_ended(tmp_path):
         assert same_weights(again.student.get_weights(), first.student.get_weights())
 
 
+@pytest.mark.slow
 def test_variants_of_a_game_are_learnt_by_self_play():
     class Misere(atk.envs.TicTacToe):
         def step(self, state, action, seed):
@@ -115,7 +118,9 @@ def test_variants_of_a_game_are_learnt_by_self_play():
             return state, observation, -reward, *ends
 
     variants = {"plain": "tictactoe", "misere": Misere()}
-    made = atk.Curriculum(variants, lambda seed: small_agent("tictactoe", kind=Stub, seed=seed), copies=8)
+    made = atk.Curriculum(
+        variants, lambda seed: small_agent("tictactoe", kind=Stub, seed=seed), copies=8
+    )
     internals.distiller_of(made).compile(jit_compile=False)
     history = made.fit(256, 256, 256, verbose=0)
     assert all(0 < logs["win_rate"][-1] < 1 for logs in history.values())

@@ -43,6 +43,7 @@ def test_divergences_by_hand(run):
     assert found == pytest.approx(math.log(2) + (1 + 2**2) / 8 - 0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "settings", "expected"),
     [
@@ -58,12 +59,14 @@ def test_temperature_and_hard_targets_give_the_known_optimum(kind, settings, exp
     assert same_weights(before, teacher.get_weights())
 
 
+@pytest.mark.slow
 def test_a_live_teacher_and_an_exported_one_are_averaged(tmp_path):
     teachers = [fixed(np.log([0.8, 0.1, 0.1])), fixed(np.log([0.2, 0.1, 0.7])).export(tmp_path)]
     distil(student := small_agent(THREE), teachers, xla="auto")
     assert chances(student) == pytest.approx([0.5, 0.1, 0.4], abs=0.04)
 
 
+@pytest.mark.slow
 def test_a_gaussian_and_its_values_are_taught_in_the_envs_units():
     env = TensorCounter(action_space=spaces.Box(2, 6, (1,)))
     teacher, student = fixed([0.5], env, initial_log_std=-1), small_agent(env)
@@ -77,12 +80,14 @@ def test_a_gaussian_and_its_values_are_taught_in_the_envs_units():
     assert student.value_unit().numpy() == pytest.approx(4)
 
 
+@pytest.mark.slow
 def test_a_replay_agent_can_be_the_student():
     env = TensorCounter(action_space=UNIT)
     distil(student := small_agent(env, kind="SAC"), fixed([-0.5], env, initial_log_std=-2), env)
     assert student.act([1])[0] == pytest.approx([-0.5], abs=0.05)
 
 
+@pytest.mark.slow
 def test_a_teachers_memory_lasts_across_rollouts(vault_expert):
     def student():
         return small_agent(Vault, recurrent="gru", recurrent_units=8)

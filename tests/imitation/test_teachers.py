@@ -44,6 +44,7 @@ def test_an_unbounded_action_is_taught_as_it_is():
     assert np.exp(lesson.log_std[0]) == pytest.approx([0.5, 0.5])
 
 
+@pytest.mark.slow
 def test_a_dreamers_export_is_refused_and_the_agent_is_not(tmp_path):
     dreamer = keras.saving.load_model(FIRST_FORMAT / "dreamer/agent.keras")
     student = small_agent(dreamer.spec)
@@ -62,6 +63,7 @@ def test_an_export_that_remembers_only_observations_is_taken():
     atk.Distiller(small_agent(spec), policy)
 
 
+@pytest.mark.slow
 def test_an_exported_teachers_draws_follow_the_seed(tmp_path):
     teacher = exporters.load_policy(small_agent(LONG).export(tmp_path))
 
@@ -85,6 +87,7 @@ def distiller():
     return make
 
 
+@pytest.mark.slow
 def test_a_teachers_memory_goes_on_after_a_checkpoint(distiller, tmp_path):
     def go_on(one):
         one.fit(LONG, 8, num_envs=2, verbose=0)

@@ -41,6 +41,7 @@ def test_upgo_by_hand(run):
     assert found[:, 0].tolist() == [-2, 1, 0, 1] == (returns - values[:-1, 0]).tolist()
 
 
+@pytest.mark.slow
 def test_it_learns_cartpole_with_upgo(tmp_path):
     agent = atk.IMPALA("CartPole-v1", seed=0, upgo_coefficient=1.0)
     agent.fit("CartPole-v1", 200_000, verbose=0)

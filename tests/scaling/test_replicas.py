@@ -1,5 +1,6 @@
 import keras
 import numpy as np
+import pytest
 
 import agents_tk as atk
 import exporters
@@ -8,6 +9,7 @@ from tests.helpers import Stub, all_weights, same_weights, small_agent
 from tests.outsiders import PROGRAMS, free_port
 
 
+@pytest.mark.slow
 def test_two_replicas_update_as_one_does_on_the_joined_batch():
     assert forked(PROGRAMS / "replicas.py").stdout.count("agrees") == 3
 
@@ -24,6 +26,7 @@ def test_only_the_chief_writes_logs(tmp_path):
         assert sorted(path.name for path in tmp_path.iterdir()) == written
 
 
+@pytest.mark.slow
 def test_two_processes_learn_alike_and_their_checkpoint_resumes_on_one(tmp_path):
     ports = free_port(), free_port()
     with (

@@ -30,6 +30,7 @@ def importable(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
 
 
+@pytest.mark.slow
 def test_impala_learns_though_a_worker_is_killed_and_all_stays_on_loopback(tmp_path):
     before, started, addresses = set(psutil.Process().children(True)), set(), set()
 
@@ -67,6 +68,7 @@ def test_impala_learns_though_a_worker_is_killed_and_all_stays_on_loopback(tmp_p
     )
 
 
+@pytest.mark.slow
 def test_replay_never_joins_two_workers_episodes_and_an_envs_error_has_its_traceback(tmp_path):
     def explode(*_):
         raise KeyError("level")
@@ -110,11 +112,13 @@ def test_replay_never_joins_two_workers_episodes_and_an_envs_error_has_its_trace
     assert set(sample.reward.numpy()) == {1, 2, 3}
 
 
+@pytest.mark.slow
 def test_ppo_takes_only_fresh_rollouts_from_a_cluster_of_two_nodes(tmp_path):
     result = forking.forked(PROGRAMS / "two_nodes.py", cwd=tmp_path)
     assert result.stdout.split()[-3:] == ["2", "3.0", "0.0"]
 
 
+@pytest.mark.slow
 def test_ctrl_c_checkpoints_and_leaves_no_process(tmp_path):
     flags = f"tests.toy_envs:Counter --workers 1 --steps 1e9 --update-epochs 1 --out {tmp_path}"
     with forking.started("-m", "agents_tk", "train", *flags.split(), own_group=True) as trainer:
@@ -146,6 +150,7 @@ def test_mistakes_are_named_before_anything_starts(env, options, message):
         small_agent(Counter, kind=Stub).fit(env, 1, **options)
 
 
+@pytest.mark.slow
 def test_seeds_give_one_summary(tmp_path):
     flags = "--seeds 2 --seed 5 --steps 16 --rollout-length 8 --num-envs 2 --out runs"
     output = python(

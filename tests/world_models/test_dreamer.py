@@ -50,6 +50,7 @@ def vault():
     return agent
 
 
+@pytest.mark.slow
 def test_its_export_remembers_a_cue_under_masks_and_with_a_hybrid_action(vault, tmp_path):
     policy = exporters.load_policy(vault.export(tmp_path))
     assert atk.evaluate(policy, WideVault, episodes=40)["episode_return"] > 1.8
@@ -62,6 +63,7 @@ def test_its_export_remembers_a_cue_under_masks_and_with_a_hybrid_action(vault, 
     assert list(policy.spec.state) == ["hidden"]
 
 
+@pytest.mark.slow
 def test_it_foresees_observations_and_rewards_in_the_envs_units(vault):
     observation, info = (env := WideVault()).reset(seed=0)
     seen = tf.nest.map_structure(lambda x: np.array([x]), observation)
@@ -79,6 +81,7 @@ def test_it_foresees_observations_and_rewards_in_the_envs_units(vault):
         vault.imagine(seen, {"dial": np.full((1, 1), 3.0), "door": [0]})
 
 
+@pytest.mark.slow
 def test_a_keras_file_has_all_its_weights(vault, tmp_path):
     vault.save(tmp_path / "agent.keras")
     loaded = keras.saving.load_model(tmp_path / "agent.keras")
@@ -86,6 +89,7 @@ def test_a_keras_file_has_all_its_weights(vault, tmp_path):
     assert loaded.settings == vault.settings
 
 
+@pytest.mark.slow
 def test_values_end_with_the_episode_and_a_checkpoint_resumes_bit_for_bit(tmp_path):
     env, settings = TensorCounter(length=3), {"discount": 0.9, "updates_per_step": 0.5}
     agent = dreamer(env, **settings)
@@ -102,6 +106,7 @@ def test_values_end_with_the_episode_and_a_checkpoint_resumes_bit_for_bit(tmp_pa
     assert same_weights(all_weights(agent), all_weights(resumed))
 
 
+@pytest.mark.slow
 def test_it_learns_from_pictures():
     class Spot(Bandit):
         """The action must name the half of the picture that is lit."""

@@ -123,6 +123,7 @@ def test_the_vae_loss_by_hand():
     assert logs == pytest.approx({"reconstruction_loss": 9, "latent_kl": kl, "loss": 9 + 3 * kl})
 
 
+@pytest.mark.slow
 def test_a_vae_finds_the_one_factor_of_its_data_and_is_saved(tmp_path):
     factor = np.random.default_rng(0).uniform(-1, 1, (512, 1)).astype(np.float32)
     examples = (factor * np.float32([1, -2, 3, 1])).reshape(-1, 2, 2)
