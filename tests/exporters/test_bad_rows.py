@@ -28,6 +28,7 @@ def export(tmp_path_factory):
     return agent, agent.export(tmp_path_factory.mktemp("base"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["litert", "onnx"])
 def test_only_the_bad_rows_are_marked(export, name, tmp_path):
     agent, version = export
@@ -66,6 +67,7 @@ def test_a_row_that_the_network_has_no_answer_for_is_marked(name, tmp_path):
     assert run({"observation": np.float32([[1, 4], [-1, 4]])}, True)["action"].tolist() == [1, -1]
 
 
+@pytest.mark.slow
 def test_tf_agents_trial_on_zeros_is_marked_and_not_refused(export):
     _, version = export
     model = tf.saved_model.load(version)
@@ -76,6 +78,7 @@ def test_tf_agents_trial_on_zeros_is_marked_and_not_refused(export):
         model.action(step._replace(discount=tf.ones(1)), model.get_initial_state(1))
 
 
+@pytest.mark.slow
 def test_an_action_with_no_value_to_spare_is_not_converted(tmp_path):
     class Switch(Multiplier):
         spec = PolicySpec(ArraySpec((2,)), ArraySpec((2,), "bool"))
@@ -99,6 +102,7 @@ def test_a_discrete_policy_with_no_scores_is_held_to_its_own_row(batch_size, tmp
         exporters.PolicySaver(Centred(), batch_size).export(tmp_path)
 
 
+@pytest.mark.slow
 def test_describe_answers_every_row_up_to_its_limit(export):
     describe = tf.saved_model.load(export[1]).signatures["describe"]
     texts = describe(rows=np.zeros(1024, np.int32))["spec"].numpy()

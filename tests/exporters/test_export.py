@@ -102,6 +102,7 @@ def test_a_missing_or_newer_export_is_named(tmp_path):
         exporters.load_policy(tmp_path)
 
 
+@pytest.mark.slow
 def test_the_spec_file_decodes_with_tensorflows_own_coder(tmp_path):
     text = Path(
         small_agent(Vault, recurrent="gru").export(tmp_path), "policy_specs.pbtxt"
@@ -116,6 +117,7 @@ def test_the_spec_file_decodes_with_tensorflows_own_coder(tmp_path):
     assert specs["policy_state_spec"]["hidden"].shape == (64,)
 
 
+@pytest.mark.slow
 def test_a_serving_host_needs_no_toolkit_and_draws_differently_each_time(tmp_path):
     tf.random.set_seed(0)
     exporters.export_policy(Multiplier(2.0), tmp_path)

@@ -14,6 +14,8 @@ from exporters.runtime.inspection import describe
 from tests.helpers import ROOT, python
 from tests.outsiders import PROGRAMS, SERVERS, peer, serving, tf_agents
 
+pytestmark = pytest.mark.slow
+
 SERVED = ["stateless", "recurrent", "masked", "continuous"]
 
 

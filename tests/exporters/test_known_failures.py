@@ -56,6 +56,7 @@ def sac(tmp_path_factory):
     return agent, Path(agent.export(tmp_path_factory.mktemp("sac")))
 
 
+@pytest.mark.slow
 def test_memory_follows_the_live_policy_through_a_reset_and_cannot_be_left_out(tmp_path):
     agent = small_agent("CartPole-v1", recurrent="lstm")
     loaded, one = tf.saved_model.load(agent.export(tmp_path)), tf.ones(1)
@@ -69,6 +70,7 @@ def test_memory_follows_the_live_policy_through_a_reset_and_cannot_be_left_out(t
         loaded.action(step)
 
 
+@pytest.mark.slow
 def test_tensorflow_alone_loads_and_converts_a_policy_with_one_named_input(sac):
     answer = forked("-c", CONVERT, sac[1]).stdout.split()[-1]
     assert float(answer) == pytest.approx(sac[0].act(np.ones(3))[0][0], abs=1e-5)
@@ -93,6 +95,7 @@ def test_a_merged_batch_equals_separate_calls(sac):
     assert_nests_close(policy.act(rows)[0], np.array([policy.act(row)[0] for row in rows]))
 
 
+@pytest.mark.slow
 def test_a_tight_poller_sees_each_version_whole(tmp_path):
     saver, first_seen, done = exporters.PolicySaver(Multiplier()), {}, threading.Event()
 

@@ -99,6 +99,7 @@ def test_odd_keys_stay_in_the_signature_and_become_keywords_in_python(tmp_path):
     assert outputs["action"].numpy().tolist() == [[4, 4]]
 
 
+@pytest.mark.slow
 def test_a_compiler_can_use_names_a_fixed_batch_and_every_signature_in_litert(tmp_path):
     """As ml-compiler-opt does, whose C++ side finds the first subgraph's tensors by name."""
     agent = small_agent("CartPole-v1")

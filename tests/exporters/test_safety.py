@@ -70,6 +70,7 @@ def test_the_scan_reads_the_function_library(node, message):
         op_scan.require_servable_ops(graph)
 
 
+@pytest.mark.slow
 def test_weights_that_a_session_cannot_find_are_caught(tmp_path):
     agent = small_agent("CartPole-v1")
     saver = exporters.PolicySaver(agent.policy)
@@ -83,6 +84,7 @@ def test_weights_that_a_session_cannot_find_are_caught(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_users_random_and_recurrent_layers_export_for_a_cpu(tmp_path):
     layers = keras.layers
     encoder = keras.Sequential([layers.GaussianNoise(1), layers.GRU(4), layers.Dropout(0.5)])
@@ -116,6 +118,7 @@ def test_the_graph_itself_rejects_wrong_shapes(tmp_path):
             model.call("serving_default", good | {"action_mask": np.ones(shape, bool)})
 
 
+@pytest.mark.slow
 def test_a_process_killed_at_any_point_leaves_only_whole_versions(tmp_path):
     killer = PROGRAMS / "killed_exports.py"
     result = json.loads(forked(killer, tmp_path, 25).stdout)
@@ -142,6 +145,7 @@ def test_no_save_can_spoil_a_version(tmp_path):
             save(folder)
 
 
+@pytest.mark.slow
 def test_a_path_like_a_pattern_and_a_float64_action_export_and_convert(tmp_path):
     agent = small_agent(Bandit(action_space=spaces.Box(-2, 2, (2,), np.float64)), kind="SAC")
     version = agent.export(tmp_path / "units=[64,64]")
@@ -149,6 +153,7 @@ def test_a_path_like_a_pattern_and_a_float64_action_export_and_convert(tmp_path)
     assert_nests_close(exporters.load_policy(version).act([1]), agent.act([1]))
 
 
+@pytest.mark.slow
 def test_a_conversion_names_the_op_that_it_lacks(tmp_path):
     version = exporters.export_policy(Multiplier(change=tf.math.digamma), tmp_path / "base")
     for name in ("litert", "onnx"):

@@ -160,6 +160,7 @@ def test_the_embedded_server_has_limits_and_stays_on_loopback(server):
     assert post(server.rest, {"inputs": COLUMNS})[0] == 200
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["chunked", "gzip"])
 @pytest.mark.parametrize(("excess", "status"), [(0, 200), (1, 413), (2**20, 413)])
 def test_a_body_of_unknown_length_is_counted(server, form, excess, status):
@@ -240,6 +241,7 @@ def test_interleaved_clients_keep_their_own_memory(server):
     assert [state["sum"].tolist() for state in states] == [[3], [6]]
 
 
+@pytest.mark.slow
 def test_a_seed_fixes_a_servers_draws(tmp_path):
     class Dice:
         spec = exporters.PolicySpec({"a/b": exporters.ArraySpec(())}, exporters.ArraySpec(()))
@@ -299,6 +301,7 @@ def test_the_generated_config_parses(base):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", SERVERS)
 def test_swaps_drop_no_request_and_a_corrupt_version_changes_nothing(kind, tmp_path):
     policy, stop = Multiplier(1.0), threading.Event()

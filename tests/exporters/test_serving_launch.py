@@ -115,6 +115,7 @@ def test_an_empty_host_does_not_mean_every_interface(serve):
         serve(host="")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("device", "cards"), [("auto", "5,7"), ("cpu", "-1"), ("gpu:1", "7")])
 def test_tf_serving_is_announced_once_it_answers(started, serve, monkeypatch, device, cards):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,7")
@@ -137,6 +138,7 @@ def test_one_port_cannot_serve_both_protocols(started, serve):
         serve(**dict.fromkeys(["rest_port", "grpc_port"], free_port()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "message"),
     [

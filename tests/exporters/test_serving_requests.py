@@ -56,6 +56,7 @@ def whole(value):
     return value
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("piece", [1, 7, 40])
 def test_json_in_pieces_is_read_and_refused_as_it_would_be_whole(monkeypatch, piece):
     monkeypatch.setattr(long_json, "PIECE", piece)
@@ -145,6 +146,7 @@ def test_an_answer_has_a_limit(adder, monkeypatch, request_):
         answer(adder, request_)
 
 
+@pytest.mark.slow
 def test_an_assertion_in_the_graph_is_the_clients_error(tmp_path):
     def below_a_million(observation):
         largest = tf.reduce_max(observation)
