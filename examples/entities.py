@@ -55,6 +55,7 @@ def make_network():
 
 
 if __name__ == "__main__":
+    keras.utils.set_random_seed(0)
     few, steps = Nearest(2, 6), 60_000
     agent = atk.PPO(
         few,

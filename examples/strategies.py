@@ -25,6 +25,7 @@ class Plane(atk.TensorEnv):
 
 env = atk.envs.WithStrategy(atk.envs.TimeLimit(Plane(), 8), CORNERS, statistics=lambda place: place)
 inputs = {key: keras.Input((2,), name=key) for key in ("observation", "strategy")}
+keras.utils.set_random_seed(0)
 features = keras.layers.Dense(32, "tanh")(inputs["observation"])
 encoder = keras.Model(inputs, atk.layers.StrategyConditioning(32)(features, inputs["strategy"]))
 

@@ -3,16 +3,13 @@
 Each imports this project anew, and has the savings that conftest.py gives the tests.
 """
 
-import atexit
 import compileall
 import contextlib
 import faulthandler
-import functools
 import gc
 import multiprocessing
 import os
 import runpy
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -24,13 +21,6 @@ _CONTEXT.set_forkserver_preload(["tensorflow", "keras", "gymnasium", "pytest"])
 # Under PYTHONDONTWRITEBYTECODE, each new process would compile them all.
 for _package in ("agents_tk", "agents_tk_client", "exporters"):
     compileall.compile_dir(_TESTS.parent / _package, quiet=2)
-
-
-@functools.cache
-def _xla_cache():
-    """Where a process finds what an earlier one has compiled. It is as new as the test run."""
-    atexit.register(shutil.rmtree, folder := tempfile.mkdtemp(), ignore_errors=True)
-    return {"TF_XLA_FLAGS": f"--tf_xla_persistent_cache_directory={folder}"}
 
 
 class Running:
@@ -79,8 +69,7 @@ def started(*arguments, cwd=".", own_group=False):
         outputs = [Path(scratch, name) for name in ("stdout", "stderr")]
         for path in outputs:
             path.touch()
-        variables = _xla_cache() | dict(os.environ)
-        setting = list(map(str, arguments)), cwd, variables, own_group, outputs
+        setting = list(map(str, arguments)), cwd, dict(os.environ), own_group, outputs
         (process := _CONTEXT.Process(target=_run, args=setting)).start()
         try:
             yield Running(process, outputs)

@@ -52,7 +52,6 @@ def commands(page):
 @pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("examples/*.py")))
 def test_example_learns(name, tmp_path):
     output = runner(name)(ROOT / "examples" / f"{name}.py", cwd=tmp_path).stdout
-    print(output)
     assert float(re.search(r"mean return (\S+)", output)[1]) >= LEAST_RETURNS[name]
 
 

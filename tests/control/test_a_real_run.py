@@ -81,7 +81,7 @@ def test_control(run):
     status = json.loads(control(run, "status", "--json").stdout)
     assert (status["state"], status["metrics"]["episode_return"]) == ("paused", 3)
     assert min(status["timings"][kind] for kind in ("collecting", "learning", "host")) > 0
-    assert status["compile_report"]["fallback"] == "The env runs in Python."
+    assert status["compile_report"]["fallback"] == "`jit_compile` is False. The env runs in Python."
     control(run, "set", "entropy-coefficient", "1e-2", "--expected-revision", status["revision"])
     assert "entropy_coefficient     0.01" in control(run, "parameters").stdout
     rejected = control(run, "set", "clip_range", "-1", check=False)
