@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 from agents_tk.core.randomness import derive, gumbel, integers, normal, permutations, uniform
-from tests.helpers import python
+from tests.forking import forked
 
 SEED = [3, 4]
 
@@ -39,6 +39,7 @@ def test_close_seeds_give_independent_draws(other):
     assert chi_square(32 * one + two, 32 * 32) < 4
 
 
+@pytest.mark.slow
 def test_each_kind_has_its_range_and_moments():
     plain, wide = uniform((2**24,), SEED).numpy(), uniform((100_000,), SEED, -3.0, 5.0).numpy()
     assert 0 < plain.min() < 1e-6
@@ -68,15 +69,19 @@ def test_a_large_draw_puts_no_table_into_the_xla_program():
     assert len(draw.experimental_get_compiler_ir(tf.constant([1, 2]))(stage="stablehlo")) < 50_000
 
 
+@pytest.mark.slow
 def test_a_seed_gives_the_same_bits_without_xla():
     """In a process of its own, where the graph optimiser and the threads are a user's."""
     code = """
-import agents_tk as atk, zlib
+import os, zlib, tensorflow as tf
+del os.environ["TF_NUM_INTRAOP_THREADS"]
+tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})
+import agents_tk as atk
 for _ in range(3):
     agent = atk.SAC("Pendulum-v1", seed=0, hidden_units=(8,), warmup_steps=8, batch_size=8)
     agent.compile(jit_compile=False)
     agent.fit("Pendulum-v1", 512, epochs=1, verbose=0)
     print(zlib.crc32(b"".join(weight.tobytes() for weight in agent.get_weights())))
 """
-    first, *others = python("-c", code).stdout.split()
+    first, *others = forked("-c", code).stdout.split()
     assert others == [first] * 2

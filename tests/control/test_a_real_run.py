@@ -4,11 +4,9 @@ import asyncio
 import contextlib
 import csv
 import json
-import os
 import signal
 import socket
 import stat
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -19,8 +17,9 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 import agents_tk
 from agents_tk.control import client
 from agents_tk.control.address import LOOPBACK, SECRET_SIZE, Address
+from tests.forking import forked, started
 from tests.helpers import ROOT, python, small_agent
-from tests.outsiders import wait_until
+from tests.outsiders import WITHOUT_XLA, wait_until
 
 ENV = "tests.toy_envs:Counter"
 QUICK = "--rollout-length 8 --update-epochs 1 --num-envs 2 --hidden-units 4 --steps 1e9"
@@ -28,18 +27,13 @@ QUICK = "--rollout-length 8 --update-epochs 1 --num-envs 2 --hidden-units 4 --st
 
 @contextlib.contextmanager
 def training(run, flags):
-    with subprocess.Popen(
-        [sys.executable, "-m", "agents_tk", "train", *flags.split(), "--out", run],
-        env=os.environ | {"PYTHONPATH": str(ROOT)},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-    ) as process:
-        try:
-            assert process.stdout.readline().startswith("Training ppo")
-            yield process
-        finally:
-            process.kill()
+    with started(WITHOUT_XLA, "train", *flags.split(), "--out", run) as process:
+        assert process.first_lines(1)[0].startswith("Training ppo")
+        yield process
+
+
+def refusal_to_resume(run, *flags):
+    return forked("-m", "agents_tk", "train", "--resume", "--out", run, *flags, check=False).stderr
 
 
 def control(run, *words, check=True):
@@ -69,24 +63,25 @@ def run(tmp_path_factory):
         yield folder
 
 
+@pytest.mark.slow
 def test_the_token_is_its_owners_and_so_is_the_folder(run):
     modes = [
         stat.S_IMODE(path.stat().st_mode)
         for path in (run / "control", run / "control/address.json")
     ]
     assert modes == [0o700, 0o600]
-    result = python("-m", "agents_tk", "train", "--resume", "--out", run, check=False)
-    assert result.stderr.startswith("error: Another process is training in")
+    assert refusal_to_resume(run).startswith("error: Another process is training in")
     with pytest.raises(BlockingIOError, match="Another process"):
         agents_tk.CheckpointManager(run / "checkpoints").save_checkpoint(small_agent(ENV))
 
 
+@pytest.mark.slow
 def test_control(run):
     assert control(run, "pause").stdout.startswith("Applied pause at ")
     status = json.loads(control(run, "status", "--json").stdout)
     assert (status["state"], status["metrics"]["episode_return"]) == ("paused", 3)
-    assert min(status["timings"][kind] for kind in ("fused", "compiling", "host")) > 0
-    assert status["compile_report"]["fallback"] == "The env runs in Python."
+    assert min(status["timings"][kind] for kind in ("collecting", "learning", "host")) > 0
+    assert status["compile_report"]["fallback"] == "`jit_compile` is False. The env runs in Python."
     control(run, "set", "entropy-coefficient", "1e-2", "--expected-revision", status["revision"])
     assert "entropy_coefficient     0.01" in control(run, "parameters").stdout
     rejected = control(run, "set", "clip_range", "-1", check=False)
@@ -97,6 +92,7 @@ def test_control(run):
     wait_for_steps(run)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line", [b"{", b"[" * 50_000, b" " * 70_000, b'{"command": 1, "arguments": 2}'], ids=len
 )
@@ -107,6 +103,7 @@ def test_a_malformed_request_gets_an_error(run, line):
     assert client.ask(run, "status")["state"] == "running"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("token", [b"", bytes(SECRET_SIZE), None], ids=["none", "wrong", "proof"])
 def test_a_request_without_the_token_is_not_heard(run, token):
     with socket.create_connection((LOOPBACK, Address.read(run).port), 60) as connection:
@@ -132,6 +129,7 @@ def test_a_port_that_a_killed_run_has_left_is_not_given_the_token(tmp_path):
         assert received.result() == b""
 
 
+@pytest.mark.slow
 def test_mcp_tools(run):
     async def use(connection):
         async def call(tool, **arguments):
@@ -155,34 +153,29 @@ def test_mcp_tools(run):
     use_tools(run, ["--disable", "evaluate"], use)
 
 
+@pytest.mark.slow
 def test_a_signal_a_resume_and_a_stop(tmp_path):
     with training(tmp_path, f"{ENV} {QUICK} --epochs 1e6") as process:
         wait_until(lambda: (tmp_path / "log.csv").exists())
         client.ask(tmp_path, "set", name="learning_rate", value=0.5**10)
         env_steps = client.ask(tmp_path, "pause")["env_steps"]
         process.send_signal(signal.SIGINT)
-        output, errors = process.communicate(timeout=120)
-    notice, last = filter(None, errors.splitlines())
-    assert (process.returncode, notice[:19], last) == (130, "SIGINT: waiting for", "Interrupted.")
-    assert f"agents-tk train --resume --out {tmp_path}" in output
+        result = process.wait(check=False)
+    notice, last = filter(None, result.stderr.splitlines())
+    assert (result.returncode, notice[:19], last) == (130, "SIGINT: waiting for", "Interrupted.")
+    assert f"agents-tk train --resume --out {tmp_path}" in result.stdout
     assert client.ask(tmp_path, "status")["error"] == "Interrupted by SIGINT."
-    changed = python(
-        "-m", "agents_tk", "train", "--resume", "--out", tmp_path, "--discount", 0.5, check=False
-    )
-    assert "has discount = 0.99, so it cannot resume with 0.5" in changed.stderr
-
-    fewer = python(
-        "-m", "agents_tk", "train", "--resume", "--out", tmp_path, "--steps", 5, check=False
-    )
-    assert f"the run has taken {env_steps:,}" in fewer.stderr
+    changed = refusal_to_resume(tmp_path, "--discount", 0.5)
+    assert "has discount = 0.99, so it cannot resume with 0.5" in changed
+    assert f"the run has taken {env_steps:,}" in refusal_to_resume(tmp_path, "--steps", 5)
 
     with training(tmp_path, "--resume") as process:
         wait_for_steps(tmp_path)
         stopped = use_tools(tmp_path, ["--enable", "stop"], lambda x: x.call_tool("stop", {}))
-        output, errors = process.communicate(timeout=120)
-    assert (process.returncode, errors, stopped.is_error) == (0, "", False)
-    assert f"after {env_steps:,} steps" in output
-    assert "The episodes in progress have restarted" in output
+        result = process.wait()
+    assert (result.stderr, stopped.is_error) == ("", False)
+    assert f"after {env_steps:,} steps" in result.stdout
+    assert "The episodes in progress have restarted" in result.stdout
     assert json.loads(control(tmp_path, "status", "--json").stdout)["state"] == "completed"
     rows = list(csv.DictReader((tmp_path / "log.csv").read_text().splitlines()))
     steps = [int(row["env_steps"]) for row in rows]

@@ -8,7 +8,7 @@ import agents_tk as atk
 import exporters
 from agents_tk.control.board import MOST_COMMANDS, MOST_EVENTS
 from tests import internals
-from tests.helpers import same_weights, small_agent
+from tests.helpers import Stub, same_weights, small_agent
 from tests.outsiders import wait_until
 from tests.toy_envs import Counter, Sabotaged
 
@@ -105,6 +105,7 @@ def test_of_many_threads_that_expect_one_revision_one_wins(live):
     assert session.agent.settings.gae_lambda == results[0].value["value"]
 
 
+@pytest.mark.slow
 def test_checkpoint_export_and_evaluate(live):
     session, send = live
     assert send("checkpoint").value.endswith(f"-step-{session.snapshot()['env_steps']}")
@@ -113,7 +114,7 @@ def test_checkpoint_export_and_evaluate(live):
 
 
 def test_a_pause_saves_and_uses_up_no_time_budget(tmp_path):
-    session = atk.TrainingSession(agent := quick_agent())
+    session = atk.TrainingSession(agent := quick_agent(kind=Stub))
     agent.fit(ENV, 256, verbose=0)
     callbacks = [atk.callbacks.Checkpoint(tmp_path), budget := atk.callbacks.TimeBudget(1000)]
     with paused(session, callbacks=callbacks) as send:
@@ -142,6 +143,7 @@ def test_parameters_have_classes_and_the_snapshot_has_timings(live):
     assert min(snapshot["timings"][kind] for kind in ("fused", "host", "compiling")) > 0
 
 
+@pytest.mark.slow
 def test_a_recompile_keeps_python_episodes_and_a_rebuild_takes_the_users_agent():
     def rebuild(agent, changes):
         return quick_agent(env, **changes)

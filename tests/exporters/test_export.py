@@ -12,7 +12,8 @@ from tensorflow.python.saved_model import nested_structure_coder
 import exporters
 from exporters import ArraySpec, PolicySpec
 from exporters.formats import versions
-from tests.helpers import python, small_agent
+from tests.forking import forked
+from tests.helpers import small_agent
 from tests.toy_envs import Masked, Vault
 from tests.toy_policies import Multiplier
 
@@ -101,6 +102,7 @@ def test_a_missing_or_newer_export_is_named(tmp_path):
         exporters.load_policy(tmp_path)
 
 
+@pytest.mark.slow
 def test_the_spec_file_decodes_with_tensorflows_own_coder(tmp_path):
     text = Path(
         small_agent(Vault, recurrent="gru").export(tmp_path), "policy_specs.pbtxt"
@@ -115,16 +117,18 @@ def test_the_spec_file_decodes_with_tensorflows_own_coder(tmp_path):
     assert specs["policy_state_spec"]["hidden"].shape == (64,)
 
 
+@pytest.mark.slow
 def test_a_serving_host_needs_no_toolkit_and_draws_differently_each_time(tmp_path):
     tf.random.set_seed(0)
     exporters.export_policy(Multiplier(2.0), tmp_path)
     shutil.copytree(Path(exporters.__file__).parent, tmp_path / "exporters")
     script = (
-        "import sys; sys.modules.update(agents_tk=None, gymnasium=None); import exporters; "
+        "import sys; sys.modules.update(agents_tk=None, gymnasium=None); sys.path.insert(0, '.'); "
+        "import exporters; "
         "print(exporters.load_policy('.').act([0, 0], greedy=False)[0].tolist())"
     )
     here = exporters.load_policy(tmp_path).act([0, 0], greedy=False)[0].tolist()
-    assert python("-c", script, cwd=tmp_path).stdout.strip() != str(here)
+    assert forked("-c", script, cwd=tmp_path).stdout.strip() != str(here)
 
 
 @pytest.fixture(scope="module", params=["agent", "export"])

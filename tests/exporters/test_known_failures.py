@@ -32,11 +32,13 @@ import exporters
 from exporters.formats import versions
 from exporters.runtime.graph_session import GraphSession, dtype_of, shape_of
 from exporters.tf_agents.time_steps import TimeStep
-from tests.helpers import assert_nests_close, python, small_agent
+from tests.forking import forked
+from tests.helpers import assert_nests_close, small_agent
 from tests.toy_policies import Multiplier
 
 CONVERT = """
 import sys
+sys.modules.update(agents_tk=None, exporters=None, tensorflow_probability=None)
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
@@ -44,7 +46,6 @@ loaded = tf.saved_model.load(sys.argv[1])
 content = tf.lite.TFLiteConverter.from_saved_model(sys.argv[1], ["serving_default"]).convert()
 runner = Interpreter(model_content=content).get_signature_runner()
 assert list(runner.get_input_details()) == ["observation"]
-assert not {"agents_tk", "exporters", "tensorflow_probability"} & sys.modules.keys()
 print(runner(observation=tf.ones((1, 3)).numpy())["action"].item())
 """
 
@@ -55,6 +56,7 @@ def sac(tmp_path_factory):
     return agent, Path(agent.export(tmp_path_factory.mktemp("sac")))
 
 
+@pytest.mark.slow
 def test_memory_follows_the_live_policy_through_a_reset_and_cannot_be_left_out(tmp_path):
     agent = small_agent("CartPole-v1", recurrent="lstm")
     loaded, one = tf.saved_model.load(agent.export(tmp_path)), tf.ones(1)
@@ -68,8 +70,9 @@ def test_memory_follows_the_live_policy_through_a_reset_and_cannot_be_left_out(t
         loaded.action(step)
 
 
+@pytest.mark.slow
 def test_tensorflow_alone_loads_and_converts_a_policy_with_one_named_input(sac):
-    answer = python("-I", "-c", CONVERT, sac[1]).stdout.split()[-1]
+    answer = forked("-c", CONVERT, sac[1]).stdout.split()[-1]
     assert float(answer) == pytest.approx(sac[0].act(np.ones(3))[0][0], abs=1e-5)
 
 
@@ -92,6 +95,7 @@ def test_a_merged_batch_equals_separate_calls(sac):
     assert_nests_close(policy.act(rows)[0], np.array([policy.act(row)[0] for row in rows]))
 
 
+@pytest.mark.slow
 def test_a_tight_poller_sees_each_version_whole(tmp_path):
     saver, first_seen, done = exporters.PolicySaver(Multiplier()), {}, threading.Event()
 

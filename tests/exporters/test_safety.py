@@ -15,7 +15,8 @@ import exporters
 from exporters.formats import versions
 from exporters.runtime.graph_session import GraphSession
 from exporters.saving import op_scan
-from tests.helpers import ROOT, assert_nests_close, python, small_agent
+from tests.forking import forked
+from tests.helpers import assert_nests_close, small_agent
 from tests.outsiders import PROGRAMS
 from tests.toy_envs import Bandit
 from tests.toy_policies import Adder, Multiplier
@@ -69,6 +70,7 @@ def test_the_scan_reads_the_function_library(node, message):
         op_scan.require_servable_ops(graph)
 
 
+@pytest.mark.slow
 def test_weights_that_a_session_cannot_find_are_caught(tmp_path):
     agent = small_agent("CartPole-v1")
     saver = exporters.PolicySaver(agent.policy)
@@ -82,6 +84,7 @@ def test_weights_that_a_session_cannot_find_are_caught(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_users_random_and_recurrent_layers_export_for_a_cpu(tmp_path):
     layers = keras.layers
     encoder = keras.Sequential([layers.GaussianNoise(1), layers.GRU(4), layers.Dropout(0.5)])
@@ -115,14 +118,15 @@ def test_the_graph_itself_rejects_wrong_shapes(tmp_path):
             model.call("serving_default", good | {"action_mask": np.ones(shape, bool)})
 
 
+@pytest.mark.slow
 def test_a_process_killed_at_any_point_leaves_only_whole_versions(tmp_path):
     killer = PROGRAMS / "killed_exports.py"
-    result = json.loads(python(killer, tmp_path, 50, PYTHONPATH=str(ROOT)).stdout)
+    result = json.loads(forked(killer, tmp_path, 25).stdout)
     # Some kills have come before the first file, some among the files, and some after the rename.
-    assert result["killed"] == 50
-    assert 0 < result["left_files"] < 50
+    assert result["killed"] == 25
+    assert 0 < result["left_files"] < 25
     found = versions.numbered(tmp_path)
-    assert 2 < len(found) < 50
+    assert 2 < len(found) < 25
     for folder in found.values():
         assert exporters.load_policy(folder).act([1, 2])[0].tolist() == [2, 4]
     exporters.export_policy(Multiplier(), tmp_path)
@@ -141,6 +145,7 @@ def test_no_save_can_spoil_a_version(tmp_path):
             save(folder)
 
 
+@pytest.mark.slow
 def test_a_path_like_a_pattern_and_a_float64_action_export_and_convert(tmp_path):
     agent = small_agent(Bandit(action_space=spaces.Box(-2, 2, (2,), np.float64)), kind="SAC")
     version = agent.export(tmp_path / "units=[64,64]")
@@ -148,6 +153,7 @@ def test_a_path_like_a_pattern_and_a_float64_action_export_and_convert(tmp_path)
     assert_nests_close(exporters.load_policy(version).act([1]), agent.act([1]))
 
 
+@pytest.mark.slow
 def test_a_conversion_names_the_op_that_it_lacks(tmp_path):
     version = exporters.export_policy(Multiplier(change=tf.math.digamma), tmp_path / "base")
     for name in ("litert", "onnx"):

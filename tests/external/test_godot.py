@@ -18,7 +18,7 @@ import agents_tk as atk
 import exporters
 from agents_tk.envs.adapters.godot_link import LARGEST_MESSAGE
 from tests.forking import forked
-from tests.helpers import ROOT, small_agent
+from tests.helpers import ROOT, Stub, small_agent
 from tests.outsiders import free_port, wait_until
 from tests.simulating import disturb
 
@@ -104,13 +104,14 @@ def test_a_game_can_mark_its_time_limit(info, is_cut, final):
     assert (observation["obs"][1].tolist(), more["final_obs"][1]["obs"].tolist()) == ([0, 0], final)
 
 
+@pytest.mark.slow
 def test_progress_is_saved_when_a_game_sends_a_nan(tmp_path):
     step = dict(STEP)
     spoil = keras.callbacks.LambdaCallback(
         on_train_batch_end=lambda batch, logs: step.update(reward=[0, math.nan])
     )
     with scripted(step=step) as (env, _):
-        (agent := small_agent(env, rollout_length=2)).compile(
+        (agent := small_agent(env, kind=Stub, rollout_length=2)).compile(
             jit_compile=False, steps_per_execution=1
         )
         with pytest.raises(ValueError, match="holds a NaN"):
@@ -147,6 +148,7 @@ def test_other_hosts_need_consent_and_an_absent_game_is_named(monkeypatch):
         atk.PPO("godot://0.0.0.0?allow_remote=true")
 
 
+@pytest.mark.slow
 def test_a_camera_policy_is_not_exported_for_the_plugin(tmp_path):
     with scripted() as (env, _):
         version = small_agent(env).export(tmp_path / "policy")
@@ -155,6 +157,7 @@ def test_a_camera_policy_is_not_exported_for_the_plugin(tmp_path):
     assert not list(tmp_path.glob("*.onnx"))
 
 
+@pytest.mark.slow
 def test_the_plugins_onnx_layout(tmp_path):
     sensors = {key: x for key, x in SPACES["observation_space"].items() if "2d" not in key}
     sensors["arm/angle"] = {"space": "box", "size": [1]}
@@ -174,6 +177,7 @@ def test_the_plugins_onnx_layout(tmp_path):
     assert {x.name: x.shape for x in session.get_outputs()}["output"] == ["batch", 1 + 1 + 3]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("godot3-server"), reason="Debian's godot3-server is absent")
 def test_a_real_game_learns(tmp_path):
     def with_game(seed, *arguments):

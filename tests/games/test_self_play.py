@@ -9,11 +9,12 @@ import exporters
 from agents_tk.collectors.selfplay.pool import Pool, Snapshot, Standing
 from agents_tk.league.payoffs import equilibrium
 from examples.league import PAYOFFS, RockPaperScissors, chances
-from tests.helpers import all_weights, same_weights, small_agent
+from tests.helpers import Stub, all_weights, same_weights, small_agent
 
 GAME = RockPaperScissors()
 
 
+@pytest.mark.slow
 def test_ppo_learns_tictactoe_with_one_trace_and_keeps_its_pool(tmp_path):
     agent = atk.PPO(
         "tictactoe",
@@ -60,7 +61,7 @@ def test_opponents_are_drawn_by_their_weights(opponents, weights):
 
 def test_each_slot_plays_its_own_opponent_and_is_scored_apart():
     def always(move):
-        agent = small_agent(GAME, learning_rate=0)
+        agent = small_agent(GAME, kind=Stub)
         agent.policy.actor.weights[-1].assign(99.0 * (np.arange(3) == move))
         return agent
 
@@ -76,6 +77,7 @@ def test_each_slot_plays_its_own_opponent_and_is_scored_apart():
     assert win_rates == pytest.approx({"rivals[0]": 0, "rivals[1]": 1, "step-0": 0.5}, abs=0.03)
 
 
+@pytest.mark.slow
 def test_a_recurrent_replay_agent_plays_itself():
     agent = small_agent("tictactoe", kind="DQN", recurrent="gru", recurrent_units=4)
     history = agent.fit("tictactoe", 512, num_envs=3, epochs=1, verbose=0).history
@@ -86,6 +88,7 @@ def test_the_equilibrium_by_hand():
     assert equilibrium(PAYOFFS) == pytest.approx([0.25, 0.5, 0.25], abs=1e-3)
 
 
+@pytest.mark.slow
 def test_a_league_follows_its_rules_and_resumes(tmp_path):
     def make_league():
         def make_agent(seed):
@@ -127,6 +130,7 @@ def test_a_league_follows_its_rules_and_resumes(tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_cutting_and_resuming_self_play_changes_nothing(tmp_path):
     def train(agent, steps):
         self_play = atk.callbacks.SelfPlay(snapshot_steps=512)
