@@ -23,14 +23,14 @@ import pytest
 import tensorflow as tf
 from tensorflow.python.util import tf_stack
 
-# Likewise. Exports, the command line and the code in the docs are still optimised as a user's are.
+# Likewise. Forks run this file too, so it must not start TensorFlow's runtime or import our code.
 tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
 # Tracing makes objects by the million, and frequent collections would walk them all each time.
 gc.set_threshold(100_000, 20, 20)
 # Each op would note the Python stack that made it, which is deep under pytest.
 _STACK = tf_stack.extract_stack()
 # That stack can outlive the code that it points to, and reading it would then crash.
-_CODE = [x.frame.f_code for x in inspect.stack(0)]
+_CODE = [tf_stack.extract_stack, *(x.frame.f_code for x in inspect.stack(0))]
 tf_stack.extract_stack = lambda *_, **__: _STACK
 # Each op would pass through a wrapper that only shortens tracebacks.
 tf.debugging.disable_traceback_filtering()

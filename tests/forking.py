@@ -91,9 +91,8 @@ def _run(arguments, cwd, variables, own_group, outputs):
     faulthandler.enable()
     os.environ.clear()
     os.environ.update(variables)
-    # TensorFlow is left with a stack that points to all this code, and does not keep it alive.
     savings = compile((_TESTS / "conftest.py").read_text(), "conftest.py", "exec")
-    exec(savings, {"kept": sys.modules["tensorflow.python.util.tf_stack"].extract_stack})
+    exec(savings, {})
     os.chdir(cwd)
     if own_group:
         os.setsid()

@@ -40,7 +40,7 @@ def imitate(
     """Trains an agent's policy to take the demonstrated actions. Its critic is left as it is.
 
     Args:
-        agent: Agent agent. Its seed fixes the split and the order.
+        agent: Any agent. Its seed fixes the split and the order.
         demonstrations: A recording's path, a Minari dataset or its id, or a list of paths or ids.
             Or an episode, as `(observations, actions)`, with `action_masks` third if the env has
             any, or as a dict with those keys. Or a list or a `tf.data.Dataset` of episodes, or a

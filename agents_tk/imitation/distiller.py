@@ -40,7 +40,7 @@ class Distiller(OnPolicy):
     """Trains a student's policy in place. Its `fit` is an agent's, and the student plays the env.
 
     Args:
-        student: Agent agent, of any size.
+        student: Any agent, of any size.
         teachers: An agent, a loaded policy or an export's path, or a list of those.
         specialists: Whether env number `i` has only teacher number `i % len(teachers)`, as suits
             `envs.mix`. If not, each step has them all, and their losses are averaged.
