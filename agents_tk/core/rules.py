@@ -196,27 +196,24 @@ class BaseSettings:
                 setattr(cls, name, inherited[name].default)
         for name in [*annotations, *(x for x in vars(cls) if x not in annotations)]:
             value, annotation = vars(cls).get(name, dataclasses.MISSING), annotations.get(name)
+            is_field = isinstance(value, dataclasses.Field)
             if get_origin(annotation) is ClassVar:
                 continue
-            if name in inherited and not isinstance(value, dataclasses.Field):
-                setattr(
-                    cls,
-                    name,
-                    dataclasses.field(
-                        default=getattr(cls, name), metadata=inherited[name].metadata
-                    ),
+            if name in inherited and not is_field:
+                value = dataclasses.field(
+                    default=getattr(cls, name), metadata=inherited[name].metadata
                 )
-                annotations.setdefault(name, Any)
-            elif name in annotations or isinstance(value, dataclasses.Field):
-                setattr(cls, name, _declared(name, value, annotation))
-                annotations.setdefault(name, Any)
-            elif not (
-                name[0] == "_" or hasattr(value, "__get__") or hasattr(super(cls, cls), name)
-            ):
+            elif name in annotations or is_field:
+                value = _declared(name, value, annotation)
+            elif name[0] == "_" or hasattr(value, "__get__") or hasattr(super(cls, cls), name):
+                continue  # A method, or a class variable.
+            else:
                 raise TypeError(
                     f"There is no setting `{name}` to give another default."
                     f"{suggestion(name, inherited)} Declare a new one with `setting`."
                 )
+            setattr(cls, name, value)
+            annotations.setdefault(name, Any)
         cls.__annotations__ = annotations
         dataclasses.dataclass(cls, frozen=True, kw_only=True)
 

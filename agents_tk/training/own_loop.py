@@ -73,7 +73,8 @@ class OwnLoop:
         """Checks a rollout and passes it to `iteration`, which is a method of the learner."""
         learner, rollout = self._learner, self._checked(rollout)
         data = rollout.transitions
-        if (key := (iteration, *data.valid.shape)) not in self._cache:
+        key, anchor = (iteration, *data.valid.shape), learner.policy.anchor
+        if key not in self._cache or (anchor and anchor.start is None):  # It has just been cloned.
             # Regrouping replay would restart the episodes, though gaps are marked here.
             position = self._trainer.state.position
             learner.prepare(*reversed(data.valid.shape))
@@ -136,9 +137,7 @@ class OwnLoop:
         """Leaves the envs as the end of a `fit` does."""
         if self._collector:
             self._collector.set_aside()
-        if (
-            self._learner.replays and not self._is_stored
-        ):  # Replay's next steps would not follow on.
+        if self._learner.replays and not self._is_stored:  # The next steps would not follow on.
             self._trainer.state.position = []
         self._collector, self._program, self._is_stored = None, None, True
         self._envs.close()
