@@ -40,11 +40,6 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", PAGES[page].read_text(), re.DOTALL)
 
 
-def runner(name):
-    """What a newcomer runs first has none of the tests' savings."""
-    return as_a_user if name in ("README.md", "quickstart") else forked
-
-
 def commands(page):
     lines = "".join(blocks(page, "sh")).splitlines()
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("agents-tk ")]
@@ -53,7 +48,9 @@ def commands(page):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("examples/*.py")))
 def test_example_learns(name, tmp_path):
-    output = runner(name)(ROOT / "examples" / f"{name}.py", cwd=tmp_path).stdout
+    # What a newcomer runs first has none of the tests' savings.
+    run = as_a_user if name == "quickstart" else forked
+    output = run(ROOT / "examples" / f"{name}.py", cwd=tmp_path).stdout
     assert float(re.search(r"mean return (\S+)", output)[1]) >= LEAST_RETURNS[name]
 
 
@@ -61,7 +58,7 @@ def test_example_learns(name, tmp_path):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
 def test_python_blocks_run_and_write_what_they_name(page, tmp_path):
     code = "\n".join(blocks(page, "python"))
-    runner(page)("-c", code, cwd=tmp_path)
+    forked("-c", code, cwd=tmp_path)
     named = re.findall(r'"(models/\w+|\w+\.keras)"', code)
     assert named
     assert all((tmp_path / path).exists() for path in named)
@@ -80,7 +77,7 @@ def test_commands_run(page, tmp_path):
                 continue
             for usual, actual in addresses.items():
                 words = [word.replace(usual, actual) for word in words]
-            output += runner(page)("-m", "agents_tk", *words, cwd=tmp_path).stdout
+            output += forked("-m", "agents_tk", *words, cwd=tmp_path).stdout
     assert "mean return" in output
 
 

@@ -66,6 +66,7 @@ def signal_twice(process, first, second):
         ("[libc.pthread_mutex_lock(mutex) for _ in 'ab']", SIGTERM, SIGTERM, -SIGKILL),
     ],
 )
+@pytest.mark.slow
 def test_a_second_signal_ends_a_hang(hang, first, second, status):
     ready = "libc, mutex = ctypes.PyDLL(None), ctypes.create_string_buffer(256); print()"
     with running("-c", WATCHED.format(f"{ready}; {hang}")) as process:

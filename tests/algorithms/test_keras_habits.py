@@ -57,6 +57,7 @@ class Counting(keras.layers.Layer):
 
 
 @pytest.mark.parametrize(("kind", "xla"), [("PPO", True), ("DQN", False)])
+@pytest.mark.slow
 def test_the_metrics_of_layers_are_logged_for_each_epoch(kind, xla, tmp_path):
     encoder = keras.Sequential([keras.layers.Dense(4), Counting("rows"), Counting("q_value")])
     encoder.compile("adam", "mse")  # Its own tracker of a loss is none of the agent's.

@@ -138,6 +138,7 @@ def test_mistakes_in_a_class_are_named():
         (SoftActor, {}, 'must also return "td_error"'),
     ],
 )
+@pytest.mark.slow
 def test_mistakes_in_a_loss_are_named(base, members, message):
     settings = {"prioritized": True} if base.replays else {}
     agent = small_agent(ENV, kind=type("Mine", (base,), members), **settings)

@@ -28,6 +28,7 @@ def test_the_two_halves_give_the_weights_and_logs_of_fit(kind, env):
 
 
 @pytest.mark.parametrize("env", [TensorCounter(length=50), Counter(length=50)])
+@pytest.mark.slow
 def test_episodes_go_on_between_collecting_and_fit(env):
     def times(steps):
         return (

@@ -174,6 +174,7 @@ def test_help_imports_no_heavy_library(command):
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_mistake_gets_one_line_and_leaves_nothing(folder, arguments, text):
     assert_one_line_error(agents_tk(*arguments, cwd=folder, check=False), text)
     assert {path.name for path in folder.iterdir()} <= {"my_envs.py", "__pycache__"}

@@ -43,6 +43,7 @@ def agent():
 
 
 @pytest.mark.parametrize("kind", [*CLASS_NAMES.values(), "Distiller"])
+@pytest.mark.slow
 def test_weights_that_are_not_finite_are_never_saved(kind, tmp_path):
     agent = make(kind)
     backup = keras.callbacks.BackupAndRestore(str(tmp_path / "backup"))

@@ -41,6 +41,7 @@ SLOW = "AlphaZero", "Dreamer"
     "kind", [pytest.param(x, marks=[pytest.mark.slow] * (x in SLOW)) for x in KINDS]
 )
 @pytest.mark.filterwarnings("ignore:The learning rate is 0")
+@pytest.mark.slow
 def test_each_changes_what_is_learnt_with_no_new_trace(kind):
     def learnt(**changes):
         rewind().set_parameters(changes)

@@ -76,6 +76,7 @@ ACTIONS = [
 
 
 @pytest.mark.parametrize(("action_space", "able"), ACTIONS)
+@pytest.mark.slow
 def test_an_action_space_is_served_or_refused_by_name(kit, action_space, able):
     spec = atk.EnvSpec.from_spaces(UNIT, action_space)
     if kit.kind not in able:

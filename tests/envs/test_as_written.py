@@ -106,6 +106,7 @@ def agent():
 
 
 @pytest.mark.parametrize("env", [Loose, atk.envs.TimeLimit(LooseTensors(), 9), Pair])
+@pytest.mark.slow
 def test_a_loosely_written_env_trains(agent, env):
     with pytest.warns(UserWarning, match="`observation/stock` is 2, outside its space"):
         logs = agent.fit(env, 12, num_envs=2, validation_env=env, verbose=0).history
@@ -222,6 +223,7 @@ def test_a_compiled_env_that_mixes_its_rows_is_refused(results, message):
             use(env)
 
 
+@pytest.mark.slow
 def test_an_env_that_draws_without_its_seed_is_not_said_to_mix_its_rows():
     tf.random.set_seed(0)
     env = Mixing(lambda x: (tf.cast(tf.random.uniform(x.shape) < 0.05, tf.float32), False, False))

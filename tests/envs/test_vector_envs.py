@@ -38,6 +38,7 @@ def test_a_native_vector_env_trains():
 @pytest.mark.parametrize("mode", AutoresetMode)
 @pytest.mark.parametrize("vector", [SyncVectorEnv, AsyncVectorEnv])
 @pytest.mark.parametrize("route", ["info", "observation", "method"])
+@pytest.mark.slow
 def test_masks_arrive_by_every_route_in_every_mode(route, vector, mode):
     make = functools.partial(Masked, route)
     env = vector([make] * 2, autoreset_mode=mode)

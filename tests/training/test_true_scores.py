@@ -176,6 +176,7 @@ WRAPPED = {
 
 
 @pytest.mark.parametrize("name", WRAPPED)
+@pytest.mark.slow
 def test_returns_are_the_envs_own_and_learning_gets_the_wrapped_reward(agent, name):
     with EnvSource(WRAPPED[name]) as source:
         share = Share(source.count(None, 2), 8, run_eagerly=True, jit_compile=False)
