@@ -1,8 +1,10 @@
 import json
 import shutil
+import types
 
 import pytest
 
+from agents_tk.runs import client_settings
 from agents_tk.runs.folder import RunFolder
 from agents_tk.runs.recipe import Recipe, read_settings
 from tests.forking import forked
@@ -56,3 +58,11 @@ def test_a_settings_file_may_hold_its_settings(text, tmp_path):
 def test_a_wrong_name_is_explained(name, message):
     with pytest.raises((TypeError, ValueError), match=message):
         Recipe.resolve({"env": "CartPole-v1", "agent": name})
+
+
+def test_a_simulator_cannot_name_code_to_import(monkeypatch):
+    hello = types.SimpleNamespace(settings={"agent": "examples.a2c:A2C"})
+    address = types.SimpleNamespace(first_hello=lambda check: check(hello))
+    monkeypatch.setattr(client_settings, "open_address", lambda _: address)
+    with pytest.raises(ValueError, match="A client cannot name the code"):
+        client_settings.beneath({"env": "tcp://127.0.0.1:0"})

@@ -34,12 +34,9 @@ SMALL = {
     "imagined_steps": 2,
     "simulations": 2,
 }
-SLOW = "AlphaZero", "Dreamer"
 
 
-@pytest.mark.parametrize(
-    "kind", [pytest.param(x, marks=[pytest.mark.slow] * (x in SLOW)) for x in KINDS]
-)
+@pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.filterwarnings("ignore:The learning rate is 0")
 @pytest.mark.slow
 def test_each_changes_what_is_learnt_with_no_new_trace(kind):
