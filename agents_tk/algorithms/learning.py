@@ -140,15 +140,11 @@ class LearningModel(StoredModel, abc.ABC):
         logs: Logs = {}
         for metric in self.metrics:
             result = metric.result()
-            for name, value in (
-                result.items() if isinstance(result, dict) else [(metric.name, result)]
-            ):
-                taken = {*logs, *self.log_vector.names}
-                free = next(
-                    x
-                    for x in (name, *(f"{name}_{i + 1}" for i in range(len(taken))))
-                    if x not in taken
-                )
+            results = result if isinstance(result, dict) else {metric.name: result}
+            for name, value in results.items():
+                free, number = name, 0
+                while free in logs or free in self.log_vector.names:
+                    free = f"{name}_{(number := number + 1)}"
                 logs[free] = keras.ops.convert_to_numpy(value).tolist()
         return logs
 

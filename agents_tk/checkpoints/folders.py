@@ -53,7 +53,7 @@ def remove_unfinished(parent: Path) -> None:
     `staging` does so only where folders can be locked, which on Windows they cannot.
     """
     for folder in (parent, parent / BEST):
-        for scratch in folder.glob(".staging-" + "[0-9a-f]" * 32):
+        for scratch in staging.staged_folders(folder):
             shutil.rmtree(scratch, ignore_errors=True)
 
 
