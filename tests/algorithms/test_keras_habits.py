@@ -27,9 +27,8 @@ def with_a_head(base):
     return WithHead
 
 
-@pytest.mark.parametrize(
-    "kind", ["PPO", "DQN", "SAC", pytest.param("Dreamer", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("kind", ["PPO", "DQN", "SAC", "Dreamer"])
+@pytest.mark.slow
 def test_an_added_term_is_minimised_and_logged(kind, tmp_path):
     small = {"recurrent_units": 8, "recurrent_blocks": 2, "latents": 2, "imagined_steps": 2}
     settings = small | {"batch_size": 2, "sequence_length": 2} if kind == "Dreamer" else {}

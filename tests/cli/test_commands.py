@@ -208,6 +208,7 @@ def test_the_final_agent_is_exported_if_every_checkpoint_is_damaged(trained, fol
         actions.load_agent(run)
 
 
+@pytest.mark.slow
 def test_a_failed_last_checkpoint_fails_the_command_and_the_agent_is_kept(folder):
     code = (
         "import runpy, agents_tk.checkpoints.contents as contents\n"

@@ -49,6 +49,7 @@ def fit(agent, epochs, *callbacks, env=None, **options):
     return agent.fit(env, steps, epochs=epochs, callbacks=callbacks, verbose=0, **options).history
 
 
+@pytest.mark.slow
 def test_early_stopping_stops_and_restores_the_best_weights(agent):
     script = Script(1, 3, 2, 2, 9, 9)
     stopping = keras.callbacks.EarlyStopping(

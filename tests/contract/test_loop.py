@@ -14,6 +14,7 @@ from tests.toy_envs import Counter, Sabotaged
 
 
 @kits("DQN", slow=["PPO"])
+@pytest.mark.slow
 def test_a_nan_reward_is_named_and_leaves_the_agent_able_to_go_on(kit):
     def spoil(observation, _, *rest):
         return observation, np.nan, *rest

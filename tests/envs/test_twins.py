@@ -18,6 +18,7 @@ def pumping_action(name, observation, space):
 
 
 @pytest.mark.parametrize("name", TWINS)
+@pytest.mark.slow
 def test_twin_agrees_with_gymnasium_at_every_step(name):
     real, twin = registry.find_factory(name, use_twin=False)(), atk.envs.make(name)
     assert (twin.observation_space, twin.action_space) == (

@@ -18,6 +18,7 @@ def counter_agent():
 
 @pytest.mark.parametrize("mode", AutoresetMode)
 @pytest.mark.parametrize("vector", [SyncVectorEnv, AsyncVectorEnv])
+@pytest.mark.slow
 def test_every_return_and_length_is_three(counter_agent, vector, mode):
     env = vector([Counter] * 2, autoreset_mode=mode)
     history = counter_agent.fit(env, 96, verbose=0).history

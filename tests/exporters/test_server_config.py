@@ -47,6 +47,7 @@ def fields(base):
 
 
 @pytest.mark.parametrize("size", [1, 3])
+@pytest.mark.slow
 def test_a_fixed_batch_size_gets_only_batches_of_that_size(saved, size):
     found = fields(saved[size])
     assert found["max_batch_size"] == found["allowed_batch_sizes"] == size

@@ -215,6 +215,7 @@ def test_a_game_of_ones_own_is_not_traced_again():
     assert agent.train_function is traced
 
 
+@pytest.mark.slow
 def test_epochs_and_the_number_of_envs_go_on_also_from_files(tmp_path, capsys):
     agent, manager = stub_agent(env := TensorCounter()), atk.CheckpointManager(tmp_path / "run")
     assert agent.fit(env, 64, num_envs=2, verbose=0).epoch == [0, 1]
