@@ -3,13 +3,12 @@
 import json
 import math
 import statistics
-import subprocess
-import sys
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from agents_tk.core import signals
+from agents_tk.runs.children import Child, supervised
 from exporters.formats.staging import replacing
 from exporters.formats.versioned import StoredFormat
 
@@ -62,22 +61,11 @@ def student_quantile(freedom: int) -> float:
 
 
 def _run(*arguments: str, capture: bool) -> str:
-    command = [sys.executable, "-m", "agents_tk", *arguments]
-    received = []
-
-    def pass_on(number: int, frame: Any) -> None:
-        received.append(number)
-        # On Windows it has had the console's Ctrl-C, and can be sent nothing but a kill.
-        if sys.platform != "win32":
-            child.send_signal(number)
-
-    with (
-        subprocess.Popen(command, stdout=subprocess.PIPE if capture else None, text=True) as child,
-        signals.handled(pass_on),
-    ):
-        output = child.communicate()[0]
-    if child.returncode:
-        raise SystemExit(child.returncode if child.returncode > 0 else 128 - child.returncode)
-    if received:
-        raise signals.interruption(received[0])
-    return output
+    children: list[Child] = []
+    with tempfile.TemporaryFile("w+") as output:
+        with supervised(children):
+            children.append(Child(*arguments, stdout=output if capture else None))
+            if status := children[0].wait():
+                raise SystemExit(status)
+        output.seek(0)
+        return output.read()
