@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import agents_tk as atk
-from agents_tk.runs.presets import PRESETS, RunSettings
+from agents_tk.runs.run_settings import RunSettings
 from agents_tk.settings import AGENT_SETTINGS
 from agents_tk.settings.on_policy import PPOSettings
+from agents_tk.settings.presets import PRESETS
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from agents_tk.core.rules import Rule
 from agents_tk.core.specs import EnvSpec
 from agents_tk.core.tensors import merge_axes
 from agents_tk.core.types import Logs, Nest, Tensor, Transition
+from agents_tk.envs.options import with_options
 from agents_tk.envs.source import EnvLike, EnvSource, fingerprint
 from agents_tk.maths.returns import search_returns
 from agents_tk.policies.exportable import seeded_actor
@@ -49,7 +50,8 @@ class AlphaZero(OnPolicy):
     def __init__(
         self, env: EnvLike | EnvSpec, *, game: EnvLike | None = None, **arguments: Any
     ) -> None:
-        self.__dict__["_game"] = find_game(env if game is None else game)
+        given = with_options(env, arguments.get("env_options")) if game is None else game
+        self.__dict__["_game"] = find_game(given)
         super().__init__(env, **arguments)
 
     def make_policy(self) -> SearchingPolicy:

@@ -4,11 +4,12 @@ import abc
 import inspect
 import os
 import secrets
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Literal, NoReturn
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, Literal, NoReturn, Self
 
 import keras
 
+from agents_tk.algorithms import presets
 from agents_tk.algorithms.compiling import OWN_LOSS
 from agents_tk.algorithms.learning import LearningModel
 from agents_tk.algorithms.storage import USERS_PACKAGE
@@ -19,6 +20,7 @@ from agents_tk.core.replicas import Replicas
 from agents_tk.core.rules import SEED
 from agents_tk.core.specs import EnvSpec
 from agents_tk.core.types import Logs, Nest, Rollout
+from agents_tk.envs.options import Options, as_trained, with_options
 from agents_tk.envs.source import EnvLike, EnvSource
 from agents_tk.networks import intrinsic
 from agents_tk.networks.encoder import image_notes
@@ -48,11 +50,14 @@ class Agent(LearningModel):
     Args:
         env: Any env that `fit` takes, or an `EnvSpec`. Only its spec is kept.
         seed: Fixes the weights and all of training. None picks one, and keeps it as `seed`.
+        env_options: Keyword arguments for making an env that is given by its id or a function.
         **arguments: Keras models by their `network_names`, and any of the `Settings`.
 
     Attributes:
         spec: The `EnvSpec` that the agent was made for.
         env_name: The id or class of the env that it last trained on, or was made for.
+        env_options: That env's options, which `fit`, `collect` and `evaluate` default to.
+        planned_steps: For an agent from `from_preset`, the env steps to train it for.
         seed: The seed of its weights and of all its training.
         settings: Its hyperparameters. While it learns, the hot ones are tensors.
         env_steps: A variable that counts all the env steps it has trained on.
@@ -63,9 +68,15 @@ class Agent(LearningModel):
     Settings: ClassVar[type[AgentSettings]] = AgentSettings
     # The constructor's arguments that are Keras models.
     network_names: ClassVar[tuple[str, ...]] = ("encoder", "network")
+    planned_steps: int | None = None
 
     def __init__(
-        self, env: EnvLike | EnvSpec, *, seed: int | None = None, **arguments: Any
+        self,
+        env: EnvLike | EnvSpec,
+        *,
+        seed: int | None = None,
+        env_options: Options | None = None,
+        **arguments: Any,
     ) -> None:
         if keras.backend.backend() != "tensorflow":
             raise RuntimeError(
@@ -81,17 +92,18 @@ class Agent(LearningModel):
         self.replicas = Replicas()
         seed = secrets.randbelow(2**31) if seed is None else SEED.check("seed", seed)
         self.seed = self.replicas.poll(seed)[0]
-        if isinstance(env, EnvSpec):
-            self.spec, self.env_name, wrappers = env, None, WrapperStack()
+        self.train_state, self.log_vector = TrainState(), LogVector()
+        if isinstance(env := with_options(env, env_options), EnvSpec):
+            self.spec, wrappers = env, WrapperStack()
         else:
             with EnvSource(env) as source:
-                self.spec, self.env_name, wrappers = source.spec, source.name, source.wrappers
+                self.spec, wrappers = source.spec, source.wrappers
+                self.train_state.note_env(source)
         require_servable(self.spec, type(self).__name__, self.settings.actions)
         # int64, because TensorFlow keeps int32 variables on the host.
         self.iterations = self.add_weight((), "zeros", "int64", trainable=False, name="iterations")
         self.env_steps = self.add_weight((), "zeros", "int64", trainable=False, name="env_steps")
         self.coefficients = Coefficients(self.settings, self.env_steps.value)
-        self.train_state, self.log_vector = TrainState(), LogVector()
         self.trainer = Trainer(self, self.train_state)
         self._own_loop, self.layer_maker = OwnLoop(self.trainer), LayerMaker(self.seed)
 
@@ -140,6 +152,18 @@ class Agent(LearningModel):
             self._refuse_as_setting(name)
         super().__setattr__(name, value)
 
+    @classmethod
+    def from_preset(cls, env: str, *, steps: int | None = None, **arguments: Any) -> Self:
+        """Makes the agent that `agents-tk train` would, with any tuned settings for the env.
+
+        Args:
+            env: The env's id.
+            steps: The env steps that it will train for, over which a preset may lower the learning
+                rate to 0. None: the preset's. They become `planned_steps`.
+            **arguments: The constructor's. They override the preset.
+        """
+        return presets.make_agent(cls, env, steps, arguments)
+
     @abc.abstractmethod
     def make_policy(self) -> ExportablePolicy:
         """Returns the policy, from `spec`, `settings`, `layer_maker` and `user_networks()`."""
@@ -154,6 +178,8 @@ class Agent(LearningModel):
         *,
         epochs: int | None = None,
         num_envs: int | None = None,
+        env_options: Options | None = None,
+        info_keys: Mapping[str, str] | None = None,
         validation_env: EnvLike | None = None,
         validation_episodes: int = evaluation.DEFAULT_EPISODES,
         callbacks: Sequence[keras.callbacks.Callback] | None = None,
@@ -175,6 +201,9 @@ class Agent(LearningModel):
                 callbacks' epoch hooks. The default is 10, or one an iteration if that is fewer.
             num_envs: How many envs run side by side. The default is that of the call before, or
                 16. But an `Env` instance is one env, and a `VectorEnv` has its own number.
+            env_options: Keyword arguments for making the envs. None: the agent's.
+            info_keys: Keys of the env's `info` to log, each with how it is summed up over an
+                episode: "sum", "mean", "max" or "last". `{"cost": "sum"}` logs `info/cost`.
             validation_env: An env on which the greedy policy is scored after each epoch, as
                 `val_episode_return` and `val_episode_length`.
             validation_episodes: How many episodes that score averages.
@@ -195,9 +224,10 @@ class Agent(LearningModel):
         with outside_any_scope(), self._own_loop.set_aside():
             return loop.fit(
                 self.trainer,
-                env,
+                as_trained(env, env_options, self),
                 steps,
                 epochs=epochs,
+                info_keys=info_keys,
                 num_envs=num_envs,
                 validation_env=validation_env,
                 validation_episodes=validation_episodes,
@@ -221,7 +251,7 @@ class Agent(LearningModel):
         Returns:
             A `Rollout`, whose `transitions` are `[steps / num_envs, num_envs]` tensors.
         """
-        return self._own_loop.collect(env, steps, num_envs)
+        return self._own_loop.collect(as_trained(env, None, self), steps, num_envs)
 
     def train_on_rollout(self, rollout: Rollout) -> Logs:
         """Learns from what `collect` has returned, as one iteration of `fit`. Returns the logs."""
@@ -239,12 +269,8 @@ class Agent(LearningModel):
         """Returns the seconds that `fit` has spent on each kind of work, and a GPU's memory."""
         return self.trainer.timings.report()
 
-    def evaluate(self, env: EnvLike, **options: Any) -> dict[str, float]:
-        """Plays episodes, and returns their mean `episode_return` and `episode_length`.
-
-        The options are those of `agents_tk.evaluate`: `episodes=20`, `greedy=True`, `seed=0`,
-        `max_episode_steps=None`, `verbose="auto"` and `record=None`.
-        """
+    def evaluate(self, env: EnvLike, **options: Any) -> dict[str, Any]:
+        """Plays episodes, and returns their figures. Takes the options of `agents_tk.evaluate`."""
         return evaluation.evaluate(self, env, **options)
 
     def act(
@@ -280,7 +306,7 @@ class Agent(LearningModel):
         self.require_update()
         if not self.replicas.is_chief:
             return ""
-        record = {"agent": type(self).__name__, "env": self.env_name, "seed": self.seed}
+        record = {"agent": type(self).__name__, **self.train_state.env.notes(), "seed": self.seed}
         record["env_steps"] = int(self.env_steps.numpy())
         if not record["env_steps"] and self.policy.is_untrained:
             record["is_untrained"] = True

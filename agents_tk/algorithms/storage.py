@@ -1,6 +1,7 @@
 """An agent's side of Keras's `.keras` format."""
 
 import contextlib
+import copy
 import io
 import json
 import os
@@ -14,11 +15,12 @@ import numpy as np
 
 from agents_tk.algorithms.tuning import TunableModel
 from agents_tk.core.deferred import KERAS_PACKAGE
+from agents_tk.core.env_arguments import checked_options
 from agents_tk.core.rules import OPTIONAL_COUNT
 from agents_tk.core.specs import EnvSpec
 from agents_tk.networks.stored import completed, loading
 from agents_tk.policies.finite import require_finite
-from agents_tk.training.state import TrainState
+from agents_tk.training.state import EnvRecord, TrainState
 from exporters.formats.specs import nests_from_json, spec_to_json
 from exporters.formats.staging import replacing
 from exporters.formats.versioned import DAMAGE, StoredFormat
@@ -38,8 +40,15 @@ class StoredModel(TunableModel):
     """The config, assets and atomic saving of `Agent`."""
 
     spec: EnvSpec
-    env_name: str | None
     train_state: TrainState
+
+    @property
+    def env_name(self) -> str | None:
+        return self.train_state.env.name
+
+    @property
+    def env_options(self) -> dict[str, Any]:
+        return copy.deepcopy(dict(self.train_state.env.options))
 
     def user_networks(self) -> dict[str, Any]:
         """Returns the constructor's arguments that are Keras models, with None for any left out."""
@@ -57,6 +66,8 @@ class StoredModel(TunableModel):
             "dtype_policy": self.dtype_policy.name,
             "trainable_weights": [weight.trainable for weight in self.weights],
             "env_name": self.env_name,
+            # As text, or Keras would take a dict in them for an object to make.
+            "env_options": json.dumps(self.env_options),
             "num_envs": self.train_state.num_envs,
             "spec": spec_to_json(self.spec),
             "arguments": keras.saving.serialize_keras_object(arguments),
@@ -80,7 +91,8 @@ class StoredModel(TunableModel):
                 agent = cls(EnvSpec(**nests_from_json(config["spec"])), **arguments)
         finally:
             keras.config.set_dtype_policy(global_policy)
-        agent.env_name = config["env_name"]
+        options = checked_options(json.loads(config.get("env_options", "{}")))
+        agent.train_state.env = EnvRecord(config["env_name"], options)
         agent.train_state.num_envs = OPTIONAL_COUNT.check("num_envs", config.get("num_envs"))
         # The optimizer's state fits only the set of weights that it was training.
         flags = completed(agent, config["trainable_weights"], lambda _: False)

@@ -8,7 +8,8 @@ from typing import Any
 import click
 
 from agents_tk.cli.reporting import allow_own_modules, import_quietly
-from agents_tk.core.rules import BaseSettings, Rule, parse_text
+from agents_tk.core.env_arguments import REDUCTIONS, parse_option
+from agents_tk.core.rules import BaseSettings, Rule
 from agents_tk.runs.agent_classes import find_class, is_own
 
 Classes = Mapping[str, type[BaseSettings]]
@@ -26,7 +27,7 @@ class Checked(click.ParamType):
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
-            return self.rule.check("value", parse_text(value, self.rule.kind))
+            return self.rule.check("value", self.rule.parse(value))
         except ValueError:
             self.fail(f"it must be {self.rule}, not {value!r}.", param, ctx)
 
@@ -78,6 +79,38 @@ agent_option = click.option(
     "--agent",
     metavar="MODULE:CLASS",
     help="The class of your own agent, which loading its checkpoints and .keras files needs.",
+)
+
+
+def _pairs_option(flag: str, metavar: str, read: Callable[[str], Any], text: str) -> Any:
+    """A flag that is repeated for each key of a dict."""
+
+    def gather(context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> Any:
+        values = {}
+        for pair in pairs:
+            key, equals, value = pair.partition("=")
+            if not (equals and (key := key.strip())):
+                raise click.BadParameter(f"it must be {metavar}, not {pair!r}.")
+            if key in values:
+                raise click.BadParameter(f"`{key}` is given twice. Keep one.")
+            values[key] = read(value)
+        return values
+
+    name = f"{flag[2:].replace('-', '_')}s"
+    return click.option(flag, name, metavar=metavar, multiple=True, callback=gather, help=text)
+
+
+env_options_option = _pairs_option(
+    "--env-option",
+    "KEY=VALUE",
+    parse_option,
+    "A keyword argument for making the env, such as is_slippery=false. Repeat it for more.",
+)
+info_keys_option = _pairs_option(
+    "--info-key",
+    "KEY=" + "|".join(REDUCTIONS),
+    str,
+    "A key of the env's info to report, and how to sum it up over an episode. Repeat it for more.",
 )
 
 

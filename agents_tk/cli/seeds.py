@@ -44,7 +44,7 @@ def train_seeds(count: int, values: dict[str, Any], config: Path | None, flags: 
         low, high = summary["interval"]
         click.echo(
             f"{recipe.env}: mean return {summary['mean']:.2f} over {count} seeds, with a "
-            f"{seeds.CONFIDENCE:.0%} interval of {low:.2f} to {high:.2f}; "
+            f"{summary['confidence']:.0%} interval of {low:.2f} to {high:.2f}; "
             f"median {summary['median']:.2f}"
         )
     click.echo(root / seeds.SUMMARY)

@@ -9,7 +9,14 @@ from typing import Any
 import click
 
 from agents_tk.cli import process
-from agents_tk.cli.options import Checked, given, import_own_agent, settings_options
+from agents_tk.cli.options import (
+    Checked,
+    env_options_option,
+    given,
+    import_own_agent,
+    info_keys_option,
+    settings_options,
+)
 from agents_tk.cli.reporting import allow_own_modules, debug_option, import_quietly
 from agents_tk.cli.seeds import train_seeds
 from agents_tk.core import signals
@@ -18,9 +25,10 @@ from agents_tk.external import opened
 from agents_tk.runs import config_file
 from agents_tk.runs.agent_classes import find_settings, is_own, normalized
 from agents_tk.runs.folder import RunFolder
-from agents_tk.runs.presets import PRESETS, RunSettings
 from agents_tk.runs.recipe import Recipe, origin, read_settings
+from agents_tk.runs.run_settings import RunSettings
 from agents_tk.settings import AGENT_SETTINGS
+from agents_tk.settings.presets import PRESETS
 
 
 class _Command(click.Command):
@@ -79,6 +87,8 @@ def _checked_agent(context: click.Context, parameter: click.Parameter, text: str
     default=True,
     help="Start from the env's tuned settings, if it has any. Flags override them.",
 )
+@env_options_option
+@info_keys_option
 @settings_options({"run": RunSettings})
 @settings_options(AGENT_SETTINGS)
 @click.option("--ray-address", help="The Ray cluster for --workers.  [default: a private one]")

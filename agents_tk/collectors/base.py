@@ -45,6 +45,7 @@ class Carry(NamedTuple):
     env_state: Nest  # `()` where the envs keep their own.
     step: TimeStep
     policy_state: Nest
+    figures: Nest = ()  # Those of a compiled env's episodes so far.
 
 
 class Collector(abc.ABC):
@@ -55,6 +56,7 @@ class Collector(abc.ABC):
             compiled together with learning, and its carry is all there is to resume from.
         is_local: Whether the envs are stepped on this thread, whenever `collect` is called.
         resets_envs: Whether `start` ends the episodes in progress.
+        figure_names: Those of the columns of its rollouts' `figures`, if they have any.
     """
 
     traceable: bool = False
@@ -63,6 +65,7 @@ class Collector(abc.ABC):
 
     def __init__(self, source: EnvSource, policy: ExportablePolicy, num_envs: int) -> None:
         self.source, self.policy, self.num_envs = source, policy, num_envs
+        self.figure_names = source.info_keys.names if source.has_figures else []
 
     @abc.abstractmethod
     def attach(self, length: int, acting_step: Callable[[], ActingStep]) -> None:
@@ -90,7 +93,7 @@ class Collector(abc.ABC):
 
     def trace_key(self) -> Hashable:
         """Returns what is equal for collectors that may share a traced program."""
-        return type(self), self.num_envs
+        return type(self), self.num_envs, len(self.figure_names)
 
     def env_trace(self) -> list[Any] | None:
         """Returns what a compiled env computes now, if that can change."""

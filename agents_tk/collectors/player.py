@@ -84,14 +84,16 @@ class Gatherer(Collector):
         return Share(self.num_envs // self.count, length, self.owner.run_eagerly, use_xla)
 
     def start(self, seed: Seed) -> Carry:
-        return Carry._make([()] * 3)
+        return Carry._make([()] * 4)
 
     def collect(self, carry: Carry, length: int, seed: Seed) -> tuple[Carry, Rollout]:
-        (transitions, states, totals, _), self.rollouts = zip(*self.rollouts, strict=True), []
+        transitions, states, totals, _, figures = zip(*self.rollouts, strict=True)
+        self.rollouts = []
         rollout = Rollout(
             map_nest(lambda *parts: np.concatenate(parts, axis=1), *transitions),
             map_nest(lambda *parts: np.concatenate(parts), *states),
             np.sum(totals, axis=0),
+            figures=map_nest(lambda *parts: np.sum(parts, axis=0), *figures),
         )
         return carry, map_nest(tf.constant, rollout)
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from agents_tk.collectors.acting import ActingStep
 from agents_tk.collectors.base import Carry, Collector
-from agents_tk.core.types import Nest, Outcome, PolicyStep, Rollout, Seed, Transition
+from agents_tk.core.types import Nest, Outcome, PolicyStep, Rollout, Seed, Tensor, Transition
 from agents_tk.envs.batches.batch import EnvBatch
 from agents_tk.envs.reuse.guard import Guard, attributes
 from agents_tk.envs.reuse.origins import Same
@@ -35,6 +35,7 @@ class PythonCollector(Collector):
     ) -> None:
         super().__init__(source, policy, num_envs)
         self._others = others
+        self._no_figures = tf.zeros((2, len(self.figure_names)))
         self.ongoing: Ongoing | None = None
 
     def attach(self, length: int, acting_step: Callable[[], ActingStep]) -> None:
@@ -45,6 +46,9 @@ class PythonCollector(Collector):
             return self.ongoing is not None
         ongoing = previous.ongoing if isinstance(previous, PythonCollector) else None
         if not (ongoing and ongoing.goes_on_in(self.source, self.num_envs)):
+            return False
+        # The steps so far have not been followed for other keys.
+        if ongoing.batch.figures.keys.identity() != self.source.info_keys.identity():
             return False
         self.source.claim()
         self.ongoing, self._envs = ongoing, ongoing.batch
@@ -97,11 +101,18 @@ class PythonCollector(Collector):
             state_after = pack(carry.policy_state, map(tf.constant, state))
             # Never absent, since one trace of learning serves every Python env.
             own_rewards = tf.constant(np.array(own)) if len(own[0]) else outcomes[0]
+            figures = self._figures()
         transitions = Transition.of(
-            steps, PolicyStep(actions, (), extras), Outcome._make((*outcomes, (), ()))
+            steps, PolicyStep(actions, (), extras), Outcome._make((*outcomes, (), (), ()))
         )
-        rollout = Rollout(transitions, carry.policy_state, own_rewards=own_rewards)
+        rollout = Rollout(transitions, carry.policy_state, own_rewards=own_rewards, figures=figures)
         return Carry((), step, state_after), rollout
+
+    def _figures(self) -> Tensor:
+        if not (episodes := self._envs.figures.take()):
+            return self._no_figures
+        is_given = ~np.isnan(rows := episodes[1])
+        return tf.constant(np.array([rows.sum(0, where=is_given), is_given.sum(0)], np.float32))
 
     def _watching(self) -> contextlib.AbstractContextManager[None]:
         return self._envs.watch.watching() if self._envs.watch else contextlib.nullcontext()

@@ -5,7 +5,6 @@ import os
 import random
 import traceback
 from collections.abc import Sequence
-from typing import Any
 
 import gymnasium
 import keras
@@ -18,25 +17,28 @@ from agents_tk.collectors.ray_cluster import import_ray
 from agents_tk.core.deferred import KERAS_PACKAGE
 from agents_tk.core.randomness import make_seed
 from agents_tk.core.types import Rollout
+from agents_tk.envs.options import WithOptions
 from agents_tk.envs.source import EnvSource
 from exporters.formats.wrapper_stack import WrapperStack
 from exporters.runtime.internals import all_layers
 
 
-def serialize_setup(agent: PolicyOwner, env: Any, share: Share) -> bytes:
+def serialize_setup(agent: PolicyOwner, source: EnvSource, share: Share) -> bytes:
     """Returns all that a worker is made from, in the form in which Ray sends any function."""
     parts = [*all_layers(agent), *vars(agent.settings).values()]
     kinds = {type(x) for x in parts if hasattr(x, "get_config")}
     own = {x.__name__: x for x in kinds if not x.__module__.startswith(("keras.", "agents_tk."))}
     # The user's script may have registered the id.
-    known = (
-        {env: gymnasium.registry[env]} if isinstance(env, str) and env in gymnasium.registry else {}
-    )
+    env = source.given
+    name = env.env if isinstance(env, WithOptions) else env
+    known = {
+        key: x for key, x in gymnasium.registry.items() if isinstance(name, str) and key == name
+    }
     try:
         objects = keras.saving.get_custom_objects() | own
         objects = {key: x for key, x in objects.items() if not key.startswith(KERAS_PACKAGE)}
         return import_ray().cloudpickle.dumps(
-            (type(agent), agent.get_config(), objects, known, env, share)
+            (type(agent), agent.get_config(), objects, known, env, source.info_keys.given, share)
         )
     except Exception as error:  # Serialising has no base class of errors.
         raise ValueError(
@@ -78,7 +80,9 @@ class Worker:
             self._source.__exit__()
 
     def _set_up(self, weights: Sequence[np.ndarray], wrappers: WrapperStack) -> Player:
-        kind, config, objects, known, env, share = import_ray().cloudpickle.loads(self._setup)
+        kind, config, objects, known, env, info_keys, share = import_ray().cloudpickle.loads(
+            self._setup
+        )
         gymnasium.registry.update(known)
         # For Lambda layers. The setup is code already.
         keras.config.enable_unsafe_deserialization()
@@ -96,5 +100,6 @@ class Worker:
         words = make_seed(*self._seed).view(np.uint32)
         random.seed(words.tobytes())
         np.random.seed(words)
-        self._assign, self._source = tf.function(assign, autograph=False), EnvSource(env)
+        self._assign = tf.function(assign, autograph=False)
+        self._source = EnvSource(env, info_keys=info_keys)
         return Player(policy, self._source, share, self._seed)

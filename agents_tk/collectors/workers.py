@@ -64,7 +64,7 @@ class WorkerCollector(Gatherer):
 
     def attach(self, length: int, acting_step: Callable[[], ActingStep]) -> None:
         """Starts every worker anew."""
-        setup = serialize_setup(self.owner, self.source.given, self.share(length))
+        setup = serialize_setup(self.owner, self.source, self.share(length))
         if not self._ray:
             self._ray = self._cluster.enter_context(
                 ray_cluster.connected(self._address, self.count)

@@ -70,7 +70,10 @@ class Commands:
 
     def evaluate(self, episodes: int = DEFAULT_EPISODES) -> dict[str, float]:
         episodes = _EPISODES.check("episodes", episodes)
-        return self.agent.evaluate(self.evaluation_env, episodes=episodes, verbose=0)
+        keys = self.agent.trainer.info_keys.given
+        return self.agent.evaluate(
+            self.evaluation_env, episodes=episodes, info_keys=keys, verbose=0
+        )
 
     def export(self) -> str:
         if self.export_base is None:

@@ -43,6 +43,12 @@ class Rule:
     choices: tuple[str, ...] = ()
     optional: bool = False
     schedule: bool = False
+    is_free_text: bool = False
+
+    def parse(self, value: Any) -> Any:
+        """Reads a value as people type it. Letter case counts only in free text."""
+        parsed = parse_text(value, self.kind)
+        return value.strip() if self.is_free_text and isinstance(parsed, str) else parsed
 
     def check(self, name: str, value: Any) -> Any:
         """Returns `value` as a plain Python value, or raises a ValueError that names it."""
@@ -57,7 +63,7 @@ class Rule:
 
     def _fits(self, value: Any) -> bool:
         if self.kind is str:
-            return isinstance(value, str) and value in self.choices
+            return isinstance(value, str) and (self.is_free_text or value in self.choices)
         if self.kind is bool:
             return isinstance(value, Hashable) and value in (True, False)
         if isinstance(value, bool) or not isinstance(value, numbers.Real):
@@ -77,7 +83,7 @@ class Rule:
             int: "a whole number",
             float: "a number",
             bool: "True or False",
-            str: "one of " + ", ".join(map(repr, self.choices)),
+            str: "one of " + ", ".join(map(repr, self.choices)) if self.choices else "text",
             tuple: "a list of whole numbers",
         }[self.kind]
         limits = " and ".join(f"{name.replace('_', ' ')} {limit}" for name, limit in self._limits())
@@ -135,7 +141,8 @@ def setting(
     """
     kind = kind or type(default)
     change = change or (HOT if kind is float else REBUILD)
-    if kind not in (float, int, bool, tuple) and not (kind is str and rule.get("choices")):
+    is_text = kind is str and (rule.get("choices") or rule.get("is_free_text"))
+    if kind not in (float, int, bool, tuple) and not is_text:
         raise TypeError(
             f"A setting whose default is {default!r} needs a `kind`: float, int, bool, tuple, or "
             "str with its `choices`."

@@ -32,6 +32,7 @@ class Outcome(NamedTuple):
     valid: Tensor  # False where a vector env spent the step on a reset.
     following_step: TimeStep  # What to act on next: a reset observation after an episode's end.
     own_reward: Nest = ()  # What counts in the return, if wrappers have changed `reward`.
+    info: Nest = ()  # Of compiled envs, the `[B, columns]` values that figures are made from.
 
 
 class PolicyStep(NamedTuple):
@@ -86,3 +87,5 @@ class Rollout(NamedTuple):
     # The count, returns and lengths of the episodes that end in it, where its rows cannot tell.
     totals: Nest = ()
     own_rewards: Nest = ()  # Each row's `Outcome.own_reward`. Nothing learns from them.
+    # The user's figures of the episodes that end in it: their `[2, columns]` sums and counts.
+    figures: Nest = ()

@@ -17,9 +17,10 @@ from agents_tk.core.tensors import map_nest
 from agents_tk.core.types import Nest, Seed, Tensor
 from agents_tk.envs import registry
 from agents_tk.envs.adapters.petting_zoo import TurnBased
+from agents_tk.envs.figures import look_up, paths_in
 from agents_tk.envs.game import Game, Move
 from agents_tk.envs.source import EnvLike, EnvSource, adapt
-from agents_tk.envs.tensor_env import TensorEnv, own_reward, standing_for
+from agents_tk.envs.tensor_env import TensorEnv, own_reward, per_row, standing_for
 
 
 def mix(variants: Sequence[EnvLike], copies: int = 4) -> Any:
@@ -100,6 +101,18 @@ class MixedEnv(TensorEnv):
 
     def action_mask(self, state: Nest) -> Tensor | None:
         return self._asked("action_mask", state)
+
+    def info(self, state: Nest) -> dict[str, Tensor]:
+        infos = [env.info(self._own(i, state[i])) for i, env in enumerate(self.variants)]
+        size, keys = _size(state), {key: None for info in infos for key in paths_in(info)}
+
+        def column(index: int, key: str) -> Tensor:
+            value, rows = look_up(infos[index], key), len(self._rows(index, size))
+            return tf.broadcast_to(per_row(np.nan if value is None else value, tf.float32), (rows,))
+
+        return {
+            key: self._joined([column(i, key) for i in range(len(infos))], size) for key in keys
+        }
 
     def _asked(self, method: str, state: Nest) -> Nest:
         answers = [getattr(x, method)(self._own(i, state[i])) for i, x in enumerate(self.variants)]

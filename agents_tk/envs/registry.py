@@ -22,7 +22,7 @@ from exporters.extras import missing_extra
 NO_VELOCITY = "CartPoleNoVelocity-v1"
 GRID_WORLD = "GridWorld-v0"
 # Each compiled env, with its time limit.
-COMPILED: dict[str, tuple[Callable[[], TensorEnv], int]] = {
+COMPILED: dict[str, tuple[Callable[..., TensorEnv], int]] = {
     "Acrobot-v1": (Acrobot, 500),
     "CartPole-v1": (CartPole, 500),
     NO_VELOCITY: (functools.partial(CartPole, velocities=False), 500),
@@ -31,22 +31,32 @@ COMPILED: dict[str, tuple[Callable[[], TensorEnv], int]] = {
     "MountainCarContinuous-v0": (MountainCarContinuous, 999),
     "Pendulum-v1": (Pendulum, 200),
 }
-GAMES: dict[str, Callable[[], TensorEnv]] = {"connect_four": ConnectFour, "tictactoe": TicTacToe}
+GAMES: dict[str, Callable[..., TensorEnv]] = {"connect_four": ConnectFour, "tictactoe": TicTacToe}
 BUILT_IN = (*COMPILED, *GAMES)
 _EXTRAS = ("box2d", "mujoco")
 
 
 def make(name: str) -> TensorEnv:
     """Returns the built-in compiled env of this name, with its time limit."""
+    return _make_compiled(name)
+
+
+def _make_compiled(name: str, /, **options: Any) -> TensorEnv:
     if name in GAMES:
-        return GAMES[name]()
+        return GAMES[name](**options)
     if name not in COMPILED:
         raise ValueError(
             f"There is no compiled env named {name!r}.{suggestion(str(name), BUILT_IN)} "
             f"The names are: {list(BUILT_IN)}"
         )
     build, max_episode_steps = COMPILED[name]
-    return TimeLimit(build(), max_episode_steps)
+    max_episode_steps = options.pop("max_episode_steps", max_episode_steps)
+    return TimeLimit(build(**options), max_episode_steps)
+
+
+def constructor(name: str) -> Callable[..., Any] | None:
+    """Returns the class of a built-in env that Gymnasium does not have."""
+    return GridWorld if name == GRID_WORLD else GAMES.get(name)
 
 
 def has_twin(name: str) -> bool:
@@ -54,10 +64,10 @@ def has_twin(name: str) -> bool:
     return name in COMPILED and name != GRID_WORLD
 
 
-def find_factory(name: str, use_twin: bool = True) -> Callable[[], Any]:
-    """Returns a function that makes the env of this name."""
+def find_factory(name: str, use_twin: bool = True) -> Callable[..., Any]:
+    """Returns a function that makes the env of this name, from any options."""
     if name in BUILT_IN and (use_twin or not has_twin(name)):
-        return functools.partial(make, name)
+        return functools.partial(_make_compiled, name)
     if name == NO_VELOCITY:
         return _cartpole_without_velocities
     if name.startswith(atari.NAMESPACE):
@@ -85,10 +95,10 @@ def _import(module_name: str, name: str) -> Any:
     return importlib.import_module(module_name)
 
 
-def _make_gymnasium(name: str) -> gymnasium.Env:
+def _make_gymnasium(name: str, /, **options: Any) -> gymnasium.Env:
     try:
         # Every step is checked here anyway, with errors that name the env and the step.
-        return gymnasium.make(name, disable_env_checker=True)
+        return gymnasium.make(name, disable_env_checker=True, **options)
     except gymnasium.error.DependencyNotInstalled as error:
         entry_point = str(gymnasium.spec(name).entry_point) if name in gymnasium.registry else ""
         for extra in _EXTRAS:
@@ -107,8 +117,8 @@ def _make_gymnasium(name: str) -> gymnasium.Env:
         ) from error
 
 
-def _cartpole_without_velocities() -> gymnasium.Env:
+def _cartpole_without_velocities(**options: Any) -> gymnasium.Env:
     space = CartPole(velocities=False).observation_space
     return gymnasium.wrappers.TransformObservation(
-        gymnasium.make("CartPole-v1"), lambda observation: observation[::2], space
+        gymnasium.make("CartPole-v1", **options), lambda observation: observation[::2], space
     )

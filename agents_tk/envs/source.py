@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import hashlib
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import gymnasium
@@ -17,11 +17,14 @@ from agents_tk.core.specs import EnvSpec, require_match
 from agents_tk.envs import registry
 from agents_tk.envs.adapters import py_environment
 from agents_tk.envs.adapters.petting_zoo import TurnBased, from_pettingzoo, is_petting_zoo
-from agents_tk.envs.batches import auto_reset, env_list, vector_env
+from agents_tk.envs.batches import auto_reset, env_list, tensor_infos, vector_env
 from agents_tk.envs.batches.auto_reset import AutoReset
 from agents_tk.envs.batches.batch import EnvBatch
+from agents_tk.envs.batches.infos import FigureTracker
 from agents_tk.envs.batches.masks import mask_method
 from agents_tk.envs.batches.tensor_batch import TensorBatch
+from agents_tk.envs.figures import InfoKeys
+from agents_tk.envs.options import WithOptions
 from agents_tk.envs.reuse import origins
 from agents_tk.envs.tensor_env import TensorEnv
 from agents_tk.envs.versus import Versus
@@ -47,9 +50,11 @@ class EnvSource:
         spec: That of the policy which is to play. With it, a Gymnasium env is not reset to see
             whether it has masks, so any episode that it is in goes on.
         lasting: Whether to leave open the envs that it makes, where nobody could tell.
+        info_keys: As in `fit`.
 
     Attributes:
         given: The `env` argument.
+        options: The keyword arguments that its envs are made with.
         env: The first env: a `gymnasium.Env`, a `VectorEnv` or a `TensorEnv`.
         name: The name that it was given by, or else its Gymnasium id or its class.
         is_outside: Whether it is `Simulators` instead, which cannot be stepped.
@@ -57,10 +62,18 @@ class EnvSource:
         twin_of: The Gymnasium id that a compiled env stands in for, or None.
     """
 
-    def __init__(self, env: EnvLike, spec: Any = None, lasting: bool = False) -> None:
-        self.given, self._name = env, env if isinstance(env, str) else None
+    def __init__(
+        self,
+        env: EnvLike,
+        spec: Any = None,
+        lasting: bool = False,
+        info_keys: Mapping[str, str] | None = None,
+    ) -> None:
+        self.info_keys = InfoKeys(info_keys)
+        named, self.options = (env.env, env.options) if isinstance(env, WithOptions) else (env, {})
+        self.given, self._name = env, named if isinstance(named, str) else None
         self._lasting = lasting
-        self.built_in = self._name if self._name in registry.BUILT_IN else None
+        self.built_in = env if isinstance(env, str) and env in registry.BUILT_IN else None
         self.twin_of = self.built_in if registry.has_twin(self.built_in or "") else None
         if isinstance(env, str):
             env = opened.open_address(env) if opened.is_address(env) else registry.find_factory(env)
@@ -106,9 +119,25 @@ class EnvSource:
         """Whether `again` gives an env that shares nothing with this one."""
         return isinstance(self.env, TensorEnv) or (bool(self._factory) and not self.is_outside)
 
+    @functools.cached_property
+    def has_figures(self) -> bool:
+        """Whether its episodes may have figures. Raises if it is known to lack one of the keys."""
+        if self.is_outside and self.info_keys.keys:
+            raise ValueError(f"The simulators at {self.name} send no `info`, so drop `info_keys`.")
+        if not isinstance(self.env, TensorEnv):
+            return not self.is_outside
+        is_plain = self.built_in and not self.info_keys.keys
+        return not is_plain and tensor_infos.has_figures(self.env, self.info_keys)
+
+    def compiled(self, num_envs: int) -> AutoReset:
+        """Returns a batch of a compiled env."""
+        return AutoReset(
+            self.env, self.spec, num_envs, self.info_keys if self.has_figures else None
+        )
+
     def again(self) -> "EnvSource":
         """Opens the same env once more."""
-        return EnvSource(self.given)
+        return EnvSource(self.given, info_keys=self.info_keys.given)
 
     def expect(self, spec: EnvSpec) -> None:
         """Raises unless this spec suits the env. Simulators that it does not suit are refused."""
@@ -141,15 +170,9 @@ class EnvSource:
 
         `others` is the policy for the other seats of a turn-based PettingZoo env.
         """
-        if isinstance(self.env, TensorEnv):
-            return TensorBatch(AutoReset(self.env, self.spec, num_envs))
-        if isinstance(self.env, VectorEnv):
-            return self._equipped(vector_env.VectorBatch(self.env, self.spec), [self.env])
-        envs = self._single_envs(num_envs)
-        for env in envs:
-            if isinstance(env.unwrapped, TurnBased):
-                env.unwrapped.policy = others
-        return self._equipped(env_list.EnvList(envs, self.spec), envs)
+        batch = self._batch(num_envs, others)
+        batch.figures = FigureTracker(self.info_keys, batch.num_envs)
+        return batch
 
     def origins(self, num_envs: int) -> list[Any]:
         """Returns what is equal for sources of the same Python envs, with None for any doubt."""
@@ -179,6 +202,17 @@ class EnvSource:
         """Tells a compiled env from its variants. Against whom a game is played does not count."""
         game = self.env.game if isinstance(self.env, Versus) else None
         return fingerprint([type(self.env).__name__, game] if game else self.env)
+
+    def _batch(self, num_envs: int, others: Any) -> EnvBatch:
+        if isinstance(self.env, TensorEnv):
+            return TensorBatch(self.compiled(num_envs))
+        if isinstance(self.env, VectorEnv):
+            return self._equipped(vector_env.VectorBatch(self.env, self.spec), [self.env])
+        envs = self._single_envs(num_envs)
+        for env in envs:
+            if isinstance(env.unwrapped, TurnBased):
+                env.unwrapped.policy = others
+        return self._equipped(env_list.EnvList(envs, self.spec), envs)
 
     def _make(self) -> Any:
         assert self._factory is not None

@@ -43,6 +43,10 @@ class TensorEnv(abc.ABC):
         """Returns `bool[batch_size, choices]`, True where legal, or None if all always are."""
         return None
 
+    def info(self, state: Nest) -> dict[str, Tensor]:
+        """Returns `[batch_size]` figures of the step that has led to `state`, for `info_keys`."""
+        return {}
+
 
 def standing_for(reward: Tensor, before: Any) -> Tensor:
     """Marks a new reward tensor as made from `before`, which goes on counting in the return.

@@ -38,14 +38,14 @@ def try_out(env: TensorEnv, steps: int = 3) -> None:
 
 
 def random_action(spec: EnvSpec, step: TimeStep, generator: np.random.Generator) -> Nest:
-    """Returns a legal action for each of `BATCH_SIZE` envs."""
+    """Returns a legal action for each row of a step."""
     leaves: list[Any] = []
-    offset = 0
+    offset, rows = 0, len(step.first)
     for _, leaf in named_leaves(spec.action, "action"):
-        shape = (BATCH_SIZE, *leaf.shape)
+        shape = (rows, *leaf.shape)
         choices = []
         for count in choice_counts(leaf):
-            scores = 1 + generator.random((BATCH_SIZE, count))
+            scores = 1 + generator.random((rows, count))
             if spec.action_mask:
                 scores *= np.asarray(step.action_mask)[:, offset : offset + count]
             choices.append(scores.argmax(axis=1))

@@ -33,6 +33,9 @@ class Wrapper(TensorEnv):
     def action_mask(self, state: Nest) -> Tensor | None:
         return self.env.action_mask(state[0])
 
+    def info(self, state: Nest) -> dict[str, Tensor]:
+        return self.env.info(state[0])
+
 
 class TimeLimit(Wrapper):
     """Truncates each episode after `max_episode_steps` steps."""

@@ -73,7 +73,7 @@ class Distiller(OnPolicy):
         )
         super().__init__(student.spec, seed=student.seed, **settings | inherited)
         self._specialists, self.plays_both_sides = bool(specialists), student.plays_both_sides
-        self.env_name = student.env_name
+        self.train_state.env = student.train_state.env
 
     def make_policy(self) -> ExportablePolicy:
         return self._student().policy
@@ -126,7 +126,7 @@ class Distiller(OnPolicy):
         if options.get("workers"):
             raise ValueError("Distillation runs in one process, so leave `workers` out.")
         history = super().fit(env, steps, **options)
-        self._student().env_name = self.env_name
+        self._student().train_state.env = self.train_state.env
         return history
 
     def follow_settings(self, changed: Collection[str] = ()) -> None:
@@ -195,7 +195,7 @@ class Distiller(OnPolicy):
         return {name: x for name, x in super().list_parameters().items() if name in OWN_SETTINGS}
 
     def export_version(self, base: str | os.PathLike[str], notes: Logs, *more: Any) -> str:
-        return self._student().export_version(base, notes | {"env": self.env_name}, *more)
+        return self._student().export_version(base, notes | self.train_state.env.notes(), *more)
 
     def _rows(self, batch: Batch, output: TeacherOutput) -> Logs:
         layout, mask = self.policy.action_layout, batch.step.action_mask

@@ -157,11 +157,8 @@ class League:
         payoffs.plot(*self.payoffs(), Path(path).expanduser())
 
     def _train(self, member: Member, num_envs: int | None) -> dict[str, Any]:
-        agent, before, name = (
-            member.agent,
-            int(member.agent.env_steps.numpy()),
-            member.agent.env_name,
-        )
+        agent = member.agent
+        before, env = int(agent.env_steps.numpy()), agent.train_state.env
         history = agent.fit(
             member.arena,
             self._snapshot_steps,
@@ -171,10 +168,8 @@ class League:
             verbose=0,
         ).history
         member.standing.settle()
-        self.env_steps, agent.env_name = (
-            self.env_steps + int(agent.env_steps.numpy()) - before,
-            name,
-        )
+        self.env_steps += int(agent.env_steps.numpy()) - before
+        agent.train_state.env = env
         return {name: values[-1] for name, values in history.items()}
 
     def _end_round(self) -> None:

@@ -6,11 +6,12 @@ from typing import Any
 
 import agents_tk
 from agents_tk.core.rules import suggestion
-from agents_tk.runs.presets import RunSettings
+from agents_tk.runs.run_settings import RunSettings
 from agents_tk.settings import AGENT_SETTINGS, CLASS_NAMES
 from agents_tk.settings.shared import AgentSettings
 
 _OTHER_FLAGS = "env", "agent", "out", "preset", "config", "resume", "quiet", "seeds", "device"
+_TABLE_FLAGS = "env_options", "info_keys"
 
 
 def is_own(name: str) -> bool:
@@ -50,7 +51,7 @@ def find_settings(name: str) -> type[AgentSettings]:
     """Returns an agent's `Settings`. Only the user's own agent needs TensorFlow for that."""
     if is_own(name):
         settings = find_class(name).Settings
-        for key in settings.fields().keys() & {*RunSettings.fields(), *_OTHER_FLAGS}:
+        for key in settings.fields().keys() & {*RunSettings.fields(), *_OTHER_FLAGS, *_TABLE_FLAGS}:
             raise ValueError(f"{name} has a setting `{key}`, and so has a run. Rename it.")
         return settings
     if name not in AGENT_SETTINGS:

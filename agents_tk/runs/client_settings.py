@@ -12,6 +12,7 @@ from agents_tk.runs.recipe import KEYS, Recipe
 # A client chooses no code to import and no place to write, and has its own instances.
 _OPEN_TO_CLIENTS = KEYS.keys() - {
     "env",
+    *config_file.TABLES,
     "out",
     "preset",
     "num_envs",

@@ -9,6 +9,7 @@ from typing import Any
 
 import tomli_w
 
+from agents_tk.core.env_arguments import NONE
 from agents_tk.core.rules import Rule, parse_text, suggestion
 from agents_tk.runs.agent_classes import find_settings, is_own, normalized
 from agents_tk.settings import AGENT_SETTINGS
@@ -18,6 +19,9 @@ from exporters.formats.versioned import VERSION_KEY, StoredFormat
 FORMAT = StoredFormat("settings", 1)
 LARGEST_FILE, DEEPEST = 2**20, 16
 KIND = "kind"
+# Their keys are the user's own.
+TABLES = "env_options", "info_keys"
+_SINGULAR = "env_option", "info_key"  # As their flags are.
 
 
 class ScheduleTable(dict[str, Any]):
@@ -40,6 +44,10 @@ def read(path: Path, known: Collection[str], agent: str | None = None) -> dict[s
     pairs = [(key, value, 0) for key, value in table.items()]
     for written, value, depth in pairs:
         key = _key(written)
+        if key in _SINGULAR:
+            key += "s"
+        if key == "env_options":
+            value = _replaced(value, NONE, None)
         if isinstance(value, dict) and _is_heading(key, value, known, depth):
             pairs += [(inner, item, depth + 1) for inner, item in value.items()]
             agents |= {key} & AGENT_SETTINGS.keys()
@@ -63,19 +71,37 @@ def checked(name: str, value: Any, rule: Rule) -> Any:
         if KIND not in value:
             raise ValueError(f'The schedule of `{name}` needs a `{KIND}`, such as "Linear".')
         return ScheduleTable(value)
-    return rule.check(name, parse_text(value, rule.kind) if isinstance(value, str | int) else value)
+    return rule.check(name, rule.parse(value) if isinstance(value, str | int) else value)
 
 
 def write(path: Path, values: Mapping[str, Any]) -> None:
     """Writes values so that `read` and `checked` give them back. TOML has no None."""
-    table = {key: "none" if value is None else value for key, value in values.items()}
+    table = {
+        key: "none" if value is None else _replaced(value, None, NONE)
+        for key, value in values.items()
+        if value or key not in TABLES
+    }
     with replacing(path) as scratch:
         text = tomli_w.dumps(FORMAT.header() | table)
         scratch.write_text(text, encoding="utf-8")
 
 
+def overlaid(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
+    """Joins two sets of values. In a table that both have, `above` replaces only its keys."""
+    both = [x for x in TABLES if isinstance(below.get(x), dict) and isinstance(above.get(x), dict)]
+    return {**below, **above, **{key: below[key] | above[key] for key in both}}
+
+
+def _replaced(value: Any, old: Any, new: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _replaced(item, old, new) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_replaced(item, old, new) for item in value]
+    return new if type(value) is type(old) and value == old else value
+
+
 def _key(written: str) -> str:
-    return written.strip().lstrip("-").replace("-", "_").lower()
+    return re.sub("[- ]", "_", written.strip().lstrip("-")).lower()
 
 
 def _agent_in(table: dict[str, Any]) -> str:
@@ -83,6 +109,7 @@ def _agent_in(table: dict[str, Any]) -> str:
     found = (
         _agent_in(value) if isinstance(value, dict) else str(value) * (_key(key) == "agent")
         for key, value in table.items()
+        if _key(key) not in (*TABLES, *_SINGULAR)
     )
     return next(filter(None, found), "")
 
@@ -92,6 +119,7 @@ def _is_heading(key: str, table: dict[str, Any], known: Collection[str], depth: 
         return KIND not in table and depth == 0 and key in ("agent", "env")
     # A misspelt setting is close to a key, and holds none.
     holds_key = any(inner.replace("-", "_") in known for inner in table)
+    holds_key &= not suggestion(key, TABLES)  # An env may have an option called `seed`.
     return KIND not in table and (holds_key or not suggestion(key, known))
 
 

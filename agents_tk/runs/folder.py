@@ -12,6 +12,7 @@ from typing import Any
 
 import agents_tk
 from agents_tk.control import address
+from agents_tk.core.env_arguments import checked_info_keys, checked_options
 from agents_tk.core.files import LOCK, exclusive
 from agents_tk.runs import config_file
 from agents_tk.runs.agent_classes import find_settings, is_own
@@ -19,7 +20,7 @@ from agents_tk.runs.recipe import Recipe
 from exporters.formats.staging import remove_scratch, replacing
 from exporters.formats.versioned import StoredFormat, reading
 
-FORMAT = StoredFormat("run", 1)
+FORMAT = StoredFormat("run", 2)
 DEFAULT_PARENT = Path("runs")
 _KINDS = {"env": str, "agent": str, "settings": dict, "run": dict}
 _WAY_OUT = (
@@ -131,6 +132,8 @@ class RunFolder:
             "agent": recipe.agent,
             "settings": vars(recipe.settings),
             "run": vars(recipe.run),
+            "env_options": recipe.env_options,
+            "info_keys": recipe.info_keys,
         }
         with replacing(self.record) as scratch:
             scratch.write_text(json.dumps(record, indent=2, default=str) + "\n", encoding="utf-8")
@@ -152,10 +155,19 @@ class RunFolder:
         """Returns the name of the env that the run trained on."""
         return str(self._read()["env"])
 
+    def tables(self) -> dict[str, Any]:
+        """Returns its `env_options` and its `info_keys`, which format 1 has none of."""
+        record = self._read()
+        with reading(self.record, _WAY_OUT):
+            return {
+                "env_options": checked_options(record.get("env_options", {})),
+                "info_keys": checked_info_keys(record.get("info_keys", {})),
+            }
+
     def _values(self) -> dict[str, Any]:
         record = self._read("agent", "settings", "run")
         head = {"env": record["env"], "agent": record["agent"], "preset": False}
-        return record["settings"] | record["run"] | head
+        return record["settings"] | record["run"] | head | self.tables()
 
     def _read(self, *keys: str) -> dict[str, Any]:
         record = FORMAT.read(self.record, _WAY_OUT)

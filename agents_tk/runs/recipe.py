@@ -6,17 +6,20 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
+from agents_tk.core.env_arguments import checked_info_keys, checked_options
 from agents_tk.core.rules import Rule, suggestion
 from agents_tk.external.opened import is_address
 from agents_tk.runs import config_file
 from agents_tk.runs.agent_classes import find_settings, normalized
-from agents_tk.runs.presets import RunSettings, find_preset
+from agents_tk.runs.config_file import overlaid
+from agents_tk.runs.run_settings import RunSettings
 from agents_tk.settings import AGENT_SETTINGS
+from agents_tk.settings.presets import find_preset
 from agents_tk.settings.shared import AgentSettings
 
-KEYS = dict.fromkeys(["env", "agent", "out", "preset", *RunSettings.fields()]) | {
-    name: None for settings in AGENT_SETTINGS.values() for name in settings.fields()
-}
+KEYS = dict.fromkeys(
+    ["env", "agent", "out", "preset", *config_file.TABLES, *RunSettings.fields()]
+) | {name: None for settings in AGENT_SETTINGS.values() for name in settings.fields()}
 # These say when to stop, how to save, and where to collect, and so may differ when a run resumes.
 _LIMITS = (
     "workers",
@@ -38,6 +41,8 @@ class Recipe:
     agent: str
     settings: AgentSettings
     run: RunSettings
+    env_options: dict[str, Any]
+    info_keys: dict[str, str]
 
     @classmethod
     def resolve(cls, given: Mapping[str, Any]) -> Self:
@@ -46,6 +51,8 @@ class Recipe:
         env, agent = values.pop("env", None), normalized(values.pop("agent", "ppo"))
         if not isinstance(env, str):
             raise ValueError('Name the env, as in `agents-tk train CartPole-v1` or env = "...".')
+        options, info_keys = _checked_tables(values)
+        values = {key: value for key, value in values.items() if key not in config_file.TABLES}
         fields = RunSettings.fields() | find_settings(agent).fields()
         if values.pop("preset", True):
             values = find_preset(agent, env.strip()) | values
@@ -66,19 +73,21 @@ class Recipe:
             run.change({"num_envs": run.num_envs + -run.num_envs % run.workers})
         if run.workers and (run.num_envs or 0) % run.workers:
             raise ValueError(f"{run.workers} workers cannot share {run.num_envs} envs evenly.")
-        return cls(env.strip(), agent, find_settings(agent)(**values), run)
+        _require_logged(run, info_keys)
+        return cls(env.strip(), agent, find_settings(agent)(**values), run, options, info_keys)
 
     def values(self) -> dict[str, Any]:
         """Returns what `resolve` makes this very recipe from."""
         head = {"env": self.env, "agent": self.agent, "preset": False}
-        return head | vars(self.run) | vars(self.settings)
+        tables = {"env_options": self.env_options, "info_keys": self.info_keys}
+        return head | vars(self.run) | vars(self.settings) | tables
 
     def resumed(self, given: Mapping[str, Any]) -> Self:
         """Returns it with any new limits. Whatever else is given must be as it was."""
         before = self.values()
         is_other_agent = normalized(given.get("agent", self.agent)) != self.agent
         picked = {"seed": self.run.seed} if given.get("seed") in (None, "none") else {}
-        wanted = None if is_other_agent else self.resolve(before | dict(given) | picked)
+        wanted = None if is_other_agent else self.resolve(overlaid(before, given) | picked)
         after = wanted.values() if wanted else {"agent": given["agent"]}
         for name, value in after.items():
             has_moved = name == "env" and is_address(value) and is_address(self.env)
@@ -91,11 +100,39 @@ class Recipe:
         return wanted
 
 
+def _checked_tables(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
+    options, info_keys = (values.get(name, {}) for name in config_file.TABLES)
+    if isinstance(info_keys, dict):
+        info_keys = _joined_paths(info_keys)
+    return checked_options(options), checked_info_keys(info_keys)
+
+
+def _joined_paths(table: dict[str, Any]) -> dict[str, Any]:
+    """TOML reads `costs.holding` as a table in a table, which is how such an `info` is too."""
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        inner = _joined_paths(value) if isinstance(value, dict) else {}
+        flat |= {f"{key}/{path}": x for path, x in inner.items()} or {key: value}
+    return flat
+
+
+def _require_logged(run: RunSettings, info_keys: Mapping[str, str]) -> None:
+    """Raises for a monitor that is sure to be missing, which would show only after an epoch."""
+    name = (monitor := run.monitored()).removeprefix("val_")
+    if name != monitor and not run.validation_episodes:
+        raise ValueError(f"The monitor `{monitor}` needs validation. Add --validation-episodes 20.")
+    logged = [f"{monitor.removesuffix(name)}info/{key}" for key in info_keys]
+    if name in info_keys or (name.startswith("info/") and monitor not in logged):
+        fix = suggestion(monitor, logged) or f" Add --info-key {name.removeprefix('info/')}=last."
+        raise ValueError(f"The monitor `{monitor}` is not logged.{fix}")
+
+
 def read_settings(path: Path, flags: Mapping[str, Any]) -> dict[str, Any]:
     """Returns a settings file's values beneath the flags, or names it if one of them is wrong."""
-    values = config_file.read(path, KEYS, flags.get("agent")) | dict(flags)
+    values = overlaid(config_file.read(path, KEYS, flags.get("agent")), flags)
     agent = normalized(values.get("agent", "ppo"))
     try:
+        _checked_tables(values)
         fields = RunSettings.fields() | find_settings(agent).fields()
         rules = {name: field.metadata["rule"] for name, field in fields.items()}
         for name, rule in (rules | {"preset": Rule(bool)}).items():

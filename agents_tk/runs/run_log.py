@@ -42,7 +42,7 @@ class RunLog(FitCallback):
     def _write(self) -> None:
         try:
             if self._board and self._rows[-1].keys() <= set(self._columns):
-                with self._folder.log.open("a", newline="") as file:
+                with self._folder.log.open("a", encoding="utf-8", newline="") as file:
                     self._add(file, self._rows[-1:])
             else:
                 self._rewrite()
@@ -57,10 +57,14 @@ class RunLog(FitCallback):
             self._folder.log.unlink(missing_ok=True)
             return
         # Losses have their columns from the start, which stay empty through a warm-up.
-        first = "epoch", "env_steps", "episode_return", "episode_length", *self.model.log_names()
+        first = ["epoch", "env_steps", "episode_return", "episode_length"]
+        first += [*self.model.trainer.info_keys.names[:-1], *self.model.log_names()]
         self._columns = list({name: None for row in (first, *self._rows) for name in row})
         self._board = tf.summary.create_file_writer(str(self._folder.tensorboard))
-        with replacing(self._folder.log) as scratch, scratch.open("w", newline="") as file:
+        with (
+            replacing(self._folder.log) as scratch,
+            scratch.open("w", encoding="utf-8", newline="") as file,
+        ):
             csv.writer(file).writerow(self._columns)
             self._add(file, self._rows)
 

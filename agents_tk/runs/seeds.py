@@ -1,7 +1,6 @@
 """One setup trained with several seeds, and what their scores say together."""
 
 import json
-import math
 import statistics
 import subprocess
 import sys
@@ -10,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from agents_tk.core import signals
+from agents_tk.core.intervals import CONFIDENCE, mean_interval
 from exporters.formats.staging import replacing
 from exporters.formats.versioned import StoredFormat
 
 FORMAT = StoredFormat("summary", 1)
 SUMMARY = "summary.json"
-EPISODES, CONFIDENCE = 50, 0.95
+EPISODES = 50
 
 
 def train_one(settings: Path, env: str, seed: int, flags: Sequence[str]) -> float:
@@ -34,31 +34,18 @@ def train_one(settings: Path, env: str, seed: int, flags: Sequence[str]) -> floa
 def summarize(root: Path, scores: Mapping[int, float]) -> dict[str, Any]:
     """Writes the summary, and returns it. The interval is Student's, for the mean over seeds."""
     values = list(scores.values())
-    mean, error = statistics.mean(values), statistics.stdev(values) / math.sqrt(len(values))
-    reach = student_quantile(len(values) - 1) * error
     summary = {
         **FORMAT.header(),
         "episodes": EPISODES,
         "episode_return": {str(seed): score for seed, score in scores.items()},
-        "mean": mean,
+        "mean": statistics.mean(values),
         "median": statistics.median(values),
         "confidence": CONFIDENCE,
-        "interval": [mean - reach, mean + reach],
+        "interval": list(mean_interval(values)),
     }
     with replacing(root / SUMMARY) as scratch:
         scratch.write_text(json.dumps(summary, indent=2) + "\n")
     return summary
-
-
-def student_quantile(freedom: int) -> float:
-    """Returns the t within ±t of which lies `CONFIDENCE` of the distribution."""
-    # With t = √freedom · tan(angle), the angle's density goes as cos(angle) ** (freedom - 1).
-    slices = 100_000
-    masses = [math.cos((i + 0.5) / slices * math.pi / 2) ** (freedom - 1) for i in range(slices)]
-    left, index = CONFIDENCE * sum(masses), 0
-    while left > masses[index]:
-        left, index = left - masses[index], index + 1
-    return math.sqrt(freedom) * math.tan((index + left / masses[index]) / slices * math.pi / 2)
 
 
 def _run(*arguments: str, capture: bool) -> str:

@@ -10,12 +10,14 @@ import keras
 
 from agents_tk import callbacks, schedules
 from agents_tk.algorithms.agent import Agent
+from agents_tk.algorithms.presets import annealed
 from agents_tk.checkpoints import contents, folders
 from agents_tk.collectors.portable import PortablePolicy
 from agents_tk.control.session import TrainingSession
 from agents_tk.core.rules import suggestion
 from agents_tk.core.specs import EnvSpec
 from agents_tk.core.types import Logs
+from agents_tk.envs.options import with_options
 from agents_tk.external.opened import is_for_simulators
 from agents_tk.runs.agent_classes import find_class
 from agents_tk.runs.config_file import KIND, ScheduleTable
@@ -81,12 +83,12 @@ def train(
 ) -> str:
     """Trains in a folder that has been claimed, and returns the path of the exported policy."""
     seed_globals(recipe.run.seed or 0, IMPORTING)
-    agent, run = _make_agent(recipe, _saved_spec(folder, recipe)), recipe.run
-    monitor = "val_episode_return" if run.validation_episodes else "episode_return"
+    agent, run = make_agent(recipe, _saved_spec(folder, recipe)), recipe.run
     checkpoint = callbacks.Checkpoint(
         folder.checkpoints,
         keep=run.keep_checkpoints,
-        monitor=monitor,
+        monitor=run.monitored(),
+        mode=run.monitor_mode,
         every_seconds=run.checkpoint_seconds,
     )
     consent = Consent(allow_changes, run.wrappers_applied)
@@ -97,7 +99,7 @@ def train(
         RunLog(folder, checkpoint.manager),
     ]
     if run.target_return is not None:
-        listeners.append(_LastingTarget(run.target_return, monitor, checkpoint.manager))
+        listeners.append(_LastingTarget(run.target_return, run.scored_return(), checkpoint.manager))
     if run.time_budget:
         listeners.append(callbacks.TimeBudget(run.time_budget))
     session = TrainingSession(
@@ -112,6 +114,8 @@ def train(
         run.steps,
         epochs=run.epochs,
         num_envs=run.num_envs,
+        env_options=recipe.env_options,
+        info_keys=recipe.info_keys,
         validation_env=recipe.env if run.validation_episodes else None,
         validation_episodes=run.validation_episodes or DEFAULT_EPISODES,
         callbacks=listeners,
@@ -166,7 +170,7 @@ def _published(agent: Agent, folder: RunFolder) -> str | None:
 
 def require_trainable(recipe: Recipe, spec: EnvSpec, policy_formats: list[str]) -> None:
     """Raises unless the recipe's agent can train on such a simulator, and travel to it."""
-    (agent := _make_agent(recipe, spec)).prepare(1)
+    (agent := make_agent(recipe, spec)).prepare(1)
     portable = PortablePolicy(agent.policy)
     portable.describe(portable.snapshot(), policy_formats, is_first=True)
 
@@ -179,14 +183,16 @@ def _saved_spec(folder: RunFolder, recipe: Recipe) -> EnvSpec | None:
     return EnvSpec(**nests_from_json(layout["spaces"]))
 
 
-def _make_agent(recipe: Recipe, spec: EnvSpec | None = None) -> Agent:
+def make_agent(recipe: Recipe, spec: EnvSpec | None = None) -> Agent:
+    """Returns the recipe's untrained agent, for its env or else for this spec."""
     settings = {
         name: _schedule(name, value) if isinstance(value, ScheduleTable) else value
         for name, value in vars(recipe.settings).items()
     }
-    if recipe.run.anneal_learning_rate and not callable(rate := settings["learning_rate"]):
-        settings["learning_rate"] = schedules.Linear(rate, 0, recipe.run.steps)
-    return find_class(recipe.agent)(spec or recipe.env, seed=recipe.run.seed, **settings)
+    if recipe.run.anneal_learning_rate:
+        settings["learning_rate"] = annealed(settings["learning_rate"], recipe.run.steps)
+    env = spec or with_options(recipe.env, recipe.env_options)
+    return find_class(recipe.agent)(env, seed=recipe.run.seed, **settings)
 
 
 def _schedule(name: str, value: Any) -> Any:

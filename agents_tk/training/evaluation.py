@@ -1,23 +1,30 @@
-"""Scoring anything that can `act`, by playing whole episodes."""
+"""Scoring a policy of any kind, by playing whole episodes."""
 
+import math
 import os
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
+import gymnasium
 import numpy as np
 from gymnasium.vector import VectorEnv
 
+from agents_tk.core.intervals import mean_interval
 from agents_tk.core.rules import COUNT, SEED
 from agents_tk.core.specs import without_keys
 from agents_tk.envs.batches import copies
 from agents_tk.envs.batches.batch import EnvBatch
+from agents_tk.envs.figures import SUCCESS_RATE
 from agents_tk.envs.game import Game
+from agents_tk.envs.options import Options, as_trained
 from agents_tk.envs.source import EnvLike, EnvSource
 from agents_tk.envs.tensor_env import TensorEnv
 from agents_tk.envs.versus import Versus
 from agents_tk.envs.wrapping.unwrapping import time_limit
 from agents_tk.policies.actor_critic import keys_to_hide
 from agents_tk.recordings.episodes import Recorder
+from agents_tk.training import baselines
 from agents_tk.training.adapter import PolicyAdapter
 from agents_tk.training.progress import Verbosity, announce_twin, resolve_verbosity
 from exporters.formats.wrapper_stack import WrapperStack
@@ -29,6 +36,9 @@ _PYTHON_ENVS = 16
 _COMPILED_ENVS = 1024
 
 
+Figures = dict[str, np.ndarray]
+
+
 def evaluate(
     policy: Any,
     env: EnvLike,
@@ -36,38 +46,92 @@ def evaluate(
     episodes: int = DEFAULT_EPISODES,
     greedy: bool = True,
     seed: int = 0,
+    env_options: Options | None = None,
+    info_keys: Mapping[str, str] | None = None,
+    per_episode: bool = False,
     max_episode_steps: int | None = None,
     verbose: Verbosity = "auto",
     record: str | os.PathLike[str] | None = None,
-) -> dict[str, float]:
-    """Plays episodes, and returns their mean `episode_return` and `episode_length`.
+) -> dict[str, Any]:
+    """Plays episodes, and returns the means of their figures.
 
-    A game is played against a random player, and adds `win_rate`, `draw_rate` and `loss_rate`.
+    Those are `episode_return`, `episode_length`, `info/KEY` for each of `info_keys`, and
+    `success_rate` if the env reports `is_success`. `episode_return_low` and `episode_return_high`
+    are a 95% interval for the mean return. A game is played against a random player, and adds
+    `win_rate`, `draw_rate` and `loss_rate`.
 
     Args:
-        policy: An agent, or a policy from `exporters`, local or remote. It is left unchanged.
+        policy: An agent, a policy from `exporters`, an export's folder or URL, "random", or a
+            function from one observation to an action. It is left unchanged.
         env: Any env that `fit` takes.
         episodes: How many to play.
         greedy: Whether to take the best actions, or to draw them.
         seed: Seeds the episodes, and any actions that are drawn.
+        env_options: Keyword arguments for making the env. None: those that the policy trained with.
+        info_keys: As in `fit`.
+        per_episode: Whether to return an array of each figure, in the place of means.
         max_episode_steps: Cuts off, with a warning, an episode that runs this long. By default
             it is 10,000, or the env's own time limit if that is longer.
         verbose: 0 for silence.
         record: A new `.npz` file to write the episodes to, for `imitate` and `load_episodes`.
     """
+    policy, seed = baselines.opened(policy), SEED.check("seed", seed)
     recorder = None if record is None else Recorder(record)
-    with EnvSource(env, policy.spec) as source:
-        evaluator = Evaluator(policy, source, episodes, max_episode_steps)
+    with open_for(policy, as_trained(env, env_options, policy), info_keys) as source:
+        evaluator = Evaluator(policy, source, episodes, max_episode_steps, seed=seed)
         if resolve_verbosity(verbose):
             announce_twin(source.twin_of)
-        return evaluator.run(SEED.check("seed", seed), greedy, recorder)
+        figures = evaluator.run(seed, greedy, recorder)
+    return figures if per_episode else summary(figures)
+
+
+def means(figures: Figures) -> dict[str, float]:
+    """Averages each figure over the episodes that have it."""
+    given = {name: values[~np.isnan(values)] for name, values in figures.items()}
+    return {name: float(x.mean()) if len(x) else math.nan for name, x in given.items()}
+
+
+def summary(figures: Figures) -> dict[str, float]:
+    """Returns the means, and the interval of the return."""
+    low, high = mean_interval(figures["episode_return"])
+    return means(figures) | {"episode_return_low": low, "episode_return_high": high}
+
+
+def open_for(policy: Any, env: EnvLike, info_keys: Mapping[str, str] | None = None) -> EnvSource:
+    """Opens an env without a reset if it can, which would skip the first of its scenarios."""
+    if baselines.is_trained(policy):
+        return EnvSource(env, policy.spec, info_keys=info_keys)
+    source = EnvSource(env, info_keys=info_keys)
+    if not source.can_be_made_again or follows_seed(source):
+        return source
+    with source:
+        return EnvSource(env, source.spec, info_keys=info_keys)
+
+
+def follows_seed(source: EnvSource) -> bool:
+    """Whether each episode is known to come from its seed alone."""
+    env = source.env
+    return isinstance(env, TensorEnv) or (
+        isinstance(env, gymnasium.Env) and copies.follows_seed(env)
+    )
+
+
+def require_playable(source: EnvSource) -> None:
+    """Raises for simulators, and gives a game a random opponent."""
+    if source.is_outside:
+        raise ValueError(
+            f"The simulators at {source.name} act by themselves, so no policy can be scored on "
+            "them from here. Name another env, or let one of them play greedily."
+        )
+    if isinstance(source.env, Game):
+        source.env = Versus(source.env)
 
 
 class Evaluator:
     """Plays in rounds, in each of which every env counts one episode.
 
     Counting the first episodes to finish instead would favour short ones. `wrappers` is as for
-    `PolicyAdapter`.
+    `PolicyAdapter`, and `seed` is that of the policy "random".
     """
 
     def __init__(
@@ -77,14 +141,10 @@ class Evaluator:
         episodes: int,
         max_episode_steps: int | None = None,
         wrappers: WrapperStack | None = None,
+        seed: int = 0,
     ) -> None:
-        if source.is_outside:
-            raise ValueError(
-                f"The simulators at {source.name} act by themselves, so no policy can be scored on "
-                "them from here. Name another env, or let one of them play greedily."
-            )
-        if isinstance(source.env, Game):
-            source.env = Versus(source.env)
+        require_playable(source)
+        policy = baselines.for_env(policy, source, seed)
         self._adapter = PolicyAdapter(policy, source, wrappers)
         # An exported policy does not take what only its critic saw.
         self._hidden = keys_to_hide(self._adapter.spec, source.spec, exact=False)
@@ -95,17 +155,15 @@ class Evaluator:
         self._step_cap = COUNT.check("max_episode_steps", max_episode_steps)
         self._envs = _batch_for(source, self._episodes, policy)
 
-    def run(
-        self, seed: int, greedy: bool = True, recorder: Recorder | None = None
-    ) -> dict[str, float]:
-        """Returns the mean return and length."""
+    def run(self, seed: int, greedy: bool = True, recorder: Recorder | None = None) -> Figures:
+        """Returns each episode's."""
         self._source.claim()
         starts = range(0, self._episodes, self._envs.num_envs)
         with self._adapter.playing(self._envs), drawing_from(seed):
             rounds = [self._round(seed + x, self._episodes - x, greedy, recorder) for x in starts]
         if recorder:
             recorder.save(self._source.spec)
-        returns, lengths, cut_off = np.concatenate(rounds, axis=1)
+        returns, lengths, cut_off, *own = np.concatenate(rounds, axis=1)
         cut_off = cut_off.sum()
         if cut_off:
             warnings.warn(
@@ -117,7 +175,11 @@ class Evaluator:
         rows = {"episode_return": returns, "episode_length": lengths}
         if isinstance(self._source.env, Versus):
             rows |= {"win_rate": returns > 0, "draw_rate": returns == 0, "loss_rate": returns < 0}
-        return {name: float(values.mean()) for name, values in rows.items()}
+        rows |= dict(zip(self._source.info_keys.names, own, strict=True))
+        # An env may report success alone, and say nothing of a failure.
+        if not np.isnan(success := rows.pop(SUCCESS_RATE)).all():
+            rows[SUCCESS_RATE] = np.nan_to_num(success)
+        return {name: values.astype(float) for name, values in rows.items()}
 
     def _round(self, seed: int, wanted: int, greedy: bool, recorder: Recorder | None) -> np.ndarray:
         playing = np.arange(self._envs.num_envs) < wanted
@@ -141,7 +203,18 @@ class Evaluator:
                 step = outcome.following_step
         if recorder:
             recorder.end_round(rows[:wanted].astype(int).tolist())
-        return np.array([returns, lengths, playing])[:, :wanted]
+        return np.array([returns, lengths, playing, *self._first_figures(playing).T])[:, :wanted]
+
+    def _first_figures(self, cut_off: np.ndarray) -> np.ndarray:
+        """Returns those of each env's first episode, since a compiled env plays on."""
+        tracker = self._envs.figures
+        for env in np.flatnonzero(cut_off).tolist():
+            tracker.end(env, None)
+        found = np.full((len(cut_off), len(tracker.keys.names)), np.nan)
+        if episodes := tracker.take():
+            envs, firsts = np.unique(episodes[0], return_index=True)
+            found[envs] = episodes[1][firsts]
+        return found
 
 
 def _batch_for(source: EnvSource, episodes: int, policy: Any) -> EnvBatch:

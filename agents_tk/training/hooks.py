@@ -10,6 +10,7 @@ import keras
 
 from agents_tk.core.rules import suggestion
 from agents_tk.core.types import Logs
+from agents_tk.envs.figures import SUCCESS_RATE
 from agents_tk.training.saving import try_all
 from exporters.runtime.internals import continue_batch_count
 
@@ -17,7 +18,8 @@ from exporters.runtime.internals import continue_batch_count
 class Hooks(keras.callbacks.CallbackList):
     """Keras's, but one callback's failed save does not cost the others theirs.
 
-    Nor do Keras's callbacks expect logs that begin later, as losses do after a warm-up.
+    Nor do Keras's callbacks expect logs that begin later, as losses do after a warm-up, and the
+    user's figures once an episode has ended.
     """
 
     callbacks: list[keras.callbacks.Callback]
@@ -30,13 +32,13 @@ class Hooks(keras.callbacks.CallbackList):
                 continue_batch_count(callback, iterations)
 
     def on_train_batch_end(self, batch: int, logs: Logs) -> None:
-        if "loss" in logs:
+        if "loss" in logs and not self._awaited(logs):
             super().on_train_batch_end(batch, logs)
         else:
             self._call_each("on_train_batch_end", batch, logs)
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
-        if "loss" in logs and not has_diverged(logs):
+        if "loss" in logs and not has_diverged(logs) and not self._awaited(logs):
             super().on_epoch_end(epoch, logs)
         else:
             self._call_each("on_epoch_end", epoch, logs)
@@ -49,8 +51,16 @@ class Hooks(keras.callbacks.CallbackList):
         self.callbacks = backups
         super().on_train_end(logs)
 
+    def _awaited(self, logs: Logs) -> set[str]:
+        """Returns the episodes' figures that are yet to come. Not every env has a success rate."""
+        watched = {str(getattr(callback, "monitor", None)) for callback in self.callbacks}
+        *names, success = self.model.trainer.info_keys.names
+        if success in watched and not logs.get("episode_length"):
+            names.append(success)
+        return set(names) - logs.keys()
+
     def _call_each(self, name: str, number: int, logs: Logs) -> None:
-        logs, absent = dict(logs), set(self.model.log_names()) - logs.keys()
+        logs, absent = dict(logs), set(self.model.log_names()) - logs.keys() | self._awaited(logs)
         for callback in self.callbacks:
             hook = functools.partial(getattr(callback, name), number)
             monitor = getattr(callback, "monitor", None)
@@ -84,11 +94,17 @@ def _call(hook: Callable[[Logs], Any], shown: Logs, logs: Logs) -> None:
 
 
 def monitored(name: str, logs: Logs) -> float:
-    """Returns one of an epoch's logs, or says why it is not there. In a warm-up it may be NaN."""
+    """Returns one of an epoch's logs, or says why it is not there. One yet to come is NaN."""
     if name not in logs:
-        if "steps_per_second" in logs and "loss" not in logs and not name.startswith("val_"):
+        is_figure = name == SUCCESS_RATE or name.startswith("info/")
+        is_early = not logs.get("episode_length") if is_figure else "loss" not in logs
+        is_validated = name.startswith("val_")
+        if has_diverged(logs) or ("steps_per_second" in logs and is_early and not is_validated):
             return math.nan
-        needs = " Give `fit` a `validation_env`." if name.startswith("val_") else ""
+        lacks_env = is_validated and "val_episode_return" not in logs
+        needs = " Give `fit` a `validation_env`." if lacks_env else ""
+        if not needs and name.endswith(SUCCESS_RATE):
+            needs = " Have the env report `is_success` in the last `info` of every episode."
         raise ValueError(
             f"`monitor` is {name!r}, which is not among the logs, {list(logs)}."
             f"{needs or suggestion(name, logs)}"

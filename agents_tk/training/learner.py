@@ -20,7 +20,6 @@ START, COLLECT, LEARN, LAYERS, SAMPLE = range(5)
 class Learner(PolicyOwner, Protocol):
     """`Agent` documents the members."""
 
-    env_name: str | None
     coefficients: Coefficients
     log_vector: LogVector
 

@@ -5,7 +5,7 @@ import contextlib
 import itertools
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import keras
@@ -17,10 +17,11 @@ from agents_tk.core.callback import FitCallback, steps_until_due
 from agents_tk.core.randomness import make_seed
 from agents_tk.core.rules import COUNT, OPTIONAL_COUNT, Rule
 from agents_tk.core.types import Logs
+from agents_tk.envs.options import like
 from agents_tk.envs.source import EnvLike, EnvSource
 from agents_tk.training import notices, progress
 from agents_tk.training.consent import ExportNotice
-from agents_tk.training.evaluation import Evaluator
+from agents_tk.training.evaluation import Evaluator, means
 from agents_tk.training.faults import NO_FAULT
 from agents_tk.training.hooks import Hooks, has_diverged
 from agents_tk.training.state import UpdateLogs
@@ -41,6 +42,7 @@ def fit(
     steps: int,
     *,
     epochs: int | None,
+    info_keys: Mapping[str, str] | None,
     validation_env: EnvLike | None,
     validation_episodes: int,
     callbacks: Sequence[keras.callbacks.Callback] | None,
@@ -62,7 +64,7 @@ def fit(
         initial_step = Rule(int, at_least=0).check("initial_step", initial_step)
         Rule(str, choices=("mean", "last")).check("aggregation", aggregation)
         verbosity = progress.resolve_verbosity(verbose)
-        source = resources.enter_context(EnvSource(env, learner.spec, lasting=True))
+        source = resources.enter_context(EnvSource(env, learner.spec, True, info_keys))
         collector = open_collector(
             learner,
             source,
@@ -77,11 +79,15 @@ def fit(
         evaluator = None
         if validation_env is not None:
             episodes = COUNT.check("validation_episodes", validation_episodes)
-            validation_source = resources.enter_context(EnvSource(validation_env, learner.spec))
+            validation_env = like(validation_env, None, source.name, source.options)
+            validation_source = resources.enter_context(
+                EnvSource(validation_env, learner.spec, info_keys=info_keys)
+            )
             evaluator = Evaluator(learner, validation_source, episodes, wrappers=wrappers)
         # Only once all is known to be in order, since getting ready may regroup a replay buffer.
         run = _Run(trainer, collector, evaluator, notice, verbosity, aggregation)
-        learner.env_name, trainer.wrappers = source.name, wrappers
+        state.note_env(source)
+        trainer.wrappers, trainer.info_keys = wrappers, source.info_keys
         ends = _plan_epochs(steps, run.steps_per_iteration, epochs)
         if verbosity:
             progress.announce(learner, source.twin_of)
@@ -293,7 +299,7 @@ class _Run:
             raise self._program.faults.error(report.fault, self._steps_per_env)
         trainer.stand_at(position)
         trainer.done += count * self.steps_per_iteration
-        trainer.count_episodes(report.totals)
+        trainer.count_episodes(report.totals, report.figures)
         if report.updates:
             self._updates += report.updates
             self._rate_check.after_execution()
@@ -302,7 +308,7 @@ class _Run:
         learner.confirm_memory()
         return count, {
             "env_steps": int(learner.env_steps.numpy()),
-            **state.episodes.logs(),
+            **trainer.episode_logs(),
             **getattr(state.update_logs, self._aggregation),
             **learner.coefficients.logs(self._scheduled),
             **learner.policy.schedule_logs(),
@@ -315,6 +321,6 @@ class _Run:
         scores = {"episode_return": -math.inf, "episode_length": 0.0}
         if sound:
             # The same episodes each time, so that epochs can be compared.
-            scores = evaluator.run(abs(int(make_seed(self._learner.seed, 1)[0])) // 2)
+            scores = means(evaluator.run(abs(int(make_seed(self._learner.seed, 1)[0])) // 2))
         hooks.on_test_end(scores)
         return {f"val_{name}": value for name, value in scores.items()}

@@ -19,6 +19,7 @@ from agents_tk.core.randomness import derive
 from agents_tk.core.rules import COUNT
 from agents_tk.core.tensors import map_nest, run_if
 from agents_tk.core.types import Logs, Rollout, Tensor, Transition
+from agents_tk.envs.options import WithOptions
 from agents_tk.envs.source import EnvLike, EnvSource
 from agents_tk.external.opened import is_for_simulators
 from agents_tk.external.simulators import Simulators
@@ -64,7 +65,8 @@ class OwnLoop:
         trainer.leave()
         position, rollout = program.collect(trainer.position, seed)
         trainer.stand_at(position)
-        trainer.count_episodes(Totals(*rollout.totals.numpy().tolist()))
+        totals, figures = map_nest(lambda x: x.numpy().tolist(), (rollout.totals, rollout.figures))
+        trainer.count_episodes(Totals(*totals), figures)
         self._notice.review()
         self._latest, self._is_stored = rollout.totals, False
         return rollout
@@ -90,7 +92,7 @@ class OwnLoop:
         logs = self.logs(sums.numpy() / int(updates)) if updates else {}
         return {
             "env_steps": int(learner.env_steps.numpy()),
-            **self._trainer.state.episodes.logs(),
+            **self._trainer.episode_logs(),
             **logs,
             **learner.policy.schedule_logs(),
         }
@@ -162,7 +164,8 @@ class OwnLoop:
         trainer.wrappers, trainer.done = source.wrappers.after_training(), 0
         self._notice = ExportNotice(trainer, trainer.wrappers, [])
         learner.enter(source.wrappers)
-        learner.env_name, self._collector = source.name, collector
+        trainer.state.note_env(source)
+        self._collector, trainer.info_keys = collector, source.info_keys
         if not source.has_own_count:
             trainer.state.num_envs = collector.num_envs
         self._fingerprint = None
@@ -214,7 +217,7 @@ class OwnLoop:
             return map_nest(lambda x: tf.TensorSpec((*size, *x.shape[1:]), x.dtype), example)
 
         data = conformed("rollout", rollout.transitions, self.cached(size, specs), "`collect`")
-        return rollout._replace(transitions=data)
+        return rollout._replace(transitions=data, figures=())
 
 
 def conformed(name: str, given: Any, like: Any, origin: str) -> Any:
@@ -234,4 +237,4 @@ def conformed(name: str, given: Any, like: Any, origin: str) -> Any:
 
 
 def _is_id(env: EnvLike, source: EnvSource) -> bool:
-    return isinstance(env, str) and env == source.given
+    return isinstance(env, str | WithOptions) and env == source.given

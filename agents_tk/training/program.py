@@ -36,7 +36,8 @@ class Report(NamedTuple):
     remaining: Tensor  # Iterations that were asked for and have not run.
     goes_on: Tensor
     seed: Seed  # For the next rollout.
-    totals: Totals  # Sums over the iterations so far, as are the next two.
+    totals: Totals  # Sums over the iterations so far, as are the next three.
+    figures: Nest
     updates: Tensor
     logs: Tensor  # As the learner's `log_vector` lays them out, with the loss first.
     last_logs: Tensor  # Means over the updates of the latest iteration that had any.
@@ -190,12 +191,13 @@ class Program:
         return repeat_while(lambda progress: progress[1].goes_on, iteration, start)
 
     def _empty_report(self, iterations: Tensor) -> Report:
-        zero = tf.constant(0.0)
+        zero, columns = tf.constant(0.0), len(self.collector.figure_names)
         return Report(
             remaining=iterations,
             goes_on=iterations > 0,
             seed=iteration_seed(self._learner, COLLECT),
             totals=Totals(zero, zero, zero),
+            figures=tf.zeros((2, columns)) if columns else (),
             updates=tf.constant(0),
             logs=self._learner.log_vector.zeros(),
             last_logs=self._learner.log_vector.zeros(),
@@ -216,6 +218,7 @@ class Program:
                 goes_on=(report.remaining > 1) & tf.math.is_finite(logs[0]),
                 seed=iteration_seed(self._learner, COLLECT),
                 totals=map_nest(tf.add, report.totals, totals),
+                figures=map_nest(tf.add, report.figures, rollout.figures),
                 updates=report.updates + updates,
                 logs=report.logs + logs,
                 last_logs=tf.where(updates > 0, means, report.last_logs),

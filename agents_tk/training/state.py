@@ -3,39 +3,68 @@
 import collections
 import dataclasses
 import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from agents_tk.collectors.selfplay.pool import Pool
 from agents_tk.collectors.totals import Totals
 from agents_tk.core.types import Logs, Tensor
+from agents_tk.envs.figures import SUCCESS_RATE, InfoKeys
+from agents_tk.envs.source import EnvSource
 
 POSITION_FILE, POOL_FILE = "position.npz", "pool.npz"
 RECENT_EPISODES = 100
+
+
+class Episodes(NamedTuple):
+    """Sums over the episodes of one execution."""
+
+    episodes: float
+    returns: float
+    lengths: float
+    figures: Mapping[str, Sequence[float]] = {}  # The sum and the count of each.
 
 
 class RecentEpisodes:
     """Averages the fewest latest executions that hold `RECENT_EPISODES` episodes."""
 
     def __init__(self) -> None:
-        self.totals: collections.deque[Totals] = collections.deque()
+        self.totals: collections.deque[Episodes] = collections.deque()
 
-    def add(self, totals: Totals) -> None:
-        """Takes in the episodes of one execution."""
-        if totals.episodes:
-            self.totals.append(totals)
-            count = sum(earlier.episodes for earlier in self.totals)
-            while count - self.totals[0].episodes >= RECENT_EPISODES:
-                count -= self.totals.popleft().episodes
+    def add(self, totals: Totals, keys: InfoKeys, figures: Sequence[Sequence[float]]) -> None:
+        """Takes in the episodes of one execution, with any sums and counts of their figures."""
+        if not totals.episodes:
+            return
+        columns = zip(_stored_names(keys), zip(*figures, strict=True), strict=False)
+        found = {name: column for name, column in columns if column[1]}
+        # An env may report success alone, and say nothing of a failure.
+        if SUCCESS_RATE in found or (self.totals and SUCCESS_RATE in self.totals[-1].figures):
+            found[SUCCESS_RATE] = found.get(SUCCESS_RATE, (0.0,))[0], totals.episodes
+        self.totals.append(Episodes(*totals, found))
+        count = sum(earlier.episodes for earlier in self.totals)
+        while count - self.totals[0].episodes >= RECENT_EPISODES:
+            count -= self.totals.popleft().episodes
 
-    def logs(self) -> Logs:
+    def logs(self, keys: InfoKeys) -> Logs:
         """Before the first episode ends, the return is -inf: a NaN would break Keras's monitors."""
         if not self.totals:
             return {"episode_return": -math.inf, "episode_length": 0.0}
-        episodes, returns, lengths = map(sum, zip(*self.totals, strict=True))
-        return {"episode_return": returns / episodes, "episode_length": lengths / episodes}
+        *sums, figures = zip(*self.totals, strict=True)
+        episodes, returns, lengths = map(sum, sums)
+        logs = {"episode_return": returns / episodes, "episode_length": lengths / episodes}
+        for name, stored in zip(keys.names, _stored_names(keys), strict=True):
+            if found := [x[stored] for x in figures if stored in x]:
+                total, count = map(sum, zip(*found, strict=True))
+                logs[name] = total / (episodes if name == SUCCESS_RATE else count)
+        return logs
+
+
+def _stored_names(keys: InfoKeys) -> list[str]:
+    """A later call may sum up the same key in another way."""
+    return [*(f"{how} of {key}" for key, how in keys.given.items()), SUCCESS_RATE]
 
 
 @dataclasses.dataclass
@@ -65,11 +94,23 @@ class UpdateLogs:
         self.last = last | metrics
 
 
+class EnvRecord(NamedTuple):
+    """What an env is called, and the options that it was made with."""
+
+    name: str | None = None
+    options: Mapping[str, Any] = {}
+
+    def notes(self) -> Logs:
+        """Returns it for an export's manifest."""
+        return {"env": self.name, "env_options": dict(self.options) or None}
+
+
 @dataclasses.dataclass
 class TrainState:
     """Plain data, so that Keras counts none of this among the weights.
 
     Attributes:
+        env: The one that it last trained on, or was made for.
         epochs: How many have ended, in all calls.
         first_epoch: The number of the first epoch of the latest call.
         num_envs: The latest number of envs that the env did not dictate.
@@ -79,6 +120,7 @@ class TrainState:
         fingerprint: That of the compiled env that they are from. With none, they are not saved.
     """
 
+    env: EnvRecord = dataclasses.field(default_factory=EnvRecord)
     epochs: int = 0
     first_epoch: int = 0
     num_envs: int | None = None
@@ -88,6 +130,10 @@ class TrainState:
     pool: Pool = dataclasses.field(default_factory=Pool)
     position: list[Tensor] = dataclasses.field(default_factory=list)
     fingerprint: str = ""
+
+    def note_env(self, source: EnvSource) -> None:
+        """Records the env that the agent is for."""
+        self.env = EnvRecord(source.name, source.options)
 
     def save(self, folder: Path) -> None:
         """Writes the position and the pool, if there are any."""
@@ -113,5 +159,5 @@ class TrainState:
     def set_log_state(self, state: dict[str, Any]) -> None:
         """Undoes `log_state`."""
         self.episodes = RecentEpisodes()
-        self.episodes.totals.extend(map(Totals._make, state["episodes"]))
+        self.episodes.totals.extend(Episodes(*row) for row in state["episodes"])
         self.update_logs = UpdateLogs(**state["updates"] or {})

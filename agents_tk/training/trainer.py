@@ -9,6 +9,8 @@ import tensorflow as tf
 from agents_tk.buffers import memory_limits
 from agents_tk.collectors.base import Collector
 from agents_tk.collectors.totals import Totals
+from agents_tk.core.types import Logs, Nest
+from agents_tk.envs.figures import InfoKeys
 from agents_tk.training import notices
 from agents_tk.training.learner import Learner
 from agents_tk.training.program import Position, Program
@@ -37,6 +39,7 @@ class Trainer:
         checkpoint_folders: Those that the agent has been saved to or loaded from.
         interrupted: The signal that training is to end on, or 0.
         wrappers: Those that the present call of `fit` will leave the policy with.
+        info_keys: Those of the present call.
     """
 
     position: Position
@@ -49,7 +52,7 @@ class Trainer:
         self.loaded_rates: list[float] = []
         self.no_episode_ended = self._has_restarted = False
         self.checkpoint_folders: set[Path] = set()
-        self.wrappers = WrapperStack()
+        self.wrappers, self.info_keys = WrapperStack(), InfoKeys()
         self._key: tuple[Any, ...] = ()
 
     def prepare(self, collector: Collector, length: int) -> Program:
@@ -115,13 +118,17 @@ class Trainer:
         self.collector.guard(True)
         self.position, self.state.position = position, tf.nest.flatten(position)
 
-    def count_episodes(self, totals: Totals) -> None:
-        """Takes in those that have ended since the last call."""
-        self.state.episodes.add(totals)
+    def count_episodes(self, totals: Totals, figures: Nest) -> None:
+        """Takes in those that have ended since the last call, as a `Report` has them."""
+        self.state.episodes.add(totals, self.info_keys, figures)
         self.no_episode_ended = (
             self.no_episode_ended or self._has_restarted
         ) and not totals.episodes
         self._has_restarted = False
+
+    def episode_logs(self) -> Logs:
+        """Returns the means over recent episodes."""
+        return self.state.episodes.logs(self.info_keys)
 
     def _restart_at(self, position: Position) -> None:
         self.stand_at(position)

@@ -2,7 +2,7 @@
 
 import contextlib
 import contextvars
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -55,7 +55,12 @@ class Actor:
         spec: What the policy takes and returns.
         folded_wrappers: The names of the env's wrappers that it applies by itself.
         wrappers: All those that it was trained under, if its files are at hand.
+        env_name: Likewise, the env that it was trained on.
+        env_options: Likewise, the options of that env.
     """
+
+    env_name: str | None = None
+    env_options: Mapping[str, Any] = {}
 
     def __init__(
         self,

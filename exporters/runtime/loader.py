@@ -35,7 +35,9 @@ def load_policy(path: str | os.PathLike[str]) -> Actor:
     if "://" in str(path):
         raise ValueError(f"'{path}' is not a local folder. For a server, use `connect_policy`.")
     actor = _actor_of(*open_export(folder := find_version(Path(path).expanduser())))
-    if stack := read_manifest(folder).get(STACK):
+    manifest = read_manifest(folder)
+    actor.env_name, actor.env_options = manifest.get("env"), manifest.get("env_options") or {}
+    if stack := manifest.get(STACK):
         actor.wrappers = WrapperStack.from_json(stack)
     return actor
 

@@ -2,7 +2,7 @@ import pytest
 
 from agents_tk.runs import config_file
 from agents_tk.runs.recipe import KEYS, Recipe
-from agents_tk.runs.training import _make_agent
+from agents_tk.runs.training import make_agent
 
 PLAIN = 'env = "CartPole-v1"\nseed = 1\nsteps = 1000000\nhidden_units = [8]\nrecurrent = "gru"\n'
 SCHEDULED = """
@@ -75,19 +75,19 @@ def test_a_file_in_a_code_page_is_refused_with_the_way_out(recipe):
 )
 def test_mistakes_are_named(recipe, line, message):
     with pytest.raises(ValueError, match=message):
-        _make_agent(recipe(PLAIN + line))
+        make_agent(recipe(PLAIN + line))
 
 
 def test_schedules_nest_and_what_is_written_reads_back(recipe, tmp_path):
     first = recipe(SCHEDULED)
-    assert float(_make_agent(first).settings.learning_rate(150)) == pytest.approx(0.25)
+    assert float(make_agent(first).settings.learning_rate(150)) == pytest.approx(0.25)
     config_file.write(tmp_path / "written.toml", first.values())
     assert recipe((tmp_path / "written.toml").read_bytes()) == first
 
 
 def test_a_heading_names_the_agent_and_whole_numbers_in_a_schedule_are_floats(recipe):
     table = '{ kind = "PolynomialDecay", initial_learning_rate = 1, decay_steps = 8, power = 2 }'
-    agent = _make_agent(recipe(f"{PLAIN}[dqn]\nepsilon = {table}"))
+    agent = make_agent(recipe(f"{PLAIN}[dqn]\nepsilon = {table}"))
     agent.env_steps.assign(4)
     assert float(agent.coefficients["epsilon"]) == pytest.approx(0.25, abs=1e-3)
 

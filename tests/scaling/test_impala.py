@@ -4,8 +4,9 @@ import tensorflow as tf
 
 import agents_tk as atk
 import exporters
+from agents_tk.core.intervals import student_quantile
 from agents_tk.maths.returns import one_step_errors, upgoing_advantages, v_trace
-from agents_tk.runs.seeds import student_quantile, summarize
+from agents_tk.runs.seeds import summarize
 
 
 def column(*values):

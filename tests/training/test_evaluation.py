@@ -11,7 +11,11 @@ from tests.toy_envs import Bandit, Counter, TensorCounter
 def test_short_episodes_are_not_favoured():
     lengths = iter([1, 99])
     scores = small_agent(Counter).evaluate(lambda: Counter(next(lengths)), episodes=2)
-    assert scores == {"episode_return": 50, "episode_length": 50}
+    # Student's t for one degree of freedom is 12.706, and the standard error is 49.
+    interval = {"episode_return_low": 50 - 622.6, "episode_return_high": 50 + 622.6}
+    assert scores == pytest.approx(
+        {"episode_return": 50, "episode_length": 50} | interval, abs=0.01
+    )
 
 
 def test_each_episode_has_its_own_seed_however_many_envs_play():

@@ -239,7 +239,7 @@ def test_an_env_that_edits_its_argument_changes_nothing_that_is_stored(vector, t
 
 def test_each_worker_seeds_the_global_generators(agent, monkeypatch):
     def draws(number):
-        setup = serialize_setup(agent, Counter, Share(1, 2, True, False))
+        setup = serialize_setup(agent, EnvSource(Counter), Share(1, 2, True, False))
         internals.set_up_worker(setup, [0, number], agent.policy)
         return random.random(), np.random.random()
 

@@ -13,6 +13,7 @@ from gymnasium.vector.utils import batch_space
 
 from agents_tk.core.rules import TIMEOUT, Rule
 from agents_tk.envs.adapters.godot_link import GodotLink
+from agents_tk.envs.batches.infos import ROWS_KEY
 from agents_tk.external.opened import with_options
 from agents_tk_client.addresses import DEFAULT_TIMEOUT, parse_address
 from agents_tk_client.episodes import MOST_INSTANCES
@@ -102,7 +103,7 @@ class Godot(VectorEnv):
         final = [
             {key: x[row] for key, x in finals.items()} for row in range(len(done)) if done.any()
         ]
-        return observation, reward, done & ~is_cut, is_cut, {"final_obs": final}
+        return observation, reward, done & ~is_cut, is_cut, {"final_obs": final, ROWS_KEY: infos}
 
     def close_extras(self, **_: Any) -> None:
         """Has the game quit."""

@@ -13,6 +13,7 @@ from gymnasium.vector.utils import batch_space, iterate
 
 from agents_tk.envs.batches.batch import blaming, stack_results
 from agents_tk.envs.batches.gymnasium_batch import read_start, require_five_values
+from agents_tk.envs.batches.infos import ROWS_KEY
 from agents_tk.envs.batches.masks import find_mask
 from agents_tk.envs.batches.vector_env import IDLE_KEY, Team
 from exporters.formats.arrays import MASK_KEY, split_mask
@@ -163,6 +164,7 @@ class _Parallel(Team):
         final = [seen.get(agent, row) for agent, row in zip(self._agents, shown[0], strict=True)]
         info["final_obs"] = final
         info["final_info"] = {MASK_KEY: [_mask_of(x, seen, infos) for x in self._agents]}
+        info[ROWS_KEY] = [(infos or {}).get(agent) for agent in self._agents]
         info[IDLE_KEY] = np.array([agent not in acting for agent in self._agents])
         columns = [
             [x.get(key, 0) for key in self._agents] for x in (rewards, terminations, truncations)

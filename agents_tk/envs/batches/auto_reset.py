@@ -9,7 +9,9 @@ from agents_tk.core.randomness import derive, make_seed
 from agents_tk.core.specs import EnvSpec
 from agents_tk.core.tensors import map_nest, select
 from agents_tk.core.types import Nest, Outcome, Seed, Tensor, TimeStep
+from agents_tk.envs.batches import tensor_infos
 from agents_tk.envs.batches.masks import find_mask, spec_with_mask
+from agents_tk.envs.figures import InfoKeys
 from agents_tk.envs.tensor_env import TensorEnv, own_reward
 from exporters.formats.arrays import is_same_layout, mask_parts, split_mask
 from exporters.formats.specs import ArraySpec, leaves_like, named_leaves, pack
@@ -32,8 +34,10 @@ def read_spec(env: TensorEnv) -> EnvSpec:
 class AutoReset:
     """Pure functions over `num_envs` copies of `env`. Shapes are checked as they are traced."""
 
-    def __init__(self, env: TensorEnv, spec: EnvSpec, num_envs: int) -> None:
-        self.env = env
+    def __init__(
+        self, env: TensorEnv, spec: EnvSpec, num_envs: int, info_keys: InfoKeys | None = None
+    ) -> None:
+        self.env, self.info_keys = env, info_keys
         self.spec = spec
         self.num_envs = num_envs
 
@@ -63,7 +67,9 @@ class AutoReset:
         valid = tf.ones((self.num_envs,), tf.bool)
         own = own_reward(result[2])
         own = () if own is result[2] else self._scalars(own, "float32", "reward")
-        return state, Outcome(reward, terminated, truncated, next_step, valid, following_step, own)
+        keys, ends = self.info_keys, (terminated, truncated)
+        info = tensor_infos.read(self.env.info(stepped), keys, self.num_envs) if keys else ()
+        return state, Outcome(reward, *ends, next_step, valid, following_step, own, info)
 
     def _time_step(self, state: Nest, observation: Nest, first: bool) -> TimeStep:
         observation, mask = split_mask(observation)

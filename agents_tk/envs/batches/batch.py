@@ -11,7 +11,9 @@ import numpy as np
 from agents_tk.core.specs import EnvSpec, mask_groups
 from agents_tk.core.tensors import map_nest
 from agents_tk.core.types import Nest, Outcome, TimeStep
+from agents_tk.envs.batches.infos import FigureTracker
 from agents_tk.envs.batches.resolution import REWARD, Resolution
+from agents_tk.envs.figures import InfoKeys
 from agents_tk.envs.wrapping.normalizers import Normalizers
 from agents_tk.envs.wrapping.wrapper_watch import Watch
 from exporters.formats.arrays import LARGEST_FLOAT, RowError, as_numbers, as_observed, cast_batch
@@ -42,6 +44,7 @@ class EnvBatch(abc.ABC):
         spec: The spec of one env.
         num_envs: The size of every batch.
         bounds_check_period: How often a Box is compared with its bounds, for a warning.
+        figures: Follows the user's figures of its episodes.
         normalizers: Its wrappers that normalise observations, if it has any.
         watch: For the user's own wrappers, if only playing can tell what some of them change.
     """
@@ -53,6 +56,7 @@ class EnvBatch(abc.ABC):
     def __init__(self, spec: EnvSpec, num_envs: int) -> None:
         self.spec = spec
         self.num_envs = num_envs
+        self.figures = FigureTracker(InfoKeys(), num_envs)
         self._steps = 0
         leaves = named_leaves(spec.observation, "observation")
         self._leaves = [(name, as_observed(leaf)) for name, leaf in leaves]
@@ -65,6 +69,7 @@ class EnvBatch(abc.ABC):
     def reset(self, seed: int) -> TimeStep:
         """Starts an episode in every env."""
         self._steps = 0
+        self.figures.restart(lists_all=self._counted is not None)
         return self._naming_faults(self._reset, seed)
 
     def step(self, action: Nest) -> Outcome:

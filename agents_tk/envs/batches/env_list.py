@@ -78,11 +78,14 @@ class EnvList(GymnasiumBatch):
         reward, terminated, truncated = stack_results(rewards, terminations, truncations)
         self._sample_rewards(rewards, self._all)
         ended = terminated | truncated
+        if self.figures.keys.keys:
+            self.figures.add(infos)
         # Read before any reset, since an env may write each observation into the same array.
         next_step = following_step = self._read(observations, infos, self._none, ended)
         if np.count_nonzero(ended):
             starts = list(zip(observations, infos, strict=True))
             for index in np.flatnonzero(ended).tolist():
+                self.figures.end(index, infos[index])
                 starts[index] = self._restart(index, None)
             observations, infos = zip(*starts, strict=True)
             following_step = self._read(observations, infos, ended, self._none)

@@ -41,6 +41,8 @@ class TensorBatch(EnvBatch):
         self._state, outcome, self._seed = self._advance(self._state, action, self._seed)
         outcome = map_nest(np.asarray, outcome)
         ended = outcome.terminated | outcome.truncated
+        if self._env.info_keys:
+            self.figures.add_columns(outcome.info, ended)
         self._mask = outcome.following_step.action_mask
         return outcome._replace(
             reward=stack(REWARD_SPEC, outcome.reward, "reward"),

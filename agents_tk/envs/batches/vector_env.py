@@ -14,7 +14,14 @@ from agents_tk.core.specs import EnvSpec
 from agents_tk.core.tensors import map_nest
 from agents_tk.core.types import Nest, Outcome, TimeStep
 from agents_tk.envs.adapters import pools
-from agents_tk.envs.batches import copies, gymnasium_batch, one_episode, own_rewards, subprocesses
+from agents_tk.envs.batches import (
+    copies,
+    gymnasium_batch,
+    infos,
+    one_episode,
+    own_rewards,
+    subprocesses,
+)
 from agents_tk.envs.batches.batch import FLAG_SPEC, blaming, stack, stack_rewards
 from agents_tk.envs.batches.gymnasium_batch import GymnasiumBatch
 from agents_tk.envs.batches.masks import (
@@ -132,6 +139,7 @@ class VectorBatch(GymnasiumBatch):
         truncated = stack(FLAG_SPEC, truncated, "truncated") & valid
         ended = terminated | truncated
         masks = self._masks(observation, info)
+        self.figures.add_vector(info, valid, ended)
 
         if self._mode is AutoresetMode.NEXT_STEP:
             # The step after an episode's end ignores its action, and gives the reset observation.
@@ -181,7 +189,7 @@ class VectorBatch(GymnasiumBatch):
         for index in np.flatnonzero(ended).tolist():
             rows[index] = info["final_obs"][index]
             if masks:
-                final_info = {MASK_KEY: _row(info.get("final_info", {}), MASK_KEY, index)}
+                final_info = {MASK_KEY: infos.row(info.get("final_info", {}), MASK_KEY, index)}
                 masks[index] = find_mask(rows[index], final_info, None)
         return self._read_rows(rows, masks, self._none, ended)
 
@@ -204,7 +212,7 @@ def _masks(env: Any, observation: Any, info: Any, method: Callable[[], Any] | No
     if embedded is not None:
         return _rows(embedded, env.num_envs)
     if MASK_KEY in info or method is None:
-        return [_row(info, MASK_KEY, index) for index in range(env.num_envs)]
+        return [infos.row(info, MASK_KEY, index) for index in range(env.num_envs)]
     return list(method())
 
 
@@ -213,16 +221,6 @@ def _rows(batch: Any, count: int) -> list[Any]:
     if not isinstance(batch, Mapping | tuple):
         return list(batch)
     return [map_nest(operator.itemgetter(index), batch) for index in range(count)]
-
-
-def _row(info: Mapping[str, Any], key: str, index: int) -> Any:
-    """Reads one env's entry of a vector info, where `_key` flags the envs that set `key`."""
-    if key not in info or (f"_{key}" in info and not info[f"_{key}"][index]):
-        return None
-    value = info[key]
-    if isinstance(value, Mapping):
-        return {name: _row(value, name, index) for name in value if not name.startswith("_")}
-    return value[index]
 
 
 @contextlib.contextmanager

@@ -1,44 +1,8 @@
-"""The options of a run, and tuned values for well-known envs."""
+"""Tuned values for well-known envs."""
 
 from typing import Any
 
-from agents_tk.core.rules import REBUILD, BaseSettings, setting
-
-
-class RunSettings(BaseSettings):
-    """What a run needs besides the agent's hyperparameters."""
-
-    steps: int = setting(200_000, "Env steps to train for.", at_least=1)
-    seed: int | None = setting(
-        None, "Fixes the whole run. None: pick one.", int, at_least=0, at_most=2**63 - 1
-    )
-    num_envs: int | None = setting(None, "Envs that run side by side. None: 16.", int, at_least=1)
-    workers: int = setting(0, "Ray actors that share out the envs.", at_least=0)
-    max_lag: int = setting(4, "Versions by which a worker's rollout may be old.", at_least=0)
-    epochs: int = setting(20, "Most times to log and checkpoint.", at_least=1)
-    anneal_learning_rate: bool = setting(
-        False, "Lower the learning rate linearly to 0, unless it has a schedule."
-    )
-    validation_episodes: int = setting(
-        0, "Episodes to score the greedy policy on after each epoch.", at_least=0
-    )
-    target_return: float | None = setting(
-        None, "Stop at this mean return: that of validation, if there is any.", float, REBUILD
-    )
-    time_budget: float | None = setting(
-        None, "Stop after this many seconds.", float, REBUILD, above=0
-    )
-    checkpoint_seconds: float | None = setting(
-        600.0, "Also checkpoint when the last is this old.", change=REBUILD, above=0, optional=True
-    )
-    keep_checkpoints: int | None = setting(
-        3, "How many of the newest stay, besides the best.", at_least=1, optional=True
-    )
-    wrappers_applied: bool = setting(
-        False, "The serving side applies the env's wrappers that an export cannot hold."
-    )
-
-
+DEFAULT_STEPS = 200_000
 _ANNEALED = {"anneal_learning_rate": True}
 # Against itself it always scores about the same, so it is also scored against a random player.
 _GAME = {"validation_episodes": 200, **_ANNEALED}
