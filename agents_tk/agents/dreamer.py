@@ -42,6 +42,7 @@ class Dreamer(OffPolicy):
         self.layer_maker = maker = LayerMaker(self.seed + 2, layer_normalization=True)
         self.world_model = WorldModel(self.policy, self.settings, maker)
         self.critic = two_hot_network(self.policy, self.settings, maker, "critic")
+        self.policy.state_value = lambda x: self.critic.layers[-1].predict(self.critic(x))
         self.target = TargetWeights([self.critic])
         self.return_scale = ReturnScale(name="return_scale")
 

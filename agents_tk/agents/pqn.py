@@ -44,6 +44,7 @@ class PQN(OnPolicy):
         settings = self.settings
         self.reward_offset = RewardOffset(name="reward_offset")
         self.reward_unit = RewardUnit(lambda: settings.normalize_rewards, name="reward_unit")
+        self.policy.value_scale = lambda: (self.reward_unit.unit(), self._offset_return())
 
     def scale_rewards(self, transitions: Transition) -> Tensor:
         self.reward_unit.update(transitions, self.reward_offset.value)

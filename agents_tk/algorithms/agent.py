@@ -254,6 +254,14 @@ class Agent(LearningModel):
 
     act.__doc__ = Actor.act.__doc__
 
+    def act_with_info(
+        self, observation: Any, state: Any = None, action_mask: Any = None, greedy: bool = True
+    ) -> tuple[Nest, Nest, dict[str, Any]]:
+        seen = self.policy.without_hidden(observation)
+        return self._actor.act_with_info(seen, state, action_mask, greedy)
+
+    act_with_info.__doc__ = Actor.act_with_info.__doc__
+
     def export(
         self,
         base: str | os.PathLike[str],

@@ -176,6 +176,18 @@ class LearningModel(StoredModel, abc.ABC):
             self.reward_offset.update(reward, *ends)
         return rollout._replace(transitions=data._replace(reward=reward)), logs
 
+    def _offset_return(self) -> Tensor:
+        """Returns what the `reward_offset`, which values leave out, adds to a return.
+
+        It is 0 where that depends on the steps that are left, which a policy does not count.
+        """
+        if not self.coefficients.normalize_rewards:
+            return 0.0
+        offset, discount = self.reward_offset, self.coefficients["discount"]
+        endless = tf.math.divide_no_nan(offset.value.value, 1 - discount)
+        at_once = tf.where(offset.length.value == 1, offset.value.value, 0.0)
+        return tf.where(offset.any_terminated.value > 0, at_once, endless)
+
     def _averaged(self, terms: Logs, batch: Batch, method: str = "loss") -> Logs:
         """Turns what a loss has returned into scalars."""
         where, rows = f"`{type(self).__name__}.{method}`", tuple(batch.weight.shape)

@@ -236,6 +236,7 @@ class OffPolicy(Agent):
         self.updates = self.add_weight((), "zeros", "int64", trainable=False, name="updates")
         self.reward_offset = RewardOffset(name="reward_offset")
         self.reward_unit = RewardUnit(lambda: settings.normalize_rewards, name="reward_unit")
+        self.policy.value_scale = lambda: (self.reward_unit.unit(), self._offset_return())
         self._buffer = None
         self.first_checksums: str = " ".join(self._checksums())
 

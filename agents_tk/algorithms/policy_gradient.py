@@ -115,6 +115,9 @@ class PolicyGradient(OnPolicy):
     def _make_state(self) -> None:
         self.reward_scaler = RewardScaler(name="reward_scaler")
         self.reward_offset = RewardOffset(name="reward_offset")
+        # No offset is taken from reward parts.
+        offset = (lambda: 0.0) if self.policy.value_shape else self._offset_return
+        self.policy.value_scale = lambda: (self.value_unit(), offset())
 
     def _both_features(self, sequences: Sequences) -> tuple[Nest, Nest]:
         # A ratio must compare the policy as it acts, so Dropout and BatchNormalization train

@@ -55,7 +55,7 @@ class TunableModel(CompiledModel):
         self.coefficients.refresh()
         self.follow_settings(values)
         if any(needs == RECOMPILE for _, needs in checked.values()):
-            self._forget_program()
+            self._forget_traces()
 
     def check_parameter(self, name: str, value: Any) -> tuple[Any, str]:
         """Returns the value as the setting would hold it, and the change's class. Or it raises."""

@@ -63,6 +63,9 @@ class TwinCritic(OffPolicy):
             _refuse_normalization(given)
         self.critics = Critics(self.settings, self.layer_maker, given["critics"], name="critics")
         self.critics(features := self.policy.example_features(), self.policy.action(features, None))
+        self.policy.state_value = lambda features: tf.reduce_min(
+            self.critics(features, self.policy.action(features, None)), 0
+        )
 
     def loss(self, batch: Batch) -> Logs:
         """Moves each critic's value of the stored actions to the targets."""

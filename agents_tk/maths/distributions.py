@@ -59,6 +59,12 @@ class Categorical:
         shifted, log_total = self.shifted_logits
         return sum_last(sum_last(chosen * shifted) - log_total)
 
+    def log_chances(self) -> Tensor:
+        """Returns those of all `[B, K, N]` choices. Where none is legal, a draw takes the first."""
+        floors = np.full(self.logits.shape[-1], -np.inf, np.float32)
+        floors[0] = MASKED_LOGIT / 2
+        return tf.nn.log_softmax(tf.maximum(self.logits, floors))
+
     def entropy(self) -> Tensor:
         shifted, log_total = self.shifted_logits
         # Without the floor, a masked logit times a gradient could overflow.

@@ -10,8 +10,11 @@ from agents_tk.core.specs import MAX_CATEGORIES, EnvSpec, action_range, choice_c
 from agents_tk.core.tensors import flatten_rows, map_nest
 from agents_tk.core.types import Nest, Seed, Tensor
 from agents_tk.maths.distributions import Categorical, Distribution, Joint, Normal
+from agents_tk.maths.propensities import Placement, gaussian_log_chance
 from agents_tk.settings import AGENT_SETTINGS, CLASS_NAMES
 from exporters.formats.specs import ArraySpec, named_leaves
+from exporters.formats.wrapper_stack import Affine
+from exporters.runtime.info import LOG_PROBABILITY, PROBABILITIES, Info
 
 
 class ActionLayout:
@@ -85,6 +88,44 @@ class ActionLayout:
             choices_seen += choices
             means_seen += means
         return Joint(tf.nest.pack_sequence_as(self._structure, parts))
+
+    def explain(
+        self, outputs: Tensor, log_std: Tensor, mask: Nest, action: Nest, wrappers: Affine | None
+    ) -> Info:
+        """Returns the log-chance of what `to_env`, and then any `wrappers`, make of a `sample`.
+
+        With discrete choices it also has their `[B, choices]` probabilities, laid out as a mask is.
+        """
+        parts = tf.nest.flatten(self.distribution(outputs, log_std, mask).parts)
+        terms, probabilities, means, draws = [], [], [], []
+        for part, leaf, counts in zip(parts, tf.nest.flatten(action), self._counts, strict=True):
+            if not counts.size:
+                means.append(part.mean)
+                draws.append(leaf)
+                continue
+            chances = part.log_chances()
+            terms.append(tf.reduce_sum(tf.gather(chances, leaf, batch_dims=2), 1))
+            exists = np.flatnonzero(np.arange(counts.max()) < counts[:, None])
+            probabilities.append(tf.gather(flatten_rows(tf.exp(chances)), exists, axis=1))
+        if draws:
+            given = tf.concat(draws, 1), tf.concat(means, 1), log_std
+            terms.append(gaussian_log_chance(*given, self.placement(wrappers)))
+        info = {LOG_PROBABILITY: tf.add_n(terms)}
+        return info | ({PROBABILITIES: tf.concat(probabilities, 1)} if probabilities else {})
+
+    def placement(self, wrappers: Affine | None) -> Placement:
+        """Returns what `to_env`, and then any `wrappers`, do to the continuous elements."""
+        columns = []
+        for leaf, means in zip(self._leaves, self._means, strict=True):
+            if means:
+                center, scale = action_range(leaf)
+                own = Affine(
+                    0.0, scale, center, leaf.minimum.astype(float), leaf.maximum.astype(float)
+                )
+                own = own.then(wrappers) if wrappers else own
+                parts = own.scale, own.offset, own.low, own.high, leaf.dtype.kind != "f"
+                columns.append([np.broadcast_to(x, leaf.shape).ravel() for x in parts])
+        return Placement(*map(np.concatenate, zip(*columns, strict=True)))
 
     def encode(self, action: Nest, limit: float = 3.0) -> Tensor:
         """Returns a sampled action as `[B, size]`: its choices one-hot, and the rest clipped."""

@@ -15,8 +15,10 @@ from agents_tk.networks.encoder import DefaultEncoder
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.user_layers import call_layer, require_layer, require_outputs
 from agents_tk.networks.wiring import refuse_activation
-from agents_tk.policies.exportable import ExportablePolicy
+from agents_tk.policies.exportable import ExportablePolicy, Workings
 from agents_tk.settings.shared import AgentSettings
+from exporters.formats.wrapper_stack import Affine
+from exporters.runtime.info import VALUE, Info
 
 PRIVILEGED, REWARD_PARTS = "privileged", "reward_parts"
 CRITIC_KEYS = {PRIVILEGED, REWARD_PARTS}
@@ -96,6 +98,14 @@ class ActorCritic(ExportablePolicy):
             return Choice(draw(outputs), (), outputs)
         distribution = layout.distribution(outputs, self.log_std, action_mask)
         return Choice(action := draw(outputs), {"log_prob": distribution.log_prob(action)}, outputs)
+
+    def explain(self, workings: Workings, wrappers: Affine | None = None) -> Info:
+        drawn = workings["action_mask"], workings["action"]
+        info = self.action_layout.explain(workings["scores"], self.log_std, *drawn, wrappers)
+        if self.privileged_encoder is not None:  # Its critic reads what no client sends.
+            return info
+        values = self.value(workings["features"])
+        return info | {VALUE: tf.reduce_sum(values, 1) if self.value_shape else values}
 
     def distribution(self, features: Nest, action_mask: Nest, action: Nest = ()) -> Joint:
         """Runs the actor. Each later head is given the parts of `action` that come before it."""

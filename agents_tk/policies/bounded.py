@@ -12,12 +12,15 @@ from agents_tk.core.randomness import normal
 from agents_tk.core.specs import EnvSpec
 from agents_tk.core.types import Choice, Nest, PolicyStep, Seed, Tensor, TimeStep
 from agents_tk.maths.distributions import correlated_noise, squashed_normal
+from agents_tk.maths.propensities import gaussian_log_chance
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.user_layers import call_layer, require_layer, require_outputs
 from agents_tk.networks.wiring import refuse_activation
-from agents_tk.policies.exportable import ExportablePolicy
+from agents_tk.policies.exportable import ExportablePolicy, Workings
 from agents_tk.settings.replay import TwinCriticSettings
 from agents_tk_client.drawing import LOG_STD_RANGE
+from exporters.formats.wrapper_stack import Affine
+from exporters.runtime.info import LOG_PROBABILITY, VALUE, Info
 
 
 class BoundedPolicy(ExportablePolicy):
@@ -56,6 +59,14 @@ class BoundedPolicy(ExportablePolicy):
     def choose(self, features: Nest, action_mask: Nest, noise: Tensor | None) -> Choice:
         return Choice(action := self.action(features, noise), (), action)
 
+    def work_out(
+        self, step: TimeStep, state: Nest, noise: Tensor | None
+    ) -> tuple[PolicyStep, Workings]:
+        """Also keeps the `noise`, since neither a tanh nor a clip can be undone near a bound."""
+        chosen, workings = super().work_out(step, state, noise)
+        noise = tf.zeros_like(chosen.action) if noise is None else noise
+        return chosen, workings | {"noise": tf.ensure_shape(noise, chosen.action.shape)}
+
     def explore(self, step: TimeStep, state: Nest, noise: Tensor) -> PolicyStep:
         memory, last_noise = state
         features, next_memory = self.features(step, memory)
@@ -82,6 +93,10 @@ class BoundedPolicy(ExportablePolicy):
 
     def scores(self, features: Nest) -> Tensor:
         return tf.concat(self.outputs(features, False), axis=1)
+
+    def _with_value(self, log_probability: Tensor, features: Tensor) -> Info:
+        value = {VALUE: self.state_value(features)} if self.state_value else {}
+        return {LOG_PROBABILITY: log_probability} | value
 
     def _use_all(self, features: Nest, step: TimeStep) -> None:
         mean, *log_std = self.outputs(features, False)
@@ -118,6 +133,14 @@ class SquashedGaussianPolicy(BoundedPolicy):
         mean, log_std = self.outputs(features, training)
         return squashed_normal(mean, tf.clip_by_value(log_std, *LOG_STD_RANGE), noise)
 
+    def explain(self, workings: Workings, wrappers: Affine | None = None) -> Info:
+        mean, log_std = self.outputs(workings["features"], False)
+        log_std = tf.clip_by_value(log_std, *LOG_STD_RANGE)
+        draw = mean + tf.exp(log_std) * workings["noise"]
+        placement = self.action_layout.placement(wrappers)
+        chance = gaussian_log_chance(draw, mean, log_std, placement, squashed=True)
+        return self._with_value(chance, workings["features"])
+
 
 class DeterministicPolicy(BoundedPolicy):
     """The tanh of the actor's output, to which exploring adds noise."""
@@ -142,3 +165,9 @@ class DeterministicPolicy(BoundedPolicy):
         if noise is None:
             return action
         return tf.clip_by_value(action + self.noise_std * noise, -1.0, 1.0)
+
+    def explain(self, workings: Workings, wrappers: Affine | None = None) -> Info:
+        mean, std = self.action(workings["features"], None), self.noise_std
+        draw, placement = mean + std * workings["noise"], self.action_layout.placement(wrappers)
+        chance = gaussian_log_chance(draw, mean, tf.math.log(std), placement)
+        return self._with_value(tf.where(std > 0, chance, 0.0), workings["features"])

@@ -4,23 +4,28 @@ import math
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from agents_tk.core.randomness import derive, uniform
 from agents_tk.core.specs import EnvSpec
-from agents_tk.core.tensors import merge_axes, scan, split_axes
+from agents_tk.core.tensors import flatten_rows, map_nest, merge_axes, scan, split_axes
 from agents_tk.core.types import Choice, Nest, PolicyStep, Seed, Tensor, TimeStep
 from agents_tk.maths.distributions import Joint
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.policies.base import state_at
-from agents_tk.policies.exportable import ExportablePolicy
+from agents_tk.policies.exportable import ExportablePolicy, Workings
 from agents_tk.settings.dreamer import DreamerSettings
 from agents_tk.world_models import RSSM, symlog
 from exporters.formats.specs import ArraySpec
+from exporters.formats.wrapper_stack import Affine
+from exporters.runtime.info import LOG_PROBABILITY, VALUE, Info
 
 # Of continuous actions, whose bounds count as -1 and 1.
 LEAST_STD, MOST_STD = 0.1, 1.0
 LARGEST_LOGIT = 3.0
+# How many latents an action's chance is averaged over. A power of 2 keeps their noise exact.
+LATENT_DRAWS = 32
 
 
 class DreamingPolicy(ExportablePolicy):
@@ -49,17 +54,51 @@ class DreamingPolicy(ExportablePolicy):
         return tf.concat([for_latents, self.action_layout.noise(batch_size, derive(seed, 1))], 1)
 
     def call(self, step: TimeStep, state: Nest = (), noise: Tensor | None = None) -> PolicyStep:
-        features, _ = self.features(step, state, noise)
-        action, _, scores = self.choose(features, step.action_mask, noise)
-        return PolicyStep(action, {"hidden": self.advance(features, action)}, (), [scores])
+        return self.work_out(step, state, noise)[0]
 
-    def features(
-        self, step: TimeStep, state: Nest, noise: Tensor | None = None
-    ) -> tuple[Nest, Nest]:
+    def work_out(
+        self, step: TimeStep, state: Nest, noise: Tensor | None
+    ) -> tuple[PolicyStep, Workings]:
+        """Keeps what the latents are drawn from, in place of the features and the scores."""
+        posterior, state = self._posterior(step, state)
+        features = self.join(state["hidden"], posterior, noise)
+        action, _, scores = self.choose(features, step.action_mask, noise)
+        chosen = PolicyStep(action, {"hidden": self.advance(features, action)}, (), [scores])
+        latents = flatten_rows(posterior)
+        if noise is None:
+            noise = tf.zeros_like(latents) + np.random.default_rng(0).random(latents.shape[1], "f4")
+        drawn = {"noise": tf.ensure_shape(noise[:, : latents.shape[1]], latents.shape)}
+        drawn |= {"action": action, "action_mask": step.action_mask}
+        return chosen, {"hidden": state["hidden"], "posterior": posterior} | drawn
+
+    def explain(self, workings: Workings, wrappers: Affine | None = None) -> Info:
+        """Averages over some latents, of which there are far too many to sum over all.
+
+        Their noises are the drawn one, shifted round a cycle. Any of them would have given the same
+        cycle, so given that, the average is exactly the chance of the action.
+        """
+        steps = (
+            2 * np.random.default_rng(1).integers(LATENT_DRAWS, size=self.memory.latent_size) + 1
+        )
+        turns = np.outer(np.arange(LATENT_DRAWS), steps) / LATENT_DRAWS
+        noise, shifts = workings["noise"], (turns % 1).astype(np.float32)[:, None]
+        noise = merge_axes(noise + tf.where(noise < 1 - shifts, shifts, shifts - 1))
+        hidden, posterior, mask, action = map_nest(
+            lambda x: tf.tile(x, [LATENT_DRAWS] + [1] * (x.shape.rank - 1)),
+            [workings[name] for name in ("hidden", "posterior", "action_mask", "action")],
+        )
+        features = self.join(hidden, posterior, noise)
+        outputs, log_std = self.action_parameters(features)
+        info = self.action_layout.explain(outputs, log_std, mask, action, wrappers)
+        info |= {VALUE: self.state_value(features)} if self.state_value else {}
+        info = split_axes(info, LATENT_DRAWS)
+        chance = tf.reduce_logsumexp(info.pop(LOG_PROBABILITY), 0) - math.log(LATENT_DRAWS)
+        return {name: tf.reduce_mean(x, 0) for name, x in info.items()} | {LOG_PROBABILITY: chance}
+
+    def features(self, step: TimeStep, state: Nest) -> tuple[Nest, Nest]:
         """The state moves on only once there is an action."""
-        state = state_at(step, state)
-        posterior = self.memory.posterior(state["hidden"], self.embed(step))
-        return self.join(state["hidden"], posterior, noise), state
+        posterior, state = self._posterior(step, state)
+        return self.join(state["hidden"], posterior, None), state
 
     def unroll(
         self,
@@ -130,6 +169,10 @@ class DreamingPolicy(ExportablePolicy):
 
     def scores(self, features: Nest) -> Tensor:
         return self.action_parameters(features)[0]
+
+    def _posterior(self, step: TimeStep, state: Nest) -> tuple[Tensor, Nest]:
+        state = state_at(step, state)
+        return self.memory.posterior(state["hidden"], self.embed(step)), state
 
     def _add_memory(self, settings: DreamerSettings, maker: LayerMaker) -> Nest:
         units = settings.recurrent_units

@@ -2,25 +2,30 @@
 
 import dataclasses
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from agents_tk.core.randomness import derive, make_seed
-from agents_tk.core.types import Nest, Seed, Tensor, TimeStep
+from agents_tk.core.types import Nest, PolicyStep, Seed, Tensor, TimeStep
 from agents_tk.maths.distributions import MASKED_LOGIT
 from agents_tk.networks.stored import completed
 from agents_tk.policies.base import Policy, zeros
 from exporters.formats.specs import ArraySpec
-from exporters.formats.wrapper_stack import WrapperStack
+from exporters.formats.wrapper_stack import Affine, WrapperStack
 from exporters.runtime.acting import Actor
+from exporters.runtime.info import Info
 from exporters.runtime.live_acting import live_actor
-from exporters.runtime.signatures import input_specs
+from exporters.runtime.signatures import Served, input_specs, keeps_up
 from exporters.saving.samples import ROWS, ObservationSample
 
 _NOTES = "notes"
+# A subclass that overrides one of these may draw its actions otherwise than `explain` says.
+_CHOOSING = "call", "choose", "noise", "action", "to_env"
+
+Workings = dict[str, Nest]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -43,12 +48,17 @@ class ExportablePolicy(Policy):
         anchor: None, unless it has learnt from demonstrations or teachers.
         seen: A few observations from training, for an export to be checked on.
         wrappers: Those of the env that it was last trained in, or else was made for.
+        value_scale: Returns the unit and the offset that bring a value to the env's rewards. An
+            agent that scales rewards sets it.
+        state_value: From features to `[B]` values, if the agent has critics outside the policy.
     """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.seen, self.wrappers = ObservationSample(), WrapperStack()
         self.anchor: Anchor | None = None
+        self.value_scale: Callable[[], tuple[Tensor, Tensor]] = lambda: (1.0, 0.0)
+        self.state_value: Callable[[Nest], Tensor] | None = None
 
     def serve(
         self, observation: Nest, state: Nest, action_mask: Nest, seed: Seed | None
@@ -58,12 +68,37 @@ class ExportablePolicy(Policy):
 
     def serve_with_scores(
         self, observation: Nest, state: Nest, action_mask: Nest, seed: Seed | None
-    ) -> tuple[Nest, Nest, list[Tensor]]:
-        """Also returns the floats that the action is chosen by."""
+    ) -> Served:
+        """Also returns the floats that the action is chosen by, and what `explain` works from."""
         step = self._served_step(observation, action_mask)
         noise = None if seed is None else self.noise(tf.size(step.first), seed)
-        chosen = self.call(step, state, noise)
-        return self.to_env(chosen.action), chosen.state, list(chosen.scores)
+        workings: Nest = ()
+        if keeps_up(self, "explain", _CHOOSING):
+            chosen, workings = self.work_out(step, state, noise)
+        else:
+            chosen = self.call(step, state, noise)
+        return Served(self.to_env(chosen.action), chosen.state, list(chosen.scores), workings)
+
+    def work_out(
+        self, step: TimeStep, state: Nest, noise: Tensor | None
+    ) -> tuple[PolicyStep, Workings]:
+        """Is `call`, and also keeps its `features`, `scores`, `action_mask` and `action`."""
+        features, state = self.features(step, state)
+        action, extras, scores = self.choose(features, step.action_mask, noise)
+        watched = [scores, features] if self._has_own_encoder else [scores]
+        workings = {"features": features, "scores": scores, "action": action}
+        return PolicyStep(action, state, extras, watched), workings | {
+            "action_mask": step.action_mask
+        }
+
+    def explain(self, workings: Workings, wrappers: Affine | None = None) -> Info:
+        """Returns the info of an action as if it had been drawn, with values as they are learnt.
+
+        Args:
+            workings: What `work_out` has kept.
+            wrappers: What an export does to a continuous action after `to_env`.
+        """
+        raise NotImplementedError
 
     def serve_logits(self, observation: Nest, state: Nest, action_mask: Nest) -> Tensor | None:
         """Returns the `[B, N]` logits that an action of one choice is drawn from, or else None."""

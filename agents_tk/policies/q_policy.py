@@ -12,8 +12,10 @@ from agents_tk.maths.distributions import MASKED_LOGIT
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.user_layers import call_layer, require_layer, require_outputs
 from agents_tk.networks.wiring import refuse_activation
-from agents_tk.policies.exportable import ExportablePolicy
+from agents_tk.policies.exportable import ExportablePolicy, Workings
 from agents_tk.settings.replay import EpsilonGreedySettings
+from exporters.formats.wrapper_stack import Affine
+from exporters.runtime.info import LOG_PROBABILITY, PROBABILITIES, Q_VALUES, VALUE, Info
 
 
 class QPolicy(ExportablePolicy):
@@ -98,6 +100,16 @@ class QPolicy(ExportablePolicy):
             scores = tf.where(coin < self.epsilon, at_random, scores)
         return Choice(self.best(scores, action_mask), (), values)
 
+    def explain(self, workings: Workings, wrappers: Affine | None = None) -> Info:
+        values, mask = tf.reduce_mean(workings["scores"], axis=2), workings["action_mask"]
+        chances = self._chances(workings["scores"], mask)
+        return {
+            LOG_PROBABILITY: tf.math.log(tf.gather(chances, workings["action"], batch_dims=1)),
+            PROBABILITIES: chances,
+            Q_VALUES: values,
+            VALUE: tf.reduce_max(self.masked(values, mask), axis=1),
+        }
+
     def follow_schedule(self, env_steps: Tensor, coefficients: Coefficients) -> None:
         settings, env_steps = self._settings, tf.cast(env_steps, tf.float32)
         # Only cloning gives statistics without env steps. Such a policy is no beginner.
@@ -119,12 +131,14 @@ class QPolicy(ExportablePolicy):
         return tf.reduce_sum(choices * self._strides.astype(np.int32), axis=1)
 
     def _sampling_logits(self, features: Nest, action_mask: Nest) -> Tensor:
-        greedy = tf.one_hot(self.best(self.quantiles(features), action_mask), self._shape[0])
-        legal = self._shape[0]
-        if tf.is_tensor(action_mask):
-            legal = tf.maximum(tf.reduce_sum(tf.cast(action_mask, tf.float32), 1, True), 1.0)
-        chances = (1 - self.epsilon) * greedy + self.epsilon / legal
+        chances = self._chances(self.quantiles(features), action_mask)
         return tf.maximum(tf.math.log(chances), MASKED_LOGIT)
+
+    def _chances(self, quantiles: Tensor, action_mask: Nest) -> Tensor:
+        """Returns the `[B, actions]` probabilities of `choose` with noise."""
+        greedy = tf.one_hot(self.best(quantiles, action_mask), self._shape[0])
+        at_random = tf.nn.softmax(self.masked(tf.zeros_like(greedy), action_mask))
+        return (1 - self.epsilon) * greedy + self.epsilon * at_random
 
     def _use_all(self, features: Nest, step: TimeStep) -> None:
         because = "its outputs are action values, and no probabilities"

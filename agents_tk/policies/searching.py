@@ -14,9 +14,12 @@ from agents_tk.envs.game import Game
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.reward_scaling import RewardUnit
 from agents_tk.policies.actor_critic import ActorCritic
+from agents_tk.policies.exportable import Workings
 from agents_tk.search.tree_search import SearchResult, TreeSearch
 from agents_tk.settings.on_policy import AlphaZeroSettings
 from exporters.formats.arrays import MASK_KEY
+from exporters.runtime.info import LOG_PROBABILITY, PROBABILITIES, VALUE, Info
+from exporters.runtime.signatures import Served
 
 
 def find_game(given: Any) -> Game:
@@ -54,6 +57,7 @@ class SearchingPolicy(ActorCritic):
         self.game, self._settings, self._coefficients = game, settings, coefficients
         # In the policy, since a search adds the critic's values to the game's own rewards.
         self.reward_unit = RewardUnit(name="reward_unit")
+        self.value_scale = lambda: (self.reward_unit.unit(), 0.0)
         game.state_of(self.example_step(1).observation)
 
     def noise(self, batch_size: Tensor, seed: Seed) -> Tensor:
@@ -62,6 +66,9 @@ class SearchingPolicy(ActorCritic):
 
     def choose(self, features: Nest, action_mask: Nest, noise: Tensor | None) -> Choice:
         return super().choose(features, action_mask, None if noise is None else self.gumbel(noise))
+
+    # Its noise has another form, and draws from the same distribution.
+    explain = ActorCritic.explain
 
     def explore(self, step: TimeStep, state: Nest, noise: Tensor) -> PolicyStep:
         size, share = self.action_layout.size, self._settings.root_noise
@@ -131,16 +138,31 @@ class WithSearch:
         self, observation: Nest, state: Nest, action_mask: Nest, seed: Seed | None
     ) -> tuple[Nest, Nest]:
         """Takes the most visited move, or draws one by the visits."""
-        step = TimeStep(observation, action_mask, None)
-        found = self._search(step, self._simulations, make_seed(0) if seed is None else seed)
-        if seed is None:
-            return found.action, state
-        noise = self._policy.gumbel(self._policy.noise(tf.size(found.action), seed))
-        return tf.cast(tf.argmax(tf.math.log(found.visits) + noise, 1), found.action.dtype), state
+        return self._choose(observation, action_mask, seed).action, state
 
     def serve_with_scores(
         self, observation: Nest, state: Nest, action_mask: Nest, seed: Seed | None
-    ) -> tuple[Nest, Nest, list[Tensor]]:
+    ) -> Served:
         """Its scores are the network's for the position that the search starts from."""
         scores = list(self._policy.evaluate_positions(observation))
-        return *self.serve(observation, state, action_mask, seed), scores
+        found = self._choose(observation, action_mask, seed)
+        return Served(found.action, state, scores, found._asdict())
+
+    def explain(self, workings: Workings) -> Info:
+        """Returns the shares of this search's visits, and the value that it has found."""
+        shares = workings["visits"] / tf.reduce_sum(workings["visits"], 1, keepdims=True)
+        chance = tf.gather(shares, tf.cast(workings["action"], tf.int32), batch_dims=1)
+        return {
+            LOG_PROBABILITY: tf.math.log(chance),
+            PROBABILITIES: shares,
+            VALUE: workings["value"],
+        }
+
+    def _choose(self, observation: Nest, action_mask: Nest, seed: Seed | None) -> SearchResult:
+        step = TimeStep(observation, action_mask, None)
+        found = self._search(step, self._simulations, make_seed(0) if seed is None else seed)
+        if seed is None:
+            return found
+        noise = self._policy.gumbel(self._policy.noise(tf.size(found.action), seed))
+        action = tf.argmax(tf.math.log(found.visits) + noise, 1)
+        return found._replace(action=tf.cast(action, found.action.dtype))

@@ -32,6 +32,12 @@ class Affine:
         """Returns what the map gives."""
         return np.clip((x - self.center) * self.scale + self.offset, self.low, self.high)
 
+    def then(self, after: "Affine") -> "Affine":
+        """Returns the map that applies this one, and then another. Both scales are positive."""
+        offset = (self.offset - after.center) * after.scale + after.offset
+        low, high = after.apply(self.low), after.apply(self.high)
+        return Affine(self.center, self.scale * after.scale, offset, low, high)
+
     def undo(self, y: np.ndarray) -> np.ndarray:
         """Returns an `x` that gives `y`."""
         return (y - self.offset) / np.where(np.equal(self.scale, 0), 1, self.scale) + self.center

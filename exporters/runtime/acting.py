@@ -13,6 +13,7 @@ from exporters.formats.specs import ArraySpec, Nest, PolicySpec, leaves_like, na
 from exporters.formats.wrapper_stack import WrapperStack
 from exporters.runtime import guards
 from exporters.runtime.graph_session import Arrays
+from exporters.runtime.info import HOW_TO_GIVE_INFO
 from exporters.runtime.signatures import SEED_INPUT, accepted_specs, output_specs
 
 # From a signature's named inputs, and whether to be greedy, to its named outputs.
@@ -63,10 +64,11 @@ class Actor:
         run: Run,
         folded_wrappers: Sequence[str] = (),
         takes_seed: bool = False,
+        run_with_info: Run | None = None,
     ) -> None:
         self.spec, self.folded_wrappers = spec, tuple(folded_wrappers)
         self.wrappers = WrapperStack()
-        self._run, self._takes_seed = run, takes_seed
+        self._run, self._takes_seed, self._run_with_info = run, takes_seed, run_with_info
         self._observation_leaves = named_leaves(spec.observation, "observation")
         keys = spec.observation if isinstance(spec.observation, dict) else ()
         self._reads_mask_key = arrays.MASK_KEY in keys and not spec.action_mask
@@ -93,6 +95,37 @@ class Actor:
         Raises:
             FloatingPointError: The network gives NaN.
         """
+        inputs, batch_shape = self._read_inputs(observation, state, action_mask)
+        if self._takes_seed and not greedy and (seeds := _SEEDS.get()):
+            inputs[SEED_INPUT] = seeds.integers(0, 2**31, (*(batch_shape or (1,)), 2), np.int32)
+        return self._answer(_results(self._run, inputs, greedy), batch_shape)
+
+    def act_with_info(
+        self, observation: Any, state: Any = None, action_mask: Any = None, greedy: bool = True
+    ) -> tuple[Nest, Nest, dict[str, Any]]:
+        """Is `act`, and also says how likely the action was and what the policy expects.
+
+        Returns:
+            `(action, state, info)`, batched if the observation was. `info["log_probability"]` is
+            that of this action as it was chosen, and so 0 if it is the greedy one. A policy that
+            has them also gives `"probabilities"`, from which it draws, and `"q_values"` and
+            `"value"`, in the units of the env's rewards.
+        """
+        if self._run_with_info is None:
+            raise ValueError(
+                "This export has no signatures for `act_with_info`. If an earlier release wrote "
+                f"it, export the policy again. TF-Agents' never have any. {HOW_TO_GIVE_INFO}"
+            )
+        inputs, batch_shape = self._read_inputs(observation, state, action_mask)
+        results = _results(self._run_with_info, inputs, greedy)
+        names = sorted(results.keys() - set(self._output_names))
+        info = {name: results[name] if batch_shape else results[name][0] for name in names}
+        return *self._answer(results, batch_shape), info
+
+    def _read_inputs(
+        self, observation: Any, state: Any, action_mask: Any
+    ) -> tuple[dict[str, np.ndarray], tuple[int, ...]]:
+        """Returns a signature's inputs, and the shape of the batch, which is `()` for one row."""
         # A mask is never a spare key, even for a policy that cannot obey it.
         if not self._reads_mask_key:
             observation, embedded_mask = arrays.split_mask(observation)
@@ -109,15 +142,9 @@ class Actor:
                     f"Received: shape {value.shape}"
                 )
             inputs[name] = arrays.cast_batch(spec, value if batch_shape else value[None], name)
-        if self._takes_seed and not greedy and (seeds := _SEEDS.get()):
-            inputs[SEED_INPUT] = seeds.integers(0, 2**31, (*(batch_shape or (1,)), 2), np.int32)
+        return inputs, batch_shape
 
-        try:
-            results = self._run(inputs, bool(greedy))
-        except (tf.errors.InvalidArgumentError, ValueError) as error:
-            if guards.NAN_NETWORK in str(error):
-                raise FloatingPointError(guards.NO_ACTION) from None
-            raise
+    def _answer(self, results: Arrays, batch_shape: tuple[int, ...]) -> tuple[Nest, Nest]:
         outputs = map(results.__getitem__, self._output_names)
         outputs = outputs if batch_shape else map(_only_row, outputs)
         return pack(self.spec.action, outputs), self.spec.state and pack(self.spec.state, outputs)
@@ -175,6 +202,15 @@ class Actor:
             )
         leaves = leaves_like(spec, value, name, spare_keys)
         return [arrays.as_numbers(leaf, name) for leaf in leaves]
+
+
+def _results(run: Run, inputs: Arrays, greedy: bool) -> Arrays:
+    try:
+        return run(inputs, bool(greedy))
+    except (tf.errors.InvalidArgumentError, ValueError) as error:
+        if guards.NAN_NETWORK in str(error):
+            raise FloatingPointError(guards.NO_ACTION) from None
+        raise
 
 
 def _fits(value: np.ndarray, batch_shape: tuple[int, ...], spec: ArraySpec) -> bool:

@@ -1,12 +1,13 @@
 """Acting with a policy's present weights, through the very functions that are exported."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from exporters.runtime import signatures
+from exporters.runtime import info, signatures
 from exporters.runtime.acting import Actor
 from exporters.runtime.graph_session import Arrays
 from exporters.runtime.internals import direct_call
@@ -17,26 +18,29 @@ Call = Callable[[list[np.ndarray]], list[np.ndarray]]
 
 def live_actor(policy: signatures.ExportablePolicy, make_seed: Callable[[], tf.Tensor]) -> Actor:
     """Returns an actor that traces each of its modes on first use."""
-    calls: dict[tuple[bool, bool], Call] = {}
-    # A dict of outputs flattens in the order of its keys.
-    names = sorted(name for name, _ in signatures.output_specs(policy.spec))
+    spec = policy.spec
 
-    def trace(greedy: bool, is_seeded: bool) -> Call:
+    @functools.cache
+    def trace(greedy: bool, is_seeded: bool, with_info: bool) -> tuple[Call, list[str]]:
+        judge = signatures.judging(policy, None if greedy else make_seed, None)
         if is_seeded:
-            traced = signatures.trace_seeded(policy.spec, signatures.drawing(policy, None))
+            traced = signatures.trace_seeded(spec, signatures.drawing(policy, None))
+        elif with_info:
+            act = info.informing(spec, judge, functools.partial(info.explain, policy), greedy)
+            traced = signatures.concrete(act, *signatures.tensor_specs(spec, None))
         else:
-            judge = signatures.judging(policy, None if greedy else make_seed, None)
-            traced = signatures.trace(policy.spec, judge)
+            traced = signatures.trace(spec, judge)
         # Drawing moves a seed on, which a session would do to its own copy.
         is_quick = (greedy or is_seeded) and SessionFunction.can_run(traced)
-        return _in_session(traced) if is_quick else _eagerly(traced)
+        # A dict of outputs flattens in the order of its keys.
+        names = sorted(traced.structured_outputs)
+        return _in_session(traced) if is_quick else _eagerly(traced), names
 
-    def run(inputs: Arrays, greedy: bool) -> Arrays:
-        if (mode := (greedy, signatures.SEED_INPUT in inputs)) not in calls:
-            calls[mode] = trace(*mode)
-        return dict(zip(names, calls[mode](list(inputs.values())), strict=True))
+    def run(inputs: Arrays, greedy: bool, with_info: bool = False) -> Arrays:
+        call, names = trace(greedy, signatures.SEED_INPUT in inputs, with_info)
+        return dict(zip(names, call(list(inputs.values())), strict=True))
 
-    return Actor(policy.spec, run, takes_seed=True)
+    return Actor(spec, run, takes_seed=True, run_with_info=functools.partial(run, with_info=True))
 
 
 def _in_session(traced: Any) -> Call:

@@ -12,8 +12,9 @@ from exporters.formats.manifest import read_manifest, require_unchanged
 from exporters.formats.specs import PolicySpec, nests_from_json
 from exporters.formats.versions import find_version
 from exporters.formats.wrapper_stack import FOLDED, STACK, WrapperStack
-from exporters.runtime.acting import Actor, in_batches
+from exporters.runtime.acting import Actor, Run, in_batches
 from exporters.runtime.graph_session import Arrays, GraphSession, Model, shape_of
+from exporters.runtime.info import GREEDY_WITH_INFO, SAMPLE_WITH_INFO
 from exporters.runtime.signatures import (
     DESCRIBE_SIGNATURE,
     GREEDY_SIGNATURE,
@@ -102,10 +103,17 @@ def _actor_of(model: Model, specs: Specs | None = None) -> Actor:
             inputs = {name: x for name, x in inputs.items() if name != SEED_INPUT}
         return model.call(GREEDY_SIGNATURE if greedy else SAMPLE_SIGNATURE, inputs)
 
-    def run_in_batches(inputs: Arrays, greedy: bool) -> Arrays:
-        return in_batches(lambda batch: run(batch, greedy), size)(inputs)
+    def run_with_info(inputs: Arrays, greedy: bool) -> Arrays:
+        return model.call(GREEDY_WITH_INFO if greedy else SAMPLE_WITH_INFO, inputs)
+
+    def batched(run: Run) -> Run:
+        def run_in_batches(inputs: Arrays, greedy: bool) -> Arrays:
+            return in_batches(lambda batch: run(batch, greedy), size)(inputs)
+
+        return run_in_batches if size else run
 
     spec, folded = _description_of(model, specs)
     is_own, size = DESCRIBE_SIGNATURE in model.signatures, batch_size_of(model)
     run = run_own if is_own else legacy_run(model, spec, specs or specs_from_signature(model))
-    return Actor(spec, run_in_batches if size else run, folded, takes_seed=is_own)
+    informing = batched(run_with_info) if SAMPLE_WITH_INFO in model.signatures else None
+    return Actor(spec, batched(run), folded, takes_seed=is_own, run_with_info=informing)

@@ -24,9 +24,11 @@ _MOST_DESCRIBED_BYTES = 2**26
 class ExportablePolicy(Protocol):
     """Any object with these two members can be exported.
 
-    An agent's policy has four more, which let an export do better by it:
+    An agent's policy has more, which let an export do better by it:
 
-    - `serve_with_scores` is `serve`, and also returns the floats that the action is chosen by.
+    - `serve_with_scores` is `serve`, and returns all of a `Served`.
+    - `explain` turns the `workings` of that into the info.
+    - `value_scale` gives the unit and the offset that bring the info's values to the env's units.
     - `serve_logits` gives the logits of `sample`, if the action is one choice.
     - `seen` is an `ObservationSample` from training, to check the export on.
     - `wrappers` is the `WrapperStack` of the env that it was trained in.
@@ -38,12 +40,22 @@ class ExportablePolicy(Protocol):
 
     def serve(
         self, observation: Nest, state: Nest, action_mask: Nest, seed: tf.Tensor | None
-    ) -> tuple[Nest, Nest]:
+    ) -> tuple[Nest, ...]:
         """Returns `(action, next_state)` for a batch, using TensorFlow ops only.
 
         Zeros are the initial state. With `seed=None` the action is the greedy one. Otherwise it
-        is drawn with stateless random ops from `seed`, an `int32[2]`.
+        is drawn with stateless random ops from `seed`, an `int32[2]`. A third value, if there is
+        one, is the dict of tensors that `act_with_info` gives.
         """
+
+
+class Served(NamedTuple):
+    """What a policy makes of a batch."""
+
+    action: Nest
+    state: Nest
+    scores: list[tf.Tensor] | None = None  # The floats that the action is chosen by.
+    workings: Nest = ()  # A dict of what the info is found from, or without `explain` the info.
 
 
 class Verdict(NamedTuple):
@@ -53,6 +65,7 @@ class Verdict(NamedTuple):
     legal: dict[str, tf.Tensor]  # The good rows of each input that can have bad ones.
     sound: list[tf.Tensor]  # The rows whose scores are finite, if there are any scores.
     scores: list[tf.Tensor]
+    workings: Nest
 
 
 def input_specs(spec: PolicySpec) -> list[tuple[str, ArraySpec]]:
@@ -94,30 +107,42 @@ def savable_names(paths: Sequence[str]) -> list[str]:
 
 def serve(
     policy: ExportablePolicy, tensors: Sequence[tf.Tensor], seed: tf.Tensor | None = None
-) -> tuple[dict[str, tf.Tensor], list[tf.Tensor]]:
+) -> tuple[dict[str, tf.Tensor], list[tf.Tensor], Nest]:
     """Calls the policy on tensors in the order of `input_specs`.
 
-    Returns its outputs by name, and its scores. Its float actions stand in for any that it lacks.
+    Returns its outputs by name, its scores and its workings. Float actions stand in for scores.
     """
     spec = policy.spec
     observation, state, mask = pack((spec.observation, spec.state, spec.action_mask), tensors)
-    action, state, scores = serve_with_scores(policy, observation, state, mask, seed)
+    action, state, scores, workings = serve_with_scores(policy, observation, state, mask, seed)
     outputs = dict(named_leaves(action, "action") + named_leaves(state, "state"))
     outputs = {name: _fitting(name, outputs.get(name), x) for name, x in output_specs(spec)}
     if scores is None:
         actions = named_leaves(spec.action, "action")
         scores = [outputs[name] for name, leaf in actions if leaf.dtype.kind == "f"]
-    return outputs, scores
+    return outputs, scores, workings
 
 
-def serve_with_scores(policy: Any, *arguments: Any) -> tuple[Nest, Nest, list[tf.Tensor] | None]:
+def serve_with_scores(policy: Any, *arguments: Any) -> Served:
     """Calls a policy's method of this name. Without one, the scores are None."""
     # A `serve` that has been overridden or replaced is the policy, and must not be passed by.
-    holders = [getattr(x, "__dict__", {}) for x in (policy, *type(policy).__mro__)]
-    if "serve_with_scores" in next((names for names in holders if "serve" in names), {}):
-        return policy.serve_with_scores(*arguments)
-    action, state = policy.serve(*arguments)
-    return action, state, None
+    if keeps_up(policy, "serve_with_scores", ["serve"]):
+        return Served(*policy.serve_with_scores(*arguments))
+    action, state, *info = policy.serve(*arguments)
+    if not (len(info) <= 1 and all(isinstance(x, dict) for x in info)):
+        raise ValueError(
+            f"After the action and the state, `serve` may return one dict. Received: {info}"
+        )
+    return Served(action, state, None, *info)
+
+
+def keeps_up(policy: Any, method: str, others: Sequence[str]) -> bool:
+    """Whether a policy has a method, and none of the others has been overridden without it."""
+    for holder in (policy, *type(policy).__mro__):
+        names = getattr(holder, "__dict__", {})
+        if method in names or any(name in names for name in others):
+            return method in names
+    return False
 
 
 def tensor_specs(spec: PolicySpec, batch_size: int | None) -> list[tf.TensorSpec]:
@@ -137,7 +162,7 @@ def judging(
         safe, flags = zip(
             *map(guards.screen, inputs.values(), _checked(tensors, specs)), strict=True
         )
-        outputs, scores = serve(policy, safe, make_seed() if make_seed else None)
+        outputs, scores, workings = serve(policy, safe, make_seed() if make_seed else None)
         sound = guards.sound_rows(scores)
         good = guards.every([*flags, sound])
         # A bad row leaves the memory as it was, so that the next good one is answered rightly.
@@ -148,7 +173,7 @@ def judging(
                 outputs[name] = guards.keep_rows(good, outputs[name], other)
             outputs[name] = tf.ensure_shape(outputs[name], (batch_size, *leaf.shape))
         legal = {name: x for name, x in zip(inputs, flags, strict=True) if x is not None}
-        return Verdict(outputs, legal, [] if sound is None else [sound], scores)
+        return Verdict(outputs, legal, [] if sound is None else [sound], scores, workings)
 
     return judge
 

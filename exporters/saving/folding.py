@@ -1,6 +1,7 @@
 """A policy with its env's affine wrappers built in, so that it acts on the bare env."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import tensorflow as tf
 
 from exporters.formats.specs import ArraySpec, Nest
 from exporters.formats.wrapper_stack import ACTION, OBSERVATION, Affine, WrapperStack
-from exporters.runtime.signatures import serve_with_scores
+from exporters.runtime.signatures import Served, serve_with_scores
 from exporters.saving.samples import ObservationSample
 
 # In standard deviations. An input whose float32 steps are coarser has lost what it measures.
@@ -36,13 +37,15 @@ class Folded:
     def __init__(self, policy: Any) -> None:
         self._policy, self._stack = policy, wrappers_of(policy)
         self.spec = served_spec(policy.spec, self._stack)
-        self._inwards = [x.affine for x in reversed(self._stack.folded(ACTION))]
+        self._inwards = [x.affine for x in reversed(self._stack.folded(ACTION)) if x.affine]
         self._outwards = [
             x.affine
             if x.epsilon is None
             else Affine(*(tf.Variable(tf.zeros(self.spec.observation.shape), False) for _ in "cs"))
             for x in self._stack.folded(OBSERVATION)
         ]
+        # The unit and the offset. The statistics that they come from stay out of the export.
+        self._value_scale = tf.Variable([1.0, 0.0], False, name="value_scale")
         self.refresh()
 
     @property
@@ -70,6 +73,8 @@ class Folded:
             if wrapper.epsilon is not None and wrapper.affine and step:
                 step.center.assign(np.float32(wrapper.affine.center))
                 step.scale.assign(np.float32(wrapper.affine.scale))
+        if hasattr(self._policy, "value_scale"):
+            self._value_scale.assign([float(x) for x in self._policy.value_scale()])
 
     def require_resolution(self) -> None:
         """Raises if float32, which an export takes, would blur what a wrapper normalises."""
@@ -91,15 +96,30 @@ class Folded:
         """Acts on the bare env's observations, with its actions."""
         return self.serve_with_scores(observation, state, action_mask, seed)[:2]
 
-    def serve_with_scores(self, observation: Nest, *rest: Any) -> tuple[Nest, Nest, Any]:
-        """Also returns the policy's scores."""
-        action, state, scores = serve_with_scores(self._policy, self._wrapped(observation), *rest)
+    def serve_with_scores(self, observation: Nest, *rest: Any) -> Served:
+        """Also returns the policy's scores and workings."""
+        served = serve_with_scores(self._policy, self._wrapped(observation), *rest)
         if self._inwards:
             leaf: ArraySpec = self.spec.action
             # Rounding must not take an action past its bound.
             bounds = Affine(low=_inside(leaf.minimum, np.inf), high=_inside(leaf.maximum, -np.inf))
-            action = tf.cast(_apply([*self._inwards, bounds], action), leaf.dtype)
-        return action, state, scores
+            action = tf.cast(_apply([*self._inwards, bounds], served.action), leaf.dtype)
+            return served._replace(action=action)
+        return served
+
+    def explain(self, workings: dict[str, Any]) -> dict[str, tf.Tensor]:
+        """Returns the policy's info, in which a chance is that of the bare env's action."""
+        if not hasattr(self._policy, "explain"):
+            return workings
+        if not self._inwards:
+            return self._policy.explain(workings)
+        bounds = Affine(low=self.spec.action.minimum, high=self.spec.action.maximum)
+        wrappers = functools.reduce(Affine.then, [*self._inwards, bounds])
+        return self._policy.explain(workings, wrappers)
+
+    def value_scale(self) -> list[tf.Tensor]:
+        """Returns the policy's, as of the last `refresh`."""
+        return tf.unstack(self._value_scale)
 
     def serve_logits(self, observation: Nest, *rest: Any) -> tf.Tensor | None:
         """Returns the policy's logits, if it has any."""

@@ -1,8 +1,9 @@
 """Writing a policy as a SavedModel that serves TF Serving's clients and TF-Agents' alike."""
 
+import functools
 import hashlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from exporters.formats import SAVED_MODEL_FILE, staging, versions
 from exporters.formats.manifest import write_manifest
 from exporters.formats.specs import Nest, PolicySpec, spec_to_json
 from exporters.formats.wrapper_stack import FOLDED
-from exporters.runtime import internals, signatures
+from exporters.runtime import info, internals, signatures
 from exporters.runtime.quiet import without_advice
 from exporters.runtime.signatures import ExportablePolicy
 from exporters.saving import compatibility, op_scan, samples, verification, warm_up
@@ -49,7 +50,8 @@ class PolicySaver:
 
     Args:
         policy: An agent's `policy`, or any object with a `spec` (a `PolicySpec`) and a method
-            `serve(observation, state, action_mask, seed)` that returns `(action, state)`.
+            `serve(observation, state, action_mask, seed)` that returns `(action, state)`, and
+            for `act_with_info` a dict of tensors too.
         batch_size: Fixes the first dimension of every input. None leaves it free.
         use_nest_path_signatures: Whether the keys of the `action` signature are paths, such as
             `0/observation/speed`, or the specs' own names, such as `speed`.
@@ -96,14 +98,16 @@ class PolicySaver:
             *signatures.tensor_specs(spec, batch_size),
         )
         drawing = signatures.drawing(self._live, batch_size)
-        sample = signatures.trace(spec, lambda *inputs: drawing(_draw(seed), *inputs), batch_size)
         for function in (self._greedy, drawing):
-            op_scan.require_servable_ops(function.graph.as_graph_def())
-            op_scan.require_no_writes(function)
+            _require_servable(function)
+
+        def draw(*inputs: tf.Tensor) -> signatures.Verdict:
+            return drawing(_draw(seed), *inputs)
+
         folded = {key: x for key, x in wrappers_of(policy).record().items() if key == FOLDED}
         self._signatures = {
             signatures.GREEDY_SIGNATURE: signatures.trace(spec, self._greedy, batch_size),
-            signatures.SAMPLE_SIGNATURE: sample,
+            signatures.SAMPLE_SIGNATURE: signatures.trace(spec, draw, batch_size),
             signatures.SEEDED_SIGNATURE: signatures.trace_seeded(spec, drawing, batch_size),
             signatures.DESCRIBE_SIGNATURE: signatures.trace_description(
                 spec_to_json(spec) | folded
@@ -127,6 +131,13 @@ class PolicySaver:
         self._root.model_variables = list(self._weights)
         # TF-Agents matches them by this name, and so restores none from a policy of another layout.
         self._track(f"weights_{_layout_name(self._weights)}", list(self._weights))
+        informing = self._trace_info(drawing, draw)
+        self._signatures |= informing
+        # Apart from the others, so that a checkpoint still fits an export that has no info.
+        known = counters | set(map(id, self._weights))
+        self._info_weights = [v for v in _in_order_of_use(informing.values()) if id(v) not in known]
+        if self._info_weights:
+            self._track(f"info_{_layout_name(self._info_weights)}", list(self._info_weights))
         self._track("train_step", self._step_copy)
         self._track("exact_train_step", self._train_step)
         self._track("metadata", dict(self._metadata))
@@ -252,16 +263,31 @@ class PolicySaver:
                     tf.io.gfile.copy(file, folder / "variables" / file.name, overwrite=True)
             write_specs(spec, folder)
             samples.write_ranges(folder, ranges)
-            warm_up.write(folder, synthetic, size)
+            warm_up.write(folder, synthetic, size, self._signatures)
             write_manifest(folder, record)
             verification.verify(folder, spec, reference, self._takes_time_steps)
 
         return write
 
+    def _trace_info(self, drawing: Any, draw: Any) -> dict[str, Any]:
+        """Returns the signatures with info, if the policy gives any."""
+        verdicts = self._greedy.structured_outputs, drawing.structured_outputs
+        if not any(map(info.has_info, verdicts)):
+            return {}
+        spec, size, traced = self._live.spec, self._batch_size, {}
+        # One trace serves both signatures, as long as their workings have the same shapes.
+        explain = tf.function(functools.partial(info.explain, self._live), autograph=False)
+        for name, judge in (info.GREEDY_WITH_INFO, self._greedy), (info.SAMPLE_WITH_INFO, draw):
+            act = info.informing(spec, judge, explain, judge is self._greedy, size)
+            traced[name] = signatures.concrete(act, *signatures.tensor_specs(spec, size))
+        for function in internals.concrete_functions(explain):
+            _require_servable(function)
+        return traced
+
     def _take_up_weights(self) -> None:
         self._live.refresh()
         self._live.require_resolution()
-        _require_finite(self._weights)
+        _require_finite([*self._weights, *self._info_weights])
         self._step_copy.assign(tf.cast(self._train_step, self._step_copy.dtype))
 
     def _write_variables(self, folder: Path, options: Any) -> None:
@@ -303,13 +329,18 @@ def _metadata_variables(metadata: Any) -> dict[str, tf.Variable]:
     return {key: _variable(f"metadata[{key!r}]", metadata[key], TypeError) for key in metadata}
 
 
+def _require_servable(function: Any) -> None:
+    op_scan.require_servable_ops(function.graph.as_graph_def())
+    op_scan.require_no_writes(function)
+
+
 def _draw(seed: int | None) -> tf.Tensor:
     # The raw op ignores any global seed, which would make every server replay the same draws.
     seeds = {} if seed is None else {"seed": int(seed), "seed2": 1}
     return tf.raw_ops.RandomUniformInt(shape=[2], minval=0, maxval=2**31 - 1, **seeds)
 
 
-def _in_order_of_use(functions: Sequence[Any]) -> list[tf.Variable]:
+def _in_order_of_use(functions: Iterable[Any]) -> list[tf.Variable]:
     """A function's `variables` come in the order of their addresses, which no two runs share."""
     used: dict[int, tf.Variable] = {}
     for function in functions:

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from exporters.formats.specs import PolicySpec
-from exporters.runtime import guards, signatures
+from exporters.runtime import guards, info, signatures
 from exporters.runtime.acting import in_batches
 from exporters.runtime.graph_session import Arrays, GraphSession
 from exporters.runtime.signatures import GREEDY_SIGNATURE, SAMPLE_SIGNATURE
@@ -33,6 +33,7 @@ class Reference(NamedTuple):
 
     inputs: Arrays
     outputs: Arrays
+    info: Arrays | None = None  # That of the greedy action, if the policy gives any.
 
 
 def choose_inputs(
@@ -67,8 +68,13 @@ def make_reference(
         count = len(next(iter(inputs.values())))
         inputs = _take(inputs, -1 - np.arange(batch_size) % count)
     with tf.device("CPU:0"):
-        outputs, _ = signatures.serve(policy, list(map(tf.constant, inputs.values())))
-    return Reference(inputs, {name: tensor.numpy() for name, tensor in outputs.items()})
+        outputs, _, workings = signatures.serve(policy, list(map(tf.constant, inputs.values())))
+        found = info.explain(policy, workings) if isinstance(workings, dict) else None
+    reference = Reference(inputs, {name: tensor.numpy() for name, tensor in outputs.items()})
+    if found is None:
+        return reference
+    found[info.LOG_PROBABILITY] = np.zeros(len(next(iter(inputs.values()))), np.float32)
+    return reference._replace(info={name: np.asarray(x) for name, x in found.items()})
 
 
 def verify(folder: Path, spec: PolicySpec, reference: Reference, takes_time_steps: bool) -> None:
@@ -79,6 +85,9 @@ def verify(folder: Path, spec: PolicySpec, reference: Reference, takes_time_step
         warm_up.replay(folder, model)
         results = {GREEDY_SIGNATURE: model.call(GREEDY_SIGNATURE, reference.inputs)}
         drawn = model.call(SAMPLE_SIGNATURE, reference.inputs)
+        if reference.info:
+            results[info.GREEDY_WITH_INFO] = model.call(info.GREEDY_WITH_INFO, reference.inputs)
+            drawn = {**model.call(info.SAMPLE_WITH_INFO, reference.inputs), **drawn}
         if takes_time_steps:
             run = legacy_run(model, spec, read_policy_specs(folder))
             results[ACTION_SIGNATURE] = run(reference.inputs, True)
@@ -86,10 +95,16 @@ def verify(folder: Path, spec: PolicySpec, reference: Reference, takes_time_step
         raise ValueError(
             f"The saved policy fails in a graph session, so nothing was exported: {error.message}"
         ) from error
+    tolerance = _tolerance(model.graph)
     for name, outputs in results.items():
-        require_match(reference, outputs, f"The signature `{name}`", _tolerance(model.graph))
+        require_match(reference, outputs, f"The signature `{name}`", tolerance)
+    if reference.info:
+        _require_same_info(reference.info, results[info.GREEDY_WITH_INFO], tolerance)
     for name, rows in (*reference.outputs.items(), *drawn.items()):
-        if not np.isfinite(rows.reshape(len(rows), -1)).all(axis=1).any():
+        if (
+            rows.dtype.kind == "f"
+            and not np.isfinite(rows.reshape(len(rows), -1)).all(axis=1).any()
+        ):
             raise ValueError(f"The policy's `{name}` is never finite, so nothing was exported.")
 
 
@@ -120,6 +135,23 @@ def require_match(
             "depend only on a row's inputs and on variables: not on chance, on other rows, or on a "
             "Python value that changes."
         )
+
+
+def _require_same_info(expected: Arrays, outputs: Arrays, tolerance: float) -> None:
+    """A tie that rounding tips changes a row's info too, so as many rows are excused."""
+    for name, rows in expected.items():
+        agrees = outputs[name] == rows
+        if rows.dtype.kind == "f":
+            # A small value may be the difference of large ones.
+            floor = tolerance * np.abs(rows).max(where=np.isfinite(rows), initial=1.0)
+            agrees = np.isclose(outputs[name], rows, tolerance, floor, equal_nan=True)
+        wrong = np.flatnonzero(~agrees.reshape(len(rows), -1).all(axis=1))
+        if len(wrong) > len(rows) * max(_TIES, 2 * tolerance):
+            raise ValueError(
+                f"The signature `{info.GREEDY_WITH_INFO}` gives `{name}` as "
+                f"{outputs[name][wrong[0]]} where the live policy gives {rows[wrong[0]]}, so "
+                "nothing was exported. It must depend only on a row's inputs and on variables."
+            )
 
 
 def _require_steady(run: Callable[[Arrays], Arrays], inputs: Arrays, tolerance: float) -> None:

@@ -1,5 +1,6 @@
 """The requests that TF Serving runs on a new version, so that no client waits for its first run."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -7,20 +8,22 @@ import tensorflow as tf
 
 from exporters.formats.manifest import EXTRA_ASSETS
 from exporters.runtime.graph_session import Arrays, Model
+from exporters.runtime.info import GREEDY_WITH_INFO, SAMPLE_WITH_INFO
 from exporters.runtime.signatures import GREEDY_SIGNATURE, SAMPLE_SIGNATURE
 
 WARM_UP_FILE = Path(EXTRA_ASSETS, "tf_serving_warmup_requests")
+_ACTING = GREEDY_SIGNATURE, SAMPLE_SIGNATURE, GREEDY_WITH_INFO, SAMPLE_WITH_INFO
 
 
-def write(folder: Path, inputs: Arrays, batch_size: int | None) -> None:
-    """Writes a request for each of the two signatures that clients use most, if there are rows."""
+def write(folder: Path, inputs: Arrays, batch_size: int | None, names: Collection[str]) -> None:
+    """Writes a request for each of the named signatures that clients act by, if there are rows."""
     # Imported here, so that a host that only loads policies needs TensorFlow alone.
     from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
     (folder / WARM_UP_FILE).parent.mkdir(exist_ok=True)
     count = len(next(iter(inputs.values())))
     with tf.io.TFRecordWriter(str(folder / WARM_UP_FILE)) as writer:
-        for signature in (GREEDY_SIGNATURE, SAMPLE_SIGNATURE) if count else ():
+        for signature in (name for name in _ACTING if count and name in names):
             log = PredictionLog()
             request = log.predict_log.request
             request.model_spec.signature_name = signature

@@ -54,7 +54,9 @@ class _RestModel:
         values = self._ask("POST", ":predict", "outputs", json=request)
         outputs = self.signatures[signature].outputs
         named = values if len(outputs) > 1 else dict.fromkeys(outputs, values)
-        return {name: np.array(named[name], dtype_of(outputs[name])) for name in outputs}
+        # A version that is newer than the connection may have other info, as of another agent.
+        dtypes = {name: dtype_of(tensor) for name, tensor in outputs.items()}
+        return {name: np.array(x, dtypes.get(name, np.float32)) for name, x in named.items()}
 
     def _ask(self, method: str, end: str, key: str, **body: Any) -> Any:
         try:

@@ -1,0 +1,80 @@
+"""The signatures that also say how likely an action was, and what the policy expects of it.
+
+They call the traced policy, and work from what it has computed on its way to the action. So they
+cannot act otherwise than the plain signatures, which pay nothing for them.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from exporters.formats.specs import PolicySpec
+from exporters.runtime import signatures
+from exporters.runtime.signatures import Verdict
+
+GREEDY_WITH_INFO, SAMPLE_WITH_INFO = "greedy_with_info", "sample_with_info"
+LOG_PROBABILITY, PROBABILITIES = "log_probability", "probabilities"
+Q_VALUES, VALUE = "q_values", "value"
+HOW_TO_GIVE_INFO = (
+    "A policy written by hand must return its `info` as a third value of `serve`, and a subclass "
+    "that chooses actions in its own way must override `explain`."
+)
+
+Info = dict[str, tf.Tensor]
+
+
+def explain(policy: Any, workings: dict[str, Any]) -> Info:
+    """Returns the info of a batch, with its values in the env's units."""
+    info = dict(policy.explain(workings) if hasattr(policy, "explain") else workings)
+    if (names := sorted(info.keys() & {Q_VALUES, VALUE})) and hasattr(policy, "value_scale"):
+        unit, offset = policy.value_scale()
+        info |= {name: tf.cast(info[name], tf.float32) * unit + offset for name in names}
+    return info
+
+
+def informing(
+    spec: PolicySpec,
+    judge: Callable[..., Verdict],
+    find_info: Callable[[dict[str, Any]], Info],
+    greedy: bool,
+    batch_size: int | None = None,
+) -> Callable[..., Info]:
+    """Returns the body of a signature, which has the outputs of `judge` and then the info."""
+
+    def act(*tensors: tf.Tensor) -> Info:
+        verdict = judge(*tensors)
+        if not has_info(verdict):
+            raise ValueError(f"This policy gives no info. {HOW_TO_GIVE_INFO}")
+        outputs = signatures.refuse_bad_rows(spec, verdict)
+        # After the refusals, or a bad row might fail here with a message that explains nothing.
+        with tf.control_dependencies(list(outputs.values())):
+            info = dict(find_info(verdict.workings))
+        if greedy:
+            info[LOG_PROBABILITY] = tf.zeros(tf.shape(tensors[0])[:1])
+        _require_fit(info, outputs)
+        return outputs | {
+            name: tf.ensure_shape(x, (batch_size, *x.shape[1:])) for name, x in info.items()
+        }
+
+    return act
+
+
+def has_info(verdict: Verdict) -> bool:
+    """Whether the policy that gave this has anything to explain it by."""
+    return isinstance(verdict.workings, dict)
+
+
+def _require_fit(info: Info, outputs: Info) -> None:
+    found: Any = info.get(LOG_PROBABILITY)
+    if not (tf.is_tensor(found) and found.shape.rank == 1 and found.dtype.is_floating):
+        raise ValueError(
+            f'The `info` of a draw must have "{LOG_PROBABILITY}", with one float for each row. '
+            f"Received: {found}"
+        )
+    for name, tensor in info.items():
+        if name in outputs or not (tf.is_tensor(tensor) and tensor.shape.rank):
+            raise ValueError(
+                "Each entry of `info` must be a tensor that leads with the batch, under a name "
+                f"other than {list(outputs)}. Received: {name!r}, which is {tensor}"
+            )
