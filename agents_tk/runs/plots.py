@@ -117,6 +117,7 @@ def _read(log: Path, metric: str) -> tuple[list[str], np.ndarray]:
 def _label(setup: dict[str, Any], setups: list[dict[str, Any]], count: int) -> str:
     rivals = [x for x in setups if (x["env"], x["agent"]) == (setup["env"], setup["agent"])]
     apart = [f"{key}={x}" for key, x in setup.items() if any(y[key] != x for y in rivals)]
-    label = ", ".join([f"{CLASS_NAMES[setup['agent']]} on {setup['env']}", *apart])
+    agent = CLASS_NAMES.get(setup["agent"], setup["agent"])
+    label = ", ".join([f"{agent} on {setup['env']}", *apart])
     label = label if len(label) <= 70 else label[:67] + "..."
     return label + (f" (mean and range of {count} runs)" if count > 1 else "")
