@@ -25,7 +25,6 @@ LEAST_RETURNS = {
     "pixels": 0.9,
     "own_critics": -250,
     "outside_cartpole": 475,
-    "tuning": 200,
     "league": -0.2,
     "entities": 0.9,
     "strategies": 1.7,

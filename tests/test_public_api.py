@@ -260,6 +260,10 @@ def test_public_settings_and_flags():
         "--checkpoint-seconds --keep-checkpoints --wrappers-applied --ray-address --seeds "
         "--allow-changes "
         "--device --log-level --managed --quiet --debug",
+        "sweep": "--config --trials --jobs --prune --out --resume --device --quiet --debug env "
+        "--agent --preset --env-option --info-key --steps --seed --num-envs --workers --max-lag "
+        "--epochs --anneal-learning-rate --validation-episodes --monitor --monitor-mode "
+        "--target-return --time-budget --checkpoint-seconds --keep-checkpoints --wrappers-applied",
         "control": "run command words --episodes --expected-revision --timeout --json --debug",
         "mcp": "run --enable --disable --debug",
         "plot": "runs --metric --out --debug",

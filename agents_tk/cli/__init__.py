@@ -11,11 +11,12 @@ from agents_tk.cli.mcp import mcp
 from agents_tk.cli.plot import plot
 from agents_tk.cli.reporting import run_reporting_errors
 from agents_tk.cli.serve import serve
+from agents_tk.cli.sweep import sweep
 from agents_tk.cli.train import train
 
 
 @click.group(
-    commands=[train, control, mcp, plot, evaluate, export, inspect, serve],
+    commands=[train, sweep, control, mcp, plot, evaluate, export, inspect, serve],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(agents_tk.__version__, prog_name="agents-tk")

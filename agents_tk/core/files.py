@@ -25,6 +25,14 @@ def exclusive(folder: Path) -> Iterator[None]:
         yield
 
 
+def give_back(folder: Path, made: list[Path]) -> None:
+    """Removes a folder's lock, and the folders that were made for it if they are empty."""
+    with contextlib.suppress(OSError):  # Something else has moved in.
+        (folder / LOCK).unlink(missing_ok=True)
+        for path in made:
+            path.rmdir()
+
+
 def require_free(folder: Path) -> None:
     """Raises if another process holds the folder."""
     if is_held(folder):

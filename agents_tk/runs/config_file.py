@@ -18,7 +18,7 @@ from exporters.formats.versioned import VERSION_KEY, StoredFormat
 
 FORMAT = StoredFormat("settings", 1)
 LARGEST_FILE, DEEPEST = 2**20, 16
-KIND = "kind"
+KIND, SWEEP = "kind", "sweep"
 # Their keys are the user's own.
 TABLES = "env_options", "info_keys"
 _SINGULAR = "env_option", "info_key"  # As their flags are.
@@ -43,7 +43,12 @@ def read(path: Path, known: Collection[str], agent: str | None = None) -> dict[s
         known = [*known, *find_settings(agent).fields()]
     pairs = [(key, value, 0) for key, value in table.items()]
     for written, value, depth in pairs:
-        key = _key(written)
+        key = plain_key(written)
+        if key == SWEEP and key not in known:
+            raise ValueError(
+                f"'{path}' has a [sweep] table, so give it to `agents-tk sweep --config`. For one "
+                "run, take the table out, or use the sweep's best.toml."
+            )
         if key in _SINGULAR:
             key += "s"
         if key == "env_options":
@@ -100,16 +105,17 @@ def _replaced(value: Any, old: Any, new: Any) -> Any:
     return new if type(value) is type(old) and value == old else value
 
 
-def _key(written: str) -> str:
+def plain_key(written: str) -> str:
+    """Returns a key as the code spells it."""
     return re.sub("[- ]", "_", written.strip().lstrip("-")).lower()
 
 
 def _agent_in(table: dict[str, Any]) -> str:
     """It may stand under any heading."""
     found = (
-        _agent_in(value) if isinstance(value, dict) else str(value) * (_key(key) == "agent")
+        _agent_in(value) if isinstance(value, dict) else str(value) * (plain_key(key) == "agent")
         for key, value in table.items()
-        if _key(key) not in (*TABLES, *_SINGULAR)
+        if plain_key(key) not in (*TABLES, *_SINGULAR, SWEEP)
     )
     return next(filter(None, found), "")
 

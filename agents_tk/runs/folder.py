@@ -13,7 +13,7 @@ from typing import Any
 import agents_tk
 from agents_tk.control import address
 from agents_tk.core.env_arguments import checked_info_keys, checked_options
-from agents_tk.core.files import LOCK, exclusive
+from agents_tk.core.files import exclusive, give_back
 from agents_tk.runs import config_file
 from agents_tk.runs.agent_classes import find_settings, is_own
 from agents_tk.runs.recipe import Recipe
@@ -120,7 +120,7 @@ class RunFolder:
                 if is_new and not is_kept:
                     self._clear()
                     # Windows removes no file that is open, as the lock's still is.
-                    afterwards.callback(self._give_back, made)
+                    afterwards.callback(give_back, self.root, made)
                 raise
 
     def save_recipe(self, recipe: Recipe) -> None:
@@ -184,9 +184,3 @@ class RunFolder:
     def _clear(self) -> None:
         for part in self._parts():
             shutil.rmtree(part, ignore_errors=True) if part.is_dir() else part.unlink(True)
-
-    def _give_back(self, made: list[Path]) -> None:
-        with contextlib.suppress(OSError):  # Something else has moved in.
-            (self.root / LOCK).unlink(missing_ok=True)
-            for folder in made:
-                folder.rmdir()

@@ -127,9 +127,9 @@ def _require_logged(run: RunSettings, info_keys: Mapping[str, str]) -> None:
         raise ValueError(f"The monitor `{monitor}` is not logged.{fix}")
 
 
-def read_settings(path: Path, flags: Mapping[str, Any]) -> dict[str, Any]:
+def read_settings(path: Path, flags: Mapping[str, Any], *more_keys: str) -> dict[str, Any]:
     """Returns a settings file's values beneath the flags, or names it if one of them is wrong."""
-    values = overlaid(config_file.read(path, KEYS, flags.get("agent")), flags)
+    values = overlaid(config_file.read(path, [*KEYS, *more_keys], flags.get("agent")), flags)
     agent = normalized(values.get("agent", "ppo"))
     try:
         _checked_tables(values)

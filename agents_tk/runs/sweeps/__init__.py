@@ -1,0 +1,1 @@
+"""Searching for the best settings, with a run for each trial."""
