@@ -49,7 +49,7 @@ def opening(folder: SweepFolder, sweep: Sweep) -> str:
     goal = f"{'highest' if sweep.space.sign > 0 else 'lowest'} {sweep.space.monitor}"
     return _printable(
         f"Sweeping {base.agent} on {base.env} for the {goal}, with seed {base.run.seed}: "
-        f"{sweep.count} trials{f' ({done} done)' * bool(done)} into {folder.root}"
+        f"up to {sweep.count} trials{f' ({done} done)' * bool(done)} into {folder.root}"
     )
 
 

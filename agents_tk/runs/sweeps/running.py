@@ -57,7 +57,7 @@ class Runner:
                 for number, status in statuses.items():
                     if not signals:
                         self._follow(self._sweep.trials[number], status)
-            self._say("Waiting for the running trials to save. Press Ctrl-C to quit without that.")
+            self._say("Waiting for the trials to save. Press Ctrl-C again to quit without that.")
 
     def _wait_for_orphans(self) -> None:
         """The trials of a sweep that has just been killed may still be saving."""
