@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from agents_tk.agents.sac import SAC
     from agents_tk.agents.td3 import TD3
     from agents_tk.algorithms.agent import Agent
+    from agents_tk.analysis.comparison import compare
+    from agents_tk.analysis.explanation import explain
     from agents_tk.checkpoints.manager import CheckpointManager
     from agents_tk.conformance.checks import check_agent
     from agents_tk.control.session import TrainingSession
@@ -63,8 +65,10 @@ __all__ = [
     "algorithms",
     "callbacks",
     "check_agent",
+    "compare",
     "envs",
     "evaluate",
+    "explain",
     "imitate",
     "layers",
     "load_episodes",
@@ -91,6 +95,8 @@ _MODULES = _AGENT_MODULES | {
     "Simulators": "agents_tk.external.simulators",
     "TensorEnv": "agents_tk.envs.tensor_env",
     "evaluate": "agents_tk.training.evaluation",
+    "compare": "agents_tk.analysis.comparison",
+    "explain": "agents_tk.analysis.explanation",
 }
 _SAVED = {
     "networks.dense": "Dense LayerNormalization",

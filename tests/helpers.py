@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 import agents_tk as atk
+from agents_tk.runs.scoring import Contest
 from agents_tk.training.state import TrainState
 
 ROOT = Path(__file__).parents[1]
@@ -107,6 +108,11 @@ def assert_nests_close(actual, expected, tolerance=1e-5):
             np.shape(right),
         )
         np.testing.assert_allclose(left, right, atol=tolerance)
+
+
+def score(path, env, film=None, **options):
+    """What `agents-tk evaluate` does, in this process."""
+    return Contest.open([path], env, seed=0).evaluate(film, **options)
 
 
 def python(*arguments, cwd=ROOT, check=True, **variables):

@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import re
 import shlex
+import shutil
 
 import pytest
 
@@ -46,7 +47,9 @@ def commands(page):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("examples/*.py")))
+@pytest.mark.parametrize(
+    "name", sorted({path.stem for path in ROOT.glob("examples/*.py")} - {"inventory"})
+)
 def test_example_learns(name, tmp_path):
     # What a newcomer runs first has none of the tests' savings.
     run = as_a_user if name == "quickstart" else forked
@@ -69,6 +72,7 @@ def test_python_blocks_run_and_write_what_they_name(page, tmp_path):
 def test_commands_run(page, tmp_path):
     """A server gets free ports, and the lines after it get its address."""
     output, addresses = "", {}
+    shutil.copy(ROOT / "examples" / "inventory.py", tmp_path)
     with contextlib.ExitStack() as servers:
         for words in commands(page):
             if words[0] == "serve":
@@ -79,6 +83,8 @@ def test_commands_run(page, tmp_path):
                 words = [word.replace(usual, actual) for word in words]
             output += forked("-m", "agents_tk", *words, cwd=tmp_path).stdout
     assert "mean return" in output
+    if page == "tutorial.md":
+        assert "runs/shop is better than inventory:base_stock" in output
 
 
 def settings_rows():

@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 
 from agents_tk.maths import losses
@@ -37,3 +38,12 @@ def test_quantiles_weigh_errors_by_their_side(run):
     # The levels are 1/4 and 3/4, and the errors -0.5 and 3, then -2.5 and 1.
     expected = 2 * (0.75 * 0.125 + 0.25 * 2.5 + 0.25 * 2 + 0.75 * 0.5) / 4
     assert run(losses.quantile_huber, [[0.0, 2.0]], [[-0.5, 3.0]]).tolist() == [expected]
+
+
+def test_explained_variance():
+    targets, weights = [0.0, 2.0, 4.0, 99.0], [1.0, 1.0, 1.0, 0.0]
+    found = [
+        float(losses.explained_variance(*map(np.float32, (values, targets, weights))))
+        for values in ([5, 7, 9, 0], [1, 2, 3, 0], [2, 2, 2, 0], [4, 2, 0, 0])
+    ]
+    assert found == pytest.approx([1, 0.75, 0, -1], abs=1e-6)

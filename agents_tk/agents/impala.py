@@ -58,5 +58,8 @@ class IMPALA(PolicyGradient):
             "value_loss": tf.square(value - batch.targets.value),
             "entropy": distribution.entropy(),
             "approximate_kl": maths.approximate_kl(batch.targets.log_ratio),
+            "explained_variance": maths.explained_variance(
+                value, batch.targets.value, batch.weight
+            ),
         }
         return self.with_loss(batch, terms)

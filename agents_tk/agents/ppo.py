@@ -69,6 +69,9 @@ class PPO(PolicyGradient):
             "entropy": distribution.entropy(),
             "approximate_kl": maths.approximate_kl(log_ratio),
             "clip_fraction": tf.cast(tf.abs(ratio - 1) > settings.clip_range, tf.float32),
+            "explained_variance": maths.explained_variance(
+                _sum_parts(old.value), _sum_parts(target), batch.weight
+            ),
         }
         return self.with_loss(batch, terms)
 

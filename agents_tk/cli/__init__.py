@@ -3,19 +3,34 @@
 import click
 
 import agents_tk
+from agents_tk.cli.compare import compare
 from agents_tk.cli.control import control
 from agents_tk.cli.evaluate import evaluate
+from agents_tk.cli.explain import explain
 from agents_tk.cli.export import export
 from agents_tk.cli.inspect import inspect
 from agents_tk.cli.mcp import mcp
 from agents_tk.cli.plot import plot
+from agents_tk.cli.report import report
 from agents_tk.cli.reporting import run_reporting_errors
 from agents_tk.cli.serve import serve
 from agents_tk.cli.train import train
 
 
 @click.group(
-    commands=[train, control, mcp, plot, evaluate, export, inspect, serve],
+    commands=[
+        train,
+        control,
+        mcp,
+        plot,
+        evaluate,
+        compare,
+        explain,
+        report,
+        export,
+        inspect,
+        serve,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(agents_tk.__version__, prog_name="agents-tk")

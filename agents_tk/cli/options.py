@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import click
@@ -75,6 +76,9 @@ def import_own_agent(name: str | None) -> None:
         find_class(name.strip())
 
 
+runs_argument = click.argument(
+    "runs", nargs=-1, required=True, type=click.Path(exists=True, file_okay=False, path_type=Path)
+)
 agent_option = click.option(
     "--agent",
     metavar="MODULE:CLASS",
@@ -119,3 +123,9 @@ def given(values: dict[str, Any]) -> dict[str, Any]:
     source = click.get_current_context().get_parameter_source
     typed = click.core.ParameterSource.COMMANDLINE
     return {name: value for name, value in values.items() if source(name) is typed}
+
+
+def picture_option(default: str) -> Any:
+    """Returns the flag `--out`, for a picture."""
+    kind, text = click.Path(dir_okay=False, path_type=Path), "A .png, .svg or .pdf file."
+    return click.option("--out", type=kind, default=default, show_default=True, help=text)

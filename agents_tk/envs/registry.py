@@ -73,17 +73,24 @@ def find_factory(name: str, use_twin: bool = True) -> Callable[..., Any]:
     if name.startswith(atari.NAMESPACE):
         return functools.partial(atari.make_atari, name)
     module_name, colon, attribute = name.partition(":")
-    if colon:
-        module = _import(module_name, name)
-        if hasattr(module, attribute):
-            if not callable(getattr(module, attribute)):
-                raise TypeError(f"{name!r} must be a function or a class that makes an env.")
-            return getattr(module, attribute)
-        # Gymnasium also has ids of this form, for envs that register on import.
-        if attribute.isidentifier() and attribute not in gymnasium.registry:
-            hint = suggestion(attribute, dir(module))
-            raise ValueError(f"The module {module_name!r} has no `{attribute}`.{hint}")
+    # Gymnasium also has ids of this form, for envs that register on import.
+    if colon and (
+        hasattr(_import(module_name, name), attribute)
+        or (attribute.isidentifier() and attribute not in gymnasium.registry)
+    ):
+        if not callable(factory := find_member(name)):
+            raise TypeError(f"{name!r} must be a function or a class that makes an env.")
+        return factory
     return functools.partial(_make_gymnasium, name)
+
+
+def find_member(name: str) -> Any:
+    """Imports what `module:name` names."""
+    module_name, _, attribute = name.partition(":")
+    if not hasattr(module := _import(module_name, name), attribute):
+        hint = suggestion(attribute, dir(module))
+        raise ValueError(f"The module {module_name!r} has no `{attribute}`.{hint}")
+    return getattr(module, attribute)
 
 
 def _import(module_name: str, name: str) -> Any:

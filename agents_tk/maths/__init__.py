@@ -6,6 +6,7 @@ from agents_tk.maths.distributions import MASKED_LOGIT, Distribution, squashed_n
 from agents_tk.maths.losses import (
     approximate_kl,
     clipped_surrogate,
+    explained_variance,
     log_ratio,
     of_action,
     quantile_huber,
@@ -26,6 +27,7 @@ __all__ = [
     "approximate_kl",
     "clipped_surrogate",
     "derive",
+    "explained_variance",
     "generalized_advantages",
     "lambda_returns",
     "log_ratio",

@@ -64,3 +64,12 @@ def standardize(values: Tensor, weights: Tensor) -> Tensor:
     """Shifts and scales `values` to a weighted mean of 0 and a weighted variance of 1."""
     centered = values - weighted_mean(values, weights)
     return centered / (tf.sqrt(weighted_mean(tf.square(centered), weights)) + 1e-8)
+
+
+def explained_variance(values: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    """The share of the targets' variance that `values` explain: 1 is all, and -1 the floor."""
+    error, total = (
+        weighted_mean(tf.square(x - weighted_mean(x, weights)), weights)
+        for x in (targets - values, targets)
+    )
+    return tf.maximum(1 - tf.math.divide_no_nan(error, total), -1.0)

@@ -1,6 +1,5 @@
-"""Scoring and exporting a run."""
+"""Loading and exporting a run's policy."""
 
-import shlex
 import tempfile
 import warnings
 import zipfile
@@ -14,13 +13,7 @@ import exporters
 from agents_tk.algorithms.agent import Agent
 from agents_tk.algorithms.storage import require_imported
 from agents_tk.checkpoints import contents, folders
-from agents_tk.envs.registry import find_factory
-from agents_tk.external.opened import is_address
-from agents_tk.runs import video
 from agents_tk.runs.folder import RunFolder
-from agents_tk.runs.global_seeds import IMPORTING, PLAYING, seed_globals
-from agents_tk.training.evaluation import evaluate
-from agents_tk_client.addresses import parse_address
 from exporters.formats import versions
 from exporters.formats.manifest import MANIFEST
 from exporters.formats.versioned import DAMAGE, damaged, reading, require_intact
@@ -28,37 +21,10 @@ from exporters.runtime import inspection
 from exporters.saving.conversion import require_format
 
 
-def score(
-    path: Path | str, env: str | None, film: Path | None = None, **options: Any
-) -> dict[str, Any]:
-    """Evaluates a run, an export, an agent or a URL, on Gymnasium's env and not its twin."""
-    env = env or _env_of(path)
-    seed_globals(seed := options.get("seed", 0), IMPORTING)
-    make_env: Any = env if is_address(env) else find_factory(env, use_twin=False)
-    if isinstance(path, str):
-        policy = exporters.connect_policy(path)
-    elif versions.numbered(RunFolder(path).policy):
-        policy = _read_export(exporters.load_policy, RunFolder(path).policy)
-    else:
-        policy = (
-            load_agent(path) if _holds_agent(path) else _read_export(exporters.load_policy, path)
-        )
-    if film:
-        video.require_format(film)
-    # Again, since each kind of policy draws another amount as it loads.
-    seed_globals(seed, PLAYING)
-    result = {"env": env, **evaluate(policy, make_env, verbose=0, **options)}
-    if film:
-        episode = options["seed"], options["greedy"], options["max_episode_steps"]
-        seed_globals(seed, PLAYING)
-        video.record(policy, make_env, film, *episode)
-    return result
-
-
 def export(path: Path, base: Path | None, simulations: int | None = None, **consent: bool) -> str:
     """Exports the agent of a run or a `.keras` file, and returns the new version's path."""
     if base is None:
-        if not (run := _run_around(path)):
+        if not (run := RunFolder.around(path)):
             raise ValueError("Name the folder to export to with --out.")
         base = run.policy
     agent = load_agent(path)
@@ -101,31 +67,11 @@ def _holds_checkpoints(path: Path) -> bool:
     return (path / folders.MANIFEST).exists() or bool(folders.listed(path))
 
 
-def _run_around(path: Path) -> RunFolder | None:
-    nearby = map(RunFolder, [path, *path.resolve().parents[:4]])
-    return next((run for run in nearby if run.record.is_file()), None)
-
-
-def _env_of(path: Path | str) -> str:
-    """The folder may be anyone's, so it chooses no code to import and no port to open to others."""
-    if isinstance(path, str) or not (run := _run_around(path)):
-        raise ValueError(f"'{path}' is not part of a run folder, so name the env with --env.")
-    env = run.env()
-    if is_address(env):
-        risk = "opens a port to other hosts" if _allows_remote(env) else None
-    else:
-        # Both `module:factory` and Gymnasium's `module:Id-v0`.
-        risk = "imports a module" if ":" in env else None
-    if risk:
-        raise ValueError(
-            f"The env that '{run.record}' names {risk}. If you trust it, add "
-            f"--env {shlex.quote(env)}"
-        )
-    return env
-
-
-def _allows_remote(address: str) -> bool:
-    return "allow_remote" in parse_address(address, ("tcp", "shm", "godot")).options
+def load_policy(path: Path) -> Any:
+    """Loads a run's newest export, or else the export or the agent that is there."""
+    if versions.numbered(RunFolder(path).policy):
+        return _read_export(exporters.load_policy, RunFolder(path).policy)
+    return load_agent(path) if _holds_agent(path) else _read_export(exporters.load_policy, path)
 
 
 def load_agent(path: Path) -> Agent:

@@ -84,6 +84,12 @@ class RunFolder:
         highest = max((int(end) for end in ends if end.isdecimal()), default=0)
         return cls(Path(f"{stem}-{max(highest + (not latest), 1)}"))
 
+    @classmethod
+    def around(cls, path: Path) -> "RunFolder | None":
+        """Returns the run that a path lies in, if it does."""
+        nearby = map(cls, [path, *path.resolve().parents[:4]])
+        return next((run for run in nearby if run.record.is_file()), None)
+
     def has_checkpoint(self) -> bool:
         """Whether there is anything to resume from."""
         return any(self.checkpoints.glob("**/*-step-*"))

@@ -1,11 +1,10 @@
 """Learning curves, with a band over the seeds of each setup."""
 
 import csv
-import dataclasses
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -16,13 +15,22 @@ from agents_tk.settings import CLASS_NAMES
 from exporters.formats.versioned import damaged
 
 # Runs that differ only in these are repeats of one setup.
-_INCIDENTAL = ("seed", "epochs", "time_budget", "checkpoint_seconds", "keep_checkpoints")
+_INCIDENTAL = (
+    "seed",
+    "epochs",
+    "time_budget",
+    "checkpoint_seconds",
+    "keep_checkpoints",
+    "monitor",
+    "monitor_mode",
+    "info_keys",
+)
 
 
-@dataclasses.dataclass
-class Curve:
+class Curve(NamedTuple):
     """One setup's mean and range, at each step that all its runs have reached."""
 
+    setup: int
     label: str
     steps: np.ndarray
     runs: np.ndarray  # `[runs, steps]`
@@ -41,82 +49,102 @@ def find_runs(paths: Sequence[Path]) -> list[RunFolder]:
 
 def curves(runs: Sequence[RunFolder], metric: str) -> list[Curve]:
     """Groups runs by their settings, and names each group by what sets it apart."""
-    setups: list[dict[str, Any]] = []
-    series: list[list[np.ndarray]] = []
-    logs = [_read(run.log, metric) for run in runs]
+    logs = [read_log(run.log) for run in runs]
     # One run may lack a column that the others have, as a loss during its warm-up.
-    if (columns := list({x: None for names, _ in logs for x in names})) and metric not in columns:
+    if (columns := list({x: None for log in logs for x in log})) and metric not in columns:
         raise ValueError(
             f"No log.csv has `{metric}`.{suggestion(metric, columns)} The columns are {columns}"
         )
-    for run, (_, points) in zip(runs, logs, strict=True):
-        if not points.size:
-            warnings.warn(f"'{run.root}' has logged no `{metric}` yet.", stacklevel=2)
-            continue
-        setup = {key: x for key, x in run.setup().items() if key not in _INCIDENTAL}
-        if setup not in setups:
+    setups: list[dict[str, Any]] = []
+    series: dict[int, list[np.ndarray]] = {}
+    for run, log in zip(runs, logs, strict=True):
+        if (setup := _setup(run)) not in setups:
             setups.append(setup)
-            series.append([])
-        series[setups.index(setup)].append(points)
+        if len(log.get(metric, ())):
+            series.setdefault(setups.index(setup), []).append(log[metric])
+        else:
+            warnings.warn(f"'{run.root}' has logged no `{metric}` yet.", stacklevel=2)
     if not series:
         raise ValueError(f"No run has logged `{metric}`. Wait for an epoch to end.")
     result = []
-    for setup, group in zip(setups, series, strict=True):
+    for place, group in series.items():
         first, last = max(x[0, 0] for x in group), min(x[-1, 0] for x in group)
         steps = np.unique(np.concatenate([x[:, 0] for x in group]))
         steps = steps[(steps >= min(first, last)) & (steps <= last)]
         values = np.array([np.interp(steps, *x.T) for x in group])
-        result.append(Curve(_label(setup, setups, len(group)), steps, values))
+        result.append(Curve(place, _label(setups[place], setups, len(group)), steps, values))
     return result
 
 
-def draw(lines: Sequence[Curve], metric: str, out: Path) -> None:
-    """Writes the picture."""
-    with drawing(out, 7, 3.6 + 0.2 * len(lines)) as figure:
+def preferred(runs: Sequence[RunFolder], name: str) -> str:
+    """Returns validation's column of a figure, unless a run has only training's."""
+    logs = [read_log(run.log) for run in runs]
+    is_validated = all(f"val_{name}" in log for log in logs if name in log)
+    return f"val_{name}" if is_validated and any(f"val_{name}" in log for log in logs) else name
+
+
+def draw(panels: Mapping[str, Sequence[Curve]], out: Path | BinaryIO, across: int = 2) -> None:
+    """Writes a picture with a panel for each metric, in which each setup keeps its colour."""
+    setups = {curve.setup: curve.label for lines in panels.values() for curve in lines}
+    across = min(across, len(panels))
+    down, is_alone = -(-len(panels) // across), len(panels) == 1
+    size = (7, 3.6) if is_alone else (10, 0.3 + down * 5.8 / across)
+    with drawing(out, size[0], size[1] + 0.2 * len(setups)) as figure:
         from matplotlib import ticker
 
-        axes = figure.add_subplot(xlabel="env steps", ylabel=metric.replace("_", " "))
-        handles = []
-        for curve in lines:
-            marker = "o" if len(curve.steps) == 1 else ""
-            handles += axes.plot(curve.steps, curve.runs.mean(0), marker=marker)
-            band = curve.runs.min(0), curve.runs.max(0)
-            axes.fill_between(curve.steps, *band, color=handles[-1].get_color(), alpha=0.2, lw=0)
-        axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.set_xlim(left=0)
-        axes.grid(alpha=0.25)
-        labels = [curve.label for curve in lines]
-        figure.legend(handles, labels, loc="outside upper center", frameon=False)
+        handles = {}
+        for place, (metric, lines) in enumerate(panels.items(), 1):
+            axes = figure.add_subplot(down, across, place, xlabel="env steps")
+            axes.set_title(metric, loc="left", fontsize="medium")
+            for setup, _, steps, runs in lines:
+                colour, marker = f"C{list(setups).index(setup)}", "o" * (len(steps) == 1)
+                (handles[setup],) = axes.plot(steps, runs.mean(0), marker=marker, color=colour)
+                axes.fill_between(steps, runs.min(0), runs.max(0), color=colour, alpha=0.2, lw=0)
+            axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
+            axes.spines[["top", "right"]].set_visible(False)
+            axes.set_xlim(left=0)
+            axes.grid(alpha=0.25)
+        figure.legend(
+            [handles[x] for x in setups], setups.values(), loc="outside upper center", frameon=False
+        )
 
 
-def _read(log: Path, metric: str) -> tuple[list[str], np.ndarray]:
-    """Returns the columns, and rows of a step and its value. One being written is left out."""
+def read_log(log: Path) -> dict[str, np.ndarray]:
+    """Returns each column as rows of a step and a finite value. One being written is left out."""
     text = log.read_text("utf-8-sig", errors="replace") if log.exists() else ""
     reader = csv.reader(lines := text.rstrip().splitlines())
-    points: list[tuple[float, float]] = []
+    rows: list[list[float]] = []
     try:
         if "env_steps" not in (columns := next(reader, [])) and lines:
             raise ValueError("there is no `env_steps` among names that commas separate")
+        steps = [0.0]
         for cells in filter(lambda cells: "".join(cells).strip(), reader):
             if len(cells) < len(columns) and reader.line_num == len(lines):
                 break
             if len(cells) != len(columns):
                 raise ValueError(f"it has {len(cells)} cells for {len(columns)} columns")
-            if value := (row := dict(zip(columns, cells, strict=True))).get(metric):
-                if not (points[-1][0] if points else 0) <= float(row["env_steps"]) < np.inf:
-                    raise ValueError(f"`env_steps` must rise, and is {row['env_steps']}")
-                points.append((float(row["env_steps"]), float(value)))
+            steps.append(float(cells[columns.index("env_steps")]))
+            if not steps[-2] <= steps[-1] < np.inf:
+                raise ValueError(f"`env_steps` must rise, and is {steps[-1]:g}")
+            # A metric of several values is written as a list.
+            rows.append([float(x) if x[:1] not in ("", "[") else np.nan for x in cells])
     except (csv.Error, ValueError) as error:
         cause = ValueError(f"line {reader.line_num}: {error}")
         raise damaged(log, cause, "`agents-tk train --resume` writes it anew.") from error
-    found = np.array(points).reshape(-1, 2)
-    return columns, found[np.isfinite(found[:, 1])]
+    found = zip(columns, np.reshape(rows, (len(rows), len(columns))).T, strict=True)
+    return {name: np.stack([steps[1:], x], 1)[np.isfinite(x)] for name, x in found}
+
+
+def _setup(run: RunFolder) -> dict[str, Any]:
+    values = run.setup()
+    options = {f"env.{key}": x for key, x in values.pop("env_options").items()}
+    return options | {key: x for key, x in values.items() if key not in _INCIDENTAL}
 
 
 def _label(setup: dict[str, Any], setups: list[dict[str, Any]], count: int) -> str:
     rivals = [x for x in setups if (x["env"], x["agent"]) == (setup["env"], setup["agent"])]
-    apart = [f"{key}={x}" for key, x in setup.items() if any(y[key] != x for y in rivals)]
-    label = ", ".join([f"{CLASS_NAMES[setup['agent']]} on {setup['env']}", *apart])
+    apart = [f"{key}={x}" for key, x in setup.items() if any(y.get(key) != x for y in rivals)]
+    agent = CLASS_NAMES.get(setup["agent"], setup["agent"])
+    label = ", ".join([f"{agent} on {setup['env']}", *apart])
     label = label if len(label) <= 70 else label[:67] + "..."
     return label + (f" (mean and range of {count} runs)" if count > 1 else "")

@@ -12,6 +12,7 @@ import numpy as np
 
 from agents_tk.envs.batches.batch import EnvBatch
 from agents_tk.envs.source import EnvSource
+from agents_tk.training import baselines
 from agents_tk.training.adapter import PolicyAdapter
 from exporters.extras import needing_extra
 from exporters.formats.staging import replacing
@@ -51,7 +52,10 @@ def record(
         steps = min(most or MOST_FRAMES[suffix], MOST_FRAMES[suffix])
         write = _write_gif if suffix == ".gif" else _write_mp4
         fps = env.metadata.get("render_fps") or _DEFAULT_FPS
-        entrant, envs = PolicyAdapter(policy, source), source.batch(1)
+        entrant, envs = (
+            PolicyAdapter(baselines.for_env(policy, source, seed), source),
+            source.batch(1),
+        )
         with entrant.playing(envs), drawing_from(seed):
             write(_frames(entrant, envs, env, seed, greedy, steps), scratch, fps)
 

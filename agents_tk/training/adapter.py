@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from agents_tk.core.specs import without_keys
 from agents_tk.core.types import Nest
 from agents_tk.envs.batches.batch import EnvBatch
 from agents_tk.envs.source import EnvSource
+from agents_tk.policies.actor_critic import keys_to_hide
 from agents_tk.policies.base import Policy
 from exporters.formats.arrays import as_observed
 from exporters.formats.specs import ArraySpec
@@ -59,6 +61,8 @@ class PolicyAdapter:
                     if getattr(theirs, "shape", None) == ours.shape:
                         self.spec = dataclasses.replace(self.spec, **{part: theirs})
         self._between: dict[str, list[Wrapper]] = {}
+        # An exported policy does not take what only its critic saw.
+        self._hidden = keys_to_hide(self.spec, source.spec, exact=False)
 
     def playing(self, envs: EnvBatch) -> contextlib.AbstractContextManager[None]:
         """Holds the envs' normalisers at training's statistics. Call `act` inside it."""
@@ -70,18 +74,29 @@ class PolicyAdapter:
         self, observation: Nest, state: Nest, action_mask: Nest, greedy: bool
     ) -> tuple[Nest, Nest]:
         """Takes and gives batches of the env's values."""
-        if wrappers := self._between.get(OBSERVATION):
-            order = wrappers if self._is_agent else wrappers[::-1]
-            observation = self._through(
-                order, observation, as_observed(self._policy.spec.observation)
-            )
         action, state = self._policy.act(
-            observation, state=state, action_mask=action_mask, greedy=greedy
+            self._shown(observation), state=state, action_mask=action_mask, greedy=greedy
         )
         if wrappers := self._between.get(ACTION):
             leaf, order = self.spec.action, wrappers[::-1] if self._is_agent else wrappers
             action = self._through(order, action, leaf).clip(leaf.minimum, leaf.maximum)
         return action, state
+
+    def values(self, observation: Nest, state: Nest, action_mask: Nest) -> np.ndarray | None:
+        """Returns what the policy expects from each row, if it can tell."""
+        try:
+            return self._policy.act_with_info(self._shown(observation), state, action_mask)[2][
+                "value"
+            ]
+        except (AttributeError, KeyError, ValueError):  # A function, or an earlier export.
+            return None
+
+    def _shown(self, observation: Nest) -> Nest:
+        observation = without_keys(observation, self._hidden)
+        if not (wrappers := self._between.get(OBSERVATION)):
+            return observation
+        order = wrappers if self._is_agent else wrappers[::-1]
+        return self._through(order, observation, as_observed(self._policy.spec.observation))
 
     def _trained(self) -> WrapperStack:
         holder = self._policy.policy if self._is_agent else self._policy

@@ -40,6 +40,11 @@ def is_trained(policy: Any) -> bool:
     return hasattr(policy, "act") and hasattr(policy, "spec")
 
 
+def follows_its_inputs(policy: Any) -> bool:
+    """Whether it gives the same greedy action again when it is shown the same step."""
+    return is_trained(policy) or (policy != RANDOM and "state" not in _extras(policy))
+
+
 def for_env(policy: Any, source: EnvSource, seed: int) -> Any:
     """Returns what has `spec` and `act`. A baseline takes its spaces from the env."""
     if is_trained(policy):
@@ -91,7 +96,7 @@ class FunctionPolicy(_Baseline):
     def __init__(self, source: EnvSource, function: Callable[..., Any]) -> None:
         super().__init__(source)
         self._function, self._name = function, getattr(function, "__name__", "The function")
-        self._extras = {MASK_KEY, "state"} & set(list(inspect.signature(function).parameters)[1:])
+        self._extras = _extras(function)
         space = (
             getattr(source.env, "single_observation_space", None) or source.env.observation_space
         )
@@ -128,6 +133,11 @@ class FunctionPolicy(_Baseline):
                     f"mask, the function needs a parameter `{MASK_KEY}`."
                 )
         return leaves
+
+
+def _extras(function: Callable[..., Any]) -> set[str]:
+    """The first parameter is the observation, even if it is called `state`."""
+    return {MASK_KEY, "state"} & set(list(inspect.signature(function).parameters)[1:])
 
 
 def _pair(answer: Any) -> tuple[Any, Any]:

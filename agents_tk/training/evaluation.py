@@ -12,7 +12,6 @@ from gymnasium.vector import VectorEnv
 
 from agents_tk.core.intervals import mean_interval
 from agents_tk.core.rules import COUNT, SEED
-from agents_tk.core.specs import without_keys
 from agents_tk.envs.batches import copies
 from agents_tk.envs.batches.batch import EnvBatch
 from agents_tk.envs.figures import SUCCESS_RATE
@@ -22,7 +21,6 @@ from agents_tk.envs.source import EnvLike, EnvSource
 from agents_tk.envs.tensor_env import TensorEnv
 from agents_tk.envs.versus import Versus
 from agents_tk.envs.wrapping.unwrapping import time_limit
-from agents_tk.policies.actor_critic import keys_to_hide
 from agents_tk.recordings.episodes import Recorder
 from agents_tk.training import baselines
 from agents_tk.training.adapter import PolicyAdapter
@@ -146,8 +144,6 @@ class Evaluator:
         require_playable(source)
         policy = baselines.for_env(policy, source, seed)
         self._adapter = PolicyAdapter(policy, source, wrappers)
-        # An exported policy does not take what only its critic saw.
-        self._hidden = keys_to_hide(self._adapter.spec, source.spec, exact=False)
         self._source = source
         self._episodes = COUNT.check("episodes", episodes)
         if max_episode_steps is None:
@@ -188,8 +184,7 @@ class Evaluator:
             state = None
             for _ in range(self._step_cap):
                 mask = step.action_mask if self._envs.spec.action_mask else None
-                observation = without_keys(step.observation, self._hidden)
-                action, state = self._adapter.act(observation, state, mask, greedy)
+                action, state = self._adapter.act(step.observation, state, mask, greedy)
                 outcome = self._envs.step(action)
                 if recorder:
                     recorder.add(step, action, outcome)

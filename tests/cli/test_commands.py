@@ -10,7 +10,7 @@ from PIL import Image
 from agents_tk.cli import commands
 from agents_tk.runs import actions
 from tests.forking import forked
-from tests.helpers import ROOT, all_weights, python, same_weights
+from tests.helpers import ROOT, all_weights, python, same_weights, score
 from tests.outsiders import WITHOUT_XLA, serving
 
 MY_ENVS = """
@@ -115,7 +115,7 @@ def test_a_run_is_inspected_served_and_scored_through_the_server(trained, folder
     text = agents_tk("inspect", trained[0], cwd=folder).stdout
     assert re.search(r"agent +PPO\n +env +CartPole-v1\n", text)
     assert re.search(r"Signature serving_default\n +in  observation +float32\[None, 4\]", text)
-    local = actions.score(trained[0], None, episodes=2)["episode_return"]
+    local = score(trained[0], None, episodes=2)["episode_return"]
     with serving(trained[0], "--name", "pole") as server:
         assert server.rest.endswith("/v1/models/pole")
         flags = "--env", "CartPole-v1", "--episodes", 2, "--json"
@@ -257,7 +257,7 @@ def test_the_written_settings_reproduce_a_run_and_flags_override_them(trained, f
 def test_a_video_shows_the_episode(trained, folder, name):
     options = {"episodes": 1, "seed": 0, "greedy": True, "max_episode_steps": 30}
     with pytest.warns(UserWarning, match="cut off"):
-        actions.score(trained[0], None, folder / name, **options)
+        score(trained[0], None, folder / name, **options)
     facts, *frames = imageio_ffmpeg.read_frames(folder / name)
     assert (facts["size"], len(frames)) == ((600, 400), 30)
     assert frames[0] != frames[-1]

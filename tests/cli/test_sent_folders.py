@@ -10,8 +10,7 @@ import pytest
 
 import agents_tk as atk
 from agents_tk.cli import commands
-from agents_tk.runs import actions
-from tests.helpers import DATA, ROOT, python
+from tests.helpers import DATA, ROOT, python, score
 
 MARKER = "open('MARK', 'w').close()\n"
 
@@ -39,13 +38,13 @@ def name_env(run, env):
 def test_evaluate_imports_no_env_that_the_folder_names(sent, env, part):
     name_env(sent, env)
     with pytest.raises(ValueError, match=f"imports a module.*add --env {env}"):
-        actions.score(sent / part, None)
+        score(sent / part, None)
 
 
 def test_evaluate_opens_no_port_to_others_that_the_folder_names(sent):
     name_env(sent, "godot://127.0.0.1:0?timeout=0.01&allow%5Fremote=true")
     with pytest.raises(ValueError, match="opens a port to other hosts"):
-        actions.score(sent, None)
+        score(sent, None)
 
 
 @pytest.mark.slow
@@ -74,7 +73,7 @@ def test_an_agents_file_runs_no_code(sent):
             for name in old.namelist():
                 new.writestr(name, json.dumps(config) if name == "config.json" else old.read(name))
         with pytest.raises(ValueError, match=message):
-            actions.score(path, "tictactoe")
+            score(path, "tictactoe")
 
 
 @pytest.mark.slow

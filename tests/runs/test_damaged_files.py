@@ -13,7 +13,7 @@ from agents_tk.control.address import Address
 from agents_tk.runs import actions, plots
 from agents_tk.runs.folder import RunFolder
 from agents_tk.runs.recipe import Recipe, read_settings
-from tests.helpers import DATA, assert_nests_close
+from tests.helpers import DATA, assert_nests_close, score
 
 CHECKPOINT = "checkpoints/000002-step-16"
 READERS = {
@@ -96,7 +96,7 @@ def test_a_recording(tmp_path):
 def test_an_exports_manifest(run):
     path = run.policy / "1/assets/export.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"versions": 3, "wrapper_stack": 3}))
-    for read in (actions.describe, lambda path: actions.score(path, None)):
+    for read in (actions.describe, lambda path: score(path, None)):
         with pytest.raises(ValueError, match=r"export\.json' is damaged .* export it again"):
             read(run.policy)
 

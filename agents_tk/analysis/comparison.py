@@ -1,0 +1,245 @@
+"""Playing several policies on the same episodes, and saying which is better."""
+
+import contextlib
+import dataclasses
+import itertools
+import json
+import math
+import random
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from agents_tk.analysis.episodes import EpisodePlayer
+from agents_tk.core.intervals import CONFIDENCE, mean_interval
+from agents_tk.core.rules import MODE, SEED, Rule, suggestion
+from agents_tk.core.wording import interval, number, table
+from agents_tk.envs.options import Options, WithOptions, as_trained, with_options
+from agents_tk.envs.source import EnvLike, EnvSource
+from agents_tk.training import baselines
+from agents_tk.training.evaluation import Evaluator, Figures, follows_seed, open_for, summary
+
+DEFAULT_EPISODES = 100
+EPISODES = Rule(int, at_least=2)
+_TRIAL_STEPS = 200
+_ANY_ENVS = "episode_return", "episode_length", "win_rate", "draw_rate", "loss_rate"
+# Two forms of one policy may differ in the last bits of a float, and always in one direction.
+_ROUNDING = 1e-5
+
+
+class Difference(NamedTuple):
+    """By how much one policy's figure is above another's on the same episodes."""
+
+    mean: float
+    low: float
+    high: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    """What `compare` has found. Printing it gives a table and the verdicts.
+
+    Attributes:
+        metric: The figure that the policies are judged by.
+        mode: Whether its "max" or its "min" is best.
+        per_episode: For each policy, an array of each figure.
+    """
+
+    metric: str
+    mode: str
+    per_episode: dict[str, Figures]
+
+    @property
+    def scores(self) -> dict[str, dict[str, float]]:
+        """For each policy, from the best to the worst, what `evaluate` would return."""
+        scores = {name: summary(figures) for name, figures in self.per_episode.items()}
+        sign = -1 if self.mode == "max" else 1
+        return dict(sorted(scores.items(), key=lambda item: sign * item[1][self.metric]))
+
+    @property
+    def winner(self) -> str | None:
+        """The policy that is better than every other, or None if the episodes cannot tell."""
+        best, *others = self.scores
+        return best if all(self.better(best, other) == best for other in others) else None
+
+    def difference(self, one: str, other: str) -> Difference:
+        """Returns `one` less `other`. The intervals of all pairs hold together 95% of the time."""
+        for name in {one, other} - self.per_episode.keys():
+            raise ValueError(f"No policy is called {name!r}. They are {list(self.per_episode)}.")
+        gaps = self.per_episode[one][self.metric] - self.per_episode[other][self.metric]
+        gaps, pairs = gaps[~np.isnan(gaps)], math.comb(len(self.per_episode), 2)
+        mean = float(gaps.mean()) if len(gaps) else math.nan
+        return Difference(mean, *mean_interval(gaps, 1 - (1 - CONFIDENCE) / pairs))
+
+    def better(self, one: str, other: str) -> str | None:
+        """Returns the better of two, or None if their interval holds 0."""
+        _, low, high = self.difference(one, other)
+        least = _ROUNDING * np.nanmean(np.abs(self.per_episode[one][self.metric]))
+        if low <= least and high >= -least:
+            return None
+        return one if (low > 0) == (self.mode == "max") else other
+
+    def rows(self) -> list[list[str]]:
+        """Returns the table of means, with its heading first."""
+        scores = self.scores
+        names = list(next(iter(self.per_episode.values())))[1:]
+        rows = [["policy", "mean return", "95% interval", *names]]
+        for policy, x in scores.items():
+            bounds = interval(x["episode_return_low"], x["episode_return_high"])
+            rest = (number(x[name]) for name in names)
+            rows.append([policy, number(x["episode_return"]), bounds, *rest])
+        return rows
+
+    def heading(self) -> str:
+        """Returns what the verdicts rest on."""
+        count = len(next(iter(self.per_episode.values()))[self.metric])
+        return f"By {self.metric}, on the same {count} episodes, with paired 95% intervals:"
+
+    def verdicts(self) -> list[str]:
+        """Returns a sentence for each pair, or among many for the best and each other."""
+        pairs = list(itertools.combinations(names := self.scores, 2))
+        return [self.verdict(*x) for x in (pairs if len(names) < 5 else pairs[: len(names) - 1])]
+
+    def verdict(self, one: str, other: str) -> str:
+        """Says which of two is better, or that the episodes cannot tell."""
+        if (better := self.better(one, other)) == other:
+            one, other = other, one
+        mean, low, high = self.difference(one, other)
+        if low == high == 0:
+            return f"{one} and {other} score the same in every episode."
+        gap = f"{number(mean, '+')} ({interval(low, high)})"
+        if better is not None:
+            return f"{one} is better than {other}: {gap}."
+        return f"Cannot tell {one} from {other}: {gap}. More episodes would narrow that."
+
+    def __str__(self) -> str:
+        return "\n".join([table(self.rows()), "", self.heading(), *self.verdicts()])
+
+
+def compare(
+    policies: Mapping[str, Any],
+    env: EnvLike,
+    *,
+    episodes: int = DEFAULT_EPISODES,
+    metric: str = "episode_return",
+    mode: str = "max",
+    greedy: bool = True,
+    seed: int = 0,
+    env_options: Options | None = None,
+    info_keys: Mapping[str, str] | None = None,
+    max_episode_steps: int | None = None,
+) -> Comparison:
+    """Plays each policy on the same episodes. The other arguments are those of `evaluate`.
+
+    Args:
+        policies: Two or more that `evaluate` takes, by their names.
+        env: Any env that `evaluate` takes.
+        episodes: How many each plays.
+        metric: Which of `evaluate`'s figures to judge by.
+        mode: Whether its "max" or its "min" is best.
+    """
+    if not (isinstance(policies, Mapping) and len(policies) > 1):
+        raise ValueError(
+            '`policies` must be a dict of two or more, as in {"old": old, "new": new}. '
+            f"Received: {policies!r:.80}"
+        )
+    episodes, seed = EPISODES.check("episodes", episodes), SEED.check("seed", seed)
+    mode, opened = (
+        MODE.check("mode", mode),
+        {str(k): baselines.opened(x) for k, x in policies.items()},
+    )
+    env = shared_env(env, opened) if env_options is None else with_options(env, env_options)
+    with contextlib.ExitStack() as stack:
+        stack.callback(_restore_globals, random.getstate(), np.random.get_state())
+        _seed_globals(seed, 0)
+        shared = stack.enter_context(EnvSource(env, info_keys=info_keys))
+        _require_figure(metric, [*_ANY_ENVS, *shared.info_keys.names])
+        for name, policy in opened.items():
+            with _naming(name):  # So that one which cannot play costs no time.
+                EpisodePlayer(policy, shared, seed)
+        is_shared, found = _can_be_shared(shared, seed), {}
+        for name, policy in opened.items():
+            _seed_globals(seed, 0)
+            own = contextlib.nullcontext(shared) if is_shared else open_for(policy, env, info_keys)
+            with _naming(name), own as source:
+                evaluator = Evaluator(policy, source, episodes, max_episode_steps, seed=seed)
+                _seed_globals(seed, 1)
+                found[name] = evaluator.run(seed, greedy)
+    _require_figure(metric, [x for figures in found.values() for x in figures])
+    for figures in found.values():
+        # An env may report success alone, and one policy may have had none.
+        figures |= {x: np.zeros(episodes) for y in found.values() for x in y if x not in figures}
+    return Comparison(metric, mode, found)
+
+
+def shared_env(env: EnvLike, policies: Mapping[str, Any], changes: Options | None = None) -> Any:
+    """Returns the env with the options that the policies have been trained with, and `changes`."""
+    each = {}
+    for name, policy in policies.items():
+        if getattr(policy, "env_name", None):
+            made = as_trained(env, None, policy)
+            each[name] = (made.options if isinstance(made, WithOptions) else {}) | dict(
+                changes or {}
+            )
+    first = next(iter(each.values()), changes)
+    if any(
+        json.dumps(x, sort_keys=True) != json.dumps(first, sort_keys=True) for x in each.values()
+    ):
+        raise ValueError(
+            f"The policies were trained with different options: {each}. Choose those to compare "
+            "them under, with `env_options` or --env-option."
+        )
+    return env if isinstance(env, WithOptions) else with_options(env, first)
+
+
+def _can_be_shared(source: EnvSource, seed: int) -> bool:
+    """An env that keeps its place in a list of scenarios must be made anew for each policy."""
+    if follows_seed(source) or _repeats(source, seed):
+        return True
+    if not source.can_be_made_again:
+        raise ValueError(
+            f"{source.name} plays another episode when it is reset with the same seed, so the "
+            "policies would not meet the same ones. Give its class, or a function that makes it."
+        )
+    return False
+
+
+def _repeats(source: EnvSource, seed: int) -> bool:
+    plays = []
+    for _ in range(2):
+        _seed_globals(seed, 1)
+        episode = EpisodePlayer(baselines.RANDOM, source, seed).play(seed, _TRIAL_STEPS)
+        plays.append(tf.nest.flatten(episode))
+    return all(map(np.array_equal, *plays))
+
+
+def _require_figure(metric: str, names: list[str]) -> None:
+    if metric not in names:
+        key = str(metric).removeprefix("info/")
+        fix = f" For a key of `info`, add it to `info_keys`, and give `info/{key}`."
+        raise ValueError(
+            f"There is no figure {metric!r} to judge by.{suggestion(str(metric), names) or fix}"
+        )
+
+
+@contextlib.contextmanager
+def _naming(policy: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        error.add_note(f"The policy was {policy!r}.")
+        raise
+
+
+def _seed_globals(seed: int, stream: int) -> None:
+    """Many envs draw from these, and not from their own generator."""
+    words = np.random.SeedSequence([seed, stream]).generate_state(8)
+    random.seed(words[:4].tobytes())
+    np.random.seed(words[4:])
+
+
+def _restore_globals(python: Any, numpy: Any) -> None:
+    random.setstate(python)
+    np.random.set_state(numpy)

@@ -1,0 +1,154 @@
+"""An episode with the policy's values, and the inputs that its actions depend on."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from agents_tk.analysis import episode_plot
+from agents_tk.analysis.episodes import Episode, EpisodePlayer
+from agents_tk.core.figures import drawing
+from agents_tk.core.rules import COUNT, SEED
+from agents_tk.core.specs import EnvSpec, choice_counts
+from agents_tk.core.tensors import map_nest
+from agents_tk.core.types import Nest
+from agents_tk.envs.options import Options, as_trained
+from agents_tk.envs.source import EnvLike
+from agents_tk.training import baselines
+from agents_tk.training.adapter import PolicyAdapter
+from agents_tk.training.evaluation import open_for
+from exporters.formats.specs import named_leaves, pack
+
+DEFAULT_STEPS = 1000
+MEMORY = "(memory)"
+# A larger array, such as an image, counts as one input.
+_MOST_ELEMENTS = 128
+_ROWS_A_CALL, _MOST_LISTED, _BAR = 250, 20, 30
+
+
+@dataclasses.dataclass(frozen=True)
+class Explanation:
+    """What `explain` has found. Printing it lists the inputs.
+
+    Attributes:
+        importance: For each input, from the most important: how much the actions change when it
+            is shuffled among the steps. 0 is not at all, and 1 is as much as they differ between
+            any two steps.
+        episode: The first episode's `observation`, `action` and `reward`, step by step.
+        values: What the policy expected at each of those steps, or None if it has no critic.
+    """
+
+    importance: dict[str, float]
+    episode: Episode
+    values: np.ndarray | None
+
+    def plot(self, path: str | os.PathLike[str]) -> None:
+        """Draws the episode into a .png, .svg or .pdf file. It needs the `plot` extra."""
+        panels = episode_plot.panels(self.episode, self.values)
+        with drawing(Path(path).expanduser(), *episode_plot.size(panels)) as figure:
+            episode_plot.draw(figure, panels)
+
+    def __str__(self) -> str:
+        if not any(self.importance.values()):
+            return "No input changes the actions."
+        listed = list(self.importance.items())[:_MOST_LISTED]
+        width = max(len(name) for name, _ in listed)
+        lines = [f"{name:{width}}  {x:.2f}  {'#' * round(_BAR * min(x, 1))}" for name, x in listed]
+        rest = len(self.importance) - len(listed)
+        title = "How much the actions depend on each input, from 0 to about 1:"
+        return "\n".join([title, *map(str.rstrip, lines), *[f"and {rest} more"] * bool(rest)])
+
+
+def explain(
+    policy: Any,
+    env: EnvLike,
+    *,
+    steps: int = DEFAULT_STEPS,
+    seed: int = 0,
+    env_options: Options | None = None,
+) -> Explanation:
+    """Plays greedily, and finds out which inputs the actions depend on.
+
+    Args:
+        policy: Any that `evaluate` takes, but for a function with a `state`.
+        env: Any env that `evaluate` takes.
+        steps: How many env steps to play, over as many episodes as that takes.
+        seed: Seeds the episodes, and the shuffling.
+        env_options: As in `evaluate`.
+    """
+    policy, seed = baselines.opened(policy), SEED.check("seed", seed)
+    left = COUNT.check("steps", steps)
+    episodes: list[Episode] = []
+    if not baselines.follows_its_inputs(policy):
+        raise ValueError(
+            '`explain` asks for each action again, which "random" and a function with a `state` '
+            "cannot answer. Give another policy."
+        )
+    with open_for(policy, as_trained(env, env_options, policy)) as source:
+        player = EpisodePlayer(policy, source, seed)
+        while left:
+            episodes.append(player.play(seed + len(episodes), left))
+            left -= len(episodes[-1].reward)
+        seen = map_nest(lambda *parts: np.concatenate(parts), *episodes)
+        importance = _importance(player.policy, seen, source.spec, np.random.default_rng(seed))
+        values = _in_batches(player.policy.values, episodes[0])
+    return Explanation(
+        importance, episodes[0], None if values[0] is None else np.concatenate(values)
+    )
+
+
+def _importance(
+    policy: PolicyAdapter, seen: Episode, spec: EnvSpec, generator: np.random.Generator
+) -> dict[str, float]:
+    """Each element of the action counts alike, whatever its units. Masks stay as they were."""
+    is_discrete = np.concatenate(
+        [[bool(choice_counts(x).size)] * math.prod(x.shape) for x in tf.nest.flatten(spec.action)]
+    )
+
+    def actions(steps: Episode) -> np.ndarray:
+        batches = _in_batches(lambda x, state, mask: policy.act(x, state, mask, True)[0], steps)
+        leaves = tf.nest.flatten(map_nest(lambda *parts: np.concatenate(parts), *batches))
+        return np.hstack([x.reshape(len(x), -1) for x in leaves], dtype=float)
+
+    def change(others: np.ndarray) -> np.ndarray:
+        return np.where(is_discrete, others != usual, np.abs(others - usual)).mean(axis=0)
+
+    usual, order = actions(seen), generator.permutation(len(seen.reward))
+    variety = change(usual[order])
+    found = {
+        name: float(np.mean(change(actions(steps))[variety > 0] / variety[variety > 0]))
+        if variety.any()
+        else 0.0
+        for name, steps in _shuffled(seen, spec, order)
+    }
+    return dict(sorted(found.items(), key=lambda item: -item[1]))
+
+
+def _shuffled(seen: Episode, spec: EnvSpec, order: np.ndarray) -> Iterator[tuple[str, Episode]]:
+    """Yields each input's name, and the steps with that input from other steps."""
+    named = named_leaves(seen.observation, "observation")
+    for place, (name, leaf) in enumerate(named):
+        shape = leaf.shape[1:]
+        for index in np.ndindex(shape) if 1 < math.prod(shape) <= _MOST_ELEMENTS else [()]:
+            leaves, where = [x for _, x in named], (slice(None), *index)
+            leaves[place] = leaf.copy()
+            leaves[place][where] = leaf[where][order]
+            observation = pack(spec.observation, leaves)
+            yield episode_plot.label(name, index), seen._replace(observation=observation)
+    if tf.nest.flatten(seen.state):
+        yield MEMORY, seen._replace(state=map_nest(lambda x: x[order], seen.state))
+
+
+def _in_batches(call: Callable[[Nest, Nest, Nest], Any], steps: Episode) -> list[Any]:
+    """A server takes only so much in one request."""
+    answers = []
+    for start in range(0, len(steps.reward), _ROWS_A_CALL):
+        rows = map_nest(lambda x, start=start: x[start : start + _ROWS_A_CALL], steps)
+        mask = rows.action_mask if len(rows.action_mask) else None
+        answers.append(call(rows.observation, rows.state or None, mask))
+    return answers

@@ -1,0 +1,97 @@
+"""What the commands that play a policy share."""
+
+import json
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+from agents_tk.cli.device import device_option, use_device
+from agents_tk.cli.options import Checked, agent_option, env_options_option, import_own_agent
+from agents_tk.cli.reporting import allow_own_modules, debug_option, import_quietly
+from agents_tk.core.rules import COUNT, SEED
+
+KINDS = (
+    "A policy is a run folder, an export (a version, or its base folder), a checkpoint, a .keras "
+    "file, a server's URL (http://HOST:8501/v1/models/NAME or grpc://HOST:8500/NAME), "
+    "module:function for a rule of your own, or random."
+)
+
+
+class Policy(click.ParamType):
+    """A path that exists, or else text."""
+
+    name = "policy"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if "://" in value or (value == "random" and not Path(value).exists()):
+            return value
+        if not Path(value).exists():
+            if re.match(r"[\w.-]+:\d+/", value):
+                self.fail(f"begin the server's URL {value!r} with http:// or grpc://.", param, ctx)
+            if re.fullmatch(r"[\w.]{2,}:\w+", value):
+                return value
+        return click.Path(exists=True, path_type=Path).convert(value, param, ctx)
+
+
+def playing_options(command: Any) -> Any:
+    """Adds the flags that `open_contest` takes."""
+    options = [
+        click.option(
+            "--env",
+            help="A Gymnasium id, or module:factory.  [default: the run's, unless a module's]",
+        ),
+        env_options_option,
+        click.option(
+            "--seed", type=Checked(SEED), default=0, show_default=True, help="Seeds the episodes."
+        ),
+        agent_option,
+        device_option,
+        debug_option,
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+greedy_option = click.option(
+    "--greedy/--sample", default=True, help="Take the best actions, or draw them."
+)
+cut_off_option = click.option(
+    "--max-episode-steps", type=Checked(COUNT), help="Cut off an episode this long."
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+
+
+def prepare(named: Sequence[Any], flags: dict[str, Any]) -> None:
+    """Applies the flags that concern the process, and takes them out of `flags`."""
+    if any(isinstance(x, str) and ":" in x and "://" not in x for x in (*named, flags["env"])):
+        allow_own_modules()
+    use_device(flags.pop("device"))
+    import_own_agent(flags.pop("agent"))
+
+
+def open_contest(named: Sequence[Any], flags: dict[str, Any]) -> Any:
+    """Opens policies and their env, and leaves in `flags` only the command's own and the seed."""
+    prepare(named, flags)
+    env, options, keys = flags.pop("env"), flags.pop("env_options"), flags.pop("info_keys", None)
+    return import_quietly("agents_tk.runs.scoring").Contest.open(
+        named, env, flags["seed"], options, keys
+    )
+
+
+def echo_json(value: Any) -> None:
+    """JSON has no NaN and no infinity, so they become null."""
+
+    def plain(x: Any) -> Any:
+        if isinstance(x, dict):
+            return {key: plain(item) for key, item in x.items()}
+        if isinstance(x, list | np.ndarray):
+            return list(map(plain, x))
+        return None if isinstance(x, float) and not math.isfinite(x) else x
+
+    click.echo(json.dumps(plain(value)))
