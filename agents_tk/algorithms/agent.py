@@ -240,18 +240,26 @@ class Agent(LearningModel):
                 max_lag=max_lag,
             )
 
-    def collect(self, env: EnvLike, steps: int, *, num_envs: int | None = None) -> Rollout:
+    def collect(
+        self,
+        env: EnvLike,
+        steps: int,
+        *,
+        num_envs: int | None = None,
+        info_keys: Mapping[str, str] | None = None,
+    ) -> Rollout:
         """Plays as training does, and learns nothing. A second call goes on with the same episodes.
 
         Args:
             env: As in `fit`, but no simulators, and no `Game` without an opponent.
             steps: Env steps to take, over all envs, rounded up to as many in each.
             num_envs: As in `fit`.
+            info_keys: As in `fit`, for the logs of `train_on_rollout`.
 
         Returns:
             A `Rollout`, whose `transitions` are `[steps / num_envs, num_envs]` tensors.
         """
-        return self._own_loop.collect(as_trained(env, None, self), steps, num_envs)
+        return self._own_loop.collect(as_trained(env, None, self), steps, num_envs, info_keys)
 
     def train_on_rollout(self, rollout: Rollout) -> Logs:
         """Learns from what `collect` has returned, as one iteration of `fit`. Returns the logs."""

@@ -39,7 +39,8 @@ class EpisodePlayer:
 
     def play(self, seed: int, most_steps: int) -> Episode:
         """Returns the episode that this seed starts, or its first steps."""
-        envs, rows, state = self._envs, [], None
+        envs, state = self._envs, None
+        rows: list[Episode] = []
         memory: Nest = ()
         self._source.claim()
         with self.policy.playing(envs), drawing_from(seed), envs.scoring(seed, 1) as step:

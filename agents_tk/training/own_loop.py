@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import keras
@@ -19,6 +19,7 @@ from agents_tk.core.randomness import derive
 from agents_tk.core.rules import COUNT
 from agents_tk.core.tensors import map_nest, run_if
 from agents_tk.core.types import Logs, Rollout, Tensor, Transition
+from agents_tk.envs.figures import InfoKeys
 from agents_tk.envs.options import WithOptions
 from agents_tk.envs.source import EnvLike, EnvSource
 from agents_tk.external.opened import is_for_simulators
@@ -48,14 +49,17 @@ class OwnLoop:
         # The totals of the latest rollout, which mark it. And whether it was the latest stored.
         self._latest, self._is_stored = None, True
 
-    def collect(self, env: EnvLike, steps: int, num_envs: int | None) -> Rollout:
+    def collect(
+        self, env: EnvLike, steps: int, num_envs: int | None, info_keys: Mapping[str, str] | None
+    ) -> Rollout:
         """Does the work of `Agent.collect`."""
         trainer, steps = self._trainer, COUNT.check("steps", steps)
         self._refuse_in_fit()
         collector = self._collector
         is_open = collector and (env is collector.source.given or _is_id(env, collector.source))
+        is_open = is_open and InfoKeys(info_keys).identity() == trainer.info_keys.identity()
         if not (collector and is_open and num_envs in (None, collector.num_envs)):
-            collector = self._open(env, num_envs)
+            collector = self._open(env, num_envs, info_keys)
         # Tracing the env at each call, as `fit` does, would take far longer than playing it.
         if self._fingerprint != (fingerprint := collector.fingerprint()):
             self._fingerprint = fingerprint
@@ -144,14 +148,16 @@ class OwnLoop:
         self._collector, self._program, self._is_stored = None, None, True
         self._envs.close()
 
-    def _open(self, env: EnvLike, num_envs: int | None) -> Collector:
+    def _open(
+        self, env: EnvLike, num_envs: int | None, info_keys: Mapping[str, str] | None
+    ) -> Collector:
         self._close()
         learner, trainer = self._learner, self._trainer
         if learner.replicas.strategy or isinstance(env, Simulators) or is_for_simulators(env):
             raise ValueError("Simulators and the replicas of a strategy need `fit`.")
         callbacks: list[keras.callbacks.Callback] = []
         with contextlib.ExitStack() as opened:
-            source = opened.enter_context(EnvSource(env, learner.spec, lasting=True))
+            source = opened.enter_context(EnvSource(env, learner.spec, True, info_keys))
             collector = open_collector(
                 learner, source, callbacks, trainer.collector, num_envs, trainer.state.num_envs
             )

@@ -98,6 +98,13 @@ def test_training_and_validation_log_them_though_episodes_span_rollouts(kind):
     assert (logs["success_rate"], "info/sales" in logs) == ([1], False)
 
 
+@pytest.mark.slow
+def test_your_own_loop_logs_them():
+    agent, env = reused_agent(Counter), Shop()
+    agent.collect(env, 2)
+    assert figures_in(agent.train_on_rollout(agent.collect(env, 8, info_keys=KEYS))) == EXPECTED
+
+
 def test_both_ways_of_summing_up_agree_with_a_plain_loop(monkeypatch):
     monkeypatch.setattr(infos, "_MOST_PENDING", 100)
     keys = InfoKeys({how: how for how in ("sum", "mean", "max", "last")})
