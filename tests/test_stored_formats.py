@@ -144,6 +144,16 @@ def test_curricula_recordings_and_vaes_open(sample, tmp_path):
     assert total(vae.trainable_weights) == pytest.approx(expected)
 
 
+def test_a_run_and_an_agent_keep_their_envs_options():
+    run, options = (
+        RunFolder(DATA / "version-2" / "options"),
+        {"layout": ["S.G"], "max_episode_steps": 5},
+    )
+    assert Recipe.resolve(config_file.read(run.settings, KEYS)) == run.recipe()
+    assert (run.recipe().env_options, run.recipe().info_keys) == (options, {"a": "sum"})
+    assert keras.saving.load_model(run.agent).env_options == options
+
+
 def test_a_newer_or_damaged_run_record_is_named(tmp_path):
     run = RunFolder(tmp_path)
     run.record.write_text('{"format_version": 99, "env": "CartPole-v1"}')

@@ -3,12 +3,11 @@
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
-import numpy as np
 
 from agents_tk.cli.device import device_option, use_device
 from agents_tk.cli.options import Checked, agent_option, env_options_option, import_own_agent
@@ -90,7 +89,7 @@ def echo_json(value: Any) -> None:
     def plain(x: Any) -> Any:
         if isinstance(x, dict):
             return {key: plain(item) for key, item in x.items()}
-        if isinstance(x, list | np.ndarray):
+        if isinstance(x, Iterable) and not isinstance(x, str):
             return list(map(plain, x))
         return None if isinstance(x, float) and not math.isfinite(x) else x
 

@@ -7,8 +7,6 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from agents_tk.core.rules import suggestion
 
 REDUCTIONS = "sum", "mean", "max", "last"
@@ -67,7 +65,10 @@ def _plain(value: Any, name: str, levels: int) -> Any:
         raise ValueError(f"`env_options` is nested more than {_DEEPEST} deep.")
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
-    value = value.item() if isinstance(value, np.generic) else value
+    # A NumPy scalar. Importing NumPy would slow every command's start.
+    value = (
+        value.item() if getattr(value, "shape", None) == () and hasattr(value, "item") else value
+    )
     if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
         return {key: _plain(x, f"{name}[{key!r}]", levels - 1) for key, x in value.items()}
     if type(value) in (list, tuple):

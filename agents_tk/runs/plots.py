@@ -56,23 +56,24 @@ def curves(runs: Sequence[RunFolder], metric: str) -> list[Curve]:
             f"No log.csv has `{metric}`.{suggestion(metric, columns)} The columns are {columns}"
         )
     setups: list[dict[str, Any]] = []
-    series: dict[int, list[np.ndarray]] = {}
+    series: dict[int, dict[str, np.ndarray]] = {}
     for run, log in zip(runs, logs, strict=True):
         if (setup := _setup(run)) not in setups:
             setups.append(setup)
         if len(log.get(metric, ())):
-            series.setdefault(setups.index(setup), []).append(log[metric])
+            series.setdefault(setups.index(setup), {})[str(run.root)] = log[metric]
         else:
             warnings.warn(f"'{run.root}' has logged no `{metric}` yet.", stacklevel=2)
     if not series:
         raise ValueError(f"No run has logged `{metric}`. Wait for an epoch to end.")
     result = []
-    for place, group in series.items():
+    for place, named in series.items():
+        group = list(named.values())
         first, last = max(x[0, 0] for x in group), min(x[-1, 0] for x in group)
         steps = np.unique(np.concatenate([x[:, 0] for x in group]))
         steps = steps[(steps >= min(first, last)) & (steps <= last)]
         values = np.array([np.interp(steps, *x.T) for x in group])
-        result.append(Curve(place, _label(setups[place], setups, len(group)), steps, values))
+        result.append(Curve(place, _label(setups[place], setups, list(named)), steps, values))
     return result
 
 
@@ -141,10 +142,16 @@ def _setup(run: RunFolder) -> dict[str, Any]:
     return options | {key: x for key, x in values.items() if key not in _INCIDENTAL}
 
 
-def _label(setup: dict[str, Any], setups: list[dict[str, Any]], count: int) -> str:
+def _label(setup: dict[str, Any], setups: list[dict[str, Any]], runs: list[str]) -> str:
     rivals = [x for x in setups if (x["env"], x["agent"]) == (setup["env"], setup["agent"])]
-    apart = [f"{key}={x}" for key, x in setup.items() if any(y.get(key) != x for y in rivals)]
+    apart = [
+        f"{key}={f'{x:.3g}' if type(x) is float else x}"
+        for key, x in setup.items()
+        if any(y.get(key) != x for y in rivals)
+    ]
     agent = CLASS_NAMES.get(setup["agent"], setup["agent"])
     label = ", ".join([f"{agent} on {setup['env']}", *apart])
     label = label if len(label) <= 70 else label[:67] + "..."
-    return label + (f" (mean and range of {count} runs)" if count > 1 else "")
+    if len(runs) > 1:
+        return f"{label} (mean and range of {len(runs)} runs)"
+    return f"{Path(runs[0]).resolve().name}: {label}" if len(setups) > 1 else label

@@ -15,6 +15,8 @@ from gymnasium import spaces, wrappers
 
 import agents_tk as atk
 import exporters
+from agents_tk.runs.folder import RunFolder
+from agents_tk.runs.recipe import Recipe
 from tests.toy_envs import Bandit, Vault
 
 DREAMER = {"warmup_steps": 0, "recurrent_units": 2, "recurrent_blocks": 2, "latents": 1}
@@ -133,7 +135,18 @@ def write_clone(folder):
     (folder / "expected.json").write_text(json.dumps(expected, indent=2) + "\n")
 
 
+def write_options(folder):
+    """The record of a run whose env has options and figures, and an agent of that env."""
+    options = {"layout": ["S.G"], "max_episode_steps": 5}
+    values = {"env": "GridWorld-v0", "seed": 0, "env_options": options, "info_keys": {"a": "sum"}}
+    RunFolder(folder).save_recipe(Recipe.resolve(values))
+    atk.PQN("GridWorld-v0", env_options=options, seed=0, hidden_units=[]).save(
+        folder / "agent.keras"
+    )
+
+
 def main(folder):
+    write_options(folder / "options")
     write_scaling(folder / "scaling")
     write_clone(folder / "clone")
     folder.mkdir()

@@ -7,13 +7,19 @@ import math
 import gymnasium
 import keras
 import numpy as np
+import pettingzoo
 import pytest
 import tensorflow as tf
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import agents_tk as atk
+from agents_tk.collectors.player import Share
+from agents_tk.collectors.worker import serialize_setup
 from agents_tk.envs.batches import infos, tensor_infos
 from agents_tk.envs.figures import InfoKeys
+from agents_tk.envs.options import with_options
+from agents_tk.envs.source import EnvSource
+from tests import internals
 from tests.helpers import reused_agent, stub_agent
 from tests.toy_envs import TWO, Counter
 
@@ -101,8 +107,42 @@ def test_training_and_validation_log_them_though_episodes_span_rollouts(kind):
 @pytest.mark.slow
 def test_your_own_loop_logs_them():
     agent, env = reused_agent(Counter), Shop()
-    agent.collect(env, 2)
+    agent.collect(env, 6)
     assert figures_in(agent.train_on_rollout(agent.collect(env, 8, info_keys=KEYS))) == EXPECTED
+
+
+def test_each_agent_of_a_parallel_env_has_its_own():
+    class Shops(pettingzoo.ParallelEnv):
+        possible_agents = ("a", "b")
+
+        def observation_space(self, agent):
+            return Counter.observation_space
+
+        def action_space(self, agent):
+            return TWO
+
+        def reset(self, seed=None, options=None):
+            self.agents, self.shops = ["a", "b"], {"a": Shop(2), "b": Shop(4)}
+            return {name: shop.reset()[0] for name, shop in self.shops.items()}, {}
+
+        def step(self, actions):
+            results = {name: self.shops[name].step(0) for name in self.agents}
+            self.agents = [name for name, result in results.items() if not result[2]]
+            return [{name: x[part] for name, x in results.items()} for part in range(5)]
+
+    found = atk.evaluate("random", Shops(), episodes=2, info_keys=KEYS, per_episode=True)
+    assert (found["info/sales"].tolist(), found["success_rate"].tolist()) == ([3, 10], [1, 1])
+
+
+@pytest.mark.slow
+def test_a_worker_gets_the_options_and_the_keys(monkeypatch):
+    monkeypatch.setattr(keras.config, "enable_unsafe_deserialization", lambda: None)
+    agent, env = reused_agent(Counter), with_options(Shop, {"length": 3})
+    setup = serialize_setup(
+        agent, EnvSource(env, info_keys={"sales": "sum"}), Share(2, 7, True, False)
+    )
+    rollout = internals.set_up_worker(setup, [0], agent.policy).play()
+    assert rollout.figures.tolist() == [[24, 4], [4, 4]]
 
 
 def test_both_ways_of_summing_up_agree_with_a_plain_loop(monkeypatch):
