@@ -75,4 +75,4 @@ def set_up_worker(setup, seed, policy):
     """Passes by its constructor, which would set up this process's devices."""
     worker = Worker.__new__(Worker)
     worker._setup, worker._seed = setup, seed
-    worker._set_up(policy.get_weights(), policy.wrappers)
+    return worker._set_up(policy.get_weights(), policy.wrappers)
