@@ -83,6 +83,8 @@ class OffPolicy(Agent):
         if self.settings.recurrent:
             _, states = self._unroll(sample.steps, self._burn_in(sample))
             state = map_nest(lambda x: tf.gather(x, sample.last_row), states)
+        elif sample.last_step:
+            state = self.policy.frames_after(sample.last_step, sample.last_step.memory)
         return self.policy.features(sample.next_step, state)[0]
 
     def update(self, sample: Sample, seed: Seed) -> Update:
@@ -344,7 +346,7 @@ class OffPolicy(Agent):
             place: layout.frame_axis
             for place, leaf in enumerate(tf.nest.flatten(self.spec.observation))
             if (layout := find_layout(leaf, self.settings.image_layout))
-            and math.prod(leaf.shape) >= smallest
+            and math.prod(leaf.shape) * self.settings.frame_stack >= smallest
         }
 
     def _why_not_xla_loops(self) -> str | None:

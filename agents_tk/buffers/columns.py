@@ -1,5 +1,6 @@
 """Storage for one array of each row: on the device, or as shared frames in host memory."""
 
+import collections
 import math
 from pathlib import Path
 from typing import BinaryIO
@@ -96,17 +97,22 @@ def _stored(dtype: tf.DType) -> tf.DType:
 
 
 class Frames:
-    """Cuts images into frames, and finds each frame that the write before also held.
+    """Cuts images into frames, and finds each frame that the latest writes also held.
 
     Frames are matched by content, so nothing is assumed of how an env stacks or pads them. One is
     freed when the last row that points to it is overwritten.
+
+    Args:
+        example: One image.
+        axis: The axis that may stack frames, or None.
+        writes: How many of the latest writes to look in.
     """
 
-    def __init__(self, example: Tensor, axis: int | None) -> None:
+    def __init__(self, example: Tensor, axis: int | None, writes: int = 1) -> None:
         self.shape, self.dtype, self._axis = tuple(example.shape), example.dtype, axis
         self._count = 1 if axis is None else self.shape[axis]
         self.frame_bytes = math.prod(self.shape) * self.dtype.size // self._count
-        self._recent: dict[bytes, bytes] = {}
+        self._recent: collections.deque[dict[bytes, bytes]] = collections.deque(maxlen=writes)
         self._bytes_taken = 0
 
     def bytes_per_row(self, rows: int = 0) -> int:
@@ -116,13 +122,14 @@ class Frames:
     def cut(self, images: np.ndarray) -> list[tuple[bytes, ...]]:
         """Returns the frames of each of a batch of images."""
         stacks = images[:, None] if self._axis is None else np.moveaxis(images, self._axis + 1, 1)
-        earlier, self._recent = self._recent, {}
+        earlier = {frame: frame for write in self._recent for frame in write}
+        self._recent.append(latest := {})
 
         def shared(frame: bytes) -> bytes:
-            return self._recent.setdefault(known := earlier.get(frame, frame), known)
+            return latest.setdefault(known := earlier.get(frame, frame), known)
 
         rows = [tuple(shared(frame.tobytes()) for frame in stack) for stack in stacks]
-        self._bytes_taken += sum(map(len, self._recent.keys() - earlier.keys()))
+        self._bytes_taken += sum(map(len, latest.keys() - earlier.keys()))
         return rows
 
     def join(self, rows: list[tuple[bytes, ...]]) -> np.ndarray:
@@ -135,10 +142,13 @@ class Frames:
 
 
 class HostColumn:
-    """Images whose frames are shared among the columns of one `Frames`. XLA cannot compile it."""
+    """Images whose frames are shared among the columns of one `Frames`. XLA cannot compile it.
 
-    def __init__(self, slots: int, frames: Frames) -> None:
-        self._frames = frames
+    A row has one image, or several along `axes`.
+    """
+
+    def __init__(self, slots: int, frames: Frames, axes: tuple[int, ...] = ()) -> None:
+        self._frames, self._axes = frames, axes
         self._rows: list[tuple[bytes, ...]] = [()] * slots
 
     def write(self, slots: Tensor, values: Tensor) -> Tensor:
@@ -148,7 +158,7 @@ class HostColumn:
     def read(self, slots: Tensor) -> Tensor:
         """Returns the images in `slots`, which may have any shape, and must have been written."""
         images = tf.numpy_function(self._read, [slots], self._frames.dtype)
-        return tf.reshape(images, (*slots.shape, *self._frames.shape))
+        return tf.reshape(images, (*slots.shape, *self._axes, *self._frames.shape))
 
     def dump(self, path: Path, count: int, frames: FrameFile) -> None:
         """Writes the frames of the first `count` rows, and as a `.npy` file where they are."""
@@ -162,13 +172,17 @@ class HostColumn:
 
     def rearranged(self, slots: int, order: np.ndarray) -> "HostColumn":
         """Returns a column of `slots` rows, which begins with the rows at `order`."""
-        column = HostColumn(slots, self._frames)
+        column = HostColumn(slots, self._frames, self._axes)
         column._rows[: len(order)] = [self._rows[slot] for slot in order.tolist()]
         return column
 
     def _write(self, slots: np.ndarray, images: np.ndarray) -> np.ndarray:
-        for slot, row in zip(slots.tolist(), self._frames.cut(images), strict=True):
-            self._rows[slot] = row
+        cut, count = (
+            self._frames.cut(images.reshape(-1, *self._frames.shape)),
+            math.prod(self._axes),
+        )
+        for index, slot in enumerate(slots.tolist()):
+            self._rows[slot] = sum(cut[index * count : (index + 1) * count], ())
         return slots
 
     def _read(self, slots: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """A ring of transitions, from which windows are drawn."""
 
 import copy
+import dataclasses
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -13,12 +14,14 @@ from agents_tk.buffers.memory_limits import allocating, allocating_to_regroup, r
 from agents_tk.buffers.samplers import PrioritizedSampler, UniformSampler
 from agents_tk.core.replicas import part_of
 from agents_tk.core.tensors import map_nest, merge_axes, split_axes
-from agents_tk.core.types import Nest, Seed, Tensor, TimeStep, Transition
+from agents_tk.core.types import FRAMES, Nest, Seed, Tensor, TimeStep, Transition
 from agents_tk.maths.returns import n_step_returns
 from agents_tk.settings.replay import OffPolicySettings
 
 # Enough that the whole stack with which each env starts counts for little.
 ROWS_TO_MEASURE = 64
+# A rollout writes observations, successors and earlier frames, which reach into the rollout before.
+WRITES_OF_TWO_ROLLOUTS = 6
 
 
 class Sample(NamedTuple):
@@ -39,6 +42,8 @@ class Sample(NamedTuple):
     next_step: TimeStep  # What follows the last of those rewards.
     last_row: Tensor  # The row of the merged `steps` that led to `next_step`.
     weight: Tensor  # The row's share of the loss. 0 for padding.
+    # With stacked frames and no `recurrent`, the step that led to `next_step`, and its `memory`.
+    last_step: TimeStep = ()  # type: ignore[assignment]
 
     @property
     def step(self) -> TimeStep:
@@ -88,23 +93,23 @@ class ReplayBuffer:
         self._slots = self._rows * num_envs
 
         observation = example.step.observation
+        writes = WRITES_OF_TWO_ROLLOUTS if settings.frame_stack > 1 else 1
         images = [
-            Frames(leaf, host_images[place]) if place in host_images else leaf
+            Frames(leaf, host_images[place], writes) if place in host_images else leaf
             for place, leaf in enumerate(tf.nest.flatten(observation))
         ]
-        # An observation and its successor share their frames.
+        # An observation, its successor and the earlier ones in a memory all share their frames.
         step = example.step._replace(observation=tf.nest.pack_sequence_as(observation, images))
         layout = example._replace(step=step, next_step=step)
+        if settings.frame_stack > 1:
+            layout = layout._replace(extras=_sharing(example.extras, step.observation))
         tensors = filter(tf.is_tensor, tf.nest.flatten(layout))
         device_bytes = sum(map(DeviceColumn.bytes_per_row, tensors)) + 5 * settings.prioritized
         self._device_bytes = device_bytes
         self._unmeasured = [image for image in images if isinstance(image, Frames)]
         host_bytes = sum(frames.bytes_per_row() for frames in self._unmeasured)
         with allocating(settings.replay_capacity, device_bytes, host_bytes):
-            self._columns = map_nest(
-                lambda x: (HostColumn if isinstance(x, Frames) else DeviceColumn)(self._slots, x),
-                layout,
-            )
+            self._columns = map_nest(self._column, layout)
             self._sampler = UniformSampler()
             if settings.prioritized:
                 exponents = settings.priority_exponent, settings.importance_exponent
@@ -218,6 +223,7 @@ class ReplayBuffer:
             read(columns.next_step, ends),
             ends * settings.batch_size + tf.range(settings.batch_size),
             weight,
+            read(self._steps_with_memory(), ends),
         )
         return Sample(
             starts,
@@ -253,6 +259,17 @@ class ReplayBuffer:
         for index, variable in enumerate([self._written, *self._sampler.variables()]):
             variable.assign(np.load(folder / f"variable-{index}.npy"))
 
+    def _column(self, example: "Tensor | Frames | _EarlierImages") -> DeviceColumn | HostColumn:
+        if isinstance(example, _EarlierImages):
+            return HostColumn(self._slots, example.frames, (example.count,))
+        return (HostColumn if isinstance(example, Frames) else DeviceColumn)(self._slots, example)
+
+    def _steps_with_memory(self) -> Nest:
+        """Returns the columns of `Sample.last_step`. With `recurrent`, `steps` reach that far."""
+        if self._settings.recurrent or self._settings.frame_stack == 1:
+            return ()
+        return self._columns.step._replace(memory=self._columns.extras)
+
     def _position(self) -> Tensor:
         return tf.cast(self._written % self._slots, tf.int32)
 
@@ -270,3 +287,21 @@ class ReplayBuffer:
         follows = self._columns.valid.read(slots) & ~self._columns.step.first.read(slots)
         counts = np.arange(len(offsets), dtype=np.int32)[:, None]
         return tf.minimum(tf.reduce_min(tf.where(follows, len(offsets), counts), axis=0), most)
+
+
+@dataclasses.dataclass(frozen=True)
+class _EarlierImages:
+    frames: Frames
+    count: int
+
+
+def _sharing(memory: Nest, observation: Nest) -> Nest:
+    """Marks the earlier frames in a memory whose observation is kept as `Frames`."""
+    earlier = memory[FRAMES]
+    if isinstance(earlier, Mapping):  # It lacks any keys that only a critic sees.
+        observation = {key: observation[key] for key in earlier}
+
+    def mark(kept: Tensor, leaf: Tensor | Frames) -> Tensor | _EarlierImages:
+        return _EarlierImages(leaf, kept.shape[0]) if isinstance(leaf, Frames) else kept
+
+    return {**memory, FRAMES: map_nest(mark, earlier, observation)}

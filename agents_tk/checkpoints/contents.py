@@ -100,7 +100,7 @@ def _plain(value: Any) -> Any:
 
 
 def _layout(agent: Agent) -> dict[str, Any]:
-    names = "activation", "replay_capacity", "prioritized", "pixel_storage"
+    names = "activation", "frame_stack", "replay_capacity", "prioritized", "pixel_storage"
     return {
         "algorithm": type(agent).__name__,
         "spaces": spec_to_json(agent.spec),

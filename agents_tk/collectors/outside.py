@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from agents_tk.collectors.acting import ActingStep
 from agents_tk.collectors.base import Carry, Collector, PolicyOwner, example_transition
-from agents_tk.collectors.portable import PortablePolicy, why_not_portable
+from agents_tk.collectors.portable import PortablePolicy, read_state, why_not_portable
 from agents_tk.core.tensors import map_nest, merge_axes, select
 from agents_tk.core.types import Logs, Nest, Rollout, Seed, Tensor, TimeStep, Transition
 from agents_tk.envs.source import EnvSource
@@ -72,7 +72,7 @@ class OutsideCollector(Collector):
 
         never = tf.zeros((length, 1), tf.bool)
         memory = pack(spec.state, (column(f"state_{index}") for index in range(len(rows))))
-        step = time_step("", column("first"))._replace(memory=memory)
+        step = time_step("", column("first"))._replace(memory=read_state(spec.state, memory))
         names = [name for name, _ in named_leaves(spec.action, "action")]
         action = self._from_env(pack(spec.action, (rows[name] for name in names)))
         extras, state = self._extras(stretches, step, action, carry.policy_state, rows["log_prob"])

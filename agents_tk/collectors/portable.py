@@ -12,8 +12,8 @@ import numpy as np
 import tensorflow as tf
 
 from agents_tk.core.specs import choice_counts
-from agents_tk.core.tensors import ancestors
-from agents_tk.core.types import Tensor, TimeStep
+from agents_tk.core.tensors import ancestors, flatten_rows, map_nest
+from agents_tk.core.types import Nest, Tensor, TimeStep
 from agents_tk.networks.encoder import DefaultEncoder
 from agents_tk.policies.actor_critic import ActorCritic
 from agents_tk.policies.bounded import BoundedPolicy, DeterministicPolicy
@@ -22,7 +22,7 @@ from agents_tk.policies.q_policy import QPolicy
 from agents_tk_client import networks
 from agents_tk_client.noise import NOISE_CORRELATION
 from agents_tk_client.wire import Kind, Message, WireError
-from exporters.formats.specs import pack
+from exporters.formats.specs import ArraySpec, pack
 from exporters.runtime.internals import direct_reader
 from exporters.runtime.quiet import without_advice
 from exporters.saving import converters, samples, verification
@@ -34,13 +34,13 @@ class PortablePolicy:
     """Describes any snapshot of a policy's weights.
 
     Attributes:
-        state_sizes: The size of each array of its memory.
+        state_sizes: The size of each array of its memory, which travels as flat floats.
     """
 
     def __init__(self, policy: ExportablePolicy) -> None:
         self.policy = policy
         self.state_sizes: Sequence[int] = [
-            leaf.shape[0] for leaf in tf.nest.flatten(policy.spec.state)
+            math.prod(leaf.shape) for leaf in tf.nest.flatten(policy.spec.state)
         ]
         self._places = {id(weight): place for place, weight in enumerate(policy.weights)}
         self._read = direct_reader([weight.value for weight in policy.weights])
@@ -95,8 +95,10 @@ class PortablePolicy:
     def _require_plain(self) -> bytes:
         policy, encoder = self.policy, self.policy.encoder
         is_flat = isinstance(encoder, DefaultEncoder) and not encoder.image_networks
-        if not is_flat or policy.memory is not None or _perceptron(policy) is None:
-            raise ValueError("It has images, a memory, or a network of the user's own.")
+        if not is_flat or policy.spec.state or _perceptron(policy) is None:
+            raise ValueError(
+                "It has images, a memory, stacked frames, or a network of the user's own."
+            )
         return b""
 
     def _layers(self, weights: Weights) -> Iterator[tuple[str, Sequence[np.ndarray]]]:
@@ -135,6 +137,7 @@ class PortablePolicy:
             for part in ("observation", "state")
             for index, value in enumerate(x for key, x in questions if key.startswith(part))
         }
+        inputs |= {name: np.array(_flat(x)) for name, x in inputs.items() if "state" in name}
         specs = [tf.TensorSpec((None, *x.shape[1:]), x.dtype, name) for name, x in inputs.items()]
 
         def with_weights(places: Sequence[int]) -> tuple[Any, list[tf.TensorSpec]]:
@@ -171,10 +174,28 @@ class PortablePolicy:
         ]
         with keras.StatelessScope(mapping):
             first = tf.zeros(tf.shape(inputs[0])[:1], tf.bool)
-            features, state = policy.features(TimeStep(observation, (), first), state)
+            features, state = policy.features(
+                TimeStep(observation, (), first), read_state(policy.spec.state, state)
+            )
             scores = policy.scores(features)
-        states = {f"next_state_{index}": x for index, x in enumerate(tf.nest.flatten(state))}
+        states = {f"next_state_{index}": _flat(x) for index, x in enumerate(tf.nest.flatten(state))}
         return {"scores": scores, **states}
+
+
+def read_state(spec: Nest, flat: Nest) -> Nest:
+    """Gives a simulator's `[..., size]` floats the shapes and dtypes of a policy's state."""
+
+    def read(leaf: ArraySpec, x: Tensor) -> Tensor:
+        x = tf.reshape(x, (-1, *x.shape[1:-1], *leaf.shape))
+        if leaf.dtype.kind in "iu":  # A category that is out of range could not be looked up.
+            x = tf.minimum(tf.maximum(x, np.float32(leaf.minimum)), np.float32(leaf.maximum))
+        return tf.cast(x, leaf.dtype)
+
+    return map_nest(read, spec, flat)
+
+
+def _flat(state: Tensor) -> Tensor:
+    return flatten_rows(tf.cast(state, tf.float32))
 
 
 def why_not_portable(policy: ExportablePolicy) -> str | None:

@@ -214,7 +214,7 @@ class WorkerCollector(Gatherer):
 def _for_replay(rollout: Rollout, is_broken: bool) -> Rollout:
     """Keeps replay's windows from running on from one worker's episode into another's."""
     data = rollout.transitions
-    memory = map_nest(lambda x: x * ~data.step.first[..., None], data.extras)
+    memory = map_nest(lambda x: (x.T * ~data.step.first.T).T, data.extras)
     first = data.step.first.copy()
     first[0] |= is_broken
     return rollout._replace(

@@ -11,6 +11,8 @@ Tensor: TypeAlias = Any  # A tensor, or a NumPy array on its way to becoming one
 Seed: TypeAlias = Any  # An `int32[2]` for stateless random ops.
 Logs: TypeAlias = dict[str, Any]  # Scalars by name.
 
+FRAMES = "frames"  # The key of the earlier observations in the state of a policy that stacks them.
+
 
 class TimeStep(NamedTuple):
     """What a policy is shown."""

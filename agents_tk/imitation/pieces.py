@@ -9,7 +9,8 @@ import tensorflow as tf
 
 from agents_tk.core.tensors import map_nest
 from agents_tk.core.types import Nest, Tensor, TimeStep
-from agents_tk.policies.base import Policy
+from agents_tk.networks.frame_stack import state_of_frames
+from agents_tk.policies.base import Policy, zeros
 from agents_tk.recordings.demonstrations import Demonstration
 
 
@@ -38,7 +39,11 @@ class Pieces:
         self._places = np.concatenate([np.arange(count) for count in counts])
         self._ends = np.repeat(sizes.cumsum(), counts)
         self._starts = self._ends - np.repeat(sizes, counts) + self._places * self._length
-        self._states = map_nest(np.array, policy.initial_state(len(self._places)))
+        self._policy = policy
+        # Stacked frames are not kept for each piece, since `rows` has them.
+        stacked = policy.stacker.state_spec if policy.stacker else ()
+        kept = {name: x for name, x in dict(policy.spec.state).items() if name not in stacked}
+        self._states = map_nest(np.array, zeros(kept, len(self._places)))
 
     def __len__(self) -> int:
         return len(self._places)
@@ -54,17 +59,26 @@ class Pieces:
         is_real = (rows < self._ends[padded]) & (np.arange(size) < len(numbers))
         rows = np.minimum(rows, self._ends[padded] - 1)
         steps, actions = map_nest(lambda x: x[rows], self.rows)
-        states = map_nest(lambda x: x[padded], self._states)
-        return Batch(steps, actions, is_real.astype(np.float32), states)
+        states = map_nest(lambda x: x[padded], self._states) | self._frames_before(padded)
+        return Batch(steps, actions, is_real.astype(np.float32), states or ())
 
     def refresh_memory(self, last_state: Any, size: int) -> None:
         """Replays each episode. `last_state` gives the memory after a batch of this size."""
         for place in range(1, self._places.max() + 1):
             later = np.flatnonzero(self._places == place)
             for numbers in np.split(later, range(size, len(later), size)):
-                after = tf.nest.flatten(last_state(self.take(numbers - 1, size)))
-                for kept, found in zip(tf.nest.flatten(self._states), after, strict=True):
-                    kept[numbers] = found[: len(numbers)]
+                after = last_state(self.take(numbers - 1, size))
+                for name, kept in self._states.items():
+                    kept[numbers] = after[name][: len(numbers)]
+
+    def _frames_before(self, numbers: np.ndarray) -> Nest:
+        if not (stacker := self._policy.stacker):
+            return {}
+        steps_before = self._places[numbers, None] * self._length
+        back = np.minimum(np.arange(stacker.count - 1, 0, -1), steps_before)
+        seen = self._policy.without_hidden(self.rows.steps.observation)
+        frames = map_nest(lambda x: x[self._starts[numbers, None] - back], seen)
+        return map_nest(np.asarray, state_of_frames(frames))
 
 
 class _Batches(keras.utils.PyDataset):

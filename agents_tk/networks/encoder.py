@@ -53,12 +53,17 @@ def scale_pixels(spec: ArraySpec, pixels: Tensor) -> Tensor:
 
 
 class DefaultEncoder(keras.layers.Layer):
-    """Joins one-hot categories, the features of images, and everything else flattened."""
+    """Joins one-hot categories, the features of images, and everything else flattened.
 
-    def __init__(self, spec: EnvSpec, image_layout: str, maker: LayerMaker, **kwargs: Any) -> None:
+    With several `frames`, it takes the stacks of a `FrameStacker`.
+    """
+
+    def __init__(
+        self, spec: EnvSpec, image_layout: str, maker: LayerMaker, frames: int = 1, **kwargs: Any
+    ) -> None:
         super().__init__(autocast=False, **kwargs)
         self.spec = spec
-        self.image_layout = image_layout
+        self.image_layout, self.frames = image_layout, frames
         layouts = [find_layout(leaf, image_layout) for leaf in tf.nest.flatten(spec.observation)]
         self.image_networks = [convolutional_network(one, maker) for one in layouts if one]
 
@@ -71,23 +76,25 @@ class DefaultEncoder(keras.layers.Layer):
         specs = tf.nest.flatten(self.spec.observation)
         for spec, value in zip(specs, tf.nest.flatten(observation), strict=True):
             if spec.categorical:
-                parts.append(_one_hot(spec, value))
+                parts.append(_one_hot(spec, value, self.frames))
             elif layout := find_layout(spec, self.image_layout):
                 pixels = tf.cast(value, tf.float32)
                 if holds_pixels(spec, self.image_layout):
                     pixels = scale_pixels(spec, pixels)
+                layout = layout.stacked(self.frames) if self.frames > 1 else layout
                 parts.append(next(networks)(layout.to_channels_last(pixels)))
             else:
                 parts.append(flatten_rows(value))
         return tf.concat([tf.cast(part, tf.float32) for part in parts], axis=1)
 
 
-def _one_hot(spec: ArraySpec, value: Tensor) -> Tensor:
+def _one_hot(spec: ArraySpec, value: Tensor, frames: int) -> Tensor:
     """Compares each element with each of its own categories, so unequal counts need no padding."""
     low, high = (
         np.broadcast_to(b, spec.shape).ravel().tolist() for b in (spec.minimum, spec.maximum)
     )
     categories = [np.arange(start, end + 1) for start, end in zip(low, high, strict=True)]
+    categories *= frames
     elements = flatten_rows(tf.cast(value, tf.int64))
     if len(categories) > 1:
         owners = np.repeat(np.arange(len(categories)), [len(values) for values in categories])

@@ -50,6 +50,10 @@ class ImageLayout:
         layout = f" ({name})" if len(self.shape) > 2 else ""
         return f"{self.size[0]}x{self.size[1]} image with {self.channels} channel(s){layout}"
 
+    def stacked(self, frames: int) -> "ImageLayout":
+        """Returns the layout of this many images on a new first axis."""
+        return ImageLayout((frames, *self.shape), self.height_axis + 1)
+
     def to_channels_last(self, batch: Tensor) -> Tensor:
         """Reshapes a batch to `[B, height, width, channels]`."""
         spatial = [self.height_axis + 1, self.height_axis + 2]
@@ -69,14 +73,17 @@ def find_layout(spec: ArraySpec, layout: str) -> ImageLayout | None:
     if len(shape) == 2:
         is_image = spec.dtype == np.uint8 and min(shape) >= SMALLEST_GRAYSCALE_SIDE
         return ImageLayout(shape, 0) if is_image else None
-    if layout == "auto":
-        # A square pair of sides is a better clue than size: a board may have many planes.
-        first, middle, last = shape[-3:]
-        channels_first = middle == last != first or (first != middle and first < last)
-    else:
-        channels_first = layout == "channels_first"
-    found = ImageLayout(shape, len(shape) - (2 if channels_first else 3))
+    found = ImageLayout(shape, len(shape) - (2 if has_channels_first(shape, layout) else 3))
     return found if min(found.size) >= SMALLEST_SIDE else None
+
+
+def has_channels_first(shape: tuple[int, ...], layout: str) -> bool:
+    """Whether the channels come first among the last three axes."""
+    if layout != "auto":
+        return layout == "channels_first"
+    # A square pair of sides is a better clue than size: a board may have many planes.
+    first, middle, last = shape[-3:]
+    return middle == last != first or (first != middle and first < last)
 
 
 def convolutional_network(layout: ImageLayout, maker: LayerMaker) -> keras.Sequential:

@@ -13,6 +13,7 @@ from agents_tk.core.specs import EnvSpec, without_keys
 from agents_tk.core.tensors import flatten_rows, map_nest, merge_axes, scan, select, split_axes
 from agents_tk.core.types import Choice, Logs, Nest, PolicyStep, Seed, Tensor, TimeStep
 from agents_tk.networks.encoder import DefaultEncoder, pixels_to_stretch, wants_statistics
+from agents_tk.networks.frame_stack import FrameStacker
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.memory import Memory
 from agents_tk.networks.normalization import ObservationNormalizer
@@ -24,7 +25,7 @@ from exporters.formats.specs import ArraySpec, PolicySpec
 
 
 class Policy(keras.Model, abc.ABC):
-    """Normalises, encodes and remembers. A subclass chooses actions from the features.
+    """Stacks, normalises, encodes and remembers. A subclass chooses actions from the features.
 
     Args:
         env_spec: The env to act in.
@@ -68,13 +69,17 @@ class Policy(keras.Model, abc.ABC):
             and (pixels := pixels_to_stretch(leaf, settings.image_layout))
         }
         self.normalizer = ObservationNormalizer(shapes, images, name="normalizer")
+        layout, frames = settings.image_layout, settings.frame_stack
+        self.stacker = FrameStacker(seen.observation, frames, layout) if frames > 1 else None
         if default_encoder:
-            encoder = DefaultEncoder(seen, settings.image_layout, maker, name="encoder")
+            encoder = DefaultEncoder(seen, layout, maker, frames, name="encoder")
         self.encoder = require_layer("encoder", encoder)
         self._has_own_encoder = not (default_encoder or encoder is None)
         self.projection: Any = None
         self.memory: Any = None
         state = self._add_memory(settings, maker) if settings.recurrent else ()
+        if self.stacker:
+            state = dict(state) | self.stacker.state_spec
         self.spec = PolicySpec(seen.observation, env_spec.action, env_spec.action_mask, state)
 
     @abc.abstractmethod
@@ -131,10 +136,15 @@ class Policy(keras.Model, abc.ABC):
 
     def features(self, step: TimeStep, state: Nest) -> tuple[Nest, Nest]:
         """Returns the features of a `[B]` step, and the state after it."""
-        encoded = self._encode(step.observation, training=False)
+        observation, frames = step.observation, {}
+        if self.stacker:
+            stack, frames = self.stacker.push(self._seen(step), state)
+            observation = self._with_hidden(stack, observation)
+        encoded = self._encode(observation, training=False)
         if self.memory is None:
-            return encoded, state
-        return self.memory(encoded, state_at(step, state))
+            return encoded, frames or state
+        output, state = self.memory(encoded, self._memory_at(step, state))
+        return output, state | frames
 
     def unroll(
         self,
@@ -149,19 +159,28 @@ class Policy(keras.Model, abc.ABC):
         A step that is not `real` is padding, and leaves the state as it was. Only a world model's
         memory needs the `actions` that were taken.
         """
-        encoded = self._encode(merge_axes(steps.observation), training)
+        observation, frames = merge_axes(steps.observation), {}
+        if self.stacker:
+            stack, frames = self.stacker.unroll(self._seen(steps), state, real)
+            observation = self._with_hidden(stack, observation)
+        encoded = self._encode(observation, training)
         memory = self.memory
         if memory is None:
-            return encoded, ()
+            return encoded, frames or ()
 
         def remember(state: Nest, row: tuple[Tensor, ...]) -> tuple[Nest, Nest]:
-            output, after = memory(row[0], state_at(row[1], state))
+            output, after = memory(row[0], self._memory_at(row[1], state))
             state = after if real is None else select(row[2], after, state)
             return state, (output, state)
 
         starts = steps._replace(observation=(), action_mask=())
         rows = split_axes(encoded, steps.first.shape[0]), starts, () if real is None else real
-        return merge_axes(scan(remember, state, rows)[1])
+        features, states = merge_axes(scan(remember, self._cell_state(state), rows)[1])
+        return features, states | frames
+
+    def frames_after(self, step: TimeStep, state: Nest) -> Nest:
+        """Returns the stacked frames' part of the state after a `[B]` step. It encodes nothing."""
+        return self.stacker.push(self._seen(step), state)[1] if self.stacker else ()
 
     def example_step(self, batch_size: int) -> TimeStep:
         """Returns a legal step, for building and tracing."""
@@ -215,12 +234,28 @@ class Policy(keras.Model, abc.ABC):
         self.normalizer.leave_raw(raw_leaves(readings, leaves))
         self.built = True
 
+    def _cell_state(self, state: Nest) -> Nest:
+        return state and {name: state[name] for name in self.memory.state_names}
+
+    def _memory_at(self, step: TimeStep, state: Nest) -> Nest:
+        step = step._replace(memory=self._cell_state(step.memory))
+        return state_at(step, self._cell_state(state))
+
+    def _seen(self, step: TimeStep) -> TimeStep:
+        return step._replace(observation=self.without_hidden(step.observation))
+
+    def _with_hidden(self, stack: Nest, observation: Nest) -> Nest:
+        """The normaliser takes a whole observation. What an export never sees is not stacked."""
+        return {**observation, **stack} if self.hidden_keys else stack
+
     def _encode(self, observation: Nest, training: bool) -> Nest:
         encoded = self._read(observation, training)
         return encoded if self.projection is None else self.projection(encoded)
 
     def _read(self, observation: Nest, training: bool) -> Nest:
         encoded = self.without_hidden(self.normalizer(observation))
+        if self.stacker and not isinstance(self.encoder, DefaultEncoder):
+            encoded = self.stacker.join(encoded)
         if self.encoder is not None:
             encoded = call_layer("encoder", self.encoder, encoded, training)
             if not tf.is_tensor(encoded):

@@ -48,6 +48,11 @@ class DreamerSettings(OffPolicySettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.frame_stack > 1:
+            raise ValueError(
+                f"`frame_stack` is {self.frame_stack}, but Dreamer's world model remembers earlier "
+                "observations by itself. Leave `frame_stack` out."
+            )
         if self.recurrent_units % self.recurrent_blocks:
             raise ValueError(
                 f"`recurrent_units` is {self.recurrent_units}. Make it a multiple of "

@@ -133,5 +133,6 @@ class AlphaZeroSettings(OnPolicySettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.recurrent:
-            raise ValueError("A search sees the whole position, so leave `recurrent` out.")
+        if self.recurrent or self.frame_stack > 1:
+            name = "recurrent" if self.recurrent else "frame_stack"
+            raise ValueError(f"A search sees the whole position, so leave `{name}` out.")

@@ -58,7 +58,7 @@ class OffPolicySettings(AgentSettings):
     )
     pixel_storage: str = setting(
         "auto",
-        "Where replay keeps images. host: each frame once. auto: host from 4096 values an image.",
+        "Where replay keeps images. host: each frame once. auto: host from 4096 values a stack.",
         choices=("auto", "host", "device"),
     )
 

@@ -37,6 +37,9 @@ class AgentSettings(BaseSettings):
         None, "Gives the policy a memory of this kind.", str, choices=("gru", "lstm")
     )
     recurrent_units: int = setting(64, "Size of that memory.", at_least=1)
+    frame_stack: int = setting(
+        1, "How many of the latest observations the policy sees.", at_least=1, at_most=256
+    )
     normalize_observations: bool = setting(
         True, "Standardise observations by running statistics, which are exported."
     )

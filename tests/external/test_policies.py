@@ -32,6 +32,8 @@ PIXELS = SIMPLE | {"observation": {"shape": [12, 12, 3], "dtype": "uint8"}}
         ("PPO", HYBRID, "onnx", {"recurrent": "lstm"}),
         ("SAC", AMOUNTS, "litert", {"recurrent": "gru"}),
         ("DQN", PIXELS, "litert", {}),
+        ("DQN", PIXELS, "litert", {"frame_stack": 3}),
+        ("PPO", HYBRID, "onnx", {"frame_stack": 2}),
         ("PQN", PIXELS, "auto", {}),
     ],
 )
@@ -47,7 +49,8 @@ def test_the_client_acts_as_each_version_of_the_agent_does(kind, spec, form, set
                 decision = client.act(observation, theirs, mask, greedy=True)
                 assert_nests_close(decision.action, action, 1e-4)
                 theirs = decision.state
-                assert_nests_close(theirs, tuple(tf.nest.flatten(ours)), 1e-4)
+                flat = [np.float32(x).reshape(len(x), -1) for x in tf.nest.flatten(ours)]
+                assert_nests_close(theirs, tuple(flat), 1e-4)
             assert client.policy_version == version
             batch = world.play(client, 2)
             assert desk.call(client.send, batch)
@@ -81,10 +84,13 @@ def test_the_client_draws_as_the_agent_does(kind):
         )
 
 
-@pytest.mark.parametrize("recurrent", [None, "gru"])
-def test_log_probabilities_are_found_from_the_version_that_acted(recurrent):
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"recurrent": "gru"}, pytest.param({"frame_stack": 3}, marks=pytest.mark.slow)],
+)
+def test_log_probabilities_are_found_from_the_version_that_acted(settings):
     """Batches and rollouts are cut at other places, and two clients hold other versions."""
-    agent, expected = small_agent(env_spec(HYBRID), recurrent=recurrent), []
+    agent, expected = small_agent(env_spec(HYBRID), **settings), []
     with desk_for(agent, 20) as desk:
         pairs = [(desk.join(HYBRID), Noise(HYBRID, 3, seed)) for seed in range(2)]
         for turn, (client, world) in enumerate(pairs * 4):
