@@ -60,7 +60,7 @@ def test_python_blocks_run_and_write_what_they_name(page, tmp_path):
     code = "\n".join(blocks(page, "python"))
     forked("-c", code, cwd=tmp_path)
     named = re.findall(r'"(models/\w+|\w+\.keras)"', code)
-    assert named
+    assert named or "check_env" in code  # Which raises, and writes nothing.
     assert all((tmp_path / path).exists() for path in named)
 
 

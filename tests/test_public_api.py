@@ -175,7 +175,7 @@ def test_public_arguments():
         atk.envs.FrameStack: "env frames",
         atk.envs.GridWorld: "layout",
         atk.envs.TimeLimit: "env max_episode_steps",
-        atk.envs.check_env: "env steps",
+        atk.envs.check_env: "env steps env_options",
         atk.envs.make: "name",
         atk.envs.make_atari: "name frameskip max_episode_steps options",
         exporters.ArraySpec: "shape dtype minimum maximum categorical name",
@@ -260,6 +260,7 @@ def test_public_settings_and_flags():
         "--checkpoint-seconds --keep-checkpoints --wrappers-applied --ray-address --seeds "
         "--allow-changes "
         "--device --log-level --managed --quiet --debug",
+        "check": "env --env-option --steps --json --device --debug",
         "control": "run command words --episodes --expected-revision --timeout --json --debug",
         "mcp": "run --enable --disable --debug",
         "plot": "runs --metric --out --debug",

@@ -3,6 +3,7 @@
 import click
 
 import agents_tk
+from agents_tk.cli.check import check
 from agents_tk.cli.control import control
 from agents_tk.cli.evaluate import evaluate
 from agents_tk.cli.export import export
@@ -15,7 +16,7 @@ from agents_tk.cli.train import train
 
 
 @click.group(
-    commands=[train, control, mcp, plot, evaluate, export, inspect, serve],
+    commands=[check, train, control, mcp, plot, evaluate, export, inspect, serve],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(agents_tk.__version__, prog_name="agents-tk")

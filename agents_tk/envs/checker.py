@@ -1,71 +1,172 @@
-"""A test of the rules that a compiled env must keep."""
+"""Playing any env at random, to describe it and to name what is wrong with it."""
 
+import contextlib
+import itertools
+import math
+import time
+import traceback
 import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
-import numpy as np
-import tensorflow as tf
+from gymnasium.vector import AsyncVectorEnv, VectorEnv
 
-from agents_tk.core.randomness import make_seed
-from agents_tk.core.rules import COUNT
-from agents_tk.core.tensors import map_nest
-from agents_tk.core.types import Nest
-from agents_tk.envs.batches.auto_reset import AutoReset, read_spec
-from agents_tk.envs.batches.tensor_batch import TensorBatch
+from agents_tk.core.rules import OPTIONAL_COUNT
+from agents_tk.envs.batches import copies, subprocesses
+from agents_tk.envs.batches.batch import EnvBatch
+from agents_tk.envs.checks import compiled, probes, symptoms
+from agents_tk.envs.checks.play import InfoSurvey, Tally, random_steps
+from agents_tk.envs.checks.report import EnvReport
+from agents_tk.envs.game import Game
+from agents_tk.envs.options import with_options
+from agents_tk.envs.source import EnvLike, EnvSource
 from agents_tk.envs.tensor_env import TensorEnv
-from agents_tk.envs.trial import BATCH_SIZE, random_action, try_out
+from agents_tk.envs.wrapping.unwrapping import time_limit, unwrap
+from agents_tk.external.opened import is_for_simulators
+from agents_tk.external.simulators import Simulators
+from exporters.formats.specs import named_leaves
 
-_ROW_TRIAL_STEPS = 30
+_PYTHON_ENVS = 4
+# By default: the steps of each env, those of all together, and the seconds after which play stops.
+_STEPS, _STEPS_IN_ALL, _SECONDS = 1000, 5000, 30
+# Without a time limit, play goes on this many times as long for a first episode to end.
+_PATIENCE = 10
+_MOST_OTHER_WARNINGS = 5
+_OUTSIDE, _USED_AS_IT_IS = "outside its space", " It is used as it is."
 
 
-def check_env(env: TensorEnv, steps: int = 200) -> None:
-    """Plays a compiled env with random legal actions, and raises a ValueError at its first fault.
+def check_env(
+    env: EnvLike, steps: int | None = None, *, env_options: Mapping[str, Any] | None = None
+) -> EnvReport:
+    """Plays an env with random legal actions, and raises a ValueError if it has a fault.
 
-    It checks shapes, dtypes, bounds, finite values and masks, that `reset` and `step` depend only
-    on their arguments, that no row depends on another, and that XLA compiles them.
+    It checks shapes, dtypes, bounds, finite values and masks. Of a compiled env it also checks that
+    `reset` and `step` depend only on their arguments, that no row depends on another, and that XLA
+    compiles them. Likely mistakes are the report's `warnings`, and raise nothing.
+
+    Args:
+        env: Any env that `fit` steps. An instance is reset.
+        steps: Steps of each env. None: at least 1,000, and 5,000 in all, or else 30 seconds.
+        env_options: As in `fit`.
+
+    Returns:
+        A report to print, with the env's specs, rewards, episodes, speed and `info`.
     """
-    if not isinstance(env, TensorEnv):
+    report, cause = examine(env, steps, env_options)
+    if report.faults:
+        raise ValueError("\n".join(report.faults)) from cause
+    return report
+
+
+def examine(
+    env: EnvLike, steps: int | None, env_options: Mapping[str, Any] | None
+) -> tuple[EnvReport, Exception | None]:
+    """Is `check_env`, but lists the faults. It also returns any error that has ended the play."""
+    steps = OPTIONAL_COUNT.check("steps", steps)
+    if isinstance(env, Simulators) or is_for_simulators(env):
+        raise ValueError(
+            "Simulators act by themselves, so there is nothing to play here. `fit` checks each "
+            "batch that they send."
+        )
+    if not (isinstance(env, str) or callable(env) or hasattr(env, "step")):
         raise TypeError(
-            "`check_env` takes a TensorEnv. For a Gymnasium env, use "
-            f"`gymnasium.utils.env_checker.check_env`. Received: {env!r}"
+            f"`env` must be an env, an id or a function that makes one. Received: {env!r}"
         )
-    steps = COUNT.check("steps", steps)
-    batch = AutoReset(env, read_spec(env), BATCH_SIZE)
-    generator = np.random.default_rng(0)
-    _check_purity(batch, generator)
-    try_out(env, min(steps, _ROW_TRIAL_STEPS))
-    compiled = TensorBatch(batch, jit_compile=True)
-    compiled.bounds_check_period = 1
+    name = env if isinstance(env, str) else getattr(env, "__name__", type(env).__name__)
+    report, given, cause, is_known = EnvReport(name), with_options(env, env_options), None, False
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            with EnvSource(given) as source:
+                is_known = _is_from_library(source)
+                _fill_in(report, source, steps)
+        except Exception as error:  # An env may raise anything.
+            report.faults.append(_describe(cause := error))
+    _sort_warnings(report, caught, minds_bounds=not is_known)
+    if is_known:  # Their sparse rewards and idle elements are no mistakes.
+        report.warnings, report.notes = [], report.warnings + report.notes
+    return report, cause
+
+
+def _fill_in(report: EnvReport, source: EnvSource, steps: int | None) -> None:
+    env, spec = source.env, source.spec
+    report.env, report.kind, report.time_limit = source.name, _kind(source), time_limit(env) or None
+    for part in ("observation", "action", "action_mask"):
+        for name, leaf in named_leaves(getattr(spec, part), part):
+            report.specs[name] = f"{leaf}{', categorical' * leaf.categorical}"
+    batch: EnvBatch
+    if is_compiled := isinstance(env, TensorEnv):
+        batch, survey = compiled.checked_batch(env, spec, steps or _STEPS)
+    else:
+        batch = source.batch(source.count(None, _PYTHON_ENVS))
+        survey = InfoSurvey(None, batch.num_envs)
+    batch.figures, batch.bounds_check_period, tally = survey, 1, Tally(batch.num_envs)
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("error", message=".*outside its space")
-            step = compiled.reset(0)
-            for _ in range(steps):
-                step = compiled.step(random_action(batch.spec, step, generator)).following_step
-    except UserWarning as warning:
-        message = str(warning).removesuffix(" It is used as it is.")
-        raise ValueError(f"{message} Widen the space, or clip the value.") from None
-    except (tf.errors.OpError, TypeError, AttributeError, NotImplementedError) as error:
-        raise ValueError(
-            "The env runs eagerly but does not compile. Use only TensorFlow ops with fixed "
-            f"shapes, and `tf.where` in place of `if`. The cause: {error}"
-        ) from error
+        with compiled.compiling() if is_compiled else contextlib.nullcontext():
+            _play(batch, tally, steps, bool(report.time_limit))
+    finally:
+        tally.write(report)
+        report.info = survey.summary()
+        report.episode_return = None if isinstance(env, Game) else report.episode_return
+    report.warnings += symptoms.likely_mistakes(tally, spec, report.time_limit)
+    report.notes += symptoms.remarks(tally, spec)
+    if not is_compiled:
+        report.warnings += probes.likely_mistakes(source, batch, -(-report.steps // batch.num_envs))
+        report.notes += probes.remarks(source)
 
 
-def _check_purity(batch: AutoReset, generator: np.random.Generator) -> None:
-    seed = tf.constant(make_seed(0))
-    state, step = batch.reset(seed)
-    _require_equal("reset", (state, step), batch.reset(seed))
-    for _ in range(3):
-        action = map_nest(tf.constant, random_action(batch.spec, step, generator))
-        result = batch.step(state, action, seed)
-        _require_equal("step", result, batch.step(state, action, seed))
-        state, step = result[0], result[1].following_step
+def _play(batch: EnvBatch, tally: Tally, steps: int | None, has_time_limit: bool) -> None:
+    deadline = math.inf if steps else time.monotonic() + _SECONDS
+    steps = steps or max(_STEPS, math.ceil(_STEPS_IN_ALL / batch.num_envs))
+    for count, row in enumerate(itertools.islice(random_steps(batch, 0, 0), _PATIENCE * steps), 1):
+        tally.add(*row)
+        if (count >= steps and (tally.lengths or has_time_limit)) or time.monotonic() > deadline:
+            break
 
 
-def _require_equal(method: str, first: Nest, second: Nest) -> None:
-    pairs = zip(tf.nest.flatten(first), tf.nest.flatten(second), strict=True)
-    if not all(np.array_equal(left, right, equal_nan=True) for left, right in pairs):
-        raise ValueError(
-            f"The env's `{method}` gave two results for the same arguments. Keep all that changes "
-            "in the state, and draw with `tf.random.stateless_*` from the seed."
-        )
+def _kind(source: EnvSource) -> str:
+    env = source.env
+    if isinstance(env, TensorEnv):
+        twin = ", the twin of Gymnasium's" * bool(source.twin_of)
+        return "a compiled game" if isinstance(env, Game) else f"a compiled env{twin}"
+    return "a vector env" if isinstance(env, VectorEnv) else "a Python env"
+
+
+def _is_from_library(source: EnvSource) -> bool:
+    """Whether no code of the user's has a part in it."""
+    if isinstance(env := source.env, TensorEnv):  # Ours may hold the user's, as a mix does.
+        return bool(source.built_in)
+    layers = [*unwrap(env), *source.layers()]
+    names = [type(layer).__module__ for layer in layers]
+    names += [str(f.__module__) for x in layers if (f := getattr(x, "__dict__", {}).get("func"))]
+    if isinstance(env.unwrapped, AsyncVectorEnv):
+        names += subprocesses.entry_points(env.unwrapped)
+    return all(map(copies.is_from_library, names))
+
+
+def _sort_warnings(
+    report: EnvReport, caught: list[warnings.WarningMessage], minds_bounds: bool
+) -> None:
+    """A batch warns of a value outside its space. Any other warning is the env's own."""
+    outside: dict[str, str] = {}
+    others: dict[str, None] = {}
+    for warning in caught:
+        text = probes.plain(warning.message)
+        if _OUTSIDE in text and text.endswith(_USED_AS_IT_IS):
+            fault = f"{text.removesuffix(_USED_AS_IT_IS)} Widen the space, or clip the value."
+            outside.setdefault(text.split("`")[1], fault)
+        elif not issubclass(warning.category, DeprecationWarning | ResourceWarning):
+            others[f"The env has warned: {text}"] = None
+    (report.faults if minds_bounds else report.notes)[:0] = outside.values()
+    report.notes += list(others)[:_MOST_OTHER_WARNINGS]
+
+
+def _describe(error: Exception) -> str:
+    """Our own errors name their cause. One of the env's is given with its place."""
+    text = " ".join([str(error), *getattr(error, "__notes__", ())])
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    project = Path(__file__).parents[2]
+    if any(Path(frame.filename).is_relative_to(project / x) for x in ("agents_tk", "exporters")):
+        return text
+    return f"{type(error).__name__} at {frame.filename}:{frame.lineno}: {text}"

@@ -67,7 +67,7 @@ def test_twin_starts_as_gymnasium_does(name):
 @pytest.mark.parametrize("name", registry.COMPILED)
 @pytest.mark.slow
 def test_built_in_envs_pass_the_checker(name):
-    assert atk.envs.check_env(atk.envs.make(name), steps=120) is None
+    assert atk.envs.check_env(atk.envs.make(name), steps=120).faults == []
 
 
 def test_grid_world_moves_masks_and_pays():
