@@ -211,6 +211,7 @@ def test_public_networks():
 def test_public_settings_and_flags():
     shared = (
         "discount learning_rate rollout_length hidden_units activation recurrent recurrent_units "
+        "frame_stack "
         "normalize_observations image_layout max_gradient_norm reward_clip anchor_steps "
         "intrinsic_reward intrinsic_coefficient hash_bits"
     )

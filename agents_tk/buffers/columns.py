@@ -123,7 +123,8 @@ class Frames:
         """Returns the frames of each of a batch of images."""
         stacks = images[:, None] if self._axis is None else np.moveaxis(images, self._axis + 1, 1)
         earlier = {frame: frame for write in self._recent for frame in write}
-        self._recent.append(latest := {})
+        latest: dict[bytes, bytes] = {}
+        self._recent.append(latest)
 
         def shared(frame: bytes) -> bytes:
             return latest.setdefault(known := earlier.get(frame, frame), known)

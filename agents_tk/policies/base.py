@@ -136,7 +136,7 @@ class Policy(keras.Model, abc.ABC):
 
     def features(self, step: TimeStep, state: Nest) -> tuple[Nest, Nest]:
         """Returns the features of a `[B]` step, and the state after it."""
-        observation, frames = step.observation, {}
+        observation, frames = step.observation, dict[str, Nest]()
         if self.stacker:
             stack, frames = self.stacker.push(self._seen(step), state)
             observation = self._with_hidden(stack, observation)
@@ -159,7 +159,7 @@ class Policy(keras.Model, abc.ABC):
         A step that is not `real` is padding, and leaves the state as it was. Only a world model's
         memory needs the `actions` that were taken.
         """
-        observation, frames = merge_axes(steps.observation), {}
+        observation, frames = merge_axes(steps.observation), dict[str, Nest]()
         if self.stacker:
             stack, frames = self.stacker.unroll(self._seen(steps), state, real)
             observation = self._with_hidden(stack, observation)
