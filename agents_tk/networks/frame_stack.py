@@ -1,14 +1,11 @@
 """Stacking the latest observations, with the earlier ones as explicit state."""
 
-import dataclasses
-
 import numpy as np
 import tensorflow as tf
 
 from agents_tk.core.tensors import map_nest, merge_axes, scan, select
 from agents_tk.core.types import FRAMES, Nest, Tensor, TimeStep
 from agents_tk.networks.images import find_layout, has_channels_first
-from exporters.formats.arrays import as_observed
 from exporters.formats.specs import ArraySpec
 
 # 0 until an episode's first observation has filled the frames, which may truly be zeros.
@@ -84,11 +81,12 @@ class FrameStacker:
         return tf.reshape(frames, (-1, self.count * shape[0], *shape[1:])) if shape else frames
 
     def _earlier_spec(self, leaf: ArraySpec) -> ArraySpec:
-        """Its bounds take in the zeros that every state starts as."""
-        leaf, zero = as_observed(leaf), np.zeros((), leaf.dtype)
-        low, high = np.minimum(leaf.minimum, zero), np.maximum(leaf.maximum, zero)
+        """Only categories are held to bounds, which take in the zeros that a state starts as."""
         shape = self.count - 1, *leaf.shape
-        return dataclasses.replace(leaf, shape=shape, minimum=low, maximum=high, name=None)
+        if not leaf.categorical:
+            return ArraySpec(shape, leaf.dtype)
+        low, high = np.minimum(leaf.minimum, 0), np.maximum(leaf.maximum, 0)
+        return ArraySpec(shape, leaf.dtype, low, high, categorical=True)
 
 
 def state_of_frames(frames: Nest) -> Nest:
