@@ -262,6 +262,10 @@ def test_public_settings_and_flags():
         "--allow-changes "
         "--device --log-level --managed --quiet --debug",
         "check": "env --env-option --steps --json --device --debug",
+        "sweep": "--config --trials --jobs --prune --out --resume --device --quiet --debug env "
+        "--agent --preset --env-option --info-key --steps --seed --num-envs --workers --max-lag "
+        "--epochs --anneal-learning-rate --validation-episodes --monitor --monitor-mode "
+        "--target-return --time-budget --checkpoint-seconds --keep-checkpoints --wrappers-applied",
         "control": "run command words --episodes --expected-revision --timeout --json --debug",
         "mcp": "run --enable --disable --debug",
         "plot": "runs --metric --out --debug",
