@@ -175,7 +175,7 @@ def test_public_arguments():
         atk.envs.FrameStack: "env frames",
         atk.envs.GridWorld: "layout",
         atk.envs.TimeLimit: "env max_episode_steps",
-        atk.envs.check_env: "env steps",
+        atk.envs.check_env: "env steps env_options",
         atk.envs.make: "name",
         atk.envs.make_atari: "name frameskip max_episode_steps options",
         exporters.ArraySpec: "shape dtype minimum maximum categorical name",
@@ -211,6 +211,7 @@ def test_public_networks():
 def test_public_settings_and_flags():
     shared = (
         "discount learning_rate rollout_length hidden_units activation recurrent recurrent_units "
+        "frame_stack "
         "normalize_observations image_layout max_gradient_norm reward_clip anchor_steps "
         "intrinsic_reward intrinsic_coefficient hash_bits"
     )
@@ -260,6 +261,7 @@ def test_public_settings_and_flags():
         "--checkpoint-seconds --keep-checkpoints --wrappers-applied --ray-address --seeds "
         "--allow-changes "
         "--device --log-level --managed --quiet --debug",
+        "check": "env --env-option --steps --json --device --debug",
         "sweep": "--config --trials --jobs --prune --out --resume --device --quiet --debug env "
         "--agent --preset --env-option --info-key --steps --seed --num-envs --workers --max-lag "
         "--epochs --anneal-learning-rate --validation-episodes --monitor --monitor-mode "

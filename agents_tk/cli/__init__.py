@@ -3,6 +3,7 @@
 import click
 
 import agents_tk
+from agents_tk.cli.check import check
 from agents_tk.cli.compare import compare
 from agents_tk.cli.control import control
 from agents_tk.cli.evaluate import evaluate
@@ -20,6 +21,7 @@ from agents_tk.cli.train import train
 
 @click.group(
     commands=[
+        check,
         train,
         sweep,
         control,
