@@ -126,7 +126,8 @@ class PolicySaver:
         # A graph session finds a variable only if the root tracks the tf.Variable itself. Tracking
         # the Keras model around it saves without complaint, and then fails in TF Serving.
         counters = set(map(id, [self._train_step, *self._metadata.values()]))
-        used = _in_order_of_use([self._greedy, *self._signatures.values()])
+        logits = internals.concrete_functions(self._legacy.functions["distribution"])
+        used = _in_order_of_use([self._greedy, *self._signatures.values(), *logits])
         self._weights = [variable for variable in used if id(variable) not in counters]
         self._root.model_variables = list(self._weights)
         # TF-Agents matches them by this name, and so restores none from a policy of another layout.

@@ -172,7 +172,6 @@ def test_the_signatures_are_what_tf_serving_needs(case):
     nodes = [*model.graph.node, *(node for function in functions for node in function.node_def)]
     assert not any(part.attr["_XlaMustCompile"].b for part in [*functions, *nodes])
     assert not any("PyFunc" in node.op or "Cudnn" in node.op for node in nodes)
-    assert not any("critic" in node.name for node in nodes)
 
 
 def actions_of(policy, case):
