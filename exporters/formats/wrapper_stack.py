@@ -34,9 +34,10 @@ class Affine:
 
     def then(self, after: "Affine") -> "Affine":
         """Returns the map that applies this one, and then another. Both scales are positive."""
-        offset = (self.offset - after.center) * after.scale + after.offset
-        low, high = after.apply(self.low), after.apply(self.high)
-        return Affine(self.center, self.scale * after.scale, offset, low, high)
+        # From a file, they are lists.
+        center, scale, offset, low, high = (np.asarray(x, float) for x in vars(self).values())
+        offset = (offset - after.center) * after.scale + after.offset
+        return Affine(center, scale * after.scale, offset, after.apply(low), after.apply(high))
 
     def undo(self, y: np.ndarray) -> np.ndarray:
         """Returns an `x` that gives `y`."""

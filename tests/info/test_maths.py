@@ -65,5 +65,5 @@ def test_an_element_with_no_legal_choice_is_certain_to_take_the_first():
 
 
 def test_two_affine_maps_make_one():
-    first, second = Affine(1, 2, 3, -5, 9), Affine(-1, 0.5, 4, 3, 20)
+    first, second = Affine(1, [2], [3], [-5], [9]), Affine(-1, [0.5], [4], 3, 20)
     assert first.then(second).apply(np.array([-9.0, 0.0, 9.0])).tolist() == [3, 5, 9]
