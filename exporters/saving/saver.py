@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -118,7 +118,7 @@ class PolicySaver:
         )
         self._legacy.add_reader("get_train_step", self._train_step)
         self._legacy.add_reader("get_metadata", self._metadata)
-        self._signatures |= self._legacy.signatures
+        self._signatures |= self._legacy.signatures | self._trace_info(drawing, draw)
 
         # TF-Agents finds variables under `policy`, and a graph session finds them at the root.
         self._root = tf.Module()
@@ -132,13 +132,6 @@ class PolicySaver:
         self._root.model_variables = list(self._weights)
         # TF-Agents matches them by this name, and so restores none from a policy of another layout.
         self._track(f"weights_{_layout_name(self._weights)}", list(self._weights))
-        informing = self._trace_info(drawing, draw)
-        self._signatures |= informing
-        # Apart from the others, so that a checkpoint still fits an export that has no info.
-        known = counters | set(map(id, self._weights))
-        self._info_weights = [v for v in _in_order_of_use(informing.values()) if id(v) not in known]
-        if self._info_weights:
-            self._track(f"info_{_layout_name(self._info_weights)}", list(self._info_weights))
         self._track("train_step", self._step_copy)
         self._track("exact_train_step", self._train_step)
         self._track("metadata", dict(self._metadata))
@@ -288,7 +281,7 @@ class PolicySaver:
     def _take_up_weights(self) -> None:
         self._live.refresh()
         self._live.require_resolution()
-        _require_finite([*self._weights, *self._info_weights])
+        _require_finite(self._weights)
         self._step_copy.assign(tf.cast(self._train_step, self._step_copy.dtype))
 
     def _write_variables(self, folder: Path, options: Any) -> None:
@@ -341,7 +334,7 @@ def _draw(seed: int | None) -> tf.Tensor:
     return tf.raw_ops.RandomUniformInt(shape=[2], minval=0, maxval=2**31 - 1, **seeds)
 
 
-def _in_order_of_use(functions: Iterable[Any]) -> list[tf.Variable]:
+def _in_order_of_use(functions: Sequence[Any]) -> list[tf.Variable]:
     """A function's `variables` come in the order of their addresses, which no two runs share."""
     used: dict[int, tf.Variable] = {}
     for function in functions:

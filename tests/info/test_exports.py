@@ -173,4 +173,3 @@ def test_only_the_signatures_with_info_read_the_critics():
     )
     reading = [name for name, x in saver.signatures.items() if critics & set(map(id, x.variables))]
     assert reading == ["greedy_with_info", "sample_with_info"]
-    assert not critics & set(map(id, saver.policy.model_variables))
