@@ -1,8 +1,9 @@
-"""The inventory example against its rules, false winners of `compare`, and the cost of figures.
+"""The inventory example, false winners of `compare`, the cost of figures, and stacked frames.
 
-python benchmarks/decisions.py inventory | winners | figures
+python benchmarks/decisions.py inventory | winners | figures | frames
 """
 
+import itertools
 import statistics
 import sys
 import tempfile
@@ -13,6 +14,7 @@ import gymnasium
 import numpy as np
 
 import agents_tk as atk
+from agents_tk.envs.registry import find_factory
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 import inventory
@@ -84,7 +86,24 @@ def cost_of_figures():
         print(f"{name}: {1 - statistics.median(ratios[1:]):.1%} slower with the keys", flush=True)
 
 
+def stacked_frames():
+    """Default settings. The export plays 20 greedy episodes of Gymnasium's env."""
+    name = "CartPoleNoVelocity-v1"
+    for (kind, steps), frames in itertools.product(
+        {atk.PPO: 200_000, atk.DQN: 100_000}.items(), (1, 4)
+    ):
+        scores = []
+        for seed in range(3):
+            (agent := kind(name, seed=seed, frame_stack=frames)).fit(name, steps, verbose=0)
+            with tempfile.TemporaryDirectory() as base:
+                scores.append(
+                    atk.evaluate(agent.export(base), find_factory(name, use_twin=False))[
+                        "episode_return"
+                    ]
+                )
+        print(f"{kind.__name__}, frame_stack={frames}: {scores}", flush=True)
+
+
 if __name__ == "__main__":
-    {"inventory": against_rules, "winners": false_winners, "figures": cost_of_figures}[
-        sys.argv[1]
-    ]()
+    parts = {"inventory": against_rules, "winners": false_winners, "figures": cost_of_figures}
+    (parts | {"frames": stacked_frames})[sys.argv[1]]()

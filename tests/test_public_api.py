@@ -19,7 +19,7 @@ def test_public_names():
     assert " ".join(atk.__all__) == (
         "DQN IMPALA PPO PQN SAC TD3 Agent AlphaZero CheckpointManager Curriculum Distiller Dreamer "
         "EnvSpec Game League Simulators TensorEnv TrainingSession algorithms callbacks check_agent "
-        "envs evaluate imitate layers load_episodes maths schedules search world_models"
+        "compare envs evaluate explain imitate layers load_episodes maths schedules search world_models"
     )
     assert " ".join(atk.algorithms.__all__) == (
         "ActorCritic Batch DeterministicPolicy EpsilonGreedySettings LayerMaker Logs Nest "
@@ -29,7 +29,8 @@ def test_public_names():
         "TwinCriticSettings Update setting"
     )
     assert " ".join(atk.maths.__all__) == (
-        "MASKED_LOGIT Distribution approximate_kl clipped_surrogate derive generalized_advantages "
+        "MASKED_LOGIT Distribution approximate_kl clipped_surrogate derive explained_variance "
+        "generalized_advantages "
         "lambda_returns log_ratio merge_axes of_action one_step_errors quantile_huber split_axes "
         "squashed_normal standardize upgoing_advantages v_trace value_error weighted_mean"
     )
@@ -60,8 +61,9 @@ def test_public_names():
 
 def test_public_arguments():
     expected = {
-        atk.Agent.__init__: "env seed arguments",
-        atk.Agent.collect: "env steps num_envs",
+        atk.Agent.__init__: "env seed env_options arguments",
+        atk.Agent.from_preset: "env steps arguments",
+        atk.Agent.collect: "env steps num_envs info_keys",
         atk.Agent.train_on_rollout: "rollout",
         atk.DQN.train_on_batch: "sample",
         atk.algorithms.Replay.add: "rollout",
@@ -70,12 +72,17 @@ def test_public_arguments():
         atk.algorithms.setting: "default meaning kind change has_fallback rule",
         atk.check_agent: "agent_class steps skip verbose arguments",
         atk.PPO.compile: "optimizer run_eagerly jit_compile steps_per_execution others",
-        atk.PPO.fit: "env steps epochs num_envs validation_env validation_episodes callbacks "
-        "verbose initial_step aggregation workers ray_address max_lag",
+        atk.PPO.fit: "env steps epochs num_envs env_options info_keys validation_env "
+        "validation_episodes callbacks verbose initial_step aggregation workers ray_address max_lag",
         atk.PPO.set_parameter: "name value",
         atk.PPO.act: "observation state action_mask greedy",
         atk.PPO.export: "base allow_changes wrappers_applied",
-        atk.evaluate: "policy env episodes greedy seed max_episode_steps verbose record",
+        atk.evaluate: "policy env episodes greedy seed env_options info_keys per_episode "
+        "max_episode_steps verbose record",
+        atk.compare: "policies env episodes metric mode greedy seed env_options info_keys "
+        "max_episode_steps",
+        atk.explain: "policy env steps seed env_options",
+        atk.TensorEnv.info: "state",
         atk.EnvSpec: "observation action action_mask",
         atk.EnvSpec.from_spaces: "observation_space action_space masked",
         atk.PPO.compile_report: "",
@@ -254,10 +261,12 @@ def test_public_settings_and_flags():
         name: " ".join(p.opts[0] for p in command.params if p.name not in settings)
         for name, command in commands.commands.items()
     }
+    playing = "--env --env-option --seed --agent --device --debug"
     assert flags == {
-        "train": "env --config --resume --agent --out --preset --steps --seed --num-envs "
+        "train": "env --config --resume --agent --out --preset --env-option --info-key "
+        "--steps --seed --num-envs "
         "--workers --max-lag --epochs --anneal-learning-rate --validation-episodes "
-        "--target-return --time-budget "
+        "--monitor --monitor-mode --target-return --time-budget "
         "--checkpoint-seconds --keep-checkpoints --wrappers-applied --ray-address --seeds "
         "--allow-changes "
         "--device --log-level --managed --quiet --debug",
@@ -269,8 +278,12 @@ def test_public_settings_and_flags():
         "control": "run command words --episodes --expected-revision --timeout --json --debug",
         "mcp": "run --enable --disable --debug",
         "plot": "runs --metric --out --debug",
-        "evaluate": "path --env --episodes --seed --greedy --max-episode-steps --video "
-        "--record --json --agent --device --debug",
+        "evaluate": "policy --episodes --info-key --greedy --max-episode-steps --per-episode "
+        f"--video --record --json {playing}",
+        "compare": "named --episodes --metric --mode --info-key --greedy --max-episode-steps "
+        f"--json {playing}",
+        "explain": f"policy --out --steps {playing}",
+        "report": f"runs --baseline --episodes --out --info-key {playing}",
         "export": "path --format --out --allow-changes --wrappers-applied --agent --device --debug",
         "inspect": "path --debug",
         "serve": "base --name --rest-port --grpc-port --host --label --all-versions --embedded "

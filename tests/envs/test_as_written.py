@@ -164,7 +164,7 @@ def test_agents_that_stay_after_their_end_are_idle_until_the_env_restarts(agent)
     assert [x.terminated.tolist() for x in outcomes] == [[1, 0], [0, 0], [0, 1], [1, 0]]
     source = EnvSource(env := Pair(ends=(1, 3)))
     env.resets = 0
-    assert (Evaluator(agent, source, 4).run(0)["episode_return"], env.resets) == (2, 2)
+    assert (Evaluator(agent, source, 4).run(0)["episode_return"].mean(), env.resets) == (2, 2)
     with pytest.raises(ValueError, match="'a' has ended, yet stays in the env's `agents`"):
         agent.evaluate(Pair(ends=(1, 3), is_over=lambda time, end: time == end))
 

@@ -50,14 +50,14 @@ class Days(Counter):
 def test_an_instance_is_reset_once_for_each_episode(agent):
     source = EnvSource(env := Days())
     env.day = 0
-    assert Evaluator(agent, source, 4).run(0)["episode_return"] == 2.5
+    assert Evaluator(agent, source, 4).run(0)["episode_return"].mean() == 2.5
     assert (env.day, env.total_steps) == (4, 4)
 
 
 def test_one_copy_plays_all_the_days_of_an_env_from_a_function(agent):
     source = EnvSource(Days)
     source.env.day = 0
-    assert Evaluator(agent, source, 20).run(0)["episode_return"] == 10.5
+    assert Evaluator(agent, source, 20).run(0)["episode_return"].mean() == 10.5
 
 
 def test_copies_that_differ_play_side_by_side_only_if_they_walk_through_no_days(agent):
@@ -107,7 +107,7 @@ def test_a_vector_envs_members_play_only_the_episodes_that_count(agent, vector, 
     env = vector([functools.partial(Days, n) for n in (1, 5)], autoreset_mode=mode)
     source = EnvSource(wrappers.vector.RecordEpisodeStatistics(env))
     env.set_attr("day", 0)
-    assert Evaluator(agent, source, 5).run(0)["episode_return"] == (1 + 2 + 3 + 5 + 10) / 5
+    assert Evaluator(agent, source, 5).run(0)["episode_return"].mean() == (1 + 2 + 3 + 5 + 10) / 5
     assert (env.get_attr("day"), env.get_attr("total_steps")) == ((3, 2), (3, 10))
     env.reset()
     assert env.step(np.zeros(2, int))[1].tolist() == [4, 3]
@@ -184,9 +184,9 @@ def test_returns_are_the_envs_own_and_learning_gets_the_wrapped_reward(agent, na
         assert set(rollout.transitions.reward[rollout.transitions.valid]) == {10}
         episodes, returns, lengths = rollout.totals
         assert returns == lengths == 3 * episodes == 12
-        assert Evaluator(agent, source, 3).run(0)["episode_return"] == 3
+        assert Evaluator(agent, source, 3).run(0)["episode_return"].mean() == 3
         with pytest.warns(UserWarning, match="cut off"):
-            assert Evaluator(agent, source, 2, 2).run(0)["episode_return"] == 2
+            assert Evaluator(agent, source, 2, 2).run(0)["episode_return"].mean() == 2
 
 
 def test_one_trace_logs_wrapped_and_bare_envs(agent):
