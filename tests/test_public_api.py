@@ -19,7 +19,8 @@ def test_public_names():
     assert " ".join(atk.__all__) == (
         "DQN IMPALA PPO PQN SAC TD3 Agent AlphaZero CheckpointManager Curriculum Distiller Dreamer "
         "EnvSpec Game League Simulators TensorEnv TrainingSession algorithms callbacks check_agent "
-        "compare envs evaluate explain imitate layers load_episodes maths schedules search world_models"
+        "compare envs evaluate explain imitate layers "
+        "load_episodes maths schedules search world_models"
     )
     assert " ".join(atk.algorithms.__all__) == (
         "ActorCritic Batch DeterministicPolicy EpsilonGreedySettings LayerMaker Logs Nest "
@@ -73,7 +74,8 @@ def test_public_arguments():
         atk.check_agent: "agent_class steps skip verbose arguments",
         atk.PPO.compile: "optimizer run_eagerly jit_compile steps_per_execution others",
         atk.PPO.fit: "env steps epochs num_envs env_options info_keys validation_env "
-        "validation_episodes callbacks verbose initial_step aggregation workers ray_address max_lag",
+        "validation_episodes callbacks verbose initial_step aggregation workers "
+        "ray_address max_lag",
         atk.PPO.set_parameter: "name value",
         atk.PPO.act: "observation state action_mask greedy",
         atk.PPO.export: "base allow_changes wrappers_applied",

@@ -1,29 +1,32 @@
 """Student's interval for a mean."""
 
+import bisect
 import functools
+import itertools
 import math
-
-import numpy as np
-from numpy.typing import ArrayLike
+from collections.abc import Iterable
 
 CONFIDENCE = 0.95
-_SLICES = 100_000
+_SLICES = 20_000
 
 
-def mean_interval(values: ArrayLike, confidence: float = CONFIDENCE) -> tuple[float, float]:
+def mean_interval(draws: Iterable[float], confidence: float = CONFIDENCE) -> tuple[float, float]:
     """Returns where the true mean of independent draws lies. One draw bounds nothing."""
-    values = np.asarray(values, float)
-    if len(values) < 2:
+    if (count := len(values := list(map(float, draws)))) < 2:
         return -math.inf, math.inf
-    error = values.std(ddof=1) / math.sqrt(len(values))
-    reach = student_quantile(len(values) - 1, confidence) * error
-    return float(values.mean() - reach), float(values.mean() + reach)
+    mean = sum(values) / count
+    error = math.dist(values, [mean] * count) / math.sqrt(count * (count - 1))
+    reach = student_quantile(count - 1, confidence) * error
+    return mean - reach, mean + reach
 
 
 @functools.lru_cache(maxsize=64)
 def student_quantile(freedom: int, confidence: float = CONFIDENCE) -> float:
     """Returns the t within ±t of which lies this share of the distribution."""
     # With t = √freedom · tan(angle), the angle's density goes as cos(angle) ** (freedom - 1).
-    edges = np.linspace(0, min(math.pi / 2, 12 / math.sqrt(freedom)), _SLICES + 1)
-    masses = np.cumsum([0, *np.cos((edges[1:] + edges[:-1]) / 2) ** (freedom - 1)])
-    return math.sqrt(freedom) * math.tan(np.interp(confidence * masses[-1], masses, edges))
+    width = min(math.pi / 2, 12 / math.sqrt(freedom)) / _SLICES
+    masses = [math.cos((i + 0.5) * width) ** (freedom - 1) for i in range(_SLICES)]
+    below = list(itertools.accumulate(masses))
+    index = bisect.bisect_left(below, wanted := confidence * below[-1])
+    angle = (index + 1 - (below[index] - wanted) / masses[index]) * width
+    return math.sqrt(freedom) * math.tan(angle)
