@@ -61,6 +61,7 @@ def _draw_lines(axes: Any, values: np.ndarray) -> None:
     # Whole numbers often coincide, so each line is narrower than the one that it may cover.
     is_whole = (values == values.astype(float).round()).all()
     widths = np.linspace(1, 1 + 2.5 * is_whole, values[0].size)[::-1] + 0.2
+    widths *= min(1, max(0.4, 100 / len(values)))
     for index, width in zip(np.ndindex(values.shape[1:]), widths, strict=True):
         line = values[(slice(None), *index)].astype(float)
         axes.stairs(line, baseline=None, linewidth=width, label=str(list(index)))

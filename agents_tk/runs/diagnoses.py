@@ -26,14 +26,18 @@ class Diagnosis(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class _Trend:
-    """A return over the epochs, with the means of their middle and last thirds."""
+    """A return over the epochs."""
 
     values: np.ndarray
 
     @property
-    def thirds(self) -> tuple[float, float]:
-        middle, last = np.array_split(self.values, 3)[1:]
-        return float(middle.mean()), float(last.mean())
+    def last_third(self) -> np.ndarray:
+        return self.values[2 * len(self.values) // 3 :]
+
+    @property
+    def is_solved(self) -> bool:
+        """Whether it has risen to a level that it keeps, as at the best that a task allows."""
+        return bool(np.ptp(self.last_third) < 0.02 * (self.values[-1] - self.values.min()))
 
     @property
     def noise(self) -> float:
@@ -56,11 +60,14 @@ def diagnose(
     if len(returns) < LEAST_EPOCHS:
         detail = f"It has a return for {len(returns)} epochs, and a diagnosis takes {LEAST_EPOCHS}."
         return [Diagnosis("The run is too short to judge.", detail)]
+    if _Trend(columns["episode_return"]).is_solved:  # There is nothing left to explain.
+        columns.pop("explained_variance", None)
     return [*_of_returns(_Trend(returns), columns), *_of_updates(columns, setup, continuous_size)]
 
 
 def _of_returns(trend: _Trend, columns: Mapping[str, np.ndarray]) -> Iterator[Diagnosis]:
-    (middle, late), margin, values = trend.thirds, _CLEAR * trend.noise, trend.values
+    late, margin, values = _late(trend.values), _CLEAR * trend.noise, trend.values
+    before, after = (x.mean() for x in np.array_split(trend.last_third, 2))
     first, best, last = values[0], values.max(), values[-1]
     # Validation begins after an epoch of learning, which may have been all that there was to do.
     start = min(first, columns["episode_return"][0]) if np.ptp(values) <= margin else first
@@ -77,11 +84,11 @@ def _of_returns(trend: _Trend, columns: Mapping[str, np.ndarray]) -> Iterator[Di
             "whether the actions can change the reward, and whether chance ever finds one: "
             "`agents-tk check` shows what random play earns.",
         )
-    elif late - middle > max(margin / 2, 0.1 * (late - start)):
+    elif after - before > max(2 * trend.noise, 0.05 * (late - start)):
         yield Diagnosis(
             "The return was still rising.",
-            f"It went from {number(middle)} in the middle third to {number(late)} in the last. "
-            "Resume with more --steps.",
+            f"Within the last third it went from {number(before)} to {number(after)}. Resume with "
+            "more --steps.",
         )
     trained = _late(columns["episode_return"])
     if (
@@ -113,8 +120,8 @@ def _of_updates(
         yield Diagnosis(
             "The critic explains nothing.",
             f"Its explained variance is {number(explained)} in the last third, where 1 is all. "
-            "Unless returns hardly vary any more, or only by luck, the observation lacks what they "
-            "depend on: add that, or try frame_stack, recurrent or a lower discount.",
+            "Unless returns differ only by luck, the observation lacks what they depend on: add "
+            "that, or try frame_stack, recurrent or a lower discount.",
         )
     if (kl := float(np.median(columns.get("approximate_kl", [0])))) > _LARGE_KL:
         yield Diagnosis(

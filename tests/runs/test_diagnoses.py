@@ -45,6 +45,8 @@ def test_each_fault_is_found_and_no_other(changes, title):
 
 def test_a_healthy_run_has_none():
     assert titles({}) == titles({"val_episode_return": 100 + 0 * STEPS}) == []
+    solved = {"episode_return": np.minimum(40 * STEPS, 500), "explained_variance": -1 + 0 * STEPS}
+    assert titles(solved) == []
     # A Gaussian's entropy may be below 0.
     assert titles({"entropy": 1.4 - 0.1 * STEPS}, continuous_size=1) == []
     assert titles({"entropy": 1.4 - 0.5 * STEPS}, 1) == ["The entropy has collapsed."]
