@@ -79,6 +79,6 @@ def base_stock(observation, levels=LEVELS):
 
 
 def forecast(observation):
-    """Knows what a shop seldom does: the true demand, up to the day when an order arrives."""
+    """Knows what a shop seldom does: the true mean demand, until an order has arrived."""
     expected = DEMAND * WEEK[(observation["weekday"] + np.arange(3)) % 7].sum()
     return base_stock(observation, expected + SAFETY * np.sqrt(expected))
