@@ -74,6 +74,7 @@ def test_the_scan_reads_the_function_library(node, message):
 def test_weights_that_a_session_cannot_find_are_caught(tmp_path):
     agent = small_agent("CartPole-v1")
     saver = exporters.PolicySaver(agent.policy)
+    saver.policy.own = [x for x in saver.policy.model_variables if "value_scale" in x.name]
     # The usual mistake with Keras 3: tracking the model, and not its backing variables.
     for holder in (saver.policy, saver.policy.policy):
         for name in [x for x in vars(holder) if x.startswith(("weights_", "model_variables"))]:
