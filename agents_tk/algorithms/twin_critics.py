@@ -1,6 +1,7 @@
 """What replay agents with an actor and critics share: their networks, and their two losses."""
 
 import abc
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import keras
@@ -20,6 +21,8 @@ from agents_tk.networks.wiring import is_adapted
 from agents_tk.policies.bounded import BoundedPolicy, SquashedGaussianPolicy
 from agents_tk.settings.replay import TwinCriticSettings
 from exporters.runtime.internals import all_layers
+from exporters.runtime.signatures import concrete
+from exporters.saving import op_scan
 
 
 class TwinCritic(OffPolicy):
@@ -63,9 +66,12 @@ class TwinCritic(OffPolicy):
             _refuse_normalization(given)
         self.critics = Critics(self.settings, self.layer_maker, given["critics"], name="critics")
         self.critics(features := self.policy.example_features(), self.policy.action(features, None))
-        self.policy.state_value = lambda features: tf.reduce_min(
-            self.critics(features, self.policy.action(features, None)), 0
-        )
+
+        def state_value(features: Tensor) -> Tensor:
+            return tf.reduce_min(self.critics(features, self.policy.action(features, None)), 0)
+
+        if given["critics"] is None or _can_be_served(state_value, features):
+            self.policy.state_value = state_value
 
     def loss(self, batch: Batch) -> Logs:
         """Moves each critic's value of the stored actions to the targets."""
@@ -123,6 +129,16 @@ class TwinCritic(OffPolicy):
             actor = self._places(self.policy.actor.trainable_variables)
             others = {key: x for key, x in groups.items() if key != actor}
             run_if(~actors_turn, lambda: step(others))
+
+
+def _can_be_served(function: Callable[[Tensor], Tensor], features: Tensor) -> bool:
+    """A critic that only training can run must cost an export no more than its `value`."""
+    try:
+        rows = tf.TensorSpec((None, *features.shape[1:]), features.dtype)
+        op_scan.require_servable(concrete(function, rows))
+    except Exception:  # Tracing has no base class of errors.
+        return False
+    return True
 
 
 def _refuse_normalization(models: dict[str, Any]) -> None:

@@ -90,7 +90,7 @@ class Versus(TensorEnv):
         if hasattr(opponent, "serve"):
             return opponent.serve(
                 step.observation, memory, step.action_mask, None if self._greedy else seed
-            )
+            )[:2]
         given, like = (
             (step.observation, memory, step.action_mask, seed),
             (tf.zeros(rows, tf.int64), memory),

@@ -92,11 +92,7 @@ class Policy(keras.Model, abc.ABC):
 
     def call(self, step: TimeStep, state: Nest = (), noise: Tensor | None = None) -> PolicyStep:
         """Takes one acting step for a batch."""
-        features, state = self.features(step, state)
-        action, extras, scores = self.choose(features, step.action_mask, noise)
-        # Where it is fused with a matrix product, a ReLU turns the NaN of an encoder into 0.
-        watched = [scores, features] if self._has_own_encoder else [scores]
-        return PolicyStep(action, state, extras, watched)
+        return self._step(step, state, noise)[0]
 
     def initial_state(self, batch_size: int) -> Nest:
         """Returns the state at the start of an episode."""
@@ -233,6 +229,14 @@ class Policy(keras.Model, abc.ABC):
         leaves = traced.graph.inputs[: len(tf.nest.flatten(self.env_spec.observation))]
         self.normalizer.leave_raw(raw_leaves(readings, leaves))
         self.built = True
+
+    def _step(self, step: TimeStep, state: Nest, noise: Tensor | None) -> tuple[PolicyStep, Nest]:
+        """Also returns the features."""
+        features, state = self.features(step, state)
+        action, extras, scores = self.choose(features, step.action_mask, noise)
+        # Where it is fused with a matrix product, a ReLU turns the NaN of an encoder into 0.
+        watched = [scores, features] if self._has_own_encoder else [scores]
+        return PolicyStep(action, state, extras, watched), features
 
     def _cell_state(self, state: Nest) -> Nest:
         return state and {name: state[name] for name in self.memory.state_names}

@@ -83,13 +83,9 @@ class ExportablePolicy(Policy):
         self, step: TimeStep, state: Nest, noise: Tensor | None
     ) -> tuple[PolicyStep, Workings]:
         """Is `call`, and also keeps its `features`, `scores`, `action_mask` and `action`."""
-        features, state = self.features(step, state)
-        action, extras, scores = self.choose(features, step.action_mask, noise)
-        watched = [scores, features] if self._has_own_encoder else [scores]
-        workings = {"features": features, "scores": scores, "action": action}
-        return PolicyStep(action, state, extras, watched), workings | {
-            "action_mask": step.action_mask
-        }
+        chosen, features = self._step(step, state, noise)
+        workings = {"features": features, "scores": chosen.scores[0], "action": chosen.action}
+        return chosen, workings | {"action_mask": step.action_mask}
 
     def explain(self, workings: Workings, wrappers: Affine | None = None) -> Info:
         """Returns the info of an action as if it had been drawn, with values as they are learnt.

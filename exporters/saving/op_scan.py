@@ -18,6 +18,12 @@ _WRITES = re.compile(
 _WITHOUT_XLA = "Remove `jit_compile=True`, and any JAX function, from the policy's layers."
 
 
+def require_servable(function: Any) -> None:
+    """Raises unless a stock server can run a concrete function for many clients at once."""
+    require_servable_ops(function.graph.as_graph_def())
+    require_no_writes(function)
+
+
 def require_servable_ops(graph: tf.compat.v1.GraphDef) -> None:
     """Raises at the first op, in the graph or its functions, that TF Serving lacks."""
     functions = {function.signature.name: function for function in graph.library.function}

@@ -99,7 +99,7 @@ class PolicySaver:
         )
         drawing = signatures.drawing(self._live, batch_size)
         for function in (self._greedy, drawing):
-            _require_servable(function)
+            op_scan.require_servable(function)
 
         def draw(*inputs: tf.Tensor) -> signatures.Verdict:
             return drawing(_draw(seed), *inputs)
@@ -275,7 +275,7 @@ class PolicySaver:
             act = info.informing(spec, judge, explain, judge is self._greedy, size)
             traced[name] = signatures.concrete(act, *signatures.tensor_specs(spec, size))
         for function in internals.concrete_functions(explain):
-            _require_servable(function)
+            op_scan.require_servable(function)
         return traced
 
     def _take_up_weights(self) -> None:
@@ -321,11 +321,6 @@ def _metadata_variables(metadata: Any) -> dict[str, tf.Variable]:
     if not isinstance(metadata, Mapping) or not all(isinstance(key, str) for key in metadata):
         raise TypeError(f"`metadata` must be a dict with string keys. Received: {metadata!r}")
     return {key: _variable(f"metadata[{key!r}]", metadata[key], TypeError) for key in metadata}
-
-
-def _require_servable(function: Any) -> None:
-    op_scan.require_servable_ops(function.graph.as_graph_def())
-    op_scan.require_no_writes(function)
 
 
 def _draw(seed: int | None) -> tf.Tensor:

@@ -5,6 +5,7 @@ import functools
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from gymnasium import spaces
 
 import agents_tk as atk
@@ -141,3 +142,15 @@ def test_a_distiller_leaves_its_student_the_units():
     student = ppo_with_a_value_of_two()
     student.reward_scaler.mean_square.assign(25)
     assert info_of(atk.Distiller(student, make("PPO", SPEC)))["value"] == 10
+
+
+@pytest.mark.slow
+def test_a_critic_that_no_server_can_run_costs_an_export_only_its_value(tmp_path):
+    class Compiled(keras.Layer):
+        def call(self, inputs):
+            return tf.function(tf.add, jit_compile=True)(*inputs)
+
+    spec = atk.EnvSpec.from_spaces(UNIT, UNIT)
+    agent = atk.TD3(spec, critics=[Compiled(), Compiled()], warmup_steps=0, replay_capacity=2000)
+    export = exporters.load_policy(exporters.export_policy(agent.policy, tmp_path))
+    assert info_of(export) == {"log_probability": 0}
