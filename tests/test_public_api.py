@@ -84,7 +84,7 @@ def test_public_arguments():
         atk.compare: "policies env episodes metric mode greedy seed env_options info_keys "
         "max_episode_steps",
         atk.explain: "policy env steps seed env_options",
-        atk.TensorEnv.info: "state",
+        atk.TensorEnv.step_info: "state",
         atk.EnvSpec: "observation action action_mask",
         atk.EnvSpec.from_spaces: "observation_space action_space masked",
         atk.PPO.compile_report: "",

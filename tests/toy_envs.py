@@ -78,6 +78,18 @@ class Counter(gymnasium.Env):
         self.closed = True
 
 
+class Days(Counter):
+    """Walks through its scenarios whatever the seed, and plays each `repeats` times."""
+
+    def __init__(self, repeats=1):
+        super().__init__()
+        self.repeats, self.resets = repeats, 0
+
+    def reset(self, **options):
+        self.length, self.resets = 1 + self.resets // self.repeats, self.resets + 1
+        return super().reset(**options)
+
+
 class Sabotaged(gymnasium.Wrapper):
     """Passes the result of step number `at` through `change`."""
 

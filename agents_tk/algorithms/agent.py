@@ -160,7 +160,7 @@ class Agent(LearningModel):
             env: The env's id.
             steps: The env steps that it will train for, over which a preset may lower the learning
                 rate to 0. None: the preset's. They become `planned_steps`.
-            **arguments: The constructor's. They override the preset.
+            **arguments: The constructor's, `num_envs` and `anneal_learning_rate`. They override it.
         """
         return presets.make_agent(cls, env, steps, arguments)
 
@@ -322,7 +322,7 @@ class Agent(LearningModel):
         self.require_update()
         if not self.replicas.is_chief:
             return ""
-        record = {"agent": type(self).__name__, **self.train_state.env.notes(), "seed": self.seed}
+        record = {"agent": type(self).__name__, **self.env_notes, "seed": self.seed}
         record["env_steps"] = int(self.env_steps.numpy())
         if not record["env_steps"] and self.policy.is_untrained:
             record["is_untrained"] = True

@@ -18,9 +18,10 @@ from agents_tk.core.deferred import KERAS_PACKAGE
 from agents_tk.core.env_arguments import checked_options
 from agents_tk.core.rules import OPTIONAL_COUNT
 from agents_tk.core.specs import EnvSpec
+from agents_tk.envs.options import EnvRecord
 from agents_tk.networks.stored import completed, loading
 from agents_tk.policies.finite import require_finite
-from agents_tk.training.state import EnvRecord, TrainState
+from agents_tk.training.state import TrainState
 from exporters.formats.specs import nests_from_json, spec_to_json
 from exporters.formats.staging import replacing
 from exporters.formats.versioned import DAMAGE, StoredFormat
@@ -50,6 +51,10 @@ class StoredModel(TunableModel):
     def env_options(self) -> dict[str, Any]:
         return copy.deepcopy(dict(self.train_state.env.options))
 
+    @property
+    def env_notes(self) -> dict[str, Any]:
+        return self.train_state.env.notes()
+
     def user_networks(self) -> dict[str, Any]:
         """Returns the constructor's arguments that are Keras models, with None for any left out."""
         return dict(self._user_networks())
@@ -68,6 +73,7 @@ class StoredModel(TunableModel):
             "env_name": self.env_name,
             # As text, or Keras would take a dict in them for an object to make.
             "env_options": json.dumps(self.env_options),
+            "env_maker": self.train_state.env.maker,
             "num_envs": self.train_state.num_envs,
             "spec": spec_to_json(self.spec),
             "arguments": keras.saving.serialize_keras_object(arguments),
@@ -92,7 +98,7 @@ class StoredModel(TunableModel):
         finally:
             keras.config.set_dtype_policy(global_policy)
         options = checked_options(json.loads(config.get("env_options", "{}")))
-        agent.train_state.env = EnvRecord(config["env_name"], options)
+        agent.train_state.env = EnvRecord(config["env_name"], options, config.get("env_maker"))
         agent.train_state.num_envs = OPTIONAL_COUNT.check("num_envs", config.get("num_envs"))
         # The optimizer's state fits only the set of weights that it was training.
         flags = completed(agent, config["trainable_weights"], lambda _: False)

@@ -5,25 +5,24 @@ import dataclasses
 import itertools
 import json
 import math
-import random
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
 from agents_tk.analysis.episodes import EpisodePlayer
+from agents_tk.analysis.pairing import same_episodes
 from agents_tk.core.intervals import CONFIDENCE, mean_interval
 from agents_tk.core.rules import MODE, SEED, Rule, suggestion
 from agents_tk.core.wording import interval, number, table
-from agents_tk.envs.options import Options, WithOptions, as_trained, with_options
-from agents_tk.envs.source import EnvLike, EnvSource
+from agents_tk.envs.figures import SUCCESS_RATE, InfoKeys
+from agents_tk.envs.options import EnvRecord, Options, with_options
+from agents_tk.envs.source import EnvLike
 from agents_tk.training import baselines
-from agents_tk.training.evaluation import Evaluator, Figures, follows_seed, open_for, summary
+from agents_tk.training.evaluation import Evaluator, Figures, summary
 
 DEFAULT_EPISODES = 100
 EPISODES = Rule(int, at_least=2)
-_TRIAL_STEPS = 200
 _ANY_ENVS = "episode_return", "episode_length", "win_rate", "draw_rate", "loss_rate"
 # Two forms of one policy may differ in the last bits of a float, and always in one direction.
 _ROUNDING = 1e-5
@@ -56,7 +55,11 @@ class Comparison:
         """For each policy, from the best to the worst, what `evaluate` would return."""
         scores = {name: summary(figures) for name, figures in self.per_episode.items()}
         sign = -1 if self.mode == "max" else 1
-        return dict(sorted(scores.items(), key=lambda item: sign * item[1][self.metric]))
+        return dict(
+            sorted(
+                scores.items(), key=lambda x: np.nan_to_num(sign * x[1][self.metric], nan=np.inf)
+            )
+        )
 
     @property
     def winner(self) -> str | None:
@@ -76,8 +79,8 @@ class Comparison:
     def better(self, one: str, other: str) -> str | None:
         """Returns the better of two, or None if their interval holds 0."""
         _, low, high = self.difference(one, other)
-        least = _ROUNDING * np.nanmean(np.abs(self.per_episode[one][self.metric]))
-        if low <= least and high >= -least:
+        least = _ROUNDING * np.nan_to_num(np.abs(self.per_episode[one][self.metric])).mean()
+        if not (low > least or high < -least):
             return None
         return one if (low > 0) == (self.mode == "max") else other
 
@@ -110,6 +113,9 @@ class Comparison:
         if low == high == 0:
             return f"{one} and {other} score the same in every episode."
         gap = f"{number(mean, '+')} ({interval(low, high)})"
+        both = ~np.isnan(self.per_episode[one][self.metric] - self.per_episode[other][self.metric])
+        if not both.all():
+            gap += f", in the {both.sum()} episodes in which both have that figure"
         if better is not None:
             return f"{one} is better than {other}: {gap}."
         return f"Cannot tell {one} from {other}: {gap}. More episodes would narrow that."
@@ -128,7 +134,7 @@ def compare(
     greedy: bool = True,
     seed: int = 0,
     env_options: Options | None = None,
-    info_keys: Mapping[str, str] | None = None,
+    info_keys: InfoKeys | Mapping[str, str] | None = None,
     max_episode_steps: int | None = None,
 ) -> Comparison:
     """Plays each policy on the same episodes. The other arguments are those of `evaluate`.
@@ -146,27 +152,23 @@ def compare(
             f"Received: {policies!r:.80}"
         )
     episodes, seed = EPISODES.check("episodes", episodes), SEED.check("seed", seed)
-    mode, opened = (
-        MODE.check("mode", mode),
-        {str(k): baselines.opened(x) for k, x in policies.items()},
-    )
+    mode, keys = MODE.check("mode", mode), InfoKeys.of(info_keys)
+    _require_figure(metric, [*_ANY_ENVS, *keys.names])
+    opened = {str(name): baselines.opened(policy) for name, policy in policies.items()}
     env = shared_env(env, opened) if env_options is None else with_options(env, env_options)
-    with contextlib.ExitStack() as stack:
-        stack.callback(_restore_globals, random.getstate(), np.random.get_state())
-        _seed_globals(seed, 0)
-        shared = stack.enter_context(EnvSource(env, info_keys=info_keys))
-        _require_figure(metric, [*_ANY_ENVS, *shared.info_keys.names])
+    # Only one of the policies may ever cause a rare event.
+    found, keys.missed = {}, {}
+    with same_episodes(env, keys, seed) as same:
         for name, policy in opened.items():
             with _naming(name):  # So that one which cannot play costs no time.
-                EpisodePlayer(policy, shared, seed)
-        is_shared, found = _can_be_shared(shared, seed), {}
+                EpisodePlayer(policy, same.first, seed)
         for name, policy in opened.items():
-            _seed_globals(seed, 0)
-            own = contextlib.nullcontext(shared) if is_shared else open_for(policy, env, info_keys)
-            with _naming(name), own as source:
+            with _naming(name), same.source_for(policy) as source:
                 evaluator = Evaluator(policy, source, episodes, max_episode_steps, seed=seed)
-                _seed_globals(seed, 1)
+                same.seed_play()
                 found[name] = evaluator.run(seed, greedy)
+    for key in sorted(keys.missed.keys() - keys.seen):
+        raise keys.missed[key]
     _require_figure(metric, [x for figures in found.values() for x in figures])
     for figures in found.values():
         # An env may report success alone, and one policy may have had none.
@@ -176,52 +178,26 @@ def compare(
 
 def shared_env(env: EnvLike, policies: Mapping[str, Any], changes: Options | None = None) -> Any:
     """Returns the env with the options that the policies have been trained with, and `changes`."""
-    each = {}
-    for name, policy in policies.items():
-        if getattr(policy, "env_name", None):
-            made = as_trained(env, None, policy)
-            each[name] = (made.options if isinstance(made, WithOptions) else {}) | dict(
-                changes or {}
-            )
-    first = next(iter(each.values()), changes)
-    if any(
-        json.dumps(x, sort_keys=True) != json.dumps(first, sort_keys=True) for x in each.values()
-    ):
+    records = {name: EnvRecord.behind(policy) for name, policy in policies.items()}
+    each = {name: x.options_for(env, changes) for name, x in records.items() if x.name}
+    if len({json.dumps(options, sort_keys=True) for options in each.values()}) > 1:
         raise ValueError(
             f"The policies were trained with different options: {each}. Choose those to compare "
             "them under, with `env_options` or --env-option."
         )
-    return env if isinstance(env, WithOptions) else with_options(env, first)
-
-
-def _can_be_shared(source: EnvSource, seed: int) -> bool:
-    """An env that keeps its place in a list of scenarios must be made anew for each policy."""
-    if follows_seed(source) or _repeats(source, seed):
-        return True
-    if not source.can_be_made_again:
-        raise ValueError(
-            f"{source.name} plays another episode when it is reset with the same seed, so the "
-            "policies would not meet the same ones. Give its class, or a function that makes it."
-        )
-    return False
-
-
-def _repeats(source: EnvSource, seed: int) -> bool:
-    plays = []
-    for _ in range(2):
-        _seed_globals(seed, 1)
-        episode = EpisodePlayer(baselines.RANDOM, source, seed).play(seed, _TRIAL_STEPS)
-        plays.append(tf.nest.flatten(episode))
-    return all(map(np.array_equal, *plays))
+    return with_options(env, next(iter(each.values()), changes))
 
 
 def _require_figure(metric: str, names: list[str]) -> None:
     if metric not in names:
         key = str(metric).removeprefix("info/")
         fix = f" For a key of `info`, add it to `info_keys`, and give `info/{key}`."
-        raise ValueError(
-            f"There is no figure {metric!r} to judge by.{suggestion(str(metric), names) or fix}"
-        )
+        fix = suggestion(str(metric), names) or fix
+        if metric == SUCCESS_RATE:
+            fix = " Have the env report `is_success` in the last `info` of each episode."
+        elif metric in _ANY_ENVS:
+            fix = " Only a game has that."
+        raise ValueError(f"There is no figure {metric!r} to judge by.{fix}")
 
 
 @contextlib.contextmanager
@@ -231,15 +207,3 @@ def _naming(policy: str) -> Iterator[None]:
     except Exception as error:
         error.add_note(f"The policy was {policy!r}.")
         raise
-
-
-def _seed_globals(seed: int, stream: int) -> None:
-    """Many envs draw from these, and not from their own generator."""
-    words = np.random.SeedSequence([seed, stream]).generate_state(8)
-    random.seed(words[:4].tobytes())
-    np.random.seed(words[4:])
-
-
-def _restore_globals(python: Any, numpy: Any) -> None:
-    random.setstate(python)
-    np.random.set_state(numpy)

@@ -22,7 +22,8 @@ class Panel(NamedTuple):
 
 def label(name: str, index: tuple[int, ...] = ()) -> str:
     """Names a leaf, or one of its elements, as the user would."""
-    return name.removeprefix("observation/") + (str(list(index)) if index else "")
+    short = name.removeprefix("observation/")
+    return (name if short[0].isdigit() else short) + (str(list(index)) if index else "")
 
 
 def panels(episode: Episode, values: np.ndarray | None) -> list[Panel]:

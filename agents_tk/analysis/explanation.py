@@ -55,7 +55,9 @@ class Explanation:
 
     def __str__(self) -> str:
         if not any(self.importance.values()):
-            return "No input changes the actions."
+            return (
+                "No input has changed the actions. In these steps the policy may have had but one."
+            )
         listed = list(self.importance.items())[:_MOST_LISTED]
         width = max(len(name) for name, _ in listed)
         lines = [f"{name:{width}}  {x:.2f}  {'#' * round(_BAR * min(x, 1))}" for name, x in listed]

@@ -1,9 +1,11 @@
 """Checkpointing during training, and resuming."""
 
 import contextlib
+import json
 import math
 import os
 import time
+import warnings
 
 from agents_tk.checkpoints import contents, folders
 from agents_tk.checkpoints.manager import CheckpointManager
@@ -141,7 +143,15 @@ class Checkpoint(FitCallback):
         state = contents.read_state(folder)
         if state["env_steps"] < before:
             return
-        self.manager.restore(agent, folder)
+        env = agent.train_state.env  # It goes on in the env of this call.
+        saved = self.manager.restore(agent, folder).env_options
+        agent.train_state.env = env
+        if json.dumps(saved, sort_keys=True) != json.dumps(agent.env_options, sort_keys=True):
+            warnings.warn(
+                f"'{folder}' was trained with the `env_options` {saved}, and this call has "
+                f"{agent.env_options}. For a new run, use another folder.",
+                stacklevel=2,
+            )
         agent.trainer.steps_to_skip += state["env_steps"] - before
         if self.params["verbose"]:
             print(f"Resuming from {folder}, after {state['env_steps']:,} steps.", flush=True)

@@ -11,6 +11,7 @@ import numpy as np
 from agents_tk.algorithms.agent import Agent
 from agents_tk.algorithms.off_policy import OffPolicy
 from agents_tk.algorithms.storage import require_imported
+from agents_tk.envs.options import EnvRecord
 from agents_tk.networks.stored import completed
 from exporters.formats.specs import spec_to_json
 
@@ -36,6 +37,7 @@ def write(agent: Agent, folder: Path, notes: Mapping[str, Any]) -> None:
         "optimizer": _shapes(agent.optimizer.variables),
         "replay_envs": replay.num_envs if replay else None,
         "num_envs": agent.train_state.num_envs,
+        "env": agent.env_notes,
         "first_checksums": getattr(agent, "first_checksums", None),
         "changed": keras.saving.serialize_keras_object(changed),
         "logs": agent.train_state.log_state(),
@@ -82,6 +84,8 @@ def restore(agent: Agent, folder: Path, goes_back: bool) -> None:
     agent.set_parameters(undone | keras.saving.deserialize_keras_object(state["changed"]))
     agent.__dict__["seed"] = state["seed"]
     agent.train_state.num_envs = state.get("num_envs")
+    if "env" in state:
+        agent.train_state.env = EnvRecord.read(state["env"])
     if isinstance(agent, OffPolicy):
         agent.first_checksums = state.get("first_checksums") or agent.first_checksums
         if state["replay_envs"] and (replay := agent.buffer()):

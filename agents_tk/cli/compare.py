@@ -43,7 +43,7 @@ def compare(named: tuple[Path | str, ...], as_json: bool, **flags: Any) -> None:
         contest = policies.open_contest(named, flags)
         result = contest.compare(**flags)
     if not as_json:
-        click.echo(result)
+        click.echo(f"{contest.title}\n{result}")
         return
     pairs = [
         {
@@ -53,5 +53,9 @@ def compare(named: tuple[Path | str, ...], as_json: bool, **flags: Any) -> None:
         }
         for pair in itertools.combinations(result.scores, 2)
     ]
-    head = {"env": contest.env_name, **{x: flags[x] for x in ("episodes", "metric", "mode")}}
+    head = {
+        "env": contest.env_name,
+        "env_options": contest.env_options,
+        **{x: flags[x] for x in ("episodes", "metric", "mode")},
+    }
     policies.echo_json(head | {"winner": result.winner, "scores": result.scores, "pairs": pairs})

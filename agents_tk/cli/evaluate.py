@@ -38,12 +38,19 @@ def evaluate(policy: Path | str, as_json: bool, **flags: Any) -> None:
         contest = policies.open_contest([policy], flags)
         result = contest.evaluate(**flags)
     if as_json:
-        policies.echo_json({"env": contest.env_name, **result, "episodes": flags["episodes"]})
+        policies.echo_json(
+            {
+                "env": contest.env_name,
+                "env_options": contest.env_options,
+                **result,
+                "episodes": flags["episodes"],
+            }
+        )
     elif flags["per_episode"]:
         rows = enumerate(zip(*result.values(), strict=True))
         click.echo(table([["episode", *result], *([str(i), *map(number, x)] for i, x in rows)]))
     else:
-        click.echo(f"{contest.env_name}: {_in_words(result, flags['episodes'])}")
+        click.echo(f"{contest.title}: {_in_words(result, flags['episodes'])}")
 
 
 def _in_words(scores: dict[str, float], episodes: int) -> str:

@@ -52,6 +52,8 @@ class PythonCollector(Collector):
             return False
         self.source.claim()
         self.ongoing, self._envs = ongoing, ongoing.batch
+        self.source.info_keys.seen |= self._envs.figures.keys.seen
+        self._envs.figures.keys = self.source.info_keys
         return True
 
     def is_disturbed(self) -> bool:

@@ -70,7 +70,7 @@ class Commands:
 
     def evaluate(self, episodes: int = DEFAULT_EPISODES) -> dict[str, float]:
         episodes = _EPISODES.check("episodes", episodes)
-        keys = self.agent.trainer.info_keys.given
+        keys = self.agent.trainer.info_keys
         return self.agent.evaluate(
             self.evaluation_env, episodes=episodes, info_keys=keys, verbose=0
         )

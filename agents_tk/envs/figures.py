@@ -21,6 +21,8 @@ class InfoKeys:
     Attributes:
         keys: The keys. One with slashes may be a path into nested dicts.
         names: The name of each column in the logs.
+        seen: The keys that have been reported, by any of the envs that share this object.
+        missed: None has a key that is never reported raise. With a dict, its error is put there.
     """
 
     def __init__(self, info_keys: Mapping[str, str] | None = None) -> None:
@@ -28,6 +30,13 @@ class InfoKeys:
         self.keys = list(self.given)
         self.names = [*(f"info/{key}" for key in self.keys), SUCCESS_RATE]
         self.reductions = np.array([*self.given.values(), "last"])
+        self.seen: set[str] = set()
+        self.missed: dict[str, ValueError] | None = None
+
+    @classmethod
+    def of(cls, info_keys: "InfoKeys | Mapping[str, str] | None") -> "InfoKeys":
+        """Takes the user's argument, or an object to share."""
+        return info_keys if isinstance(info_keys, InfoKeys) else cls(info_keys)
 
     def identity(self) -> tuple[tuple[str, str], ...]:
         """Returns what is equal for keys whose running figures mean the same."""

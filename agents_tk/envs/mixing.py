@@ -102,8 +102,8 @@ class MixedEnv(TensorEnv):
     def action_mask(self, state: Nest) -> Tensor | None:
         return self._asked("action_mask", state)
 
-    def info(self, state: Nest) -> dict[str, Tensor]:
-        infos = [env.info(self._own(i, state[i])) for i, env in enumerate(self.variants)]
+    def step_info(self, state: Nest) -> dict[str, Tensor]:
+        infos = [env.step_info(self._own(i, state[i])) for i, env in enumerate(self.variants)]
         size, keys = _size(state), {key: None for info in infos for key in paths_in(info)}
 
         def column(index: int, key: str) -> Tensor:

@@ -3,9 +3,11 @@
 import copy
 import dataclasses
 import functools
+import hashlib
 import inspect
+import types
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 from gymnasium.envs.registration import load_env_creator
@@ -56,25 +58,92 @@ def with_options(env: Any, options: Options | None) -> Any:
     return WithOptions(env, options)
 
 
-def like(env: Any, options: Options | None, name: str | None, recorded: Options) -> Any:
-    """As `with_options`. If `options` is None, `recorded` are those of the env called `name`.
+class EnvRecord(NamedTuple):
+    """What an env is called, and the options that it was made with.
 
-    Another env gets those of them that it has, and does not set by itself.
+    Attributes:
+        maker: Tells the id, class or function that took the options from any other.
     """
-    if options is not None or isinstance(env, WithOptions):
-        return with_options(env, options)
-    if not (recorded and _can_take_options(env)):
-        return env
-    if _name(env) != name:
+
+    name: str | None = None
+    options: Options = types.MappingProxyType({})
+    maker: str | None = None
+
+    @classmethod
+    def of(cls, name: str, env: Any) -> "EnvRecord":
+        """Records what `EnvSource` has been given."""
+        return (
+            cls(name, env.options, _identity(env.env))
+            if isinstance(env, WithOptions)
+            else cls(name)
+        )
+
+    @classmethod
+    def read(cls, notes: Mapping[str, Any]) -> "EnvRecord":
+        """Undoes `notes`."""
+        return cls(
+            notes.get("env"),
+            checked_options(notes.get("env_options") or {}),
+            notes.get("env_maker"),
+        )
+
+    @classmethod
+    def behind(cls, policy: Any) -> "EnvRecord":
+        """Returns that of an agent or a loaded export. A server or a baseline has an empty one."""
+        return cls.read(getattr(policy, "env_notes", {}))
+
+    def notes(self) -> dict[str, Any]:
+        """Returns it as plain values, for a manifest or a file."""
+        return {
+            "env": self.name,
+            "env_options": dict(self.options) or None,
+            "env_maker": self.maker,
+        }
+
+    def options_for(self, env: Any, changes: Options | None = None) -> dict[str, Any]:
+        """Returns the options to make an env with. Raises if it is another, with other defaults.
+
+        That may be the env of training under another name, or a variant that is meant to differ.
+        """
+        options, changes = dict(self.options), dict(changes or {})
+        if not (options and _can_take_options(env)) or isinstance(env, WithOptions):
+            return changes
+        if _is_same(_identity(env), self.maker or ""):
+            return options | changes
         (defaults, takes_others), own = _parameters(env), _set_by(env)
-        keys = [key for key in recorded if key not in own and (takes_others or key in defaults)]
-        recorded = {key: recorded[key] for key in keys}
-    return with_options(env, recorded)
+        open_keys = {key for key in options if key not in own and (takes_others or key in defaults)}
+        for key in sorted(open_keys - changes.keys()):
+            default = defaults.get(key, "its own choice")
+            if default is not inspect.Parameter.empty and repr(default) != repr(options[key]):
+                raise ValueError(
+                    f"The policy was trained on {self.name} with {key}={options[key]!r}, and "
+                    f"{_name(env)} would have {default!r}. Say which, with `env_options` or "
+                    "--env-option, or give a function with no parameters that makes the env."
+                )
+        return {key: options[key] for key in open_keys} | changes
 
 
 def as_trained(env: Any, options: Options | None, policy: Any) -> Any:
-    """As `like`, by the record of an agent or of a loaded export."""
-    return like(env, options, getattr(policy, "env_name", None), getattr(policy, "env_options", {}))
+    """As `with_options`, but None stands for the options that the policy was trained with."""
+    return with_options(
+        env, EnvRecord.behind(policy).options_for(env) if options is None else options
+    )
+
+
+def _identity(env: Any) -> str:
+    maker = _factory(env)
+    if isinstance(env, str) and (":" not in env or _registered(env)):
+        return env.rpartition(":")[2]  # An id, less any module that registers it.
+    if getattr(maker, "__name__", "<lambda>") != "<lambda>":
+        return f"{maker.__module__}:{maker.__qualname__}"
+    # A digest, since a default may be a secret.
+    return hashlib.sha256(str(inspect.signature(maker)).encode()).hexdigest()[:12]
+
+
+def _is_same(one: str, other: str) -> bool:
+    """A script's own class has another module when it is imported."""
+    modules, _, names = zip(*(x.rpartition(":") for x in (one, other)), strict=True)
+    return names[0] == names[1] and (modules[0] == modules[1] or "__main__" in modules)
 
 
 def _can_take_options(env: Any) -> bool:

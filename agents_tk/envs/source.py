@@ -24,7 +24,7 @@ from agents_tk.envs.batches.infos import FigureTracker
 from agents_tk.envs.batches.masks import mask_method
 from agents_tk.envs.batches.tensor_batch import TensorBatch
 from agents_tk.envs.figures import InfoKeys
-from agents_tk.envs.options import WithOptions
+from agents_tk.envs.options import EnvRecord, WithOptions
 from agents_tk.envs.reuse import origins
 from agents_tk.envs.tensor_env import TensorEnv
 from agents_tk.envs.versus import Versus
@@ -54,7 +54,6 @@ class EnvSource:
 
     Attributes:
         given: The `env` argument.
-        options: The keyword arguments that its envs are made with.
         env: The first env: a `gymnasium.Env`, a `VectorEnv` or a `TensorEnv`.
         name: The name that it was given by, or else its Gymnasium id or its class.
         is_outside: Whether it is `Simulators` instead, which cannot be stepped.
@@ -67,10 +66,10 @@ class EnvSource:
         env: EnvLike,
         spec: Any = None,
         lasting: bool = False,
-        info_keys: Mapping[str, str] | None = None,
+        info_keys: InfoKeys | Mapping[str, str] | None = None,
     ) -> None:
-        self.info_keys = InfoKeys(info_keys)
-        named, self.options = (env.env, env.options) if isinstance(env, WithOptions) else (env, {})
+        self.info_keys = InfoKeys.of(info_keys)
+        named = env.env if isinstance(env, WithOptions) else env
         self.given, self._name = env, named if isinstance(named, str) else None
         self._lasting = lasting
         self.built_in = env if isinstance(env, str) and env in registry.BUILT_IN else None
@@ -109,6 +108,11 @@ class EnvSource:
         return self._spec or self.env.spec
 
     @property
+    def record(self) -> EnvRecord:
+        """Its name, and any options."""
+        return EnvRecord.of(self.name, self.given)
+
+    @property
     def has_own_count(self) -> bool:
         """Whether it dictates how many envs run."""
         is_instance = isinstance(self.env, gymnasium.Env) and not self._factory
@@ -137,7 +141,7 @@ class EnvSource:
 
     def again(self) -> "EnvSource":
         """Opens the same env once more."""
-        return EnvSource(self.given, info_keys=self.info_keys.given)
+        return EnvSource(self.given, info_keys=self.info_keys)
 
     def expect(self, spec: EnvSpec) -> None:
         """Raises unless this spec suits the env. Simulators that it does not suit are refused."""

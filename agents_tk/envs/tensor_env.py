@@ -43,7 +43,7 @@ class TensorEnv(abc.ABC):
         """Returns `bool[batch_size, choices]`, True where legal, or None if all always are."""
         return None
 
-    def info(self, state: Nest) -> dict[str, Tensor]:
+    def step_info(self, state: Nest) -> dict[str, Tensor]:
         """Returns `[batch_size]` figures of the step that has led to `state`, for `info_keys`."""
         return {}
 

@@ -57,8 +57,8 @@ class Versus(TensorEnv):
     def action_mask(self, state: Nest) -> Tensor | None:
         return self.game.action_mask(state[0])
 
-    def info(self, state: Nest) -> dict[str, Tensor]:
-        return self.game.info(state[0])
+    def step_info(self, state: Nest) -> dict[str, Tensor]:
+        return self.game.step_info(state[0])
 
     def _reply(self, move: Move, seat: Tensor, memory: Nest, seed: Seed) -> Move:
         def is_due(move: Move) -> Tensor:

@@ -33,8 +33,8 @@ class Wrapper(TensorEnv):
     def action_mask(self, state: Nest) -> Tensor | None:
         return self.env.action_mask(state[0])
 
-    def info(self, state: Nest) -> dict[str, Tensor]:
-        return self.env.info(state[0])
+    def step_info(self, state: Nest) -> dict[str, Tensor]:
+        return self.env.step_info(state[0])
 
 
 class TimeLimit(Wrapper):

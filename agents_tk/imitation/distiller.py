@@ -195,7 +195,7 @@ class Distiller(OnPolicy):
         return {name: x for name, x in super().list_parameters().items() if name in OWN_SETTINGS}
 
     def export_version(self, base: str | os.PathLike[str], notes: Logs, *more: Any) -> str:
-        return self._student().export_version(base, notes | self.train_state.env.notes(), *more)
+        return self._student().export_version(base, notes | self.env_notes, *more)
 
     def _rows(self, batch: Batch, output: TeacherOutput) -> Logs:
         layout, mask = self.policy.action_layout, batch.step.action_mask

@@ -35,9 +35,14 @@ class _Trend:
         return self.values[2 * len(self.values) // 3 :]
 
     @property
-    def is_solved(self) -> bool:
+    def gain(self) -> float:
+        return float(self.last_third.mean() - self.values[0])
+
+    def is_solved(self, start: float) -> bool:
         """Whether it has risen to a level that it keeps, as at the best that a task allows."""
-        return bool(np.ptp(self.last_third) < 0.02 * (self.values[-1] - self.values.min()))
+        return bool(
+            np.ptp(self.last_third) < 0.02 * (self.values[-1] - min(start, self.values.min()))
+        )
 
     @property
     def noise(self) -> float:
@@ -57,25 +62,37 @@ def diagnose(
         detail = "All its steps were warm-up. Train for longer, or lower warmup_steps."
         return [Diagnosis("The agent has not been updated.", detail)]
     returns = columns.get("val_episode_return", columns.get("episode_return", np.zeros(0)))
-    if len(returns) < LEAST_EPOCHS:
-        detail = f"It has a return for {len(returns)} epochs, and a diagnosis takes {LEAST_EPOCHS}."
+    if min(len(returns), len(columns.get("episode_return", ()))) < LEAST_EPOCHS:
+        detail = f"A diagnosis takes the returns of {LEAST_EPOCHS} epochs."
         return [Diagnosis("The run is too short to judge.", detail)]
-    if _Trend(columns["episode_return"]).is_solved:  # There is nothing left to explain.
+    # Then there is nothing left to explain.
+    if any(
+        _Trend(x).is_solved(columns["episode_return"][0])
+        for x in (returns, columns["episode_return"])
+    ):
         columns.pop("explained_variance", None)
-    return [*_of_returns(_Trend(returns), columns), *_of_updates(columns, setup, continuous_size)]
+    return [
+        *_of_returns(_Trend(returns), columns, not setup.get("monitor")),
+        *_of_updates(columns, setup, continuous_size),
+    ]
 
 
-def _of_returns(trend: _Trend, columns: Mapping[str, np.ndarray]) -> Iterator[Diagnosis]:
+def _of_returns(
+    trend: _Trend, columns: Mapping[str, np.ndarray], keeps_best: bool
+) -> Iterator[Diagnosis]:
     late, margin, values = _late(trend.values), _CLEAR * trend.noise, trend.values
     before, after = (x.mean() for x in np.array_split(trend.last_third, 2))
     first, best, last = values[0], values.max(), values[-1]
     # Validation begins after an epoch of learning, which may have been all that there was to do.
-    start = min(first, columns["episode_return"][0]) if np.ptp(values) <= margin else first
-    if best - last > max(margin, 0.25 * (best - values.min())):
+    training = _Trend(columns["episode_return"])
+    has_trained = training.gain > _CLEAR * training.noise
+    start = min(first, training.values[0]) if has_trained else first
+    if best - last > max(margin, 0.25 * (best - min(start, values.min()))):
+        kept = " `agents-tk export RUN/checkpoints/best` exports the best." * keeps_best
         yield Diagnosis(
             "The return has fallen from its best.",
-            f"It was {number(best)}, and has ended at {number(last)}. The best is kept: `agents-tk "
-            "export RUN/checkpoints/best` exports it. Next time, try --anneal-learning-rate.",
+            f"It was {number(best)}, and has ended at {number(last)}.{kept} Next time, try "
+            "--anneal-learning-rate.",
         )
     elif late - start <= margin:
         yield Diagnosis(

@@ -46,7 +46,7 @@ class Report:
         self._policies: dict[str, Any] = {}
         self._comparison: Comparison | None = None
         self._explained: tuple[str, Explanation] | None = None
-        self._why_unplayed = ""
+        self._why_unplayed = self._played = ""
 
     def play(self, baselines: Sequence[Named], episodes: int, seed: int, **flags: Any) -> None:
         """Compares the runs with the baselines and with chance, and explains the best run.
@@ -60,7 +60,10 @@ class Report:
             named = list(dict.fromkeys([*ready, *baselines, RANDOM]))
             contest = Contest.open(named, seed=seed, **flags)
             self._policies = contest.policies
-            self._comparison = contest.compare(episodes=episodes, seed=seed)
+            self._comparison = contest.compare(
+                episodes=episodes, seed=seed, **self._judged_by(contest)
+            )
+            self._played = contest.title
         except (ImportError, ValueError) as error:
             if baselines or any(flags.values()):
                 raise
@@ -79,6 +82,15 @@ class Report:
         body = [part for section in (*sections, self._settings) for part in section()]
         with replacing(out) as scratch:
             scratch.write_text(markup.page(title, body), "utf-8", errors="replace")
+
+    def _judged_by(self, contest: Contest) -> dict[str, str]:
+        """Returns the runs' monitor, if they share one and it is among the user's figures."""
+        pairs = {
+            (x.get("monitor") or "", x.get("monitor_mode", "max")) for x in self._setups.values()
+        }
+        monitor, mode = pairs.pop()
+        is_known = (metric := monitor.removeprefix("val_")) in contest.info_keys.names
+        return {"metric": metric, "mode": mode} if is_known and not pairs else {}
 
     def _summary(self) -> Iterator[Markup]:
         columns = ["env_steps", *self._figures()]
@@ -119,6 +131,7 @@ class Report:
         if not self._comparison:
             yield tag("p", self._why_unplayed)
             return
+        yield tag("p", f"On {self._played}.", class_="aside")
         yield markup.table(self._comparison.rows())
         yield tag("p", self._comparison.heading())
         yield tag("ul", *(tag("li", x) for x in self._comparison.verdicts()))

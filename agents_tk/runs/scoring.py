@@ -8,7 +8,7 @@ from typing import Any
 
 import exporters
 from agents_tk.analysis import comparison, explanation
-from agents_tk.core.env_arguments import checked_info_keys
+from agents_tk.envs.figures import InfoKeys
 from agents_tk.envs.options import WithOptions
 from agents_tk.envs.registry import find_factory, find_member
 from agents_tk.external.opened import is_address
@@ -36,7 +36,7 @@ class Contest:
     policies: dict[str, Any]
     env_name: str
     env: Any
-    info_keys: dict[str, str]
+    info_keys: InfoKeys
 
     @classmethod
     def open(
@@ -53,8 +53,9 @@ class Contest:
         runs = [run for x in named if isinstance(x, Path) and (run := RunFolder.around(x))]
         name = env or _env_of(runs, named[0])
         recorded = [run.tables()["info_keys"] for run in runs if _trained_on(run, name)]
-        keys = {key: how for table in recorded for key, how in table.items()}
-        keys |= checked_info_keys(info_keys or {})
+        known = {key: how for table in recorded for key, how in table.items()}
+        keys = InfoKeys(known | dict(info_keys or {}))
+        keys.seen |= known.keys()  # Training has seen them, though a good policy may never.
         seed_globals(seed, IMPORTING)
         policies = {str(x): _opened(x) for x in named}
         made = comparison.shared_env(name, policies, env_options)
@@ -64,6 +65,17 @@ class Contest:
         # Again, since each kind of policy draws another amount as it loads.
         seed_globals(seed, PLAYING)
         return cls(policies, name, made, keys)
+
+    @property
+    def env_options(self) -> dict[str, Any]:
+        """Those that the env is made with."""
+        return getattr(self.env, "options", {})
+
+    @property
+    def title(self) -> str:
+        """The env's name, with any options."""
+        options = ", ".join(f"{key}={x!r:.40}" for key, x in self.env_options.items())
+        return f"{self.env_name} ({options})" if options else self.env_name
 
     def evaluate(self, film: Path | None = None, **options: Any) -> dict[str, Any]:
         """Scores the one policy, and may film it."""

@@ -3,6 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,13 +25,18 @@ _STREAM = 0xBA5E
 
 def opened(policy: Any) -> Any:
     """Loads an export's folder, or connects to a URL. Refuses what cannot be a policy."""
-    if isinstance(policy, str | os.PathLike) and policy != RANDOM:
-        is_url = "://" in str(policy)
-        return exporters.connect_policy(str(policy)) if is_url else exporters.load_policy(policy)
+    if isinstance(policy, str) and "://" in policy:
+        return exporters.connect_policy(policy)
+    if (
+        isinstance(policy, str | os.PathLike)
+        and policy != RANDOM
+        and Path(policy).expanduser().is_dir()
+    ):
+        return exporters.load_policy(policy)
     if isinstance(policy, type) or not (is_trained(policy) or callable(policy) or policy == RANDOM):
         raise TypeError(
-            'A policy is an agent, an export, a function from an observation to an action, or "'
-            f'{RANDOM}". Received: {policy!r:.80}'
+            "A policy is an agent, an export or its folder or URL, a function from an observation "
+            f'to an action, or "{RANDOM}". Received: {policy!r:.80}'
         )
     return policy
 
@@ -96,6 +102,18 @@ class FunctionPolicy(_Baseline):
     def __init__(self, source: EnvSource, function: Callable[..., Any]) -> None:
         super().__init__(source)
         self._function, self._name = function, getattr(function, "__name__", "The function")
+        if source.wrappers.moments():
+            raise ValueError(
+                f"{self._name} would be shown normalised observations, whose units change as it "
+                "plays. Give the env without that wrapper: agents and exports apply it themselves."
+            )
+        try:
+            inspect.signature(function).bind(None, **dict.fromkeys(_extras(function)))
+        except TypeError as error:
+            raise TypeError(
+                f"{self._name} must take an observation, and may take `{MASK_KEY}` and `state` by "
+                f"those names: {error}."
+            ) from None
         self._extras = _extras(function)
         space = (
             getattr(source.env, "single_observation_space", None) or source.env.observation_space

@@ -14,7 +14,7 @@ from agents_tk.core.intervals import mean_interval
 from agents_tk.core.rules import COUNT, SEED
 from agents_tk.envs.batches import copies
 from agents_tk.envs.batches.batch import EnvBatch
-from agents_tk.envs.figures import SUCCESS_RATE
+from agents_tk.envs.figures import SUCCESS_RATE, InfoKeys
 from agents_tk.envs.game import Game
 from agents_tk.envs.options import Options, as_trained
 from agents_tk.envs.source import EnvLike, EnvSource
@@ -45,7 +45,7 @@ def evaluate(
     greedy: bool = True,
     seed: int = 0,
     env_options: Options | None = None,
-    info_keys: Mapping[str, str] | None = None,
+    info_keys: InfoKeys | Mapping[str, str] | None = None,
     per_episode: bool = False,
     max_episode_steps: int | None = None,
     verbose: Verbosity = "auto",
@@ -95,7 +95,9 @@ def summary(figures: Figures) -> dict[str, float]:
     return means(figures) | {"episode_return_low": low, "episode_return_high": high}
 
 
-def open_for(policy: Any, env: EnvLike, info_keys: Mapping[str, str] | None = None) -> EnvSource:
+def open_for(
+    policy: Any, env: EnvLike, info_keys: InfoKeys | Mapping[str, str] | None = None
+) -> EnvSource:
     """Opens an env without a reset if it can, which would skip the first of its scenarios."""
     if baselines.is_trained(policy):
         return EnvSource(env, policy.spec, info_keys=info_keys)

@@ -14,6 +14,8 @@ from agents_tk.envs.figures import SUCCESS_RATE
 from agents_tk.training.saving import try_all
 from exporters.runtime.internals import continue_batch_count
 
+_NO_SUCCESS = "The monitor has no success rate yet: no episode's last `info` has had `is_success`."
+
 
 class Hooks(keras.callbacks.CallbackList):
     """Keras's, but one callback's failed save does not cost the others theirs.
@@ -54,8 +56,9 @@ class Hooks(keras.callbacks.CallbackList):
     def _awaited(self, logs: Logs) -> set[str]:
         """Returns the episodes' figures that are yet to come. Not every env has a success rate."""
         watched = {str(getattr(callback, "monitor", None)) for callback in self.callbacks}
+        has_table = any(isinstance(x, keras.callbacks.CSVLogger) for x in self.callbacks)
         *names, success = self.model.trainer.info_keys.names
-        if success in watched and not logs.get("episode_length"):
+        if (success in watched or has_table) and not logs.get("episode_length"):
             names.append(success)
         return set(names) - logs.keys()
 
@@ -103,8 +106,9 @@ def monitored(name: str, logs: Logs) -> float:
             return math.nan
         lacks_env = is_validated and "val_episode_return" not in logs
         needs = " Give `fit` a `validation_env`." if lacks_env else ""
-        if not needs and name.endswith(SUCCESS_RATE):
-            needs = " Have the env report `is_success` in the last `info` of every episode."
+        if not needs and name.removeprefix("val_") == SUCCESS_RATE:
+            warnings.warn(_NO_SUCCESS, stacklevel=2)
+            return math.nan
         raise ValueError(
             f"`monitor` is {name!r}, which is not among the logs, {list(logs)}."
             f"{needs or suggestion(name, logs)}"

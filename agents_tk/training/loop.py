@@ -17,7 +17,7 @@ from agents_tk.core.callback import FitCallback, steps_until_due
 from agents_tk.core.randomness import make_seed
 from agents_tk.core.rules import COUNT, OPTIONAL_COUNT, Rule
 from agents_tk.core.types import Logs
-from agents_tk.envs.options import like
+from agents_tk.envs.options import with_options
 from agents_tk.envs.source import EnvLike, EnvSource
 from agents_tk.training import notices, progress
 from agents_tk.training.consent import ExportNotice
@@ -79,9 +79,9 @@ def fit(
         evaluator = None
         if validation_env is not None:
             episodes = COUNT.check("validation_episodes", validation_episodes)
-            validation_env = like(validation_env, None, source.name, source.options)
+            validation_env = with_options(validation_env, source.record.options_for(validation_env))
             validation_source = resources.enter_context(
-                EnvSource(validation_env, learner.spec, info_keys=info_keys)
+                EnvSource(validation_env, learner.spec, info_keys=source.info_keys)
             )
             evaluator = Evaluator(learner, validation_source, episodes, wrappers=wrappers)
         # Only once all is known to be in order, since getting ready may regroup a replay buffer.
@@ -213,6 +213,8 @@ class _Run:
         self._program.before_learning = self._notice.review
 
     def _start(self) -> None:
+        keys = self._trainer.info_keys  # A run that resumes may have outgrown a rare event.
+        keys.seen |= self._trainer.state.episodes.reported(keys) if self._trainer.done else set()
         self._learner.enter(self._collector.source.wrappers)
         if self._trainer.program is not self._program:
             self._prepare()

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +14,9 @@ from agents_tk.collectors.selfplay.pool import Pool
 from agents_tk.collectors.totals import Totals
 from agents_tk.core.types import Logs, Tensor
 from agents_tk.envs.figures import SUCCESS_RATE, InfoKeys
+from agents_tk.envs.options import EnvRecord
 from agents_tk.envs.source import EnvSource
+from agents_tk.envs.wrapping.unwrapping import time_limit
 
 POSITION_FILE, POOL_FILE = "position.npz", "pool.npz"
 RECENT_EPISODES = 100
@@ -61,6 +64,11 @@ class RecentEpisodes:
                 logs[name] = total / (episodes if name == SUCCESS_RATE else count)
         return logs
 
+    def reported(self, keys: InfoKeys) -> set[str]:
+        """Returns the keys that these episodes have been followed for."""
+        pairs = zip(keys.keys, _stored_names(keys), strict=False)
+        return {key for key, name in pairs if any(name in x.figures for x in self.totals)}
+
 
 def _stored_names(keys: InfoKeys) -> list[str]:
     """A later call may sum up the same key in another way."""
@@ -94,17 +102,6 @@ class UpdateLogs:
         self.last = last | metrics
 
 
-class EnvRecord(NamedTuple):
-    """What an env is called, and the options that it was made with."""
-
-    name: str | None = None
-    options: Mapping[str, Any] = {}
-
-    def notes(self) -> Logs:
-        """Returns it for an export's manifest."""
-        return {"env": self.name, "env_options": dict(self.options) or None}
-
-
 @dataclasses.dataclass
 class TrainState:
     """Plain data, so that Keras counts none of this among the weights.
@@ -132,8 +129,19 @@ class TrainState:
     fingerprint: str = ""
 
     def note_env(self, source: EnvSource) -> None:
-        """Records the env that the agent is for."""
-        self.env = EnvRecord(source.name, source.options)
+        """Records the env that the agent is for. An instance may show that it has the options."""
+        known, record = self.env.options, source.record
+        if known and not record.options and not isinstance(source.given, str | type):
+            spec = getattr(source.env, "spec", None)
+            shown = getattr(spec, "kwargs", {}) | {"max_episode_steps": time_limit(source.env)}
+            if source.name == self.env.name and all(shown.get(k) == x for k, x in known.items()):
+                return
+            warnings.warn(
+                f"This env was not made with the agent's `env_options`, {dict(known)}. They are "
+                "dropped, and `evaluate` and exports will not use them.",
+                stacklevel=2,
+            )
+        self.env = record
 
     def save(self, folder: Path) -> None:
         """Writes the position and the pool, if there are any."""

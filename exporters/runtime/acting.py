@@ -56,12 +56,10 @@ class Actor:
         spec: What the policy takes and returns.
         folded_wrappers: The names of the env's wrappers that it applies by itself.
         wrappers: All those that it was trained under, if its files are at hand.
-        env_name: Likewise, the env that it was trained on.
-        env_options: Likewise, the options of that env.
+        env_notes: Likewise, what its manifest says of the env that it was trained on.
     """
 
-    env_name: str | None = None
-    env_options: Mapping[str, Any] = {}
+    env_notes: Mapping[str, Any] = {}
 
     def __init__(
         self,

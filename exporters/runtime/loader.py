@@ -37,7 +37,7 @@ def load_policy(path: str | os.PathLike[str]) -> Actor:
         raise ValueError(f"'{path}' is not a local folder. For a server, use `connect_policy`.")
     actor = _actor_of(*open_export(folder := find_version(Path(path).expanduser())))
     manifest = read_manifest(folder)
-    actor.env_name, actor.env_options = manifest.get("env"), manifest.get("env_options") or {}
+    actor.env_notes = {key: x for key, x in manifest.items() if key.startswith("env")}
     if stack := manifest.get(STACK):
         actor.wrappers = WrapperStack.from_json(stack)
     return actor

@@ -1,13 +1,12 @@
 """Functions and chance, as policies."""
 
-import itertools
-
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.wrappers import NormalizeObservation
 
 import agents_tk as atk
-from tests.toy_envs import Bandit, Counter, Masked
+from tests.toy_envs import Bandit, Counter, Days, Masked
 
 HYBRID = spaces.Dict(kind=spaces.Discrete(3, start=5), size=spaces.Box(0, 2, (2,)))
 
@@ -66,6 +65,13 @@ def test_an_answer_outside_the_space_is_named(answer, message):
         returns(rule, Counter)
 
 
+def test_a_function_that_cannot_play_is_told_why():
+    with pytest.raises(TypeError, match="may take `action_mask` and `state` by those names"):
+        returns(lambda observation, mask: 0, Masked)
+    with pytest.raises(ValueError, match="normalised observations"):
+        returns(lambda _: 0, NormalizeObservation(Counter()))
+
+
 def test_chance_follows_the_seed_and_plays_games():
     first, again, other = (returns("random", "tictactoe", seed=seed) for seed in (0, 0, 1))
     assert first.tolist() == again.tolist() != other.tolist()
@@ -74,13 +80,4 @@ def test_chance_follows_the_seed_and_plays_games():
 
 
 def test_a_function_starts_at_the_first_of_an_envs_scenarios():
-    class Days(Counter):
-        def __init__(self):
-            super().__init__()
-            self.days = itertools.count(1)
-
-        def reset(self, **options):
-            self.length = next(self.days)
-            return super().reset(**options)
-
     assert returns(lambda _: 0, Days, episodes=3).tolist() == [1, 2, 3]

@@ -7,7 +7,7 @@ import pytest
 import agents_tk as atk
 from agents_tk.analysis.comparison import Comparison
 from tests.helpers import stub_agent
-from tests.toy_envs import Bandit, Counter
+from tests.toy_envs import Bandit, Counter, Days
 
 
 def always(action):
@@ -63,18 +63,6 @@ def test_equal_policies_seldom_have_a_winner():
     assert 0 < 200 - winners.count(None) <= 16
 
 
-class Days(Counter):
-    """Walks through its scenarios, whatever the seed."""
-
-    def __init__(self):
-        super().__init__()
-        self.days = itertools.count(1)
-
-    def reset(self, **options):
-        self.length = next(self.days)
-        return super().reset(**options)
-
-
 class Global(Counter):
     def reset(self, **options):
         self.length = np.random.randint(1, 9)
@@ -91,6 +79,33 @@ def test_envs_that_ignore_their_seed_still_give_each_policy_the_same_episodes():
     assert (np.random.get_state()[1] == before).all()
     with pytest.raises(ValueError, match="Give its class, or a function"):
         atk.compare(policies, Days())
+
+
+def test_no_policy_beats_itself_in_an_env_that_drifts_or_draws_its_own_world():
+    twins, worlds = {"a": always(0), "b": always(0)}, itertools.count(1)
+    for env in (lambda: Days(5), lambda: Counter(next(worlds))):
+        assert atk.compare(twins, env, episodes=5).difference("a", "b") == (0, 0, 0)
+    with pytest.raises(ValueError, match="Give its class, or a function"):
+        atk.compare(twins, Days(5), episodes=5)
+    draws = itertools.count()
+    with pytest.warns(UserWarning, match="does not follow its seed"):
+        atk.compare(twins, lambda: Bandit(reward=lambda *_: next(draws)), episodes=2)
+
+
+class Crashing(Bandit):
+    def step(self, action):
+        return *super().step(action)[:4], {"crash": 1, "time": 3} if action else {}
+
+
+def test_a_figure_that_only_one_policy_has():
+    policies, keys = {"safe": always(0), "rash": always(1)}, {"crash": "sum", "time": "last"}
+    options = {"episodes": 3, "info_keys": keys, "mode": "min"}
+    assert atk.compare(policies, Crashing, metric="info/crash", **options).winner == "safe"
+    result = atk.compare(policies, Crashing, metric="info/time", **options)
+    assert (result.winner, list(result.scores)) == (None, ["rash", "safe"])
+    assert "in the 0 episodes in which both" in str(result)
+    with pytest.raises(ValueError, match="has no 'fuel'"):
+        atk.compare(policies, Crashing, episodes=2, info_keys={"fuel": "sum"})
 
 
 def test_all_play_with_the_options_of_training_or_the_user_chooses():

@@ -34,7 +34,7 @@ def test_one_input_that_decides_all_has_an_importance_of_1():
     env = Bandit(spaces.Box(-1, 1, (2,)))
     found = atk.explain(lambda x: x[1] > 0, env, steps=50)
     assert found.importance == {"observation[1]": 1, "observation[0]": 0}
-    assert str(atk.explain(lambda _: 0, env, steps=5)) == "No input changes the actions."
+    assert str(atk.explain(lambda _: 0, env, steps=5)).startswith("No input has changed")
     with pytest.raises(ValueError, match="cannot answer"):
         atk.explain("random", env)
 

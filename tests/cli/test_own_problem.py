@@ -109,7 +109,13 @@ def test_a_report_has_every_part_asks_for_nothing_and_keeps_text_as_text(run, tm
     page = Page((tmp_path / "report.html").read_text())
     assert "script" not in page.tags
     assert name in page.text
-    for words in ("has not beaten inventory:base_stock", "env_options.weeks", "weekday", "random"):
+    for words in (
+        "has not beaten random",
+        "By info/stockouts",
+        "env_options.weeks",
+        "weekday",
+        "base_stock",
+    ):
         assert words in page.text
     assert all(x.startswith("data:image/svg+xml;base64,") for x in page.addresses)
     pictures = [base64.b64decode(x.partition(",")[2]).decode() for x in page.addresses]

@@ -2,6 +2,7 @@
 
 import functools
 
+import gymnasium
 import keras
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import pytest
 import agents_tk as atk
 import exporters
 from agents_tk.core.env_arguments import parse_option
-from agents_tk.envs.options import like, with_options
+from agents_tk.envs.options import EnvRecord, with_options
 from agents_tk.envs.source import EnvSource
 from agents_tk.runs import config_file, training
 from agents_tk.runs.folder import RunFolder
@@ -46,12 +47,38 @@ def test_an_id_takes_them_and_a_twin_makes_way():
     assert length(lambda _: 1, "GridWorld-v0", env_options=options) == 4
 
 
-def test_another_id_keeps_what_it_is_registered_with():
-    recorded = {"map_name": "4x4", "is_slippery": False}
-    assert like("FrozenLake-v1", None, "FrozenLake-v1", recorded).options == recorded
-    assert like("FrozenLake8x8-v1", None, "FrozenLake-v1", recorded).options == {
-        "is_slippery": False
-    }
+def test_another_env_never_has_its_own_choice_overridden_in_silence():
+    def record(env, **options):
+        return EnvRecord.of("training", with_options(env, options))
+
+    def held_out(length=8):
+        return Counter(length)
+
+    counter = record(Counter, length=5)
+    assert counter.options_for(lambda length: Counter(length)) == {"length": 5}
+    assert counter.options_for(held_out, {"length": 8}) == {"length": 8}
+    assert record(held_out, length=5).options_for(held_out) == {"length": 5}
+    for other in (held_out, lambda **options: Counter(8, **options)):
+        with pytest.raises(ValueError, match="trained on training with length=5, and"):
+            counter.options_for(other)
+    lake = record("gymnasium:FrozenLake-v1", map_name="8x8")
+    assert lake.options_for("FrozenLake-v1") == {"map_name": "8x8"}
+    assert lake.options_for("FrozenLake8x8-v1") == {}
+
+
+@pytest.mark.slow
+def test_a_checkpoint_keeps_them_and_an_instance_only_if_it_has_them(tmp_path):
+    agent = stub_agent("FrozenLake-v1", env_options=(options := {"is_slippery": False}))
+    agent.collect(gymnasium.make("FrozenLake-v1", **options), 1)
+    (manager := atk.CheckpointManager(tmp_path)).save_checkpoint(agent)
+    with pytest.warns(UserWarning, match="They are dropped"):
+        agent.collect(gymnasium.make("FrozenLake-v1"), 1)
+    assert agent.env_options == {}
+    assert manager.load_checkpoint(agent).env_options == options
+    other, resuming = stub_agent("FrozenLake-v1"), atk.callbacks.Checkpoint(tmp_path)
+    with pytest.warns(UserWarning, match="was trained with the `env_options`"):
+        other.fit("FrozenLake-v1", 1, callbacks=[resuming], verbose=0)
+    assert other.env_options == {}
 
 
 def test_an_env_cannot_change_the_options_of_the_next():

@@ -47,6 +47,8 @@ def test_a_healthy_run_has_none():
     assert titles({}) == titles({"val_episode_return": 100 + 0 * STEPS}) == []
     solved = {"episode_return": np.minimum(40 * STEPS, 500), "explained_variance": -1 + 0 * STEPS}
     assert titles(solved) == []
+    assert titles({"val_episode_return": [100] * 19 + [99.9]}) == []
+    assert titles({"val_episode_return": [98] + [100] * 19}) == []
     # A Gaussian's entropy may be below 0.
     assert titles({"entropy": 1.4 - 0.1 * STEPS}, continuous_size=1) == []
     assert titles({"entropy": 1.4 - 0.5 * STEPS}, 1) == ["The entropy has collapsed."]

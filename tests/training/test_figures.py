@@ -62,7 +62,7 @@ class TensorShop(atk.TensorEnv):
     def step(self, state, action, seed):
         return state + 1, state[:, None] + 1, 1.0, state == 3, False
 
-    def info(self, state):
+    def step_info(self, state):
         is_last = state == 4
         own = {"time": state, "bonus": tf.where(is_last, 7.0, np.nan), "is_success": is_last}
         return report(state) | own
@@ -226,8 +226,32 @@ def test_any_figure_can_be_monitored_though_the_first_epoch_has_none(tmp_path):
     agent.fit(env, 160, info_keys={"sales": "sum"}, callbacks=callbacks, verbose=0)
     with (tmp_path / "log.csv").open() as file:
         assert [row["info/sales"] for row in csv.DictReader(file)] == ["NA", *["210.0"] * 3]
+    assert "success_rate" in (tmp_path / "log.csv").read_text()
     assert checkpoint.manager.load_checkpoint(best=True).env_steps.numpy() == 32
     logs = checkpoint.manager.load_checkpoint().train_state.episodes.logs(
         InfoKeys({"sales": "sum"})
     )
     assert (logs["info/sales"], logs["success_rate"]) == (210, 1)
+
+
+@pytest.mark.slow
+def test_what_validation_has_yet_to_meet_ends_no_run(tmp_path):
+    checkpoint = atk.callbacks.Checkpoint(tmp_path, monitor="val_success_rate")
+    options = {
+        "info_keys": {"bonus": "sum"},
+        "validation_env": Counter(),
+        "callbacks": [checkpoint],
+    }
+    with pytest.warns(UserWarning, match="not reported 'bonus'|no success rate yet") as caught:
+        logs = reused_agent(Counter).fit(Shop(), 32, verbose=0, **options).history
+    assert (logs["info/bonus"], logs["val_info/bonus"]) == ([7, 7], [0, 0])
+    assert len({str(x.message) for x in caught}) == 2
+
+
+def test_a_vector_env_that_may_have_cut_off_fractions_is_named():
+    class Costly(Counter):
+        def step(self, action):
+            return *super().step(action)[:4], {"cost": 0.7 if self.time == 2 else 0}
+
+    with pytest.warns(UserWarning, match=r"`info\['cost'\]` changes its type"):
+        atk.evaluate("random", SyncVectorEnv([Costly] * 2), episodes=2, info_keys={"cost": "sum"})

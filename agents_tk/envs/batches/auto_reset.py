@@ -68,7 +68,7 @@ class AutoReset:
         own = own_reward(result[2])
         own = () if own is result[2] else self._scalars(own, "float32", "reward")
         keys, ends = self.info_keys, (terminated, truncated)
-        info = tensor_infos.read(self.env.info(stepped), keys, self.num_envs) if keys else ()
+        info = tensor_infos.read(self.env.step_info(stepped), keys, self.num_envs) if keys else ()
         return state, Outcome(reward, *ends, next_step, valid, following_step, own, info)
 
     def _time_step(self, state: Nest, observation: Nest, first: bool) -> TimeStep:

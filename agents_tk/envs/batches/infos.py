@@ -4,6 +4,8 @@ import contextlib
 import difflib
 import math
 import numbers
+import re
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,7 +19,7 @@ from exporters.formats.arrays import RowError
 ROWS_KEY = "agents_tk/infos"
 _MOST_PENDING = 2**16
 _NEAR_MISS = 0.85
-_EVERY_EPISODE = "Each key of `info_keys` must have a number in some step of every episode."
+_IF_RARE = "If it stands for a rare event, report a 0 or a None in the other steps."
 
 
 class FigureTracker:
@@ -27,6 +29,8 @@ class FigureTracker:
         self.keys, self._num_envs = keys, num_envs
         self._unseen = set(keys.keys)
         self._found: set[str] = set()
+        self._kinds: dict[str, str] = {}
+        self._mixed: set[str] = set()
         self._latest: Sequence[Any] = ()
         self._has_paths = any("/" in key for key in keys.keys)
         self.restart()
@@ -93,7 +97,7 @@ class FigureTracker:
         """Takes a step of compiled envs, which have all the columns."""
         if self.keys.keys:
             self._add(values[:, :-1])
-        self._unseen.clear()
+        self._unseen.clear()  # `has_figures` has seen to that.
         for env in ended.nonzero()[0].tolist():
             self.end(env, {SUCCESS_KEY: values[env, -1]})
 
@@ -124,6 +128,7 @@ class FigureTracker:
             found = holder.get(name)
             if type(found) is np.ndarray and found.ndim == 1 and found.dtype.kind in "biuf":
                 np.copyto(values[:, column], found, where=holder.get(f"_{name}", True))
+                self._note_kind(key, found.dtype.kind)
             elif found is not None:
                 envs = range(self._num_envs)
                 values[:, column] = [_number(row(holder, name, i), key, i) for i in envs]
@@ -158,17 +163,44 @@ class FigureTracker:
             rows = self.keys.finish(np, value[~is_open], count[~is_open])
             rows[:, -1] = successes
             self._finished.append((envs, rows))
-        self._unseen -= {k for k, n in zip(self.keys.keys, count.sum(0), strict=False) if n}
+        if self._unseen:
+            given = {k for k, n in zip(self.keys.keys, count.sum(0), strict=False) if n}
+            self._unseen, self.keys.seen = self._unseen - given, self.keys.seen | given
         self._steps, self._ends = [], []
 
     def _require_seen(self) -> None:
         """A key may come only as an episode ends. So wait for that, unless it looks misspelt."""
-        found = self._found.union(*map(figures.paths_in, self._latest))
-        others = found - set(self.keys.keys)
-        for key in sorted(self._unseen - found):
-            if self._finished or difflib.get_close_matches(key, others, 1, _NEAR_MISS):
-                raise figures.missing(key, found, _EVERY_EPISODE)
-        self._unseen -= found  # It is there, with a NaN or a None so far.
+        keys, found = self.keys, self._found.union(*map(figures.paths_in, self._latest))
+        keys.seen |= found & self._unseen  # It is there, with a NaN or a None so far.
+        self._unseen -= found
+        for key in sorted(self._unseen):
+            error = figures.missing(key, found, _IF_RARE)
+            if key not in keys.seen and _looks_misspelt(key, found - set(keys.keys)):
+                raise error
+            if not self._finished:
+                continue
+            if key in keys.seen:
+                warnings.warn(f"These episodes have not reported {key!r} in `info`.", stacklevel=2)
+                self._unseen.remove(key)
+            elif keys.missed is None:
+                raise error
+            else:
+                keys.missed[key] = error
+
+    def _note_kind(self, key: str, kind: str) -> None:
+        if self._kinds.setdefault(key, kind) != kind and key not in self._mixed:
+            self._mixed.add(key)
+            warnings.warn(
+                f"`info[{key!r}]` changes its type. A vector env casts all its members' values to "
+                "that of the first, so 0.7 may become 0. Report it as a float every time.",
+                stacklevel=2,
+            )
+
+
+def _looks_misspelt(key: str, others: set[str]) -> bool:
+    """A key with another number in it is a sibling."""
+    unlike = [x for x in others if re.sub(r"\d", "", x) != re.sub(r"\d", "", key)]
+    return bool(difflib.get_close_matches(key, unlike, 1, _NEAR_MISS))
 
 
 def row(info: Mapping[str, Any], key: str, index: int) -> Any:

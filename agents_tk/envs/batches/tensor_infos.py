@@ -13,20 +13,20 @@ from agents_tk.envs import figures
 from agents_tk.envs.figures import SUCCESS_KEY, InfoKeys
 from agents_tk.envs.tensor_env import TensorEnv, per_row
 
-_FROM_INFO = "A compiled env reports them from its method `info(state)`."
+_FROM_INFO = "A compiled env reports them from its method `step_info(state)`."
 
 
 def has_figures(env: TensorEnv, keys: InfoKeys) -> bool:
     """Whether there is anything to follow. Raises if one of the keys is missing, or no number."""
     state = map_nest(tf.convert_to_tensor, env.reset(2, tf.constant(make_seed(0)))[0])
-    read(info := env.info(state), keys, 2)
+    read(info := env.step_info(state), keys, 2)
     return bool(keys.keys) or SUCCESS_KEY in info
 
 
 def read(info: Any, keys: InfoKeys, num_envs: int) -> Tensor:
     """Returns a step's `[B, columns]` values."""
     if not isinstance(info, Mapping):
-        raise ValueError(f"A TensorEnv's `info` must return a dict. Received: {info!r:.80}")
+        raise ValueError(f"A TensorEnv's `step_info` must return a dict. Received: {info!r:.80}")
     columns = []
     for key in keys.keys:
         if (value := figures.look_up(info, key)) is None:

@@ -29,7 +29,7 @@ def checked_batch(env: TensorEnv, spec: EnvSpec, steps: int) -> tuple[TensorBatc
     try_out(env, min(steps, _ROW_TRIAL_STEPS))
     if isinstance(env, Game):
         _check_players(env, spec, state)
-    keys = _numeric_keys(env.info(state))
+    keys = _numeric_keys(env.step_info(state))
     batch = TensorBatch(AutoReset(env, spec, BATCH_SIZE, keys), jit_compile=True)
     return batch, InfoSurvey(keys, BATCH_SIZE)
 
