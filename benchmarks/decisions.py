@@ -64,7 +64,7 @@ class Reporting(gymnasium.Wrapper):
 
 
 def cost_of_figures():
-    """Two agents take turns at the same training, one with three keys. Gives the median ratio."""
+    """Two agents take turns at the same work, one with three keys. Gives the median ratio."""
     keys = {"stockouts": "sum", "stock": "mean", "fill_rate": "last"}
     vector = lambda: gymnasium.vector.SyncVectorEnv([Reporting] * 16)  # noqa: E731
     cases = {
@@ -73,17 +73,17 @@ def cost_of_figures():
         "CartPole, vector env": (vector, 16, 8192),
         "Inventory, 16 envs": (inventory.Inventory, 16, 4096),
     }
-    for name, (env, count, steps) in cases.items():
+    for (name, (env, count, steps)), method in itertools.product(cases.items(), ("fit", "collect")):
         agents, ratios = [atk.PPO(env, seed=0) for _ in range(2)], []
+        options = {"epochs": 1, "verbose": 0} if method == "fit" else {}
         for pair in range(PAIRS + 1):
             seconds = {}
             for side in (0, 1) if pair % 2 else (1, 0):
-                started = time.perf_counter()
-                options = {"num_envs": count, "info_keys": keys if side else None}
-                agents[side].fit(env, steps, epochs=1, verbose=0, **options)
+                play, started = getattr(agents[side], method), time.perf_counter()
+                play(env, steps, num_envs=count, info_keys=keys if side else None, **options)
                 seconds[side] = time.perf_counter() - started
             ratios.append(seconds[0] / seconds[1])
-        print(f"{name}: {1 - statistics.median(ratios[1:]):.1%} slower with the keys", flush=True)
+        print(f"{name}, {method}: {1 - statistics.median(ratios[1:]):.1%} slower", flush=True)
 
 
 def stacked_frames():

@@ -163,7 +163,7 @@ def test_petting_zoo_is_played_legally():
 @pytest.mark.slow
 def test_a_compiled_env_has_a_report_too():
     env = TensorCounter()
-    env.info = lambda time: {"time": time, "pair": tf.stack([time, time], 1)}
+    env.step_info = lambda time: {"time": time, "pair": tf.stack([time, time], 1)}
     report = check_env(env, steps=9)
     assert (report.episode_length["mean"], list(report.info)) == (3, ["time"])
     assert (report.info["time"]["mean"], report.info["time"]["max"]) == (2, 3)

@@ -29,6 +29,8 @@ class FigureTracker:
         self.keys, self._num_envs = keys, num_envs
         self._unseen = set(keys.keys)
         self._found: set[str] = set()
+        self._flags = [f"_{key}" for key in keys.keys]
+        self._layout: list[tuple[np.dtype, int]] = []  # Of a vector env's last values.
         self._kinds: dict[str, str] = {}
         self._mixed: set[str] = set()
         self._latest: Sequence[Any] = ()
@@ -83,10 +85,9 @@ class FigureTracker:
             return
         final = info.get("final_info", info) if ends else info
         if keys := self.keys.keys:
-            values = self._columns(info, keys)
+            values, self._latest = self._columns(info, keys, valid), (info, final)
             if final is not info:
-                values[ended] = self._columns(final, keys)[ended]
-            values[~valid], self._latest = np.nan, (info, final)
+                values[ended] = self._columns(final, keys, valid)[ended]
             self._add(values)
         if ends and self._unseen:
             self._found.update(figures.paths_in(final))
@@ -121,17 +122,22 @@ class FigureTracker:
             self._fold()
         self._steps.append(values)
 
-    def _columns(self, info: Any, keys: list[str]) -> np.ndarray:
-        values = np.full((self._num_envs, len(keys)), np.nan)
+    def _columns(self, info: Any, keys: list[str], valid: np.ndarray) -> np.ndarray:
+        with contextlib.suppress(AttributeError, KeyError):  # The usual case, in haste.
+            found = [info[key] for key in keys]
+            if [(x.dtype, x.ndim) for x in found] == self._layout:
+                return np.where(valid & [info[x] for x in self._flags], found, np.nan).T
+        values, self._layout = np.full((self._num_envs, len(keys)), np.nan), []
         for column, key in enumerate(keys):
             holder, name = figures.locate(info, key)
-            found = holder.get(name)
-            if type(found) is np.ndarray and found.ndim == 1 and found.dtype.kind in "biuf":
-                np.copyto(values[:, column], found, where=holder.get(f"_{name}", True))
-                self._note_kind(key, found.dtype.kind)
-            elif found is not None:
-                envs = range(self._num_envs)
-                values[:, column] = [_number(row(holder, name, i), key, i) for i in envs]
+            x = holder.get(name)
+            if type(x) is np.ndarray and x.ndim == 1 and x.dtype.kind in "biuf":
+                np.copyto(values[:, column], x, where=holder.get(f"_{name}", True) & valid)
+                self._layout.append((x.dtype, 1))
+                self._note_kind(key, x.dtype.kind)
+            elif x is not None:
+                for env in np.flatnonzero(valid).tolist():
+                    values[env, column] = _number(row(holder, name, env), key, env)
         return values
 
     def _fold(self) -> None:
