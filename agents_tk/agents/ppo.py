@@ -69,11 +69,12 @@ class PPO(PolicyGradient):
             "entropy": distribution.entropy(),
             "approximate_kl": maths.approximate_kl(log_ratio),
             "clip_fraction": tf.cast(tf.abs(ratio - 1) > settings.clip_range, tf.float32),
-            "explained_variance": maths.explained_variance(
-                _sum_parts(old.value), _sum_parts(target), batch.weight
-            ),
         }
         return self.with_loss(batch, terms)
+
+    def rollout_logs(self, targets: Estimates, weight: Tensor) -> Logs:
+        value, advantage = _sum_parts(targets.value), _sum_parts(targets.advantage)
+        return {"explained_variance": maths.explained_variance(value, value + advantage, weight)}
 
     def may_update(self, logs: Logs) -> Tensor | bool:
         target_kl = self.settings.target_kl

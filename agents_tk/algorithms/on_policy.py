@@ -87,6 +87,10 @@ class OnPolicy(Agent):
         """May change a minibatch's rows of the targets, before replicas share them out."""
         return targets
 
+    def rollout_logs(self, targets: Nest, weight: Tensor) -> Logs:
+        """May return scalars to log, from all the rows of the targets. It runs once a rollout."""
+        return {}
+
     def may_update(self, logs: Logs) -> Tensor | bool:
         """Whether to apply this minibatch's update and go on to the next."""
         return True
@@ -107,9 +111,12 @@ class OnPolicy(Agent):
         primed = normalizer.count > 0
         run_if(~primed, lambda: normalizer.update(observations, weights))
         length, num_envs = data.valid.shape
-        result = self._optimize(self._estimate(rollout, ~primed), length, num_envs, seed)
+        samples = self._estimate(rollout, ~primed)
+        updates, sums = self._optimize(samples, length, num_envs, seed)
+        if logs := self.rollout_logs(samples.targets, samples.weight):
+            sums += self.log_vector.pack(logs) * tf.cast(updates, tf.float32)
         normalizer.update(observations, weights * tf.cast(primed, tf.float32))
-        return result
+        return updates, sums
 
     def _estimate(self, rollout: Rollout, is_first: Tensor) -> Sequences:
         """Returns the rollout as `[T * B]` rows with their targets."""

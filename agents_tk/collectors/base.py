@@ -93,7 +93,7 @@ class Collector(abc.ABC):
 
     def trace_key(self) -> Hashable:
         """Returns what is equal for collectors that may share a traced program."""
-        return type(self), self.num_envs, len(self.figure_names)
+        return type(self), self.num_envs
 
     def env_trace(self) -> list[Any] | None:
         """Returns what a compiled env computes now, if that can change."""

@@ -53,7 +53,14 @@ class CompiledCollector(Collector):
     def trace_key(self) -> Hashable:
         source = self.source
         arena = source.env if isinstance(source.env, Arena) else None
-        return super().trace_key(), source.built_in, arena, source.spec, source.info_keys.identity()
+        return (
+            super().trace_key(),
+            source.built_in,
+            arena,
+            source.spec,
+            source.info_keys.identity(),
+            source.has_figures,
+        )
 
     def env_trace(self) -> list[Any] | None:
         # Nobody can change a built-in env, or a league's arena.

@@ -35,7 +35,7 @@ class PythonCollector(Collector):
     ) -> None:
         super().__init__(source, policy, num_envs)
         self._others = others
-        self._no_figures = tf.zeros((2, len(self.figure_names)))
+        self._no_figures = np.zeros((2, len(self.figure_names)), np.float32)
         self.ongoing: Ongoing | None = None
 
     def attach(self, length: int, acting_step: Callable[[], ActingStep]) -> None:
@@ -103,18 +103,19 @@ class PythonCollector(Collector):
             state_after = pack(carry.policy_state, map(tf.constant, state))
             # Never absent, since one trace of learning serves every Python env.
             own_rewards = tf.constant(np.array(own)) if len(own[0]) else outcomes[0]
-            figures = self._figures()
         transitions = Transition.of(
             steps, PolicyStep(actions, (), extras), Outcome._make((*outcomes, (), (), ()))
         )
-        rollout = Rollout(transitions, carry.policy_state, own_rewards=own_rewards, figures=figures)
+        rollout = Rollout(
+            transitions, carry.policy_state, own_rewards=own_rewards, figures=self._figures()
+        )
         return Carry((), step, state_after), rollout
 
     def _figures(self) -> Tensor:
         if not (episodes := self._envs.figures.take()):
             return self._no_figures
         is_given = ~np.isnan(rows := episodes[1])
-        return tf.constant(np.array([rows.sum(0, where=is_given), is_given.sum(0)], np.float32))
+        return np.array([rows.sum(0, where=is_given), is_given.sum(0)], np.float32)
 
     def _watching(self) -> contextlib.AbstractContextManager[None]:
         return self._envs.watch.watching() if self._envs.watch else contextlib.nullcontext()

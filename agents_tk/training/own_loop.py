@@ -69,7 +69,9 @@ class OwnLoop:
         trainer.leave()
         position, rollout = program.collect(trainer.position, seed)
         trainer.stand_at(position)
-        totals, figures = map_nest(lambda x: x.numpy().tolist(), (rollout.totals, rollout.figures))
+        totals, figures = map_nest(
+            lambda x: np.asarray(x).tolist(), (rollout.totals, rollout.figures)
+        )
         trainer.count_episodes(Totals(*totals), figures)
         self._notice.review()
         self._latest, self._is_stored = rollout.totals, False

@@ -64,6 +64,8 @@ class Program:
         self.start_up: dict[str, float] = collections.defaultdict(float)
         self.before_learning: Callable[[], None] = lambda: None
         self._rollout: Rollout | None = None
+        # Those that Python has collected are added up here, and cost the compiled part nothing.
+        self._figures: list[Tensor] = []
         self.doubts_env = True
         self._env_trace: list[Any] | None = None
         self.faults = FaultFinder(collector.source.spec, collector.num_envs)
@@ -111,6 +113,7 @@ class Program:
     def execute(self, position: Position, iterations: int) -> tuple[Position, Report]:
         """Runs iterations until there have been enough, or one meets a fault or a NaN loss."""
         started = time.perf_counter() - self._timings.seconds[COMPILING]
+        self._figures = []
         try:
             with self._timings.spent_on(FUSED if self.is_fused else LEARNING):
                 position, report = self._execute(position, tf.constant(iterations, tf.int64))
@@ -126,6 +129,8 @@ class Program:
         if report.fault == NO_FAULT and math.isfinite(report.logs[0]):
             self._keep_sample(position)
         self._rollout = None
+        if self._figures:
+            report = report._replace(figures=np.sum(self._figures, axis=0).tolist())
         return position, report
 
     def _collect_alone(self, position: Position, seed: Seed) -> tuple[Position, Rollout]:
@@ -181,7 +186,8 @@ class Program:
             with self._timings.spent_on(COMPILING if self.is_fused else COLLECTING):
                 carry, rollout = self.collector.collect(position.carry, self.length, report.seed)
             if not self.collector.traceable:
-                self._rollout = rollout
+                self._figures.append(rollout.figures)
+                self._rollout = rollout = rollout._replace(figures=())
                 self.before_learning()
             unfinished, report = self._learn(rollout, position.unfinished_episodes, report)
             return Position(carry, unfinished), report
@@ -197,7 +203,7 @@ class Program:
             goes_on=iterations > 0,
             seed=iteration_seed(self._learner, COLLECT),
             totals=Totals(zero, zero, zero),
-            figures=tf.zeros((2, columns)) if columns else (),
+            figures=tf.zeros((2, columns)) if columns and self.collector.traceable else (),
             updates=tf.constant(0),
             logs=self._learner.log_vector.zeros(),
             last_logs=self._learner.log_vector.zeros(),
