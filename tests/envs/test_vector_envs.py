@@ -25,7 +25,7 @@ def test_every_return_and_length_is_three(counter_agent, vector, mode):
     scores = counter_agent.evaluate(env, episodes=5)
     env.close()
     assert history["episode_return"] == history["episode_length"] == [3, 3, 3]
-    assert scores == {"episode_return": 3, "episode_length": 3}
+    assert scores["episode_return"] == scores["episode_length"] == scores["episode_return_low"] == 3
 
 
 @pytest.mark.slow

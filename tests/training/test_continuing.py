@@ -186,7 +186,7 @@ def test_a_compiled_env_is_traced_again_only_if_it_has_changed(monkeypatch):
     phase = atk.callbacks.Phase("longer", 16, lambda _: setattr(env, "length", 4))
     phases = atk.callbacks.Phases([atk.callbacks.Phase("first", 16), phase])
     agent.fit(env, 32, callbacks=[phases], verbose=0)
-    assert agent.train_state.episodes.totals[-1] == (4, 0, 16)
+    assert agent.train_state.episodes.totals[-1] == (4, 0, 16, {})
 
 
 def test_a_trace_tells_variables_apart_but_not_their_values():
