@@ -14,7 +14,8 @@ test: .venv/installed-test .peers/tf-agents-envs
 	if python3.11 --version; then $(BIN)/python benchmarks/peers.py tf-agents; fi
 	$(PYTEST)
 
-lint: .venv/installed-lint
+# mypy reads the extras' own types, so it needs what the tests install.
+lint: .venv/installed-test .venv/installed-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
