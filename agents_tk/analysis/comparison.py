@@ -13,7 +13,7 @@ import numpy as np
 from agents_tk.analysis.episodes import EpisodePlayer
 from agents_tk.analysis.pairing import same_episodes
 from agents_tk.core.intervals import CONFIDENCE, mean_interval
-from agents_tk.core.rules import MODE, SEED, Rule, suggestion
+from agents_tk.core.rules import COMPARED_EPISODES, MODE, SEED, suggestion
 from agents_tk.core.wording import interval, number, table
 from agents_tk.envs.figures import SUCCESS_RATE, InfoKeys
 from agents_tk.envs.options import EnvRecord, Options, with_options
@@ -22,7 +22,6 @@ from agents_tk.training import baselines
 from agents_tk.training.evaluation import Evaluator, Figures, summary
 
 DEFAULT_EPISODES = 100
-EPISODES = Rule(int, at_least=2)
 _ANY_ENVS = "episode_return", "episode_length", "win_rate", "draw_rate", "loss_rate"
 # Two forms of one policy may differ in the last bits of a float, and always in one direction.
 _ROUNDING = 1e-5
@@ -151,14 +150,14 @@ def compare(
             '`policies` must be a dict of two or more, as in {"old": old, "new": new}. '
             f"Received: {policies!r:.80}"
         )
-    episodes, seed = EPISODES.check("episodes", episodes), SEED.check("seed", seed)
+    episodes, seed = COMPARED_EPISODES.check("episodes", episodes), SEED.check("seed", seed)
     mode, keys = MODE.check("mode", mode), InfoKeys.of(info_keys)
     _require_figure(metric, [*_ANY_ENVS, *keys.names])
     opened = {str(name): baselines.opened(policy) for name, policy in policies.items()}
     env = shared_env(env, opened) if env_options is None else with_options(env, env_options)
+    found = {}
     # Only one of the policies may ever cause a rare event.
-    found, keys.missed = {}, {}
-    with same_episodes(env, keys, seed) as same:
+    with keys.required_at_the_end(), same_episodes(env, keys, seed) as same:
         for name, policy in opened.items():
             with _naming(name):  # So that one which cannot play costs no time.
                 EpisodePlayer(policy, same.first, seed)
@@ -167,8 +166,6 @@ def compare(
                 evaluator = Evaluator(policy, source, episodes, max_episode_steps, seed=seed)
                 same.seed_play()
                 found[name] = evaluator.run(seed, greedy)
-    for key in sorted(keys.missed.keys() - keys.seen):
-        raise keys.missed[key]
     _require_figure(metric, [x for figures in found.values() for x in figures])
     for figures in found.values():
         # An env may report success alone, and one policy may have had none.

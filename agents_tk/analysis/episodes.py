@@ -9,7 +9,7 @@ from agents_tk.core.types import Nest
 from agents_tk.envs.source import EnvSource
 from agents_tk.training import baselines
 from agents_tk.training.adapter import PolicyAdapter
-from agents_tk.training.evaluation import require_playable
+from agents_tk.training.evaluation import prepare_to_score
 from exporters.runtime.acting import drawing_from
 
 
@@ -31,7 +31,7 @@ class EpisodePlayer:
     """
 
     def __init__(self, policy: Any, source: EnvSource, seed: int) -> None:
-        require_playable(source)
+        prepare_to_score(source)
         self._is_trained, self._source = baselines.is_trained(policy), source
         policy = baselines.for_env(policy, source, seed)
         self.policy = PolicyAdapter(policy, source)
@@ -50,8 +50,9 @@ class EpisodePlayer:
                 if self._is_trained:
                     memory = state if rows else map_nest(np.zeros_like, after)
                 outcome = envs.step(action)
-                reward = outcome.own_reward if len(outcome.own_reward) else outcome.reward
-                row = Episode(step.observation, step.action_mask, memory, action, reward)
+                row = Episode(
+                    step.observation, step.action_mask, memory, action, outcome.counted_reward
+                )
                 rows.append(map_nest(lambda x: np.array(x[0]), row))
                 if outcome.terminated[0] or outcome.truncated[0]:
                     break

@@ -1,7 +1,6 @@
 """Having several policies meet the same episodes, even in an env that its seed does not fix."""
 
 import contextlib
-import random
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -10,13 +9,13 @@ import numpy as np
 import tensorflow as tf
 
 from agents_tk.analysis.episodes import EpisodePlayer
+from agents_tk.core.global_seeds import MAKING, PLAYING, restoring_globals, seed_globals
 from agents_tk.envs.figures import InfoKeys
 from agents_tk.envs.source import EnvLike, EnvSource
 from agents_tk.training import baselines
 from agents_tk.training.evaluation import follows_seed, open_for
 
 _TRIAL_STEPS = 200
-_MAKING, _PLAYING = range(2)
 
 
 class Pairing:
@@ -36,7 +35,7 @@ class Pairing:
             return
         trial = self._play(first)
         if first.can_be_made_again:
-            _seed_globals(seed, _MAKING)
+            seed_globals(seed, MAKING)
             with first.again() as other:
                 self._is_shared = not _are_equal(trial, self._play(other))
             if self._is_shared and not _are_equal(trial, self._play(first)):
@@ -52,7 +51,7 @@ class Pairing:
     @contextlib.contextmanager
     def source_for(self, policy: Any) -> Iterator[EnvSource]:
         """Yields the env that a policy is to play."""
-        _seed_globals(self._seed, _MAKING)
+        seed_globals(self._seed, MAKING)
         if self._is_shared:
             yield self.first
             self._require_same_trial()
@@ -62,7 +61,7 @@ class Pairing:
 
     def seed_play(self) -> None:
         """Call this just before the episodes."""
-        _seed_globals(self._seed, _PLAYING)
+        seed_globals(self._seed, PLAYING)
 
     def _play(self, source: EnvSource) -> list[np.ndarray]:
         self.seed_play()
@@ -81,22 +80,11 @@ class Pairing:
 @contextlib.contextmanager
 def same_episodes(env: EnvLike, keys: InfoKeys, seed: int) -> Iterator[Pairing]:
     """Opens an env. Afterwards Python's and NumPy's global generators are as they were."""
-    before = random.getstate(), np.random.get_state()
-    try:
-        _seed_globals(seed, _MAKING)
+    with restoring_globals():
+        seed_globals(seed, MAKING)
         with EnvSource(env, info_keys=keys) as first:
             yield Pairing(first, seed)
-    finally:
-        random.setstate(before[0])
-        np.random.set_state(before[1])
 
 
 def _are_equal(one: list[np.ndarray], other: list[np.ndarray]) -> bool:
     return all(map(np.array_equal, one, other))
-
-
-def _seed_globals(seed: int, stream: int) -> None:
-    """Many envs draw from these, and not from their own generator."""
-    words = np.random.SeedSequence([seed, stream]).generate_state(8)
-    random.seed(words[:4].tobytes())
-    np.random.seed(words[4:])

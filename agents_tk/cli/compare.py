@@ -9,14 +9,14 @@ import click
 from agents_tk.cli import policies
 from agents_tk.cli.options import Checked, info_keys_option
 from agents_tk.core import signals
-from agents_tk.core.rules import MODE, Rule
+from agents_tk.core.rules import COMPARED_EPISODES, MODE
 
 
 @click.command(epilog=policies.KINDS)
 @click.argument("named", metavar="POLICY POLICY...", nargs=-1, type=policies.Policy())
 @click.option(
     "--episodes",
-    type=Checked(Rule(int, at_least=2)),
+    type=Checked(COMPARED_EPISODES),
     default=100,
     show_default=True,
     help="How many each plays.",

@@ -10,7 +10,7 @@ from agents_tk.cli.options import Checked, info_keys_option, runs_argument
 from agents_tk.cli.reporting import import_quietly
 from agents_tk.core import signals
 from agents_tk.core.figures import require_drawable
-from agents_tk.core.rules import Rule
+from agents_tk.core.rules import COMPARED_EPISODES
 
 
 @click.command(epilog=policies.KINDS)
@@ -24,7 +24,7 @@ from agents_tk.core.rules import Rule
 )
 @click.option(
     "--episodes",
-    type=Checked(Rule(int, at_least=2)),
+    type=Checked(COMPARED_EPISODES),
     default=50,
     show_default=True,
     help="How many each policy plays.",

@@ -115,6 +115,7 @@ def parse_text(value: Any, kind: type | None = None) -> Any:
 
 COUNT = Rule(int, at_least=1)
 OPTIONAL_COUNT = Rule(int, at_least=1, optional=True)
+COMPARED_EPISODES = Rule(int, at_least=2)  # One gives no interval.
 TIMEOUT = Rule(float, above=0, at_most=10**8)
 MODE = Rule(str, choices=("max", "min"))
 SEED = Rule(int, at_least=0, at_most=2**63 - 1)

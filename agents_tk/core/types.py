@@ -36,6 +36,11 @@ class Outcome(NamedTuple):
     own_reward: Nest = ()  # What counts in the return, if wrappers have changed `reward`.
     info: Nest = ()  # Of compiled envs, the `[B, columns]` values that figures are made from.
 
+    @property
+    def counted_reward(self) -> Tensor:
+        """What this step adds to the episodes' returns."""
+        return self.own_reward if len(self.own_reward) else self.reward
+
 
 class PolicyStep(NamedTuple):
     """What a policy answers."""

@@ -1,6 +1,7 @@
 """The user's own figures of an episode, from the `info` of its steps."""
 
-from collections.abc import Iterable, Mapping
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,6 @@ class InfoKeys:
         keys: The keys. One with slashes may be a path into nested dicts.
         names: The name of each column in the logs.
         seen: The keys that have been reported, by any of the envs that share this object.
-        missed: None has a key that is never reported raise. With a dict, its error is put there.
     """
 
     def __init__(self, info_keys: Mapping[str, str] | None = None) -> None:
@@ -31,12 +31,30 @@ class InfoKeys:
         self.names = [*(f"info/{key}" for key in self.keys), SUCCESS_RATE]
         self.reductions = np.array([*self.given.values(), "last"])
         self.seen: set[str] = set()
-        self.missed: dict[str, ValueError] | None = None
+        self._missed: dict[str, ValueError] | None = None
 
     @classmethod
     def of(cls, info_keys: "InfoKeys | Mapping[str, str] | None") -> "InfoKeys":
         """Takes the user's argument, or an object to share."""
         return info_keys if isinstance(info_keys, InfoKeys) else cls(info_keys)
+
+    def miss(self, key: str, error: ValueError) -> None:
+        """Raises the error of a key that has not been reported, unless that may yet happen."""
+        if self._missed is None:
+            raise error
+        self._missed[key] = error
+
+    @contextlib.contextmanager
+    def required_at_the_end(self) -> Iterator[None]:
+        """Within it, it is enough for any one of the envs to report a key."""
+        missed: dict[str, ValueError] = {}
+        self._missed = missed
+        try:
+            yield
+        finally:
+            self._missed = None
+        for key in sorted(missed.keys() - self.seen):
+            raise missed[key]
 
     def identity(self) -> tuple[tuple[str, str], ...]:
         """Returns what is equal for keys whose running figures mean the same."""

@@ -50,7 +50,9 @@ def open_address(text: str) -> Any:
     return _OPEN[key]
 
 
-def with_options(kind: type, written: dict[str, str], given: dict[str, Any]) -> dict[str, Any]:
+def with_address_options(
+    kind: type, written: dict[str, str], given: dict[str, Any]
+) -> dict[str, Any]:
     """Lets the options in an address take the place of a constructor's arguments."""
     for name in written.keys() - given.keys():
         is_secret = name in inspect.signature(kind).parameters

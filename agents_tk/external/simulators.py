@@ -9,7 +9,7 @@ from agents_tk.core.rules import TIMEOUT, Rule
 from agents_tk.core.specs import EnvSpec
 from agents_tk.external.exchange import Exchange
 from agents_tk.external.hello import Hello
-from agents_tk.external.opened import with_options
+from agents_tk.external.opened import with_address_options
 from agents_tk.external.server import Server
 from agents_tk_client.addresses import (
     DEFAULT_ADDRESS,
@@ -48,7 +48,9 @@ class Simulators:
         max_lag: int = 4,
     ) -> None:
         place = parse_address(address)
-        options = with_options(Simulators, place.options, {"timeout": timeout, "max_lag": max_lag})
+        options = with_address_options(
+            Simulators, place.options, {"timeout": timeout, "max_lag": max_lag}
+        )
         token = os.environ.get(TOKEN_VARIABLE, "") if token is None else token
         if not isinstance(token, str):
             raise TypeError(f"`token` must be text. Received: a {type(token).__name__}")

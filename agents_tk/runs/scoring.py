@@ -8,6 +8,7 @@ from typing import Any
 
 import exporters
 from agents_tk.analysis import comparison, explanation
+from agents_tk.core.global_seeds import IMPORTING, PLAYING, seed_globals
 from agents_tk.envs.figures import InfoKeys
 from agents_tk.envs.options import WithOptions
 from agents_tk.envs.registry import find_factory, find_member
@@ -15,7 +16,6 @@ from agents_tk.external.opened import is_address
 from agents_tk.runs import video
 from agents_tk.runs.actions import load_policy
 from agents_tk.runs.folder import RunFolder
-from agents_tk.runs.global_seeds import IMPORTING, PLAYING, seed_globals
 from agents_tk.training import baselines
 from agents_tk.training.evaluation import evaluate
 from agents_tk_client.addresses import parse_address

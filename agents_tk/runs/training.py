@@ -14,6 +14,7 @@ from agents_tk.algorithms.presets import annealed
 from agents_tk.checkpoints import contents, folders
 from agents_tk.collectors.portable import PortablePolicy
 from agents_tk.control.session import TrainingSession
+from agents_tk.core.global_seeds import IMPORTING, PLAYING, seed_globals
 from agents_tk.core.rules import suggestion
 from agents_tk.core.specs import EnvSpec
 from agents_tk.core.types import Logs
@@ -22,7 +23,6 @@ from agents_tk.external.opened import is_for_simulators
 from agents_tk.runs.agent_classes import find_class
 from agents_tk.runs.config_file import KIND, ScheduleTable
 from agents_tk.runs.folder import RunFolder
-from agents_tk.runs.global_seeds import IMPORTING, PLAYING, seed_globals
 from agents_tk.runs.recipe import Recipe
 from agents_tk.runs.run_log import RunLog
 from agents_tk.training import saving

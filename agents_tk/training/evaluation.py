@@ -116,7 +116,7 @@ def follows_seed(source: EnvSource) -> bool:
     )
 
 
-def require_playable(source: EnvSource) -> None:
+def prepare_to_score(source: EnvSource) -> None:
     """Raises for simulators, and gives a game a random opponent."""
     if source.is_outside:
         raise ValueError(
@@ -143,7 +143,7 @@ class Evaluator:
         wrappers: WrapperStack | None = None,
         seed: int = 0,
     ) -> None:
-        require_playable(source)
+        prepare_to_score(source)
         policy = baselines.for_env(policy, source, seed)
         self._adapter = PolicyAdapter(policy, source, wrappers)
         self._source = source
@@ -190,8 +190,7 @@ class Evaluator:
                 outcome = self._envs.step(action)
                 if recorder:
                     recorder.add(step, action, outcome)
-                reward = outcome.own_reward if len(outcome.own_reward) else outcome.reward
-                returns += np.where(playing, reward, 0)
+                returns += np.where(playing, outcome.counted_reward, 0)
                 lengths += playing & outcome.valid
                 rows += playing
                 playing &= ~(outcome.terminated | outcome.truncated)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from agents_tk.runs import global_seeds
+from agents_tk.core import global_seeds
 from agents_tk.runs.recipe import Recipe, origin
 from tests.forking import forked
 from tests.outsiders import WITHOUT_XLA

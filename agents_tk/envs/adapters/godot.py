@@ -14,7 +14,7 @@ from gymnasium.vector.utils import batch_space
 from agents_tk.core.rules import TIMEOUT, Rule
 from agents_tk.envs.adapters.godot_link import GodotLink
 from agents_tk.envs.batches.infos import ROWS_KEY
-from agents_tk.external.opened import with_options
+from agents_tk.external.opened import with_address_options
 from agents_tk_client.addresses import DEFAULT_TIMEOUT, parse_address
 from agents_tk_client.episodes import MOST_INSTANCES
 from agents_tk_client.spec import MOST_ELEMENTS
@@ -53,7 +53,7 @@ class Godot(VectorEnv):
     ) -> None:
         self.closed, place = True, parse_address(address, ["godot"])
         given = {"timeout": timeout, "allow_remote": allow_remote, "planar_images": planar_images}
-        options = with_options(Godot, place.options, given)
+        options = with_address_options(Godot, place.options, given)
         self._planar = Rule(bool).check("planar_images", options["planar_images"])
         if not (Rule(bool).check("allow_remote", options["allow_remote"]) or place.is_local()):
             raise ValueError(

@@ -188,10 +188,8 @@ class FigureTracker:
             if key in keys.seen:
                 warnings.warn(f"These episodes have not reported {key!r} in `info`.", stacklevel=2)
                 self._unseen.remove(key)
-            elif keys.missed is None:
-                raise error
             else:
-                keys.missed[key] = error
+                keys.miss(key, error)
 
     def _note_kind(self, key: str, kind: str) -> None:
         if self._kinds.setdefault(key, kind) != kind and key not in self._mixed:

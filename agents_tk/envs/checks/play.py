@@ -36,7 +36,7 @@ def random_steps(
 def replay(batch: EnvBatch, seed: int, action_seed: int, steps: int) -> list[list[np.ndarray]]:
     """Returns each step's observations, the env's own rewards and its flags."""
     return [
-        [*tf.nest.flatten((step.observation, x.next_step.observation)), _own(x), *x[1:3]]
+        [*tf.nest.flatten((step.observation, x.next_step.observation)), x.counted_reward, *x[1:3]]
         for step, x, _ in itertools.islice(random_steps(batch, seed, action_seed), steps)
     ]
 
@@ -82,7 +82,7 @@ class Tally:
         for env in np.flatnonzero(valid & (self._running[0] == 0)).tolist():
             self.starts[env].append(start := _checksum(step, env))
             self.seamless += self._endings.get(env) == start
-        self._running += valid, valid * _own(outcome)
+        self._running += valid, valid * outcome.counted_reward
         for env in np.flatnonzero(ended).tolist():
             self._endings[env] = _checksum(outcome.next_step, env)
         self.lengths += self._running[0, ended].tolist()
@@ -167,10 +167,6 @@ def summarize(values: Sequence[float]) -> Figures | None:
 
 def _paths(info: Any) -> list[str]:
     return [key for key in figures.paths_in(info) if key.partition("/")[0] != MASK_KEY]
-
-
-def _own(outcome: Outcome) -> np.ndarray:
-    return outcome.own_reward if len(outcome.own_reward) else outcome.reward
 
 
 def _checksum(step: TimeStep, env: int) -> int:

@@ -1,15 +1,17 @@
 """Seeding Python's and NumPy's global generators, which many envs draw from.
 
-Only commands do this, since they own their process.
+A command owns its process. Anything else must do this within `restoring_globals`.
 """
 
+import contextlib
 import os
 import random
+from collections.abc import Iterator
 
 import numpy as np
 
 # Each has numbers of its own, so that no draw repeats an earlier one.
-IMPORTING, PLAYING, _FORKING = range(3)
+IMPORTING, PLAYING, _FORKING, MAKING = range(4)
 _keys: list[int] = []
 _forks = 0
 
@@ -21,6 +23,19 @@ def seed_globals(seed: int, *stream: int) -> None:
     words = np.random.SeedSequence(seed, spawn_key=stream).generate_state(8)
     random.seed(words[:4].tobytes())
     np.random.seed(words[4:])
+
+
+@contextlib.contextmanager
+def restoring_globals() -> Iterator[None]:
+    """Leaves both generators, and the seeds of later forks, as it has found them."""
+    global _keys, _forks
+    python, numpy, forking = random.getstate(), np.random.get_state(), (_keys, _forks)
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+        _keys, _forks = forking
 
 
 def _count_fork() -> None:
