@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
@@ -179,14 +180,15 @@ class LearningModel(StoredModel, abc.ABC):
     def _offset_return(self) -> Tensor:
         """Returns what the `reward_offset`, which values leave out, adds to a return.
 
-        It is 0 where that depends on the steps that are left, which a policy does not count.
+        It is NaN where that depends on the steps that are left, which a policy does not count.
         """
         if not self.coefficients.normalize_rewards:
             return 0.0
         offset, discount = self.reward_offset, self.coefficients["discount"]
-        endless = tf.math.divide_no_nan(offset.value.value, 1 - discount)
-        at_once = tf.where(offset.length.value == 1, offset.value.value, 0.0)
-        return tf.where(offset.any_terminated.value > 0, at_once, endless)
+        endless = tf.where(discount < 1, tf.math.divide_no_nan(1.0, 1 - discount), math.nan)
+        at_once = tf.where(offset.length.value == 1, 1.0, math.nan)
+        steps = tf.where(offset.any_terminated.value > 0, at_once, endless)
+        return tf.math.multiply_no_nan(steps, offset.value.value)
 
     def _averaged(self, terms: Logs, batch: Batch, method: str = "loss") -> Logs:
         """Turns what a loss has returned into scalars."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -150,6 +151,8 @@ class League:
                 f"There is no snapshot {name!r}.{suggestion(name, found)} They are: {list(found)}"
             )
         (agent := self._make_agent(self._seed)).policy.set_weights(found[name].weights)
+        # The pool keeps no reward statistics, so the unit of its values is lost.
+        agent.policy.value_scale = lambda: (math.nan, math.nan)
         return agent
 
     def plot(self, path: str | os.PathLike[str]) -> None:

@@ -49,7 +49,7 @@ class ExportablePolicy(Policy):
         seen: A few observations from training, for an export to be checked on.
         wrappers: Those of the env that it was last trained in, or else was made for.
         value_scale: Returns the unit and the offset that bring a value to the env's rewards. An
-            agent that scales rewards sets it.
+            agent that scales rewards sets it. One that is not known is NaN.
         state_value: From features to `[B]` values, if the agent has critics outside the policy.
     """
 

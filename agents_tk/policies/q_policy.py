@@ -15,7 +15,7 @@ from agents_tk.networks.wiring import refuse_activation
 from agents_tk.policies.exportable import ExportablePolicy, Workings
 from agents_tk.settings.replay import EpsilonGreedySettings
 from exporters.formats.wrapper_stack import Affine
-from exporters.runtime.info import LOG_PROBABILITY, PROBABILITIES, Q_VALUES, VALUE, Info
+from exporters.runtime.info import ADVANTAGES, LOG_PROBABILITY, PROBABILITIES, Q_VALUES, VALUE, Info
 
 
 class QPolicy(ExportablePolicy):
@@ -103,11 +103,13 @@ class QPolicy(ExportablePolicy):
     def explain(self, workings: Workings, wrappers: Affine | None = None) -> Info:
         values, mask = tf.reduce_mean(workings["scores"], axis=2), workings["action_mask"]
         chances = self._chances(workings["scores"], mask)
+        best = tf.reduce_max(self.masked(values, mask), axis=1)
         return {
             LOG_PROBABILITY: tf.math.log(tf.gather(chances, workings["action"], batch_dims=1)),
             PROBABILITIES: chances,
             Q_VALUES: values,
-            VALUE: tf.reduce_max(self.masked(values, mask), axis=1),
+            ADVANTAGES: values - best[:, None],
+            VALUE: best,
         }
 
     def follow_schedule(self, env_steps: Tensor, coefficients: Coefficients) -> None:

@@ -111,8 +111,8 @@ class Actor:
         Returns:
             `(action, state, info)`, batched if the observation was. `info["log_probability"]` is
             that of this action as it was chosen, and so 0 if it is the greedy one. A policy that
-            has them also gives `"probabilities"`, from which it draws, and `"q_values"` and
-            `"value"`, in the units of the env's rewards.
+            has them also gives `"probabilities"`, from which it draws, and `"q_values"`,
+            `"advantages"` and `"value"`, in the units of the env's rewards.
         """
         if self._run_with_info is None:
             raise ValueError(

@@ -4,7 +4,8 @@ They call the traced policy, and work from what it has computed on its way to th
 cannot act otherwise than the plain signatures, which pay nothing for them.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -15,7 +16,7 @@ from exporters.runtime.signatures import Verdict
 
 GREEDY_WITH_INFO, SAMPLE_WITH_INFO = "greedy_with_info", "sample_with_info"
 LOG_PROBABILITY, PROBABILITIES = "log_probability", "probabilities"
-Q_VALUES, VALUE = "q_values", "value"
+Q_VALUES, ADVANTAGES, VALUE = "q_values", "advantages", "value"
 HOW_TO_GIVE_INFO = (
     "A policy written by hand must return its `info` as a third value of `serve`, and a subclass "
     "that chooses actions in its own way must override `explain`."
@@ -27,10 +28,26 @@ Info = dict[str, tf.Tensor]
 def explain(policy: Any, workings: dict[str, Any]) -> Info:
     """Returns the info of a batch, with its values in the env's units."""
     info = dict(policy.explain(workings) if hasattr(policy, "explain") else workings)
-    if (names := sorted(info.keys() & {Q_VALUES, VALUE})) and hasattr(policy, "value_scale"):
+    names = sorted(info.keys() & {Q_VALUES, ADVANTAGES, VALUE})
+    if names and hasattr(policy, "value_scale"):
         unit, offset = policy.value_scale()
-        info |= {name: tf.cast(info[name], tf.float32) * unit + offset for name in names}
+        for name in names:
+            info[name] = tf.cast(info[name], tf.float32) * unit
+            info[name] += 0.0 if name == ADVANTAGES else offset
     return info
+
+
+def unknown(policy: Any) -> frozenset[str]:
+    """Names what cannot now be brought to the env's units. It is NaN, and is not given out."""
+    unit, offset = policy.value_scale() if hasattr(policy, "value_scale") else (1.0, 0.0)
+    if math.isnan(unit):
+        return frozenset({Q_VALUES, ADVANTAGES, VALUE})
+    return frozenset({Q_VALUES, VALUE} if math.isnan(offset) else ())
+
+
+def without(info: Mapping[str, Any], names: frozenset[str]) -> dict[str, Any]:
+    """Returns the rest of the info."""
+    return {name: x for name, x in info.items() if name not in names}
 
 
 def informing(

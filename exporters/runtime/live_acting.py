@@ -40,7 +40,13 @@ def live_actor(policy: signatures.ExportablePolicy, make_seed: Callable[[], tf.T
         call, names = trace(greedy, signatures.SEED_INPUT in inputs, with_info)
         return dict(zip(names, call(list(inputs.values())), strict=True))
 
-    return Actor(spec, run, takes_seed=True, run_with_info=functools.partial(run, with_info=True))
+    def run_with_info(inputs: Arrays, greedy: bool) -> Arrays:
+        results = run(inputs, greedy, with_info=True)
+        # Asking the policy takes longer than acting, so only a NaN is a reason to.
+        is_doubtful = np.isnan(results.get(info.VALUE, 0.0)).any()
+        return info.without(results, info.unknown(policy)) if is_doubtful else results
+
+    return Actor(spec, run, takes_seed=True, run_with_info=run_with_info)
 
 
 def _in_session(traced: Any) -> Call:

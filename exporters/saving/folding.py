@@ -44,8 +44,8 @@ class Folded:
             else Affine(*(tf.Variable(tf.zeros(self.spec.observation.shape), False) for _ in "cs"))
             for x in self._stack.folded(OBSERVATION)
         ]
-        # The unit and the offset. The statistics that they come from stay out of the export.
-        self._value_scale = tf.Variable([1.0, 0.0], False, name="value_scale")
+        # Of values. The statistics that they come from stay out of the export.
+        self.unit_and_offset = tf.Variable([1.0, 0.0], False, name="value_scale")
         self.refresh()
 
     @property
@@ -74,7 +74,7 @@ class Folded:
                 step.center.assign(np.float32(wrapper.affine.center))
                 step.scale.assign(np.float32(wrapper.affine.scale))
         if hasattr(self._policy, "value_scale"):
-            self._value_scale.assign([float(x) for x in self._policy.value_scale()])
+            self.unit_and_offset.assign([float(x) for x in self._policy.value_scale()])
 
     def require_resolution(self) -> None:
         """Raises if float32, which an export takes, would blur what a wrapper normalises."""
@@ -119,7 +119,7 @@ class Folded:
 
     def value_scale(self) -> list[tf.Tensor]:
         """Returns the policy's, as of the last `refresh`."""
-        return tf.unstack(self._value_scale)
+        return tf.unstack(self.unit_and_offset)
 
     def serve_logits(self, observation: Nest, *rest: Any) -> tf.Tensor | None:
         """Returns the policy's logits, if it has any."""

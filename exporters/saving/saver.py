@@ -1,6 +1,5 @@
 """Writing a policy as a SavedModel that serves TF Serving's clients and TF-Agents' alike."""
 
-import functools
 import hashlib
 import os
 from collections.abc import Mapping, Sequence
@@ -19,6 +18,7 @@ from exporters.runtime.quiet import without_advice
 from exporters.runtime.signatures import ExportablePolicy
 from exporters.saving import compatibility, op_scan, samples, verification, warm_up
 from exporters.saving.folding import Folded, wrappers_of
+from exporters.saving.info_signatures import info_tracer
 from exporters.serving import server_config
 from exporters.tf_agents.legacy_functions import LegacyFunctions
 from exporters.tf_agents.spec_file import write_specs
@@ -118,7 +118,9 @@ class PolicySaver:
         )
         self._legacy.add_reader("get_train_step", self._train_step)
         self._legacy.add_reader("get_metadata", self._metadata)
-        self._signatures |= self._legacy.signatures | self._trace_info(drawing, draw)
+        self._trace_info = info_tracer(self._live, self._greedy, drawing, draw, batch_size)
+        # With all of the info, so that the critics are tracked whatever is known of it now.
+        self._signatures |= self._legacy.signatures | self._trace_info(frozenset())
 
         # TF-Agents finds variables under `policy`, and a graph session finds them at the root.
         self._root = tf.Module()
@@ -147,7 +149,7 @@ class PolicySaver:
     @property
     def signatures(self) -> dict[str, Any]:
         """Its signatures, by name."""
-        return dict(self._signatures)
+        return self._signatures | self._trace_info(info.unknown(self._live))
 
     @property
     def action_input_spec(self) -> Nest:
@@ -243,13 +245,13 @@ class PolicySaver:
         spec, seen, size = self._live.spec, self._live.seen, self._batch_size
         inputs, synthetic = verification.choose_inputs(spec, seen, self._greedy, size)
         reference, ranges = verification.make_reference(self._live, inputs, size), seen.ranges()
-        record = {**record, **wrappers_of(self._given).record()}
+        record, served = {**record, **wrappers_of(self._given).record()}, self.signatures
         if snapshot:
             self._write_variables(snapshot, None)
 
         def write(folder: Path) -> None:
             with without_advice():
-                tf.saved_model.save(self._root, str(folder), self._signatures, options)
+                tf.saved_model.save(self._root, str(folder), served, options)
             if snapshot:
                 # The fingerprint, which is optional, is that of the weights that are replaced.
                 (folder / "fingerprint.pb").unlink()
@@ -257,31 +259,16 @@ class PolicySaver:
                     tf.io.gfile.copy(file, folder / "variables" / file.name, overwrite=True)
             write_specs(spec, folder)
             samples.write_ranges(folder, ranges)
-            warm_up.write(folder, synthetic, size, self._signatures)
+            warm_up.write(folder, synthetic, size, served)
             write_manifest(folder, record)
             verification.verify(folder, spec, reference, self._takes_time_steps)
 
         return write
 
-    def _trace_info(self, drawing: Any, draw: Any) -> dict[str, Any]:
-        """Returns the signatures with info, if the policy gives any."""
-        verdicts = self._greedy.structured_outputs, drawing.structured_outputs
-        if not any(map(info.has_info, verdicts)):
-            return {}
-        spec, size, traced = self._live.spec, self._batch_size, {}
-        # One trace serves both signatures, as long as their workings have the same shapes.
-        explain = tf.function(functools.partial(info.explain, self._live), autograph=False)
-        for name, judge in (info.GREEDY_WITH_INFO, self._greedy), (info.SAMPLE_WITH_INFO, draw):
-            act = info.informing(spec, judge, explain, judge is self._greedy, size)
-            traced[name] = signatures.concrete(act, *signatures.tensor_specs(spec, size))
-        for function in internals.concrete_functions(explain):
-            op_scan.require_servable(function)
-        return traced
-
     def _take_up_weights(self) -> None:
         self._live.refresh()
         self._live.require_resolution()
-        _require_finite(self._weights)
+        _require_finite([x for x in self._weights if x is not self._live.unit_and_offset])
         self._step_copy.assign(tf.cast(self._train_step, self._step_copy.dtype))
 
     def _write_variables(self, folder: Path, options: Any) -> None:

@@ -74,6 +74,7 @@ def make_reference(
     if found is None:
         return reference
     found[info.LOG_PROBABILITY] = np.zeros(len(next(iter(inputs.values()))), np.float32)
+    found = info.without(found, info.unknown(policy))
     return reference._replace(info={name: np.asarray(x) for name, x in found.items()})
 
 

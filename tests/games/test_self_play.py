@@ -110,6 +110,10 @@ def test_a_league_follows_its_rules_and_resumes(tmp_path):
     assert "main-exploiter-0@1" in names
     assert is_reset
     strategies = np.array([chances(league.snapshot(name)) for name in names])
+    newest = league.snapshot(names[-1])
+    shown = np.zeros(newest.spec.observation.shape)
+    assert "value" in league.agents["main-0"].act_with_info(shown)[2]
+    assert "value" not in newest.act_with_info(shown)[2]
     np.testing.assert_allclose(table, strategies @ PAYOFFS @ strategies.T, atol=0.15)
     traces = [x.train_function.experimental_get_tracing_count() for x in league.agents.values()]
     assert traces == [1, 1, 1]

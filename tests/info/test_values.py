@@ -41,6 +41,7 @@ def test_a_q_policy_has_a_column_for_each_combination():
         "log_probability": 0,
         "probabilities": pytest.approx([0.05, 0, 0.05, 0.85, 0, 0.05]),
         "q_values": [1, 9, 2, 4, 8, 3],
+        "advantages": [-3, 5, -2, 0, 4, -1],
         "value": 4,
     }
 
@@ -61,13 +62,31 @@ def test_a_value_is_in_the_envs_units():
     offset.value.assign(100)
     assert info_of(agent)["value"] == pytest.approx(2 * 5 + 100 / (1 - 0.9))
     agent.set_parameter("discount", 1.0)
-    assert info_of(agent)["value"] == 10
+    assert "value" not in info_of(agent)
     offset.any_terminated.assign(1)
-    for length, expected in (1, 110), (30, 10):
+    for length, paid, expected in (1, 100, 110), (30, 0, 10), (30, 100, None):
         offset.length.assign(length)
-        assert info_of(agent)["value"] == expected
+        offset.value.assign(paid)
+        assert info_of(agent).get("value") == expected
     agent.set_parameter("normalize_rewards", False)
     assert info_of(agent)["value"] == 2
+
+
+@pytest.mark.slow
+def test_values_are_left_out_while_their_offset_depends_on_the_steps_left(tmp_path):
+    agent = atk.DQN(SPEC, network=constant(1.0, 3.0), discount=0.5, replay_capacity=2000)
+    agent.reward_unit.largest.assign(0.25)
+    agent.reward_unit.any_gain.assign(1)
+    offset = agent.reward_offset
+    offset.value.assign(100)
+    offset.length.assign(30)
+    saver = exporters.PolicySaver(agent.policy)
+    always = {"advantages": [-0.5, 0], "log_probability": 0, "probabilities": [0.5, 0.5]}
+    values = {"q_values": [200.25, 200.75], "value": 200.75}
+    for is_finite, expected in (1, always), (0, always | values):
+        offset.any_terminated.assign(is_finite)
+        saver.save(folder := tmp_path / str(is_finite))
+        assert info_of(agent) == info_of(exporters.load_policy(folder)) == expected
 
 
 @pytest.mark.slow
