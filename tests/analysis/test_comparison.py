@@ -6,6 +6,7 @@ import pytest
 
 import agents_tk as atk
 from agents_tk.analysis.comparison import Comparison
+from agents_tk.envs.figures import InfoKeys
 from tests.helpers import stub_agent
 from tests.toy_envs import Bandit, Counter, Days
 
@@ -106,6 +107,14 @@ def test_a_figure_that_only_one_policy_has():
     assert "in the 0 episodes in which both" in str(result)
     with pytest.raises(ValueError, match="has no 'fuel'"):
         atk.compare(policies, Crashing, episodes=2, info_keys={"fuel": "sum"})
+
+
+def test_shared_keys_are_required_again_after_a_comparison():
+    keys = InfoKeys({"fuel": "sum"})
+    with pytest.raises(ValueError, match="has no 'fuel'"):
+        atk.compare({"a": always(0), "b": always(1)}, Crashing, episodes=2, info_keys=keys)
+    with pytest.raises(ValueError, match="has no 'fuel'"):
+        atk.evaluate(always(0), Crashing, episodes=2, info_keys=keys)
 
 
 def test_all_play_with_the_options_of_training_or_the_user_chooses():
