@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import math
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -151,8 +150,7 @@ class League:
                 f"There is no snapshot {name!r}.{suggestion(name, found)} They are: {list(found)}"
             )
         (agent := self._make_agent(self._seed)).policy.set_weights(found[name].weights)
-        # The pool keeps no reward statistics, so the unit of its values is lost.
-        agent.policy.value_scale = lambda: (math.nan, math.nan)
+        agent.policy.has_value_unit = False  # The pool keeps no reward statistics.
         return agent
 
     def plot(self, path: str | os.PathLike[str]) -> None:

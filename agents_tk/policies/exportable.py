@@ -50,6 +50,7 @@ class ExportablePolicy(Policy):
         wrappers: Those of the env that it was last trained in, or else was made for.
         value_scale: Returns the unit and the offset that bring a value to the env's rewards. An
             agent that scales rewards sets it. One that is not known is NaN.
+        has_value_unit: False if its weights have come without their reward statistics.
         state_value: From features to `[B]` values, if the agent has critics outside the policy.
     """
 
@@ -58,6 +59,7 @@ class ExportablePolicy(Policy):
         self.seen, self.wrappers = ObservationSample(), WrapperStack()
         self.anchor: Anchor | None = None
         self.value_scale: Callable[[], tuple[Tensor, Tensor]] = lambda: (1.0, 0.0)
+        self.has_value_unit = True
         self.state_value: Callable[[Nest], Tensor] | None = None
 
     def serve(
@@ -125,9 +127,10 @@ class ExportablePolicy(Policy):
         super().set_weights(completed(self, weights))
 
     def save_own_variables(self, store: Any) -> None:
-        """The wrappers, sample and anchor belong with the weights, in every kind of file."""
+        """What training has noted belongs with the weights, in every kind of file."""
         super().save_own_variables(store)
         notes: dict[str, Any] = {"wrappers": self.wrappers.to_json(), "seen": list(self.seen.rows)}
+        notes["has_value_unit"] = self.has_value_unit
         if self.anchor:
             notes["anchor"] = self.anchor.start, len(self.anchor.weights)
             for index, weight in enumerate(self.anchor.weights):
@@ -140,10 +143,11 @@ class ExportablePolicy(Policy):
         """Undoes `save_own_variables`. A file of the first format has weights alone."""
         keys = list(store.keys())
         super().load_own_variables({k: store[k] for k in keys if not k.startswith(_NOTES)})
-        self.anchor = None
+        self.anchor, self.has_value_unit = None, True
         if _NOTES in keys:
             notes = json.loads(np.asarray(store[_NOTES]).tobytes())
             self.wrappers = WrapperStack.from_json(notes["wrappers"])
+            self.has_value_unit = notes.get("has_value_unit", True)
             self.seen.rows = {
                 name: np.array(store[f"{_NOTES}_{i}"]) for i, name in enumerate(notes["seen"])
             }

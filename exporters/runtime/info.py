@@ -30,16 +30,23 @@ def explain(policy: Any, workings: dict[str, Any]) -> Info:
     info = dict(policy.explain(workings) if hasattr(policy, "explain") else workings)
     names = sorted(info.keys() & {Q_VALUES, ADVANTAGES, VALUE})
     if names and hasattr(policy, "value_scale"):
-        unit, offset = policy.value_scale()
+        unit, offset = value_scale(policy)
         for name in names:
             info[name] = tf.cast(info[name], tf.float32) * unit
             info[name] += 0.0 if name == ADVANTAGES else offset
     return info
 
 
+def value_scale(policy: Any) -> tuple[Any, Any]:
+    """Returns the unit and the offset of a policy's values, with NaN for one that is not known."""
+    if not getattr(policy, "has_value_unit", True):
+        return math.nan, math.nan
+    return policy.value_scale() if hasattr(policy, "value_scale") else (1.0, 0.0)
+
+
 def unknown(policy: Any) -> frozenset[str]:
     """Names what cannot now be brought to the env's units. It is NaN, and is not given out."""
-    unit, offset = policy.value_scale() if hasattr(policy, "value_scale") else (1.0, 0.0)
+    unit, offset = value_scale(policy)
     if math.isnan(unit):
         return frozenset({Q_VALUES, ADVANTAGES, VALUE})
     return frozenset({Q_VALUES, VALUE} if math.isnan(offset) else ())

@@ -29,6 +29,7 @@ class ExportablePolicy(Protocol):
     - `serve_with_scores` is `serve`, and returns all of a `Served`.
     - `explain` turns the `workings` of that into the info.
     - `value_scale` gives the unit and the offset that bring the info's values to the env's units.
+    - `has_value_unit` is False if that is not known, and the info then has no values.
     - `serve_logits` gives the logits of `sample`, if the action is one choice.
     - `seen` is an `ObservationSample` from training, to check the export on.
     - `wrappers` is the `WrapperStack` of the env that it was trained in.

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from exporters.formats.specs import ArraySpec, Nest
 from exporters.formats.wrapper_stack import ACTION, OBSERVATION, Affine, WrapperStack
+from exporters.runtime import info
 from exporters.runtime.signatures import Served, serve_with_scores
 from exporters.saving.samples import ObservationSample
 
@@ -73,8 +74,7 @@ class Folded:
             if wrapper.epsilon is not None and wrapper.affine and step:
                 step.center.assign(np.float32(wrapper.affine.center))
                 step.scale.assign(np.float32(wrapper.affine.scale))
-        if hasattr(self._policy, "value_scale"):
-            self.unit_and_offset.assign([float(x) for x in self._policy.value_scale()])
+        self.unit_and_offset.assign([float(x) for x in info.value_scale(self._policy)])
 
     def require_resolution(self) -> None:
         """Raises if float32, which an export takes, would blur what a wrapper normalises."""

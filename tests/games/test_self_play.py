@@ -113,7 +113,14 @@ def test_a_league_follows_its_rules_and_resumes(tmp_path):
     newest = league.snapshot(names[-1])
     shown = np.zeros(newest.spec.observation.shape)
     assert "value" in league.agents["main-0"].act_with_info(shown)[2]
-    assert "value" not in newest.act_with_info(shown)[2]
+    newest.save(saved := tmp_path / "newest.keras")
+    newest.save_weights(weights := tmp_path / "newest.weights.h5")
+    league.agents["main-0"].save_weights(learners := tmp_path / "main.weights.h5")
+    for agent in (newest, loaded := keras.saving.load_model(saved)):
+        assert "value" not in agent.act_with_info(shown)[2]
+    for path, has_value in ((learners, True), (weights, False)):
+        loaded.load_weights(path)
+        assert ("value" in loaded.act_with_info(shown)[2]) == has_value
     np.testing.assert_allclose(table, strategies @ PAYOFFS @ strategies.T, atol=0.15)
     traces = [x.train_function.experimental_get_tracing_count() for x in league.agents.values()]
     assert traces == [1, 1, 1]
