@@ -1,6 +1,7 @@
 """Reinforcement learning with Keras 3: compiled training loops and exact SavedModel policies."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from agents_tk.core.deferred import register_with_keras
@@ -78,6 +79,9 @@ __all__ = [
     "world_models",
 ]
 
+# A user may make a JAX env before we see it, and JAX would then take most of TensorFlow's GPU.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
 # Names load on first use, since importing TensorFlow takes seconds that `--help` does not have.
 _AGENT_MODULES = {name: f"agents_tk.agents.{key}" for key, name in CLASS_NAMES.items()}
 _MODULES = _AGENT_MODULES | {
@@ -99,7 +103,7 @@ _MODULES = _AGENT_MODULES | {
     "explain": "agents_tk.analysis.explanation",
 }
 _SAVED = {
-    "networks.dense": "Dense LayerNormalization",
+    "networks.dense": "Conv2D Dense LayerNormalization",
     "layers": "AttentionPooling FiLM PointerHead SetEncoder StrategyConditioning TargetAttention",
     "world_models": "RSSM BetaVAE BlockGRUCell ReturnScale TwoHotHead",
     "schedules": "Cyclic Linear OneCycle Sequence WarmUp",

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 FOLDER = Path(__file__).resolve().parents[1] / ".peers"
 _BASELINES = ("torch==2.13.0", "stable-baselines3==2.9.2", "gymnasium==1.4.0")
+_REJAX = ("rejax==0.1.3", "gymnax==0.0.9", "brax==0.14.2", "mujoco==3.9.0", "mujoco-mjx==3.9.0")
 
 
 class Peer(NamedTuple):
@@ -21,8 +22,8 @@ PEERS = {
         "3.11", (*_BASELINES, "gymnasium[mujoco,atari]", "opencv-python-headless")
     ),
     "sbx": Peer("3.11", (*_BASELINES, "sbx-rl==0.28.0", "jax==0.10.2")),
-    "rejax": Peer("3.12", ("rejax==0.1.3", "gymnax==0.0.9", "jax==0.12.1")),
-    "rejax-gpu": Peer("3.12", ("rejax==0.1.3", "gymnax==0.0.9", "jax[cuda12]==0.12.1")),
+    "rejax": Peer("3.12", (*_REJAX, "jax==0.12.1")),
+    "rejax-gpu": Peer("3.12", (*_REJAX, "jax[cuda12]==0.12.1")),
     "mctx": Peer("3.12", ("mctx", "jax==0.12.1")),
     "tf-agents": Peer(
         "3.11", ("tf-agents==0.19.0", "tensorflow-cpu==2.15.1", "numpy<2", "gymnasium==1.0.0")

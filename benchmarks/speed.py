@@ -21,6 +21,8 @@ ROWS = {
     "dqn-1": ("python", "sbx", "sb3"),
     "sac": (*OURS, "rejax", "sbx", "sb3"),
     "sac-small": ("compiled", "rejax"),
+    "breakout": ("compiled", "rejax"),
+    "hopper": ("compiled", "rejax"),
     "pixels": ("python", "sb3"),
 }
 HEADER = "Work | Toolkit | Steps/s | Range | Ours / theirs | Start-up | Compiling | Peak MB"

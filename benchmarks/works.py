@@ -6,6 +6,7 @@ WARMUP_STEPS = 256
 EPSILON = 0.05
 TARGET_PERIOD = 100  # DQN's updates between two copies of its network.
 PIXELS = "ALE/Pong-v5"
+BREAKOUT = "gymnax/Breakout-MinAtar"
 
 
 class Work(NamedTuple):
@@ -47,12 +48,18 @@ WORKS = {
     "sac": Work("SAC", "Pendulum-v1", 1, 64, updates=64, batch=256, units=(256, 256)),
     # The network of Mnih et al. 2015, with nothing between its 512 features and the values.
     "pixels": Work("DQN", PIXELS, 1, 64, updates=16, batch=32, units=()),
+    # Rejax's networks flatten an image, so ours do too.
+    "breakout": Work("PPO", BREAKOUT, 128, 32, updates=16, batch=1024),
+    "breakout-4096": Work("PPO", BREAKOUT, 4096, 32, updates=16, batch=32_768),
+    "hopper": Work("PPO", "brax/hopper", 128, 32, updates=16, batch=1024),
+    "hopper-4096": Work("PPO", "brax/hopper", 4096, 32, updates=16, batch=32_768),
     # RL Baselines3 Zoo's settings for CartPole, without their schedules.
     "first-policy": Work("PPO", "CartPole-v1", 8, 32, 20, 256, (64, 64), 1e-3, 0.98, 0.8),
 }
 # Rejax's draws slow down as its buffer grows, so it also gets a buffer that flatters it.
 WORKS |= {f"{name}-small": WORKS[name]._replace(capacity=1024) for name in ("dqn", "sac")}
 GPU_WORKS = ("ppo", "ppo-1024", "ppo-4096", "ppo-65536", "pqn", "dqn", "sac")
+GPU_WORKS += ("breakout", "breakout-4096", "hopper", "hopper-4096")
 
 
 def make_env(work):

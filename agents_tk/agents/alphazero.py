@@ -8,7 +8,6 @@ import tensorflow as tf
 from agents_tk.algorithms import Batch, OnPolicy, Trajectory
 from agents_tk.core.rules import Rule
 from agents_tk.core.specs import EnvSpec
-from agents_tk.core.tensors import merge_axes
 from agents_tk.core.types import Logs, Nest, Tensor, Transition
 from agents_tk.envs.options import with_options
 from agents_tk.envs.source import EnvLike, EnvSource, fingerprint
@@ -32,11 +31,11 @@ class AlphaZero(OnPolicy):
     """Plays both sides of a game with a tree search. `act` and `export` use the network alone.
 
     Args:
-        env: A `Game` with a `state_of`, or its name. Or an `EnvSpec`, with `game`.
+        env: A `Game`, or its name. Or an `EnvSpec`.
         seed: Fixes the weights and all of training. None picks one, and keeps it as `seed`.
         encoder: A Keras model from the observation to features for the actor and the critic.
         network: A Keras model that replaces both, and returns `(logits, value)`.
-        game: The game to search. None: `env`.
+        game: The game to search. None: `env`, or with a spec whichever game `fit` is given.
         **settings: Any of the settings below.
 
     Settings:
@@ -51,7 +50,7 @@ class AlphaZero(OnPolicy):
         self, env: EnvLike | EnvSpec, *, game: EnvLike | None = None, **arguments: Any
     ) -> None:
         given = with_options(env, arguments.get("env_options")) if game is None else game
-        self.__dict__["_game"] = find_game(given)
+        self.__dict__["_game"] = None if isinstance(given, EnvSpec) else find_game(given)
         super().__init__(env, **arguments)
 
     def make_policy(self) -> SearchingPolicy:
@@ -70,7 +69,9 @@ class AlphaZero(OnPolicy):
         return super().user_networks() | {"game": storable(self.policy.game)}
 
     def require_playable(self, source: EnvSource) -> None:
-        if source.fingerprint() != fingerprint(self.policy.game):
+        if self.policy.game is None:
+            find_game(source.env)
+        elif source.fingerprint() != fingerprint(self.policy.game):
             raise ValueError(
                 f"{type(self).__name__} searches the game that it was made for, and {source.name} "
                 "differs from that. Make an agent for this one."
@@ -103,12 +104,9 @@ class AlphaZero(OnPolicy):
 
     def targets(self, rollout: Trajectory) -> Targets:
         data, settings = rollout, self.settings
-        keeps_turn = self.policy.keeps_turn(
-            *merge_axes((data.step.observation, data.next_step.observation))
-        )
-        factors = tf.where(
-            tf.reshape(keeps_turn, data.valid.shape), settings.discount, -settings.discount
-        )
+        # Where the next row is missing, or is another game's, the return does not use it.
+        keeps_turn = data.extras["mover"] == tf.roll(data.extras["mover"], -1, axis=0)
+        factors = tf.where(keeps_turn, settings.discount, -settings.discount)
         factors = tf.where(data.terminated, 0.0, factors)
         # What follows a move that was only tried out says nothing of the position's worth.
         is_cut = ~data.extras["is_best"] | (data.truncated & ~data.terminated)

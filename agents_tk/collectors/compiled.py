@@ -34,7 +34,8 @@ class CompiledCollector(Collector):
     def collect(self, carry: Carry, length: int, seed: Seed) -> tuple[Carry, Rollout]:
         def advance(carry: Carry, row: tuple[Tensor, Seed]) -> tuple[Carry, Nest]:
             noise, seed = row
-            chosen = self.policy.explore(carry.step, carry.policy_state, noise)
+            where = self._env.env, carry.env_state
+            chosen = self.policy.explore_in(*where, carry.step, carry.policy_state, noise)
             action = self.policy.to_env(chosen.action)
             env_state, outcome = self._env.step(carry.env_state, action, seed)
             running = done = ()

@@ -1,4 +1,4 @@
-"""Compiled envs and games, their wrappers and their checker; Atari, Godot and PettingZoo."""
+"""Compiled envs and games, their wrappers and their checker; JAX, Atari, Godot and PettingZoo."""
 
 from agents_tk.envs.adapters.atari import make_atari
 from agents_tk.envs.adapters.godot import Godot
@@ -10,6 +10,7 @@ from agents_tk.envs.builtin.grid_world import GridWorld
 from agents_tk.envs.builtin.mountain_car import MountainCar, MountainCarContinuous
 from agents_tk.envs.builtin.pendulum import Pendulum
 from agents_tk.envs.checker import check_env
+from agents_tk.envs.jax_envs.loading import from_jax
 from agents_tk.envs.mixing import mix
 from agents_tk.envs.registry import make
 from agents_tk.envs.strategy import WithStrategy
@@ -32,6 +33,7 @@ __all__ = [
     "Versus",
     "WithStrategy",
     "check_env",
+    "from_jax",
     "from_pettingzoo",
     "make",
     "make_atari",

@@ -19,6 +19,7 @@ from agents_tk.envs.checks import compiled, probes, symptoms
 from agents_tk.envs.checks.play import InfoSurvey, Tally, random_steps
 from agents_tk.envs.checks.report import EnvReport
 from agents_tk.envs.game import Game
+from agents_tk.envs.jax_envs import loading
 from agents_tk.envs.options import with_options
 from agents_tk.envs.source import EnvLike, EnvSource
 from agents_tk.envs.tensor_env import TensorEnv
@@ -136,7 +137,7 @@ def _kind(source: EnvSource) -> str:
 def _is_from_library(source: EnvSource) -> bool:
     """Whether no code of the user's has a part in it."""
     if isinstance(env := source.env, TensorEnv):  # Ours may hold the user's, as a mix does.
-        return bool(source.built_in)
+        return bool(source.built_in) or loading.is_id(source.name)
     layers = [*unwrap(env), *source.layers()]
     names = [type(layer).__module__ for layer in layers]
     names += [str(f.__module__) for x in layers if (f := getattr(x, "__dict__", {}).get("func"))]

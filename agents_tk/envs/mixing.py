@@ -143,7 +143,7 @@ class MixedEnv(TensorEnv):
 
 
 class MixedGame(MixedEnv, Game):
-    """A search cannot tell a position's variant, so AlphaZero cannot play one."""
+    """It has no `state_of`, since an observation does not tell its variant."""
 
     def player(self, state: Nest) -> Tensor:
         return self._asked("player", state)

@@ -16,6 +16,7 @@ from gymnasium.vector import VectorEnv
 from agents_tk.core.env_arguments import checked_options
 from agents_tk.core.rules import parse_text, suggestion
 from agents_tk.envs import registry
+from agents_tk.envs.jax_envs import loading
 from agents_tk.envs.tensor_env import TensorEnv
 from agents_tk.external.opened import is_address
 
@@ -172,6 +173,8 @@ def _set_by(env: Any) -> Options:
 
 def _parameters(env: Any) -> tuple[dict[str, Any], bool]:
     """Returns the default of each option that an env names, and whether it takes others too."""
+    if loading.is_id(env):
+        return loading.options_of(env), False
     maker, limit = _factory(env), {"max_episode_steps": 1}
     if isinstance(env, str) and (built_in := registry.constructor(env)):
         maker, extra = built_in, {} if env in registry.GAMES else limit

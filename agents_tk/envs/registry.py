@@ -1,4 +1,4 @@
-"""Envs by name: the built-in compiled ones, Gymnasium's, and `module:factory`."""
+"""Envs by name: the built-in compiled ones, the JAX libraries', Gymnasium's, and `module:factory`."""
 
 import functools
 import importlib
@@ -15,6 +15,7 @@ from agents_tk.envs.builtin.cartpole import CartPole
 from agents_tk.envs.builtin.grid_world import GridWorld
 from agents_tk.envs.builtin.mountain_car import MountainCar, MountainCarContinuous
 from agents_tk.envs.builtin.pendulum import Pendulum
+from agents_tk.envs.jax_envs import loading
 from agents_tk.envs.tensor_env import TensorEnv
 from agents_tk.envs.wrappers import TimeLimit
 from exporters.extras import missing_extra
@@ -37,8 +38,8 @@ _EXTRAS = ("box2d", "mujoco")
 
 
 def make(name: str) -> TensorEnv:
-    """Returns the built-in compiled env of this name, with its time limit."""
-    return _make_compiled(name)
+    """Returns the compiled env of this name, built in or a JAX library's, with its time limit."""
+    return loading.make(name) if loading.is_id(name) else _make_compiled(name)
 
 
 def _make_compiled(name: str, /, **options: Any) -> TensorEnv:
@@ -70,6 +71,8 @@ def find_factory(name: str, use_twin: bool = True) -> Callable[..., Any]:
         return functools.partial(_make_compiled, name)
     if name == NO_VELOCITY:
         return _cartpole_without_velocities
+    if loading.is_id(name):
+        return functools.partial(loading.make, name)
     if name.startswith(atari.NAMESPACE):
         return functools.partial(atari.make_atari, name)
     module_name, colon, attribute = name.partition(":")

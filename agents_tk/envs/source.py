@@ -24,6 +24,7 @@ from agents_tk.envs.batches.infos import FigureTracker
 from agents_tk.envs.batches.masks import mask_method
 from agents_tk.envs.batches.tensor_batch import TensorBatch
 from agents_tk.envs.figures import InfoKeys
+from agents_tk.envs.jax_envs.loading import from_jax, library_of
 from agents_tk.envs.options import EnvRecord, WithOptions
 from agents_tk.envs.reuse import origins
 from agents_tk.envs.tensor_env import TensorEnv
@@ -252,7 +253,9 @@ def fingerprint(env: Any) -> str:
 
 
 def adapt(env: Any) -> Any:
-    """Gives an env of PettingZoo or TF-Agents Gymnasium's interface, and returns any other."""
+    """Adapts an env of a JAX library, PettingZoo or TF-Agents, and returns any other as it is."""
+    if library_of(env):
+        return from_jax(env)
     return from_pettingzoo(env) if is_petting_zoo(env) else py_environment.adapt(env)
 
 

@@ -1,13 +1,17 @@
 """The protocol for envs written in TensorFlow ops."""
 
 import abc
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import gymnasium
 import tensorflow as tf
 
+from agents_tk.core.randomness import make_seed
 from agents_tk.core.types import Nest, Seed, Tensor
 from exporters.formats.arrays import LARGEST_FLOAT
+
+Result = TypeVar("Result")
 
 
 class TensorEnv(abc.ABC):
@@ -24,6 +28,8 @@ class TensorEnv(abc.ABC):
 
     observation_space: gymnasium.Space
     action_space: gymnasium.Space
+    # Whether it is a ready XLA program, which takes seconds to compile for each eager call.
+    is_lowered = False
 
     @abc.abstractmethod
     def reset(self, batch_size: int, seed: Seed) -> tuple[Nest, Nest]:
@@ -46,6 +52,33 @@ class TensorEnv(abc.ABC):
     def step_info(self, state: Nest) -> dict[str, Tensor]:
         """Returns `[batch_size]` figures of the step that has led to `state`, for `info_keys`."""
         return {}
+
+
+def inner_envs(env: TensorEnv) -> list[TensorEnv]:
+    """Returns the envs that a wrapper, a `Versus` or a mix holds."""
+    held = vars(env)
+    variants = held.get("variants") if type(env).__module__.startswith("agents_tk.") else None
+    found = held.get("env"), held.get("game"), *(variants or ())
+    return [x for x in found if isinstance(x, TensorEnv)]
+
+
+def has_lowered_part(env: TensorEnv) -> bool:
+    """Whether it, or an env inside it, `is_lowered`."""
+    return env.is_lowered or any(map(has_lowered_part, inner_envs(env)))
+
+
+def look_at_start(env: TensorEnv, size: int, read: Callable[[Any], Result]) -> Result:
+    """Returns what `read` finds in the result of a `reset`, whose tensors may have no values."""
+    found = []
+
+    def look() -> None:
+        found.append(read(env.reset(size, tf.constant(make_seed(0)))))
+
+    if has_lowered_part(env):
+        tf.function(look, autograph=False).get_concrete_function()
+    else:
+        look()
+    return found[0]
 
 
 def standing_for(reward: Tensor, before: Any) -> Tensor:

@@ -14,7 +14,7 @@ from agents_tk.core.tensors import ancestors, map_nest
 from agents_tk.core.types import Nest, Seed, TimeStep
 from agents_tk.envs.batches.auto_reset import AutoReset, read_spec
 from agents_tk.envs.batches.resolution import REWARD, Resolution
-from agents_tk.envs.tensor_env import TensorEnv
+from agents_tk.envs.tensor_env import TensorEnv, inner_envs
 from exporters.formats.arrays import split_mask
 from exporters.formats.specs import leaves_like, named_leaves, pack
 
@@ -64,14 +64,8 @@ def random_action(spec: EnvSpec, step: TimeStep, generator: np.random.Generator)
 def _users_envs(env: TensorEnv, is_outermost: bool) -> Iterator[tuple[TensorEnv, bool]]:
     """Each is tried alone, since a wrapper would spread one value over the rows and so hide it."""
     is_users = not type(env).__module__.startswith("agents_tk.")
-    held = vars(env)
-    for inner in (
-        held.get("env"),
-        held.get("game"),
-        *(() if is_users else held.get("variants", ())),
-    ):
-        if isinstance(inner, TensorEnv):
-            yield from _users_envs(inner, is_outermost and not is_users)
+    for inner in inner_envs(env):
+        yield from _users_envs(inner, is_outermost and not is_users)
     if is_users:
         yield env, is_outermost
 

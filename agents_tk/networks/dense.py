@@ -1,6 +1,6 @@
-"""Keras's Dense and LayerNormalization, in the forms that XLA runs fastest on a CPU.
+"""Keras's Dense, Conv2D and LayerNormalization, in the forms that XLA runs fastest on a CPU.
 
-That is for `[B, N]` inputs. Anywhere else, and so in an export, they are just Keras's layers.
+Anywhere else, and so in an export, they are just Keras's layers.
 """
 
 from collections.abc import Callable
@@ -21,7 +21,7 @@ class Dense(keras.layers.Dense):
     """Multiplies column by column if a side is narrow, which the general routine is slow at."""
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
-        if not _are_rows_for_xla_on_a_cpu(inputs):
+        if not _is_xla_on_a_cpu() or len(inputs.shape) != 2:
             return super().call(inputs, training)
         kernel = tf.convert_to_tensor(self.kernel)
         if self.units <= NARROW:
@@ -32,18 +32,38 @@ class Dense(keras.layers.Dense):
 
 
 @keras.saving.register_keras_serializable(KERAS_PACKAGE)
+class Conv2D(keras.layers.Conv2D):
+    """For a small image, with no stride or padding. It is one product, which is fast in a loop."""
+
+    def convolution_op(self, inputs: Tensor, kernel: Tensor) -> Tensor:
+        if not _is_xla_on_a_cpu():
+            return super().convolution_op(inputs, kernel)
+        (_, height, width, channels), (tall, wide, _, filters) = inputs.shape, kernel.shape
+        rows, columns = height - tall + 1, width - wide + 1
+        lines = tf.reshape(inputs, (-1, height, width * channels))
+        strips = tf.concat([lines[:, top : top + rows] for top in range(tall)], 2)
+        # The kernel at each place along a strip. The zeros cost less than narrow patches would.
+        margins = ([(0, 0), (x, columns - 1 - x), (0, 0), (0, 0)] for x in range(columns))
+        band = tf.stack([tf.pad(kernel, margin) for margin in margins], 3)
+        size = strips.shape[2]
+        product = tf.reshape(strips, (-1, size)) @ tf.reshape(band, (size, -1))
+        return tf.reshape(product, (-1, rows, columns, filters))
+
+
+@keras.saving.register_keras_serializable(KERAS_PACKAGE)
 class LayerNormalization(keras.layers.LayerNormalization):
     """Sums with matrix products. XLA's own sums of a product take ten times as long."""
 
     def call(self, inputs: Tensor) -> Tensor:
-        if not _are_rows_for_xla_on_a_cpu(inputs):
+        if not _is_xla_on_a_cpu():
             return super().call(inputs)
-        values = (tf.cast(x, tf.float32) for x in (inputs, self.gamma, self.beta, self.epsilon))
-        return tf.cast(_normalize(*values), self.compute_dtype)
+        rows = tf.reshape(inputs, (-1, inputs.shape[-1]))
+        values = (tf.cast(x, tf.float32) for x in (rows, self.gamma, self.beta, self.epsilon))
+        return tf.reshape(tf.cast(_normalize(*values), self.compute_dtype), tf.shape(inputs))
 
 
-def _are_rows_for_xla_on_a_cpu(inputs: Tensor) -> bool:
-    return in_xla() and len(inputs.shape) == 2 and not has_gpu()
+def _is_xla_on_a_cpu() -> bool:
+    return in_xla() and not has_gpu()
 
 
 @tf.custom_gradient

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from agents_tk.core.types import Tensor
+from agents_tk.networks.dense import Conv2D
 from agents_tk.networks.layer_maker import LayerMaker
 from exporters.formats.specs import ArraySpec
 
@@ -100,7 +101,7 @@ def convolutional_network(layout: ImageLayout, maker: LayerMaker) -> keras.Seque
     padding = [keras.layers.ZeroPadding2D(margins, "channels_last")] if np.any(margins) else []
     convolutions = [
         maker.hidden(
-            keras.layers.Conv2D,
+            Conv2D if stack is _SMALL_STACK else keras.layers.Conv2D,
             "relu",
             filters=filters,
             kernel_size=kernel_size,

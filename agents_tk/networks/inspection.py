@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from agents_tk.core.randomness import derive
 from agents_tk.core.types import Seed
+from agents_tk.networks.dense import Conv2D
 from exporters.runtime.devices import has_gpu
 from exporters.runtime.internals import all_layers
 
@@ -20,8 +21,11 @@ _CONVOLUTIONS = tuple(
 
 
 def has_convolutions(layer: keras.layers.Layer) -> bool:
-    """Whether any layer convolves."""
-    return any(isinstance(inner, _CONVOLUTIONS) for inner in all_layers(layer))
+    """Whether any layer convolves, other than by a matrix product."""
+    return any(
+        isinstance(inner, _CONVOLUTIONS) and not isinstance(inner, Conv2D)
+        for inner in all_layers(layer)
+    )
 
 
 def why_not_xla(layer: keras.layers.Layer) -> str | None:

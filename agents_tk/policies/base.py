@@ -12,6 +12,7 @@ from agents_tk.core.coefficients import Coefficients
 from agents_tk.core.specs import EnvSpec, without_keys
 from agents_tk.core.tensors import flatten_rows, map_nest, merge_axes, scan, select, split_axes
 from agents_tk.core.types import Choice, Logs, Nest, PolicyStep, Seed, Tensor, TimeStep
+from agents_tk.envs.tensor_env import TensorEnv
 from agents_tk.networks.encoder import DefaultEncoder, pixels_to_stretch, wants_statistics
 from agents_tk.networks.frame_stack import FrameStacker
 from agents_tk.networks.layer_maker import LayerMaker
@@ -102,6 +103,12 @@ class Policy(keras.Model, abc.ABC):
         """Takes one acting step in training, which may differ from what is exported."""
         chosen = self.call(step, state, noise)
         return chosen._replace(extras=state) if self.records_memory else chosen
+
+    def explore_in(
+        self, env: TensorEnv, env_state: Nest, step: TimeStep, state: Nest, noise: Tensor
+    ) -> PolicyStep:
+        """Is `explore` in a compiled env, which a policy may use to plan ahead."""
+        return self.explore(step, state, noise)
 
     def initial_exploring_state(self, batch_size: int) -> Nest:
         """Returns the first state for `explore`."""

@@ -11,6 +11,7 @@ from agents_tk.core.specs import EnvSpec
 from agents_tk.core.types import Choice, Nest, PolicyStep, Seed, Tensor, TimeStep
 from agents_tk.envs import registry
 from agents_tk.envs.game import Game
+from agents_tk.envs.tensor_env import TensorEnv
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.reward_scaling import RewardUnit
 from agents_tk.policies.actor_critic import ActorCritic
@@ -35,13 +36,18 @@ def find_game(given: Any) -> Game:
     return game
 
 
-def storable(game: Game) -> Game | str:
+def storable(game: Game | None) -> Game | str | None:
     """Returns a built-in game's name, and any other game as it is."""
     return next((name for name, kind in registry.GAMES.items() if type(game) is kind), game)
 
 
 class SearchingPolicy(ActorCritic):
-    """It is served as any actor-critic is. Only `explore` searches."""
+    """It is served as any actor-critic is. Only `explore_in` searches.
+
+    Attributes:
+        game: What a search from an observation needs. None if the game has no `state_of`, and so
+            can only be searched in training, from the state that is being played.
+    """
 
     def __init__(
         self,
@@ -50,7 +56,7 @@ class SearchingPolicy(ActorCritic):
         maker: LayerMaker,
         encoder: keras.Layer | None,
         network: keras.Layer | None,
-        game: Game,
+        game: Game | None,
         coefficients: Coefficients,
     ) -> None:
         super().__init__(env_spec, settings, maker, encoder, network)
@@ -58,7 +64,11 @@ class SearchingPolicy(ActorCritic):
         # In the policy, since a search adds the critic's values to the game's own rewards.
         self.reward_unit = RewardUnit(name="reward_unit")
         self.value_scale = lambda: (self.reward_unit.unit(), 0.0)
-        game.state_of(self.example_step(1).observation)
+        try:
+            if game is not None:
+                game.state_of(self.example_step(1).observation)
+        except NotImplementedError:
+            self.game = None
 
     def noise(self, batch_size: Tensor, seed: Seed) -> Tensor:
         """Uniform: for each move one number to draw it and one for its prior, and then two more."""
@@ -71,40 +81,58 @@ class SearchingPolicy(ActorCritic):
     explain = ActorCritic.explain
 
     def explore(self, step: TimeStep, state: Nest, noise: Tensor) -> PolicyStep:
+        """With no game to search it follows the network, which gives a rollout its layout."""
+        logits, value = self.evaluate_positions(step.observation)
+        action = self.call(step, state, noise).action
+        mover = tf.zeros_like(value, tf.int32)
+        return PolicyStep(action, state, _extras(tf.nn.softmax(logits), value, mover > 0, mover))
+
+    def explore_in(
+        self, env: TensorEnv, env_state: Nest, step: TimeStep, state: Nest, noise: Tensor
+    ) -> PolicyStep:
+        assert isinstance(env, Game)
+        # A game's own `state_of` may leave out what the player cannot see.
+        root = env_state if self.game is None else env.state_of(step.observation)
         size, share = self.action_layout.size, self._settings.root_noise
         legal = tf.cast(step.action_mask, tf.float32) if self.spec.action_mask else 1.0
         # Exponential draws, as shares of their sum, are Dirichlet noise with an alpha of 1.
         draws = -tf.math.log(noise[:, size : 2 * size]) * legal
         draws = tf.math.divide_no_nan(draws, tf.reduce_sum(draws, 1, keepdims=True))
         seed = tf.bitcast(noise[0, -2:], tf.int32)
-        found = self.search(
-            step, self._settings.simulations, seed, lambda x: x + share * (draws - x)
-        )
+        simulations = self._settings.simulations
+        found = self._search(env, root, step, simulations, seed, lambda x: x + share * (draws - x))
         is_random = noise[:, -1] < self._settings.random_moves
         weights = tf.where(is_random[:, None], legal, found.visits)
         action = tf.argmax(tf.math.log(weights) + self.gumbel(noise), 1, tf.int32)
-        extras = {
-            "policy": found.visits / self._settings.simulations,
-            "value": found.value,
-            "is_best": action == tf.cast(found.action, tf.int32),
-        }
+        is_best, mover = action == tf.cast(found.action, tf.int32), env.player(root)
+        extras = _extras(found.visits / simulations, found.value, is_best, mover)
         return PolicyStep(action[:, None], state, extras)
 
-    def search(
-        self, step: TimeStep, simulations: int, seed: Seed, root_prior: Any = None
-    ) -> SearchResult:
+    def search(self, step: TimeStep, simulations: int, seed: Seed) -> SearchResult:
         """Searches from the positions that are shown."""
+        assert self.game is not None
+        return self._search(self.game, self.game.state_of(step.observation), step, simulations, seed)
+
+    def _search(
+        self,
+        game: Game,
+        root: Nest,
+        step: TimeStep,
+        simulations: int,
+        seed: Seed,
+        root_prior: Any = None,
+    ) -> SearchResult:
         options = {
             "exploration": self._settings.exploration,
             "discount": self._coefficients["discount"],
         }
         search, observation = (
-            TreeSearch(self.game, simulations, network=self.evaluate_positions, **options),
+            TreeSearch(game, simulations, network=self.evaluate_positions, **options),
             step.observation,
         )
-        if MASK_KEY in getattr(self.game.observation_space, "spaces", ()):
+        if MASK_KEY in getattr(game.observation_space, "spaces", ()):
             observation = {**observation, MASK_KEY: step.action_mask}
-        return search(self.game.state_of(step.observation), observation, seed, root_prior)
+        return search(root, observation, seed, root_prior)
 
     def evaluate_positions(self, observation: Nest) -> tuple[Tensor, Tensor]:
         """Returns the network's logits of positions, and their values in the game's units."""
@@ -115,20 +143,24 @@ class SearchingPolicy(ActorCritic):
             logits, value = self._both(features, False)
         return logits, value * self.reward_unit.unit()
 
-    def keeps_turn(self, before: Nest, after: Nest) -> Tensor:
-        """Whether the same player is to move in both batches of observations."""
-        first, second = (self.game.player(self.game.state_of(x)) for x in (before, after))
-        return first == second
-
     def gumbel(self, noise: Tensor) -> Tensor:
         """Returns the Gumbel noise that draws a move."""
         return -tf.math.log(-tf.math.log(noise[:, : self.action_layout.size]))
+
+
+def _extras(policy: Tensor, value: Tensor, is_best: Tensor, mover: Tensor) -> dict[str, Tensor]:
+    return {"policy": policy, "value": value, "is_best": is_best, "mover": tf.cast(mover, tf.int32)}
 
 
 class WithSearch:
     """The same weights, served with a search before each move."""
 
     def __init__(self, policy: SearchingPolicy, simulations: int) -> None:
+        if policy.game is None:
+            raise ValueError(
+                "A policy that searches needs a game with `state_of(observation)`, which this one "
+                "lacks, as all of Pgx's do. Leave the simulations out, to use the network alone."
+            )
         self._policy, self._simulations, self.spec = policy, simulations, policy.spec
         self.seen, self.wrappers = policy.seen, policy.wrappers
         # Always traced, since a game that runs eagerly refuses a mask that does not fit its board.

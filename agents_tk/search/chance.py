@@ -8,8 +8,8 @@ from agents_tk.core.tensors import ancestors, flatten_rows, map_nest
 from agents_tk.core.types import Nest, Seed, Tensor
 from agents_tk.search.tree import NONE, Tree
 
-# No variable changes during a search.
-_READS = "ReadVariableOp", "ResourceGather"
+# No variable changes during a search, and a JAX env's program is pure.
+_REPEATABLE = "ReadVariableOp", "ResourceGather", "XlaCallModule"
 
 
 def has_chance(step: Callable[[Nest, Tensor, Seed], Nest], state: Nest) -> bool:
@@ -19,7 +19,7 @@ def has_chance(step: Callable[[Nest, Tensor, Seed], Nest], state: Nest) -> bool:
     inputs = specs, action, tf.TensorSpec((2,), tf.int32)
     graph = tf.function(step, autograph=False).get_concrete_function(*inputs).graph
     seed, used = graph.inputs[len(tf.nest.flatten(inputs)) - 1], ancestors(graph.outputs)
-    return seed.op in used or any(x.op_def.is_stateful and x.type not in _READS for x in used)
+    return seed.op in used or any(x.op_def.is_stateful and x.type not in _REPEATABLE for x in used)
 
 
 def node_for(tree: Tree, edge: Tensor, state: Nest) -> Tensor:

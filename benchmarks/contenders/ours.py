@@ -3,6 +3,7 @@
 import functools
 import sys
 
+import keras
 import works
 
 import agents_tk as atk
@@ -35,6 +36,8 @@ def make_agent(work, seed):
             "n_step": 1,
         },
     }.get(work.agent, {})
+    if work.env == works.BREAKOUT:
+        settings["encoder"] = keras.layers.Flatten()
     env = functools.partial(works.make_env, work) if work.env == works.PIXELS else work.env
     return getattr(atk, work.agent)(env, seed=seed, **settings)
 

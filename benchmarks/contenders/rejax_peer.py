@@ -1,4 +1,4 @@
-"""Rejax, on Gymnax's compiled envs, with its evaluation off.
+"""Rejax, on Gymnax's and Brax's envs, with its evaluation off.
 
 Its replay agents have no rollouts: they spread the same updates over an iteration's steps.
 """
@@ -39,7 +39,8 @@ def start(work, seed):
         },
         "SAC": {"hidden_layer_sizes": work.units, "polyak": 0.995},
     }[work.agent]
-    algorithm = getattr(rejax, work.agent).create(env=work.env, num_envs=work.num_envs, **settings)
+    env = work.env.removeprefix("gymnax/")
+    algorithm = getattr(rejax, work.agent).create(env=env, num_envs=work.num_envs, **settings)
     per_iteration = work.steps if work.agent in ("PPO", "PQN") else work.num_envs
 
     traces = []

@@ -1,4 +1,4 @@
-"""Every private part of TensorFlow, Keras and Gymnasium that the source relies on.
+"""Every private part of TensorFlow, Keras and the env libraries that the source relies on.
 
 Each says what it gains, as timed on a CPU, or that nothing public does the same.
 """
@@ -133,6 +133,24 @@ def optimization_barrier(tensor: tf.Tensor) -> tf.Tensor:
     return xla.optimization_barrier(tensor)[0]
 
 
+def call_stablehlo(
+    module: bytes, version: int, inputs: Sequence[tf.Tensor], outputs: Sequence[tf.TensorSpec]
+) -> list[tf.Tensor]:
+    """Runs a program that suits any device, as part of any XLA program around it.
+
+    The public way is `jax2tf`, which lowers anew at each call, and only for one platform's kernels.
+    """
+    return xla.call_module(
+        inputs,
+        version=version,
+        module=module,
+        Tout=[x.dtype for x in outputs],
+        Sout=[x.shape for x in outputs],
+        platforms=["CPU"],
+        disabled_checks=[xla.call_module_disable_check_platform()],
+    )
+
+
 def concrete_functions(function: Any) -> list[Any]:
     """Returns a `tf.function`'s traces, of which there is no public list."""
     return function._list_all_concrete_functions()
@@ -168,6 +186,16 @@ def take_initial_epoch(model: Any) -> int | None:
     """Returns and clears the epoch that `BackupAndRestore` restored, which nothing public tells."""
     epoch, model._initial_epoch = model._initial_epoch, None
     return epoch
+
+
+def brax_registry(envs: Any) -> dict[str, type]:
+    """Returns the classes in `brax.envs` by id, of which there is no public list."""
+    return envs._envs
+
+
+def playground_config(env: Any) -> Any:
+    """Returns a MuJoCo Playground env's config, as nothing public tells its episodes' length."""
+    return env._config
 
 
 def worker_local(kind: type) -> Any:

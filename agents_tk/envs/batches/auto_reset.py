@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from agents_tk.core.randomness import derive, make_seed
+from agents_tk.core.randomness import derive
 from agents_tk.core.specs import EnvSpec
 from agents_tk.core.tensors import map_nest, select
 from agents_tk.core.types import Nest, Outcome, Seed, Tensor, TimeStep
 from agents_tk.envs.batches import tensor_infos
 from agents_tk.envs.batches.masks import find_mask, spec_with_mask
 from agents_tk.envs.figures import InfoKeys
-from agents_tk.envs.tensor_env import TensorEnv, own_reward
+from agents_tk.envs.tensor_env import TensorEnv, look_at_start, own_reward
 from exporters.formats.arrays import is_same_layout, mask_parts, split_mask
 from exporters.formats.specs import ArraySpec, leaves_like, named_leaves, pack
 
@@ -24,11 +24,13 @@ def read_spec(env: TensorEnv) -> EnvSpec:
     for name in ("observation_space", "action_space"):
         if not hasattr(env, name):
             raise ValueError(f"{type(env).__name__} must set `{name}` to a Gymnasium space.")
-    state, observation = _unpack(
-        env.reset(1, tf.constant(make_seed(0))), 2, "reset", "(state, observation)"
-    )
-    mask = find_mask(observation, None, lambda: env.action_mask(state))
-    return spec_with_mask(env.observation_space, env.action_space, _in_parts(mask))
+
+    def read(start: Any) -> EnvSpec:
+        state, observation = _unpack(start, 2, "reset", "(state, observation)")
+        mask = find_mask(observation, None, lambda: env.action_mask(state))
+        return spec_with_mask(env.observation_space, env.action_space, _in_parts(mask))
+
+    return look_at_start(env, 1, read)
 
 
 class AutoReset:

@@ -6,21 +6,23 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from agents_tk.core.randomness import make_seed
 from agents_tk.core.tensors import map_nest
 from agents_tk.core.types import Nest, Tensor
 from agents_tk.envs import figures
 from agents_tk.envs.figures import SUCCESS_KEY, InfoKeys
-from agents_tk.envs.tensor_env import TensorEnv, per_row
+from agents_tk.envs.tensor_env import TensorEnv, look_at_start, per_row
 
 _FROM_INFO = "A compiled env reports them from its method `step_info(state)`."
 
 
 def has_figures(env: TensorEnv, keys: InfoKeys) -> bool:
     """Whether there is anything to follow. Raises if one of the keys is missing, or no number."""
-    state = map_nest(tf.convert_to_tensor, env.reset(2, tf.constant(make_seed(0)))[0])
-    read(info := env.step_info(state), keys, 2)
-    return bool(keys.keys) or SUCCESS_KEY in info
+
+    def has_success(start: Any) -> bool:
+        read(info := env.step_info(map_nest(tf.convert_to_tensor, start[0])), keys, 2)
+        return SUCCESS_KEY in info
+
+    return look_at_start(env, 2, has_success) or bool(keys.keys)
 
 
 def read(info: Any, keys: InfoKeys, num_envs: int) -> Tensor:
