@@ -31,6 +31,12 @@ lint: .venv/installed-test .venv/installed-lint
 	$(BIN)/python -m pip install -q --no-deps --target $@ tf-agents==0.19.0 gym==0.23.0 gym-notices \
 		tensorflow-probability==0.25.0 tf-keras gin-config dm-tree decorator attrs pillow
 
-.venv/installed-%: .venv/installed
-	$(BIN)/python -m pip install -q -e ".[$*]"
+# Gymnax would hold Gymnasium back from the release that most users have.
+.venv/installed-test: .venv/installed
+	$(BIN)/python -m pip install -q -e ".[test]"
+	$(BIN)/python -m pip install -q --no-deps "gymnax>=1.1"
+	touch $@
+
+.venv/installed-lint: .venv/installed
+	$(BIN)/python -m pip install -q -e ".[lint]"
 	touch $@

@@ -12,7 +12,14 @@ from agents_tk.algorithms.agent import Agent
 from agents_tk.algorithms.learning import Batch
 from agents_tk.core.randomness import permutations
 from agents_tk.core.replicas import part_of
-from agents_tk.core.tensors import map_nest, merge_axes, run_if, split_axes, weighted_mean
+from agents_tk.core.tensors import (
+    map_nest,
+    merge_axes,
+    run_if,
+    split_axes,
+    take_rows,
+    weighted_mean,
+)
 from agents_tk.core.types import Logs, Nest, Rollout, Seed, Tensor, TimeStep, Transition
 from agents_tk.networks.user_layers import penalties
 from agents_tk.settings.on_policy import OnPolicySettings
@@ -187,7 +194,7 @@ class OnPolicy(Agent):
             rows = piece * span * num_envs + env + offsets
             # The last sequence of each env may be short, and is padded with weightless rows.
             inside = rows < length * num_envs
-            batch = map_nest(lambda x: tf.gather(x, tf.where(inside, rows, 0)), samples)
+            batch = map_nest(lambda x: take_rows(x, tf.where(inside, rows, 0)), samples)
             batch = batch._replace(weight=tf.where(inside, batch.weight, 0.0))
             goes_on, logs = self._as_update(self._update)(batch)
             return done + 1, goes_on, sums + self.log_vector.pack(logs)

@@ -14,6 +14,7 @@ from agents_tk.core.types import Nest, Rollout, Seed, Tensor, Transition
 from agents_tk.envs.batches import tensor_infos
 from agents_tk.envs.batches.auto_reset import AutoReset
 from agents_tk.envs.reuse.traces import trace
+from agents_tk.envs.tensor_env import LoweredEnv
 from agents_tk.envs.trial import try_out
 
 
@@ -64,6 +65,8 @@ class CompiledCollector(Collector):
         )
 
     def env_trace(self) -> list[Any] | None:
+        if isinstance(env := self.source.env, LoweredEnv):
+            return [env.digest]
         # Nobody can change a built-in env, or a league's arena.
         is_fixed = self.source.built_in or isinstance(self.source.given, Arena)
         return None if is_fixed else trace(self._batch())

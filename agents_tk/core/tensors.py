@@ -118,6 +118,13 @@ def flatten_rows(tensor: Tensor) -> Tensor:
     return tf.reshape(tensor, (-1, int(np.prod(tensor.shape[1:]))))
 
 
+def take_rows(tensor: Tensor, rows: Tensor) -> Tensor:
+    """Is `tf.gather`. XLA copies a flat row far quicker than one whose last axis is short."""
+    if len(tensor.shape) <= 2:
+        return tf.gather(tensor, rows)
+    return tf.reshape(tf.gather(flatten_rows(tensor), rows), (*rows.shape, *tensor.shape[1:]))
+
+
 def sum_last(values: Tensor) -> Tensor:
     """Sums over the last axis. XLA is far quicker at adding a few columns than at reducing them."""
     if values.shape[-1] > FEW:

@@ -28,8 +28,6 @@ class TensorEnv(abc.ABC):
 
     observation_space: gymnasium.Space
     action_space: gymnasium.Space
-    # Whether it is a ready XLA program, which takes seconds to compile for each eager call.
-    is_lowered = False
 
     @abc.abstractmethod
     def reset(self, batch_size: int, seed: Seed) -> tuple[Nest, Nest]:
@@ -45,6 +43,10 @@ class TensorEnv(abc.ABC):
         or are one constant for the whole batch.
         """
 
+    def reset_rows(self, needed: Tensor, seed: Seed) -> tuple[Nest, Nest]:
+        """Is `reset`, but may return anything in the rows that are not `needed`."""
+        return self.reset(needed.shape[0], seed)
+
     def action_mask(self, state: Nest) -> Tensor | None:
         """Returns `bool[batch_size, choices]`, True where legal, or None if all always are."""
         return None
@@ -52,6 +54,20 @@ class TensorEnv(abc.ABC):
     def step_info(self, state: Nest) -> dict[str, Tensor]:
         """Returns `[batch_size]` figures of the step that has led to `state`, for `info_keys`."""
         return {}
+
+
+class LoweredEnv(TensorEnv):
+    """A ready XLA program. It cannot change, and an eager call takes seconds to compile.
+
+    Attributes:
+        digest: Tells its program from that of any other env.
+    """
+
+    digest: str
+
+    @abc.abstractmethod
+    def blank_start(self, size: int) -> tuple[Nest, Nest]:
+        """Returns zeros in the form of what `reset` returns."""
 
 
 def inner_envs(env: TensorEnv) -> list[TensorEnv]:
@@ -62,19 +78,20 @@ def inner_envs(env: TensorEnv) -> list[TensorEnv]:
     return [x for x in found if isinstance(x, TensorEnv)]
 
 
-def has_lowered_part(env: TensorEnv) -> bool:
-    """Whether it, or an env inside it, `is_lowered`."""
-    return env.is_lowered or any(map(has_lowered_part, inner_envs(env)))
+def _has_lowered_part(env: TensorEnv) -> bool:
+    return isinstance(env, LoweredEnv) or any(map(_has_lowered_part, inner_envs(env)))
 
 
 def look_at_start(env: TensorEnv, size: int, read: Callable[[Any], Result]) -> Result:
-    """Returns what `read` finds in the result of a `reset`, whose tensors may have no values."""
+    """Returns what `read` finds in the result of a `reset`, of which only the form counts."""
+    if isinstance(env, LoweredEnv):
+        return read(env.blank_start(size))
     found = []
 
     def look() -> None:
         found.append(read(env.reset(size, tf.constant(make_seed(0)))))
 
-    if has_lowered_part(env):
+    if _has_lowered_part(env):
         tf.function(look, autograph=False).get_concrete_function()
     else:
         look()

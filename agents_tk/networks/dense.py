@@ -70,8 +70,13 @@ def _is_xla_on_a_cpu() -> bool:
 def _product(inputs: Tensor, kernel: Tensor) -> tuple[Tensor, Callable[..., Tensor]]:
     def gradients(upstream: Tensor) -> tuple[Tensor, ...]:
         # Left to itself, XLA folds this transpose into the product, and then picks a slow routine.
-        columns = optimization_barrier(tf.transpose(inputs))
-        return upstream @ tf.transpose(kernel), columns @ upstream
+        # The narrower side is the cheaper to transpose.
+        if inputs.shape[1] > 2 * kernel.shape[1]:
+            columns = optimization_barrier(tf.transpose(upstream))
+            of_kernel = tf.transpose(optimization_barrier(columns @ inputs))
+        else:
+            of_kernel = optimization_barrier(tf.transpose(inputs)) @ upstream
+        return upstream @ tf.transpose(kernel), of_kernel
 
     if inputs.shape[1] > NARROW:
         return inputs @ kernel, gradients

@@ -111,7 +111,9 @@ class SearchingPolicy(ActorCritic):
     def search(self, step: TimeStep, simulations: int, seed: Seed) -> SearchResult:
         """Searches from the positions that are shown."""
         assert self.game is not None
-        return self._search(self.game, self.game.state_of(step.observation), step, simulations, seed)
+        return self._search(
+            self.game, self.game.state_of(step.observation), step, simulations, seed
+        )
 
     def _search(
         self,

@@ -67,7 +67,8 @@ class FaultFinder:
 
 def _fits(spec: ArraySpec, value: Tensor) -> Tensor:
     if spec.dtype.kind == "f":
-        return _all_in_row(tf.abs(value) < LARGEST_FLOAT)
+        # XLA is twice as fast over a flat row as over an image with a few channels.
+        return _all_in_row(tf.abs(tf.reshape(value, (*value.shape[:2], -1))) < LARGEST_FLOAT)
     if not spec.bounded:
         return tf.ones(value.shape[:2], tf.bool)
     return _all_in_row((value >= spec.minimum) & (value <= spec.maximum))

@@ -45,15 +45,7 @@ class AutoReset:
 
     def reset(self, seed: Seed) -> tuple[Nest, TimeStep]:
         """Starts an episode in every env."""
-        state, observation = self.env.reset(self.num_envs, seed)
-        state = map_nest(tf.convert_to_tensor, state)
-        for leaf in tf.nest.flatten(state):
-            if leaf.shape[:1] != (self.num_envs,):
-                raise ValueError(
-                    f"Each tensor of the env's state must lead with the batch size, "
-                    f"{self.num_envs}. Received from `reset`: shape {leaf.shape}"
-                )
-        return state, self._time_step(state, observation, first=True)
+        return self._started(*self.env.reset(self.num_envs, seed))
 
     def step(self, state: Nest, action: Nest, seed: Seed) -> tuple[Nest, Outcome]:
         """Steps every env, and restarts those whose episode ends."""
@@ -64,14 +56,25 @@ class AutoReset:
         reward = self._scalars(result[2], "float32", "reward")
         terminated = self._scalars(result[3], "bool", "terminated")
         truncated = self._scalars(result[4], "bool", "truncated")
-        restarted = self.reset(derive(seed, 1))
-        state, following_step = select(terminated | truncated, restarted, (stepped, next_step))
+        ended = terminated | truncated
+        restarted = self._started(*self.env.reset_rows(ended, derive(seed, 1)))
+        state, following_step = select(ended, restarted, (stepped, next_step))
         valid = tf.ones((self.num_envs,), tf.bool)
         own = own_reward(result[2])
         own = () if own is result[2] else self._scalars(own, "float32", "reward")
         keys, ends = self.info_keys, (terminated, truncated)
         info = tensor_infos.read(self.env.step_info(stepped), keys, self.num_envs) if keys else ()
         return state, Outcome(reward, *ends, next_step, valid, following_step, own, info)
+
+    def _started(self, state: Nest, observation: Nest) -> tuple[Nest, TimeStep]:
+        state = map_nest(tf.convert_to_tensor, state)
+        for leaf in tf.nest.flatten(state):
+            if leaf.shape[:1] != (self.num_envs,):
+                raise ValueError(
+                    f"Each tensor of the env's state must lead with the batch size, "
+                    f"{self.num_envs}. Received from `reset`: shape {leaf.shape}"
+                )
+        return state, self._time_step(state, observation, first=True)
 
     def _time_step(self, state: Nest, observation: Nest, first: bool) -> TimeStep:
         observation, mask = split_mask(observation)

@@ -61,7 +61,14 @@ def rules(env: Any, limit: int | None, episode: dict[str, int] = _EPISODE) -> Ru
     def step(state: Any, action: jax.Array, _: jax.Array) -> tuple[Any, ...]:
         state = env.step(state, action)
         truncated = state.info.get("truncation", 0) != 0
-        return state, state.obs, state.reward, (state.done != 0) & ~truncated, truncated, state.metrics
+        return (
+            state,
+            state.obs,
+            state.reward,
+            (state.done != 0) & ~truncated,
+            truncated,
+            state.metrics,
+        )
 
     steps = -(-env.episode_length // env.action_repeat) if env.episode_length else None
     return Rules(reset, step, spaces.Box(-1, 1, (env.action_size,)), time_limit=steps)

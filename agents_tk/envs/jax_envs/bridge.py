@@ -6,11 +6,17 @@ import gymnasium
 import tensorflow as tf
 
 from agents_tk.core.randomness import derive
+from agents_tk.core.tensors import map_nest, repeat_while, select
 from agents_tk.core.types import Nest, Seed, Tensor
 from agents_tk.envs.game import Game
-from agents_tk.envs.tensor_env import TensorEnv
+from agents_tk.envs.tensor_env import LoweredEnv
 from exporters.formats.specs import pack
+from exporters.runtime.devices import has_gpu
 from exporters.runtime.internals import call_stablehlo
+
+# A reset with a program this large, as of a robot or a generated puzzle, takes about as long as a step.
+_COSTLY_BYTES = 30_000
+_SHARE = 8
 
 
 class LoweredFunction:
@@ -43,21 +49,22 @@ class LoweredFunction:
         used = [tensors[place] for place in self._used]
         return pack(self._outputs, call_stablehlo(self.module, self.version, used, outputs))
 
+    def zeros(self, size: int) -> Nest:
+        """Returns outputs for a batch, with nothing computed."""
+        return map_nest(lambda x: tf.zeros((size, *x.shape), x.dtype), self._outputs)
 
-def row_keys(size: Tensor | int, seed: Seed) -> Tensor:
-    """Returns a raw JAX key for each env. Our hash costs less than JAX's own `split`."""
-    return tf.bitcast(derive(seed, tf.range(size)[:, None]), tf.uint32)
+
+def keys_for(rows: Tensor, seed: Seed) -> Tensor:
+    """Returns a raw JAX key for each of these envs. Our hash costs less than JAX's own `split`."""
+    return tf.bitcast(derive(seed, rows[:, None]), tf.uint32)
 
 
-class JaxEnv(TensorEnv):
+class JaxEnv(LoweredEnv):
     """What `from_jax` returns. Its state is that of a `FlatEnv`, for a batch.
 
     Attributes:
         max_episode_steps: The most steps in an episode, if that is known.
-        digest: Tells its programs from those of any other env.
     """
-
-    is_lowered = True
 
     def __init__(
         self,
@@ -73,13 +80,37 @@ class JaxEnv(TensorEnv):
         self.max_episode_steps, self.digest = max_episode_steps, digest
 
     def reset(self, batch_size: int, seed: Seed) -> tuple[Nest, Nest]:
-        return self._reset(row_keys(batch_size, seed))
+        return self._reset(keys_for(tf.range(batch_size), seed))
+
+    def reset_rows(self, needed: Tensor, seed: Seed) -> tuple[Nest, Nest]:
+        """Where a reset is costly, a CPU works out only a few at a time. They come out the same."""
+        size = needed.shape[0]
+        if has_gpu() or len(self._reset.module) < _COSTLY_BYTES or size < _SHARE:
+            return self.reset(size, seed)
+
+        def serve(progress: tuple[Tensor, Nest]) -> tuple[Tensor, Nest]:
+            waiting, starts = progress
+            place, count = tf.cumsum(tf.cast(waiting, tf.int32)), size // _SHARE
+            fresh = self._reset(keys_for(tf.searchsorted(place, tf.range(count) + 1), seed))
+            own = tf.clip_by_value(place - 1, 0, count - 1)
+            served = waiting & (place <= count)
+            return waiting & ~served, select(
+                served, map_nest(lambda x: tf.gather(x, own), fresh), starts
+            )
+
+        return repeat_while(lambda x: tf.reduce_any(x[0]), serve, (needed, self.blank_start(size)))[
+            1
+        ]
+
+    def blank_start(self, size: int) -> tuple[Nest, Nest]:
+        return self._reset.zeros(size)
 
     def step(
         self, state: Nest, action: Nest, seed: Seed
     ) -> tuple[Nest, Nest, Tensor, Tensor, Tensor]:
         first = tf.nest.flatten(state)[0]
-        return self._step(state, action, row_keys(first.shape[0] or tf.shape(first)[0], seed))
+        rows = tf.range(first.shape[0] or tf.shape(first)[0])
+        return self._step(state, action, keys_for(rows, seed))
 
     def action_mask(self, state: Nest) -> Tensor | None:
         return state.get("mask")

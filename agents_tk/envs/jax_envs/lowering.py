@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from agents_tk.core.types import Nest
 from agents_tk.envs.jax_envs.bridge import JaxEnv, JaxGame, LoweredFunction
+from agents_tk.envs.jax_envs.products import equations, with_products_written_out
 from agents_tk.envs.jax_envs.rules import KEY, FlatEnv
 
 # For a platform that it has no rules for, JAX writes plain StableHLO. For a CPU or a GPU it would
@@ -49,6 +50,7 @@ def _lower(function: Callable[..., Nest], *one_env: Nest) -> tuple[LoweredFuncti
     """Also returns the program as text, without the places in the source that it comes from."""
     function = jax.jit(function)
     _require_plain(jax.make_jaxpr(function)(*one_env))
+    function = with_products_written_out(function)
     (size,) = jax.export.symbolic_shape("batch")
     inputs = jax.tree.map(lambda x: jax.ShapeDtypeStruct((size, *x.shape), x.dtype), one_env)
     try:
@@ -75,22 +77,12 @@ def _lower(function: Callable[..., Nest], *one_env: Nest) -> tuple[LoweredFuncti
 
 
 def _require_plain(jaxpr: Any) -> None:
-    for equation in _equations(jaxpr, set()):
+    for equation in equations(jaxpr):
         if _CALLBACKS.fullmatch(op := equation.primitive.name):
             raise _Obstacle(f"It has a host callback, `{op}`, which calls Python.")
         if op in _CUSTOM_CALLS:
             target = equation.params.get("target_name", op)
             raise _Obstacle(f"It makes the custom call `{target}`, which TensorFlow's XLA lacks.")
-
-
-def _equations(jaxpr: Any, seen: set[int]) -> Iterator[Any]:
-    for equation in jaxpr.eqns:
-        yield equation
-        for value in equation.params.values():
-            for inner in value if isinstance(value, tuple) else [value]:
-                if hasattr(inner, "eqns") and id(inner) not in seen:
-                    seen.add(id(inner))
-                    yield from _equations(inner, seen)
 
 
 def _require_readable(function: LoweredFunction) -> None:

@@ -171,7 +171,9 @@ def _checked_step(result: Any) -> tuple[Any, ...]:
     state, observation, *numbers, info = (*result, {})[:6]
     for name, value in zip(("reward", "terminated", "truncated"), numbers, strict=True):
         is_one = fields_of(value) is None and value is not None and np.size(value) == 1
-        if not is_one or (name != "reward" and jnp.issubdtype(jnp.result_type(value), jnp.floating)):
+        if not is_one or (
+            name != "reward" and jnp.issubdtype(jnp.result_type(value), jnp.floating)
+        ):
             raise ValueError(
                 f"`{name}` must be one {'number' if name == 'reward' else 'bool'}. Received: "
                 f"{value!r:.80}. `step` is for one env, and returns {_STEP_RESULT} in that order."
