@@ -21,6 +21,7 @@ LEAST_RETURNS = {
     "a2c": 300,
     "munchausen": 400,
     "compiled_env": 0.8,
+    "jax_env": 0.8,
     "own_network": 400,
     "memory": 300,
     "pixels": 0.9,

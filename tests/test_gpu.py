@@ -46,6 +46,24 @@ def test_every_weight_trains_on_the_gpu(name, compiled):
     assert {tf.DeviceSpec.from_string(w.value.device).device_type for w in agent.weights} == {"GPU"}
 
 
+@pytest.mark.parametrize(
+    ("name", "env"),
+    [("PPO", "gymnax/Breakout-MinAtar"), ("PPO", "brax/hopper"), ("AlphaZero", "pgx/othello")],
+)
+def test_a_jax_env_trains_on_the_gpu_and_jax_stays_off_it(name, env):
+    import jax
+
+    agent = getattr(atk, name)(env, seed=0)
+    before = agent.trainable_weights[0].numpy()
+    agent.fit(env, 4096, verbose=0)
+    report = agent.compile_report()
+    assert (report["compiler"], report["fused"]) == ("XLA", "collecting and learning")
+    assert (agent.trainable_weights[0].numpy() != before).any()
+    assert "GPU" in agent.trainable_weights[0].value.device
+    assert "GPU" in tf.nest.flatten(atk.envs.make(env).reset(2, tf.constant([0, 0])))[0].device
+    assert jax.default_backend() == "cpu"
+
+
 def assert_alike_on_a_cpu(agent, observations, folder):
     np.save(path := folder / "observations.npy", observations)
     served = subprocess.check_output(

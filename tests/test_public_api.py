@@ -54,7 +54,7 @@ def test_public_names():
     assert " ".join(atk.envs.__all__) == (
         "Acrobot CartPole ClipReward ConnectFour FrameStack Godot GridWorld MountainCar "
         "MountainCarContinuous Pendulum TicTacToe TimeLimit Versus WithStrategy check_env "
-        "from_pettingzoo make make_atari mix"
+        "from_jax from_pettingzoo make make_atari mix"
     )
     assert " ".join(client.__all__) == "Client Decision EpisodeBuffer Result Trainer"
     assert all(hasattr(module, name) for module in (atk, exporters) for name in module.__all__)
@@ -71,6 +71,10 @@ def test_public_arguments():
         atk.algorithms.Replay.sample: "",
         atk.algorithms.Replay.size: "",
         atk.algorithms.setting: "default meaning kind change has_fallback rule",
+        atk.envs.from_jax: (
+            "env params reset step action_space observation_space action_mask max_episode_steps "
+            "python_envs"
+        ),
         atk.check_agent: "agent_class steps skip verbose arguments",
         atk.PPO.compile: "optimizer run_eagerly jit_compile steps_per_execution others",
         atk.PPO.fit: "env steps epochs num_envs env_options info_keys validation_env "

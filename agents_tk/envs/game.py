@@ -33,7 +33,7 @@ class Game(TensorEnv):
         """Returns 0 or 1 for each game: who is to move. A player may move several times running."""
 
     def state_of(self, observation: Nest) -> Nest:
-        """Returns the state behind an observation less its mask. A policy that searches needs it."""
+        """Returns the state behind an observation less its mask, for a policy that searches."""
         raise NotImplementedError(
             f"{type(self).__name__} needs a `state_of(observation)` to be searched by a policy."
         )

@@ -1,4 +1,4 @@
-"""Envs by name: the built-in compiled ones, the JAX libraries', Gymnasium's, and `module:factory`."""
+"""Envs by name: the built-in ones, the JAX libraries', Gymnasium's, and `module:factory`."""
 
 import functools
 import importlib

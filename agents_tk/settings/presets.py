@@ -16,7 +16,16 @@ _PENDULUM = {
 }
 # The convolutional encoder ends in a hidden layer already.
 _ATARI = {"steps": 10_000_000, "hidden_units": (), "reward_clip": 1.0}
-# By agent, then by env. `benchmarks/` measures all but Atari's, and IMPALA's only with workers.
+_MINATAR_GAMES = "Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders"
+_MINATAR = {"steps": 4_000_000, "num_envs": 128, "hidden_units": (), "minibatches": 8, **_ANNEALED}
+
+
+def _for_minatar(**values: Any) -> dict[str, dict[str, Any]]:
+    return {f"gymnax/{game}-MinAtar": _MINATAR | values for game in _MINATAR_GAMES}
+
+
+# By agent, then by env. `benchmarks/` measures all but Atari's, IMPALA's only with workers, and of
+# MinAtar and Brax only Asterix, Breakout and hopper.
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "ppo": {
         "CartPole-v1": {"steps": 100_000, **_ANNEALED},
@@ -69,6 +78,35 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "update_epochs": 4,
             "learning_rate": 2.5e-4,
             "clip_range": 0.1,
+            "entropy_coefficient": 0.01,
+            **_ANNEALED,
+        },
+        **_for_minatar(
+            rollout_length=64,
+            update_epochs=3,
+            learning_rate=2e-3,
+            discount=0.995,
+            entropy_coefficient=0.02,
+        ),
+        "brax/*": {
+            "steps": 2_000_000,
+            "num_envs": 128,
+            "rollout_length": 32,
+            "minibatches": 16,
+            "learning_rate": 1e-3,
+            "discount": 0.993,
+            "gae_lambda": 0.97,
+            "initial_log_std": -0.3,
+            **_ANNEALED,
+        },
+        "jumanji/Snake-v1": {
+            "steps": 1_000_000,
+            "num_envs": 64,
+            "rollout_length": 32,
+            "hidden_units": (),
+            "minibatches": 4,
+            "update_epochs": 3,
+            "learning_rate": 2e-3,
             "entropy_coefficient": 0.01,
             **_ANNEALED,
         },
@@ -151,7 +189,16 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         "Pendulum-v1": {"steps": 10_000, "num_envs": 4, "discount": 0.98, **_ANNEALED},
     },
     "impala": {"CartPole-v1": {"steps": 1_000_000, **_ANNEALED}},
-    "pqn": {"CartPole-v1": {"steps": 500_000, **_ANNEALED}},
+    "pqn": {
+        "CartPole-v1": {"steps": 500_000, **_ANNEALED},
+        **_for_minatar(
+            rollout_length=32,
+            update_epochs=2,
+            learning_rate=1e-3,
+            epsilon_decay_steps=300_000,
+            final_epsilon=0.01,
+        ),
+    },
     "sac": {
         "Pendulum-v1": _PENDULUM,
         "MountainCarContinuous-v0": {

@@ -127,7 +127,9 @@ def test_alphazero_keeps_to_the_rules_that_it_was_made_for(tmp_path):
 def test_what_alphazero_cannot_play_is_named():
     with pytest.raises(ValueError, match="needs a `Game`"):
         atk.AlphaZero("CartPole-v1")
-    with pytest.raises(NotImplementedError, match="Twice needs a `state_of"):
-        atk.AlphaZero(Twice())
+    with pytest.raises(ValueError, match="needs a game with `state_of"):
+        (agent := atk.AlphaZero(Twice())).with_search(4)
+    with pytest.raises(ValueError, match="needs a `Game`"):
+        agent.fit(atk.envs.Versus(Twice()), 1)
     with pytest.raises(ValueError, match="one `Discrete` choice"):
         TreeSearch(atk.envs.make("Pendulum-v1"), 4)

@@ -4,22 +4,25 @@ import pytest
 import tensorflow as tf
 
 import agents_tk as atk
-from agents_tk.networks.dense import Dense, LayerNormalization
+from agents_tk.networks.dense import Conv2D, Dense, LayerNormalization
 from tests.forking import forked
 
 
 @pytest.mark.parametrize(
-    ("kind", "arguments", "width"),
+    ("kind", "arguments", "shape"),
     [
-        (Dense, (16, "tanh"), 3),
-        (Dense, (16, "relu"), 9),
-        (Dense, (2,), 9),
-        (LayerNormalization, (), 9),
+        (Dense, (16, "tanh"), [3]),
+        (Dense, (16, "relu"), [9]),
+        (Dense, (5,), [11]),
+        (Dense, (2,), [9]),
+        (Conv2D, (2, (2, 3)), [3, 5, 2]),
+        (LayerNormalization, (), [9]),
+        (LayerNormalization, (), [2, 9]),
     ],
 )
-def test_values_and_gradients_in_xla_are_those_of_the_keras_layer(kind, arguments, width):
+def test_values_and_gradients_in_xla_are_those_of_the_keras_layer(kind, arguments, shape):
     generator = np.random.default_rng(0)
-    inputs = tf.constant(generator.normal(size=(7, width)), tf.float32)
+    inputs = tf.constant(generator.normal(size=(7, *shape)), tf.float32)
     ours, theirs = kind(*arguments), getattr(keras.layers, kind.__name__)(*arguments)
     ours.build(inputs.shape)
     theirs.build(inputs.shape)

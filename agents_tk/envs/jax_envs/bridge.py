@@ -14,8 +14,9 @@ from exporters.formats.specs import pack
 from exporters.runtime.devices import has_gpu
 from exporters.runtime.internals import call_stablehlo
 
-# A reset with a program this large, as of a robot or a generated puzzle, takes about as long as a step.
+# The size of the program from which a reset counts as costly, as that of a robot or a puzzle is.
 _COSTLY_BYTES = 30_000
+# One row in so many is reset at a time.
 _SHARE = 8
 
 
@@ -28,6 +29,7 @@ class LoweredFunction:
         inputs: The spec of each flat argument, without the batch axis.
         used: The places of those that the program takes.
         outputs: A nest of such specs.
+        has_chance: Whether any output depends on the key.
     """
 
     def __init__(
@@ -37,9 +39,10 @@ class LoweredFunction:
         inputs: Sequence[tf.TensorSpec],
         used: Sequence[int],
         outputs: Nest,
+        has_chance: bool,
     ) -> None:
         self.module, self.version, self.inputs = module, version, inputs
-        self._used, self._outputs = used, outputs
+        self._used, self._outputs, self.has_chance = used, outputs, has_chance
 
     def __call__(self, *arguments: Nest) -> Nest:
         pairs = zip(tf.nest.flatten(arguments), self.inputs, strict=True)
@@ -110,7 +113,8 @@ class JaxEnv(LoweredEnv):
     ) -> tuple[Nest, Nest, Tensor, Tensor, Tensor]:
         first = tf.nest.flatten(state)[0]
         rows = tf.range(first.shape[0] or tf.shape(first)[0])
-        return self._step(state, action, keys_for(rows, seed))
+        # A search is quicker where it can see that the seed plays no part.
+        return self._step(state, action, keys_for(rows, seed if self._step.has_chance else (0, 0)))
 
     def action_mask(self, state: Nest) -> Tensor | None:
         return state.get("mask")

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import tensorflow as tf
+from jax.interpreters import partial_eval
 
 from agents_tk.core.types import Nest
 from agents_tk.envs.jax_envs.bridge import JaxEnv, JaxGame, LoweredFunction
@@ -49,7 +50,9 @@ class _Obstacle(Exception):
 def _lower(function: Callable[..., Nest], *one_env: Nest) -> tuple[LoweredFunction, str]:
     """Also returns the program as text, without the places in the source that it comes from."""
     function = jax.jit(function)
-    _require_plain(jax.make_jaxpr(function)(*one_env))
+    _require_plain(jaxpr := jax.make_jaxpr(function)(*one_env).jaxpr)
+    # The key is the last argument.
+    has_chance = partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[1][-1]
     function = with_products_written_out(function)
     (size,) = jax.export.symbolic_shape("batch")
     inputs = jax.tree.map(lambda x: jax.ShapeDtypeStruct((size, *x.shape), x.dtype), one_env)
@@ -71,6 +74,7 @@ def _lower(function: Callable[..., Nest], *one_env: Nest) -> tuple[LoweredFuncti
         next(specs),
         exported.module_kept_var_idx,
         exported.out_tree.unflatten(next(specs)),
+        has_chance,
     )
     _require_readable(lowered)
     return lowered, _LOCATIONS.sub("", exported.mlir_module())

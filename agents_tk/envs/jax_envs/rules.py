@@ -13,6 +13,7 @@ from agents_tk.core.specs import EnvSpec
 from agents_tk.core.types import Nest
 
 KEY = jax.ShapeDtypeStruct((2,), np.uint32)
+_NUMBERS = jax.Array, np.ndarray, np.generic, int, float
 _STEP_RESULT = "(state, observation, reward, terminated, truncated)"
 
 
@@ -121,7 +122,7 @@ class FlatEnv:
             if not like.size:
                 return jnp.zeros(like.shape, like.dtype)
             if _is_key(like):
-                return jax.random.wrap_key_data(next(left), impl=jax.random.key_impl(like))
+                return jax.random.wrap_key_data(next(left), dtype=like.dtype)
             return next(left)
 
         return self._tree.unflatten(map(leaf, self._leaves))
@@ -151,9 +152,10 @@ def _figures(info: Mapping[str, Any]) -> dict[str, Any]:
     for key, value in info.items():
         if (fields := fields_of(value)) is not None:
             found[str(key)] = _figures(fields)
-        elif isinstance(value, jax.Array | np.ndarray | np.generic | int | float):
-            if np.size(value) == 1 and not _is_key(value := jnp.asarray(value)):
-                found[str(key)] = value.reshape(()).astype(jnp.float32)
+        elif (
+            isinstance(value, _NUMBERS) and np.size(value) == 1 and not _is_key(jnp.asarray(value))
+        ):
+            found[str(key)] = jnp.asarray(value, jnp.float32).reshape(())
     return found
 
 
