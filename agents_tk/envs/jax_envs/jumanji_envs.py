@@ -1,5 +1,6 @@
 """Jumanji's envs."""
 
+import math
 from collections.abc import Collection
 from typing import Any
 
@@ -44,7 +45,7 @@ def rules(env: Any, _: int | None) -> Rules:
     counts = tuple(np.ravel(getattr(space, "nvec", ())).tolist())
     is_joint = mask is not None and len(counts) > 1 and mask.shape == counts
     if is_joint:
-        space = spaces.Discrete(mask.size)
+        space = spaces.Discrete(math.prod(counts))
     elif mask is not None and isinstance(space, spaces.Box):
         space = spaces.MultiDiscrete(np.full(space.shape, mask.shape[-1]))
 

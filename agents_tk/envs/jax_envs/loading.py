@@ -107,7 +107,8 @@ def make(name: str, /, python_envs: int | None = None, **options: Any) -> Any:
     if python_envs is not None:
         return _convert(adapter.rules(env, None, **extra), name, None, python_envs)
     # With its class, since an id may be registered anew.
-    kept = _kept(name, json.dumps(options, sort_keys=True), type(getattr(env, "unwrapped", env)))
+    kind: Any = type(getattr(env, "unwrapped", env))
+    kept = _kept(name, json.dumps(options, sort_keys=True), kind)
     if not kept:
         kept.append(_convert(adapter.rules(env, None, **extra), name, None, None))
     return kept[0]

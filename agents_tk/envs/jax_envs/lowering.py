@@ -73,7 +73,7 @@ def _lower(function: Callable[..., Nest], *one_env: Nest) -> tuple[LoweredFuncti
         exported.calling_convention_version,
         next(specs),
         exported.module_kept_var_idx,
-        exported.out_tree.unflatten(next(specs)),
+        jax.tree.unflatten(exported.out_tree, next(specs)),
         has_chance,
     )
     _require_readable(lowered)

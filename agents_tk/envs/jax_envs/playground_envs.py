@@ -53,7 +53,7 @@ def _renaming(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _dotted(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    found = {}
+    found: dict[str, Any] = {}
     for key, value in config.items():
         is_group = isinstance(value, Mapping)
         found |= _dotted(value, f"{prefix}{key}.") if is_group else {prefix + key: value}

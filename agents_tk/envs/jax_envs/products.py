@@ -19,7 +19,8 @@ def with_products_written_out(function: Callable[..., Any]) -> Callable[..., Any
 
     def rewritten(*arguments: Any) -> Any:
         jaxpr, result = jax.make_jaxpr(function, return_shape=True)(*arguments)
-        return jax.tree.structure(result).unflatten(_run(jaxpr, {}, *jax.tree.leaves(arguments)))
+        outputs = _run(jaxpr, {}, *jax.tree.leaves(arguments))
+        return jax.tree.unflatten(jax.tree.structure(result), outputs)
 
     return rewritten
 

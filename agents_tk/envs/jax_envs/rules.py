@@ -71,7 +71,8 @@ class FlatEnv:
             lambda x: jax.ShapeDtypeStruct(x.shape, jax.dtypes.canonicalize_dtype(x.dtype)),
             spec.action,
         )
-        self._leaves, self._tree = jax.tree.flatten(state)
+        self._leaves = jax.tree.leaves(state)
+        self._tree: Any = jax.tree.structure(state)
         self._info = self._settle_dtypes()
 
     def reset(self, key: jax.Array) -> tuple[Nest, Nest]:
@@ -148,7 +149,7 @@ def _plain(value: Any) -> Nest:
 
 def _figures(info: Mapping[str, Any]) -> dict[str, Any]:
     """Keeps the single numbers."""
-    found = {}
+    found: dict[str, Any] = {}
     for key, value in info.items():
         if (fields := fields_of(value)) is not None:
             found[str(key)] = _figures(fields)
@@ -170,7 +171,8 @@ def _checked_step(result: Any) -> tuple[Any, ...]:
         raise ValueError(
             f"`step` must return {_STEP_RESULT}, and may add an `info`. Received: {_count(result)}"
         )
-    state, observation, *numbers, info = (*result, {})[:6]
+    state, observation, *numbers = result[:5]
+    info = result[5] if len(result) == 6 else None
     for name, value in zip(("reward", "terminated", "truncated"), numbers, strict=True):
         is_one = fields_of(value) is None and value is not None and np.size(value) == 1
         if not is_one or (
@@ -203,7 +205,8 @@ def _require_same_layout(before: Any, after: Any) -> None:
                 f"{other.get(path, 'of nothing')} from `step`. Both must return `(state, "
                 "observation, ...)` with the same structure and shapes."
             )
-    if (trees := [jax.tree.structure(x) for x in (before, after)])[0] != trees[1]:
+    trees: list[Any] = [jax.tree.structure(x) for x in (before, after)]
+    if trees[0] != trees[1]:
         raise ValueError(
             f"`step` must keep the state's structure, {trees[0]}. Received: {trees[1]}. Whatever "
             "changes must be an array."

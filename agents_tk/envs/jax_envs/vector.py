@@ -38,7 +38,7 @@ class JaxVectorEnv(VectorEnv):
         self._has_ended = np.zeros(self.num_envs, bool)
         return jax.device_get(observation), self._info()
 
-    def step(self, actions: Any) -> tuple[Any, ...]:  # type: ignore[override]
+    def step(self, actions: Any) -> tuple[Any, ...]:
         self._state, *result = self._advance(self._state, self._has_ended, actions, self._keys(2))
         observation, reward, terminated, truncated = jax.device_get(result)
         self._has_ended = terminated | truncated
