@@ -177,6 +177,16 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "hidden_units": (256, 256),
             **_GAME,
         },
+        "pgx/othello": {
+            "steps": 2_000_000,
+            "num_envs": 256,
+            "rollout_length": 64,
+            "hidden_units": (128,),
+            "learning_rate": 1e-3,
+            "random_moves": 0.1,
+            "value_lambda": 0.9,
+            **_GAME,
+        },
     },
     "dreamer": {
         "CartPole-v1": {
