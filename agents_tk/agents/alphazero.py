@@ -52,6 +52,8 @@ class AlphaZero(OnPolicy):
         given = with_options(env, arguments.get("env_options")) if game is None else game
         self.__dict__["_game"] = None if isinstance(given, EnvSpec) else find_game(given)
         super().__init__(env, **arguments)
+        if game is not None and self.policy.game is None:
+            raise ValueError("`game` needs a `state_of`. Leave it out, to search the env in `fit`.")
 
     def make_policy(self) -> SearchingPolicy:
         encoder, network = super().user_networks().values()

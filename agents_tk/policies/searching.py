@@ -91,8 +91,10 @@ class SearchingPolicy(ActorCritic):
         self, env: TensorEnv, env_state: Nest, step: TimeStep, state: Nest, noise: Tensor
     ) -> PolicyStep:
         assert isinstance(env, Game)
-        # A game's own `state_of` may leave out what the player cannot see.
-        root = env_state if self.game is None else env.state_of(step.observation)
+        try:  # A game's own `state_of` may leave out what the player cannot see.
+            root = env.state_of(step.observation)
+        except NotImplementedError:
+            root = env_state
         size, share = self.action_layout.size, self._settings.root_noise
         legal = tf.cast(step.action_mask, tf.float32) if self.spec.action_mask else 1.0
         # Exponential draws, as shares of their sum, are Dirichlet noise with an alpha of 1.
@@ -160,8 +162,9 @@ class WithSearch:
     def __init__(self, policy: SearchingPolicy, simulations: int) -> None:
         if policy.game is None:
             raise ValueError(
-                "A policy that searches needs a game with `state_of(observation)`, which this one "
-                "lacks, as all of Pgx's do. Leave the simulations out, to use the network alone."
+                "A policy that searches needs a game with `state_of(observation)`, and the agent "
+                "was not made with one. Pgx's have none. Leave the simulations out, to use the "
+                "network alone."
             )
         self._policy, self._simulations, self.spec = policy, simulations, policy.spec
         self.seen, self.wrappers = policy.seen, policy.wrappers

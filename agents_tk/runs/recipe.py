@@ -55,7 +55,10 @@ class Recipe:
         values = {key: value for key, value in values.items() if key not in config_file.TABLES}
         fields = RunSettings.fields() | find_settings(agent).fields()
         if values.pop("preset", True):
-            values = find_preset(agent, env.strip()) | values
+            preset = dict(find_preset(agent, env.strip()))
+            if options.get("python_envs"):  # A JAX env that runs in Python has its own count.
+                preset.pop("num_envs", None)
+            values = preset | values
         for name, value in values.items():
             if name not in fields:
                 owners = [key for key, other in AGENT_SETTINGS.items() if name in other.fields()]

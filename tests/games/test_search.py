@@ -127,6 +127,8 @@ def test_alphazero_keeps_to_the_rules_that_it_was_made_for(tmp_path):
 def test_what_alphazero_cannot_play_is_named():
     with pytest.raises(ValueError, match="needs a `Game`"):
         atk.AlphaZero("CartPole-v1")
+    with pytest.raises(ValueError, match="`game` needs a `state_of`"):
+        atk.AlphaZero(Twice(), game=Twice())
     with pytest.raises(ValueError, match="needs a game with `state_of"):
         (agent := atk.AlphaZero(Twice())).with_search(4)
     with pytest.raises(ValueError, match="needs a `Game`"):

@@ -8,6 +8,7 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 
+import agents_tk as atk
 from agents_tk.envs.jax_envs import bridge
 from agents_tk.envs.jax_envs.products import equations, with_products_written_out
 from agents_tk.envs.source import fingerprint
@@ -30,7 +31,7 @@ def changed_step(change):
 
 
 def call_python(arrow):
-    return jax.pure_callback(np.negative, arrow, arrow, vmap_method="expand_dims")
+    return jax.pure_callback(np.negative, arrow, arrow)
 
 
 def test_an_env_of_ones_own_equals_its_functions():
@@ -133,14 +134,49 @@ def test_an_env_that_calls_python_runs_as_a_vector_env():
     _, info = env.reset(seed=0)
     assert info["action_mask"].shape == (3, 3)
     assert not info["_is_success"].any()
-    results = [env.step(np.ones(3, int)) for _ in range(4)]
+    results = [env.step(np.ones(3, int)) for _ in range(2)]
     np.testing.assert_allclose(results[0][0]["parts"][0], [[0.28, -0.96]] * 3, atol=1e-6)
-    # The third step only starts the next episodes.
-    assert [x[3].tolist() for x in results] == [[x] * 3 for x in (False, True, False, False)]
-    assert results[2][0]["parts"][1].tolist() == [0, 0, 0]
+    assert [x[3].tolist() for x in results] == [[False] * 3, [True] * 3]
     logs = stub_agent(env).fit(env, 48, epochs=1, info_keys={"cost/fuel": "sum"}, verbose=0).history
     assert logs["episode_length"] == [2]
     assert logs["info/cost/fuel"] == [1]
+
+
+def test_a_callback_never_sees_an_episode_that_has_ended():
+    def step(time, action, key):
+        pay = jax.pure_callback(lambda x: np.float32([1, 2, 4])[x], jnp.float32(0), time)
+        return time + 1, 0.0, pay, time == 2, False
+
+    env = walk(reset=lambda key: (0, 0.0), step=step, action_mask=None, python_envs=2)
+    assert stub_agent(env).fit(env, 32, epochs=1, verbose=0).history["episode_return"] == [7]
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        (lambda x: x + jnp.uint8(200), [200, 144, 88]),
+        (lambda x: (~x).astype(bool), [1, 0, 1]),
+        (lambda x: x + 0.5, [0.5, 1, 1.5]),
+    ],
+)
+def test_a_python_zero_takes_the_type_that_step_gives_it(change, expected):
+    def step(state, action, key):
+        return change(state), change(state), 0, False, False
+
+    env = walk(reset=lambda key: (0, 0), step=step, action_mask=None)
+    state, observation = env.reset(1, SEED)
+    for value in expected:
+        state, observation, *_ = env.step(state, tf.constant([0]), SEED)
+        assert observation.numpy().tolist() == [value]
+    assert observation.dtype == env.observation_space.dtype
+
+
+def test_an_env_may_have_no_state():
+    def step(state, action, key):
+        return None, 0.0, action, True, False
+
+    env = walk(reset=lambda key: (None, 0.0), step=step, action_mask=None)
+    assert atk.evaluate(lambda _: 2, env, episodes=2)["episode_return"] == 2
 
 
 @pytest.mark.parametrize(
@@ -151,6 +187,8 @@ def test_an_env_that_calls_python_runs_as_a_vector_env():
         ({"step": lambda s, a, k: (s, 0, False, 1.0, False)}, "`terminated` must be one bool"),
         ({"step": lambda s, a, k: (s, 0, s["arrow"], False, False)}, "`reward` must be one"),
         ({"step": lambda s, a, k: (s | {"place": s["arrow"]}, 0, 0, 0, 0)}, r"state\['place'\]"),
+        ({"step": lambda s, a, k: (s, 0, 0, 0, 0)}, r"observation\['parts'\]"),
+        ({"action_space": 3}, "from `gymnasium.spaces`"),
         ({"max_episode_steps": 0}, "`max_episode_steps`"),
         ({"action_space": None}, r"missing: \['action_space'\]"),
         ({"env": own.reset}, "name its parts"),

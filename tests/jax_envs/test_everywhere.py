@@ -9,6 +9,7 @@ import pgx
 import pytest
 
 import agents_tk as atk
+from agents_tk.runs.recipe import Recipe
 from agents_tk.search.chance import has_chance
 from tests import every_agent
 from tests.forking import forked
@@ -89,6 +90,12 @@ def test_alphazero_and_self_play_on_a_pgx_game_and_then_no_jax(tmp_path):
     agent.save(tmp_path / "agent.keras")
     action = agent.act(np.zeros((3, 3, 2), bool), action_mask=np.arange(9) > 3)[0]
     assert python("-c", WITHOUT_JAX, cwd=tmp_path).stdout.split() == [str(action)] * 2
+
+
+def test_a_preset_leaves_the_count_to_python_envs():
+    given = {"env": "brax/fast", "env_options": {"python_envs": 2}}
+    assert Recipe.resolve(given).run.num_envs is None
+    assert Recipe.resolve({"env": "brax/fast"}).run.num_envs == 128
 
 
 def test_check_plays_one():

@@ -1,7 +1,8 @@
 """Brax's envs."""
 
+import inspect
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import jax
@@ -26,12 +27,14 @@ def names() -> Collection[str]:
 def options(name: str) -> dict[str, Any]:
     """Those of the constructor, and of the episode."""
     kind = brax_registry(envs)[name]
-    physics = {"n_frames": None} if issubclass(kind, envs.PipelineEnv) else {}
+    physics = {"n_frames": None} if "kwargs" in inspect.signature(kind).parameters else {}
     return physics | defaults_of(kind) | _EPISODE
 
 
 def make(name: str, /, **given: Any) -> tuple[Any, dict[str, Any]]:
     """Returns the env, and the keywords for `rules`."""
+    if given.get("episode_length", 1) is None:
+        raise ValueError("`episode_length` must be a number. For no limit, give a large one.")
     with warnings.catch_warnings():  # The manual passes this on, once.
         warnings.filterwarnings("ignore", ".*not actively being maintained")
         return envs.create(name, auto_reset=False, **given), {}
@@ -56,19 +59,26 @@ def rules(env: Any, limit: int | None, episode: dict[str, int] = _EPISODE) -> Ru
 
     def reset(key: jax.Array) -> tuple[Any, Any]:
         state = env.reset(key)
-        return state, state.obs
+        return state, _renamed(state.obs)
 
     def step(state: Any, action: jax.Array, _: jax.Array) -> tuple[Any, ...]:
         state = env.step(state, action)
         truncated = state.info.get("truncation", 0) != 0
         return (
             state,
-            state.obs,
+            _renamed(state.obs),
             state.reward,
             (state.done != 0) & ~truncated,
             truncated,
             state.metrics,
         )
 
-    steps = -(-env.episode_length // env.action_repeat) if env.episode_length else None
+    steps = -(-env.episode_length // env.action_repeat)
     return Rules(reset, step, spaces.Box(-1, 1, (env.action_size,)), time_limit=steps)
+
+
+def _renamed(seen: Any) -> Any:
+    """Gives what is meant for the critic alone the name that PPO's `privileged` looks for."""
+    if not isinstance(seen, Mapping):
+        return seen
+    return {"privileged" if key == "privileged_state" else key: x for key, x in seen.items()}

@@ -111,7 +111,7 @@ class JaxEnv(LoweredEnv):
     def step(
         self, state: Nest, action: Nest, seed: Seed
     ) -> tuple[Nest, Nest, Tensor, Tensor, Tensor]:
-        first = tf.nest.flatten(state)[0]
+        first = tf.nest.flatten(action)[0]
         rows = tf.range(first.shape[0] or tf.shape(first)[0])
         # A search is quicker where it can see that the seed plays no part.
         return self._step(state, action, keys_for(rows, seed if self._step.has_chance else (0, 0)))

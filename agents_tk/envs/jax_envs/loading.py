@@ -63,6 +63,9 @@ def from_jax(
     if env is None:
         if missing := [name for name in own if name not in given]:
             raise TypeError(f"Give a library's env, or {list(own)}. These are missing: {missing}")
+        for name, space in (own | optional).items():
+            if name.endswith("_space") and not isinstance(space, gymnasium.Space | None):
+                raise TypeError(f"`{name}` must be from `gymnasium.spaces`, not {type(space)}.")
         return _convert(_own_rules(**own, **optional), "The env", limit, python_envs)
     if isinstance(env, tuple) and len(env) == 2 and params is None:  # As `gymnax.make` returns.
         env, params = env
@@ -106,9 +109,9 @@ def make(name: str, /, python_envs: int | None = None, **options: Any) -> Any:
     env, extra = adapter.make(short, **options)
     if python_envs is not None:
         return _convert(adapter.rules(env, None, **extra), name, None, python_envs)
-    # With its class, since an id may be registered anew.
-    kind: Any = type(getattr(env, "unwrapped", env))
-    kept = _kept(name, json.dumps(options, sort_keys=True), kind)
+    # With whatever makes it, since Brax lets an id be registered anew.
+    maker: Any = names[short] if isinstance(names := adapter.names(), dict) else type(env)
+    kept = _kept(name, json.dumps(options, sort_keys=True), maker)
     if not kept:
         kept.append(_convert(adapter.rules(env, None, **extra), name, None, None))
     return kept[0]

@@ -1,7 +1,6 @@
 """MuJoCo Playground's envs, which have Brax's interface."""
 
-import dataclasses
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from mujoco_playground import registry
@@ -36,20 +35,7 @@ def rules(env: Any, limit: int | None) -> Rules:
         "episode_length": config.get("episode_length", 1000),
         "action_repeat": config.get("action_repeat", 1),
     }
-    plain = brax_envs.rules(env, limit, episode)
-    return dataclasses.replace(plain, reset=_renaming(plain.reset), step=_renaming(plain.step))
-
-
-def _renaming(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Gives what is meant for the critic alone the name that PPO's `privileged` looks for."""
-
-    def renamed(*arguments: Any) -> tuple[Any, ...]:
-        state, seen, *rest = function(*arguments)
-        if isinstance(seen, Mapping):
-            seen = {"privileged" if key == "privileged_state" else key: seen[key] for key in seen}
-        return state, seen, *rest
-
-    return renamed
+    return brax_envs.rules(env, limit, episode)
 
 
 def _dotted(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

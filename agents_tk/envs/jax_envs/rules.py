@@ -11,6 +11,7 @@ from gymnasium import spaces
 
 from agents_tk.core.specs import EnvSpec
 from agents_tk.core.types import Nest
+from exporters.formats.arrays import MASK_KEY
 
 KEY = jax.ShapeDtypeStruct((2,), np.uint32)
 _NUMBERS = jax.Array, np.ndarray, np.generic, int, float
@@ -64,22 +65,20 @@ class FlatEnv:
         # Under `jit` each is traced once, however often it is called below.
         self._reset = jax.jit(lambda key: _checked_reset(rules.reset(key)))
         self._step = jax.jit(lambda *given: _checked_step(rules.step(*given)))
-        state, observation = jax.eval_shape(self._reset, KEY)
-        self.observation_space = rules.space_of(observation)
-        spec = EnvSpec.from_spaces(self.observation_space, rules.action_space)
         self.action = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(x.shape, jax.dtypes.canonicalize_dtype(x.dtype)),
-            spec.action,
+            EnvSpec.from_spaces(spaces.Discrete(1), rules.action_space).action,
         )
-        self._leaves = jax.tree.leaves(state)
-        self._tree: Any = jax.tree.structure(state)
-        self._info = self._settle_dtypes()
+        self._state, self._observation, self._info = self._settle_dtypes()
+        self.observation_space = rules.space_of(self._observation)
+        if rules.action_mask and MASK_KEY in (fields_of(self._observation) or ()):
+            raise ValueError(f"The observation has an `{MASK_KEY}`, so leave out the function.")
 
     def reset(self, key: jax.Array) -> tuple[Nest, Nest]:
         """Returns `(state, observation)`."""
         state, observation = self._reset(key)
         nothing_yet = jax.tree.map(lambda _: jnp.float32(np.nan), self._info)
-        return self._flat(state, nothing_yet, jnp.int32(0)), observation
+        return self._flat(state, nothing_yet, jnp.int32(0)), self._seen(observation)
 
     def step(self, state: Nest, action: Nest, key: jax.Array) -> tuple[Nest, ...]:
         """Returns `(state, observation, reward, terminated, truncated)`."""
@@ -87,23 +86,31 @@ class FlatEnv:
         after, observation, reward, terminated, truncated = result
         steps = state.get("steps", 0) + 1
         truncated |= steps >= self._limit if self._limit else False
-        return self._flat(after, info, steps), observation, reward, terminated, truncated
+        return (
+            self._flat(after, info, steps),
+            self._seen(observation),
+            reward,
+            terminated,
+            truncated,
+        )
 
-    def _settle_dtypes(self) -> Nest:
+    def _settle_dtypes(self) -> tuple[Any, Nest, Nest]:
         """Widens each leaf to hold what `step` makes of it, as a 0 that becomes a float needs."""
+        known = jax.eval_shape(self._reset, KEY)
         while True:
-            state = self._tree.unflatten(
-                jax.ShapeDtypeStruct(x.shape, x.dtype) for x in self._leaves
-            )
-            after, *_, info = jax.eval_shape(self._step, state, self.action, KEY)
-            _require_same_layout(state, after)
-            pairs = zip(self._leaves, jax.tree.leaves(after), strict=True)
-            before, self._leaves = self._leaves, [_wider(*pair) for pair in pairs]
-            if [x.dtype for x in before] == [x.dtype for x in self._leaves]:
-                return info
+            *after, _, _, _, info = jax.eval_shape(self._step, known[0], self.action, KEY)
+            for name, *pair in zip(("state", "observation"), known, after, strict=True):
+                _require_same_layout(name, *pair)
+            wider = jax.tree.map(_wider, known, tuple(after))
+            if jax.tree.leaves(wider) == jax.tree.leaves(known):
+                return *known, info
+            known = wider
+
+    def _seen(self, observation: Nest) -> Nest:
+        return jax.tree.map(lambda x, like: x.astype(like.dtype), observation, self._observation)
 
     def _flat(self, state: Any, info: Nest, steps: Any) -> Nest:
-        pairs = zip(jax.tree.leaves(state), self._leaves, strict=True)
+        pairs = zip(jax.tree.leaves(state), jax.tree.leaves(self._state), strict=True)
         leaves = tuple(
             jax.random.key_data(x) if _is_key(like) else x.astype(like.dtype)
             for x, like in pairs
@@ -126,7 +133,7 @@ class FlatEnv:
                 return jax.random.wrap_key_data(next(left), dtype=like.dtype)
             return next(left)
 
-        return self._tree.unflatten(map(leaf, self._leaves))
+        return jax.tree.map(leaf, self._state)
 
 
 def fields_of(value: Any) -> Mapping[str, Any] | None:
@@ -193,7 +200,7 @@ def _count(result: Any) -> str:
     return f"{len(result)} values" if isinstance(result, tuple | list) else type(result).__name__
 
 
-def _require_same_layout(before: Any, after: Any) -> None:
+def _require_same_layout(name: str, before: Any, after: Any) -> None:
     one, other = (
         {jax.tree_util.keystr(path): x.shape for path, x in jax.tree.leaves_with_path(state)}
         for state in (before, after)
@@ -201,14 +208,14 @@ def _require_same_layout(before: Any, after: Any) -> None:
     for path in one | other:
         if one.get(path) != other.get(path):
             raise ValueError(
-                f"`state{path}` has the shape {one.get(path, 'of nothing')} from `reset`, and "
+                f"`{name}{path}` has the shape {one.get(path, 'of nothing')} from `reset`, and "
                 f"{other.get(path, 'of nothing')} from `step`. Both must return `(state, "
                 "observation, ...)` with the same structure and shapes."
             )
     trees: list[Any] = [jax.tree.structure(x) for x in (before, after)]
     if trees[0] != trees[1]:
         raise ValueError(
-            f"`step` must keep the state's structure, {trees[0]}. Received: {trees[1]}. Whatever "
+            f"`step` must keep the {name}'s structure, {trees[0]}. Received: {trees[1]}. Whatever "
             "changes must be an array."
         )
 
@@ -218,6 +225,10 @@ def _is_key(value: Any) -> bool:
 
 
 def _wider(one: Any, other: Any) -> Any:
-    if one.dtype == other.dtype:
-        return one
-    return jax.ShapeDtypeStruct(one.shape, jnp.result_type(one, other))
+    dtype = one.dtype
+    if dtype != other.dtype:
+        # A Python number takes the type of what it meets, unless that would cut off a fraction.
+        strong = [x.dtype for x in (one, other) if not x.weak_type]
+        is_float = any(jnp.issubdtype(x.dtype, jnp.floating) for x in (one, other))
+        dtype = jnp.result_type(*strong, 0.0 if is_float else False if strong else 0)
+    return jax.ShapeDtypeStruct(one.shape, dtype)

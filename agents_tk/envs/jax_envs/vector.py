@@ -1,9 +1,9 @@
 """A JAX env that cannot be lowered, as a Gymnasium vector env under `jax.jit`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
@@ -14,42 +14,49 @@ from exporters.formats.arrays import MASK_KEY
 
 
 class JaxVectorEnv(VectorEnv):
-    """An env whose episode has ended spends its next step on starting another."""
+    """It restarts only the envs that it is told to, with Gymnasium's `reset_mask`."""
 
     def __init__(self, env: FlatEnv, num_envs: int) -> None:
-        self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}
+        self.metadata = {"autoreset_mode": AutoresetMode.DISABLED}
         self.num_envs = num_envs
         self.single_observation_space = env.observation_space
         self.single_action_space = env.rules.action_space
         self.observation_space = batch_space(env.observation_space, num_envs)
         self.action_space = batch_space(env.rules.action_space, num_envs)
 
-        def advance(state: Nest, has_ended: jax.Array, action: Nest, keys: jax.Array) -> Nest:
-            action = jax.tree.map(lambda x, like: x.astype(like.dtype), action, env.action)
-            restarted = *env.reset(keys[0]), 0.0, False, False
-            stepped = env.step(state, action, keys[1])
-            return jax.tree.map(lambda *pair: jnp.where(has_ended, *pair), restarted, stepped)
+        def restart(state: Nest, observation: Nest, is_due: jax.Array, key: jax.Array) -> Nest:
+            return jax.lax.cond(is_due, lambda: env.reset(key), lambda: (state, observation))
 
-        self._reset, self._advance = jax.jit(jax.vmap(env.reset)), jax.jit(jax.vmap(advance))
+        def step(state: Nest, action: Nest, key: jax.Array) -> Nest:
+            action = jax.tree.map(lambda x, like: x.astype(like.dtype), action, env.action)
+            return env.step(state, action, key)
+
+        self._reset, self._restart, self._step = map(_for_each, (env.reset, restart, step))
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        self._state, observation = self._reset(self._keys())
-        self._has_ended = np.zeros(self.num_envs, bool)
-        return jax.device_get(observation), self._info()
+        if (is_due := (options or {}).get("reset_mask")) is None:
+            self._now = self._reset(self._keys())
+        else:
+            self._now = self._restart(*self._now, is_due, self._keys())
+        return jax.device_get(self._now[1]), self._info()
 
     def step(self, actions: Any) -> tuple[Any, ...]:
-        self._state, *result = self._advance(self._state, self._has_ended, actions, self._keys(2))
-        observation, reward, terminated, truncated = jax.device_get(result)
-        self._has_ended = terminated | truncated
-        return observation, reward, terminated, truncated, self._info()
+        result = self._step(self._now[0], actions, self._keys())
+        self._now = result[:2]
+        return *jax.device_get(result[1:]), self._info()
 
-    def _keys(self, *count: int) -> np.ndarray:
-        return self.np_random.integers(2**32, size=(self.num_envs, *count, 2), dtype=np.uint32)
+    def _keys(self) -> np.ndarray:
+        return self.np_random.integers(2**32, size=(self.num_envs, 2), dtype=np.uint32)
 
     def _info(self) -> dict[str, Any]:
-        info, mask = jax.device_get((self._state["info"], self._state.get("mask")))
+        info, mask = jax.device_get((self._now[0]["info"], self._now[0].get("mask")))
         return _flagged(info) | ({} if mask is None else {MASK_KEY: mask})
+
+
+def _for_each(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Under `vmap`, a callback would need a rule for batches, and would run in untaken branches."""
+    return jax.jit(lambda *batches: jax.lax.map(lambda row: function(*row), batches))
 
 
 def _flagged(info: dict[str, Any]) -> dict[str, Any]:
