@@ -88,6 +88,15 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             discount=0.995,
             entropy_coefficient=0.02,
         ),
+        # It has hardly any chance, so a policy that stops exploring repeats one game for good.
+        "gymnax/Breakout-MinAtar": {
+            **_MINATAR,
+            "num_envs": 64,
+            "rollout_length": 64,
+            "update_epochs": 3,
+            "learning_rate": 1e-3,
+            "entropy_coefficient": 0.1,
+        },
         "brax/*": {
             "steps": 2_000_000,
             "num_envs": 128,
