@@ -31,7 +31,8 @@ class JaxVectorEnv(VectorEnv):
             action = jax.tree.map(lambda x, like: x.astype(like.dtype), action, env.action)
             return env.step(state, action, key)
 
-        self._reset, self._restart, self._step = map(_for_each, (env.reset, restart, step))
+        self._reset, self._restart = _for_each(env.reset), _for_each(restart)
+        self._step = _for_each(step)
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
