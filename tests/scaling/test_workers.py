@@ -62,9 +62,10 @@ def test_impala_learns_though_a_worker_is_killed_and_all_stays_on_loopback(tmp_p
     assert {ipaddress.ip_address(x.removeprefix("::ffff:")).is_loopback for x in addresses} == {
         True
     }
-    # Which worker's rollout comes first is up to the machine, so runs differ. Random play gets 22.
-    policy = exporters.load_policy(agent.export(tmp_path))
-    assert atk.evaluate(policy, "CartPole-v1")["episode_return"] > 100
+    assert (
+        atk.evaluate(exporters.load_policy(agent.export(tmp_path)), "CartPole-v1")["episode_return"]
+        > 200
+    )
 
 
 @pytest.mark.slow
