@@ -11,7 +11,7 @@ from brax.envs.wrappers import training
 from gymnasium import spaces
 
 from agents_tk.envs.jax_envs.loading import defaults_of
-from agents_tk.envs.jax_envs.rules import Rules
+from agents_tk.envs.jax_envs.rules import Rules, loop_wrapper_error
 from exporters.runtime.internals import brax_registry
 
 _EPISODE = {key: defaults_of(envs.create)[key] for key in ("episode_length", "action_repeat")}
@@ -41,18 +41,15 @@ def make(name: str, /, **given: Any) -> tuple[Any, dict[str, Any]]:
 
 
 def rules(env: Any, limit: int | None, episode: dict[str, int] = _EPISODE) -> Rules:
-    """Describes an env. One without an `EpisodeWrapper` gets one, unless it has a `limit`."""
+    """Describes an env. One without an `EpisodeWrapper` gets one, of any `limit` steps."""
     while isinstance(env, _LOOP_WRAPPERS):
         env = env.env
     layers = [env]
     while "env" in vars(layers[-1]):
         layers.append(layers[-1].env)
     for layer in layers:
-        if any(word in (name := type(layer).__name__) for word in ("AutoReset", "Vmap")):
-            raise ValueError(
-                f"The env has a {name}, and training batches and resets envs by itself. Give the "
-                "env without that wrapper."
-            )
+        if any(word in type(layer).__name__ for word in ("AutoReset", "Vmap")):
+            raise loop_wrapper_error(layer)
     if not any(isinstance(x, training.EpisodeWrapper) for x in layers):
         length = limit * episode["action_repeat"] if limit else episode["episode_length"]
         env = training.EpisodeWrapper(env, length, episode["action_repeat"])

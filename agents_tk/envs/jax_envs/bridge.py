@@ -97,13 +97,12 @@ class JaxEnv(LoweredEnv):
             fresh = self._reset(keys_for(tf.searchsorted(place, tf.range(count) + 1), seed))
             own = tf.clip_by_value(place - 1, 0, count - 1)
             served = waiting & (place <= count)
-            return waiting & ~served, select(
-                served, map_nest(lambda x: tf.gather(x, own), fresh), starts
-            )
+            in_place = map_nest(lambda x: tf.gather(x, own), fresh)
+            return waiting & ~served, select(served, in_place, starts)
 
-        return repeat_while(lambda x: tf.reduce_any(x[0]), serve, (needed, self.blank_start(size)))[
-            1
-        ]
+        first = needed, self.blank_start(size)
+        _, starts = repeat_while(lambda progress: tf.reduce_any(progress[0]), serve, first)
+        return starts
 
     def blank_start(self, size: int) -> tuple[Nest, Nest]:
         return self._reset.zeros(size)

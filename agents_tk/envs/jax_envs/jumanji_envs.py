@@ -13,7 +13,7 @@ from jumanji import specs, wrappers
 
 from agents_tk.core.types import Nest
 from agents_tk.envs.jax_envs.loading import defaults_of
-from agents_tk.envs.jax_envs.rules import KEY, Rules, fields_of, unbounded_space
+from agents_tk.envs.jax_envs.rules import KEY, Rules, fields_of, loop_wrapper_error, unbounded_space
 from exporters.formats.arrays import MASK_KEY
 
 # The compiled loop does their work.
@@ -74,10 +74,7 @@ def rules(env: Any, _: int | None) -> Rules:
 
 def _refuse_loop_wrappers(env: Any) -> None:
     if isinstance(env, _LOOP_WRAPPERS):
-        raise ValueError(
-            f"The env has a {type(env).__name__}, and training batches and resets envs by itself. "
-            "Give the env without that wrapper."
-        )
+        raise loop_wrapper_error(env)
     for inner in vars(env).values():
         if isinstance(inner, jumanji.Environment):
             _refuse_loop_wrappers(inner)

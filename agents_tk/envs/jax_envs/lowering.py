@@ -64,16 +64,16 @@ def _lower(function: Callable[..., Nest], *one_env: Nest) -> tuple[LoweredFuncti
         else:
             cause = f"JAX cannot export it for batches of any size: {str(error)[:300]}"
         raise _Obstacle(cause) from error
-    specs = (
+    arguments, results = (
         [tf.TensorSpec(x.shape[1:], x.dtype) for x in values]
         for values in (exported.in_avals, exported.out_avals)
     )
     lowered = LoweredFunction(
         bytes(exported.mlir_module_serialized),
         exported.calling_convention_version,
-        next(specs),
+        arguments,
         exported.module_kept_var_idx,
-        jax.tree.unflatten(exported.out_tree, next(specs)),
+        jax.tree.unflatten(exported.out_tree, results),
         has_chance,
     )
     _require_readable(lowered)

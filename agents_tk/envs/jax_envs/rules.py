@@ -136,6 +136,14 @@ class FlatEnv:
         return jax.tree.map(leaf, self._state)
 
 
+def loop_wrapper_error(wrapper: Any) -> ValueError:
+    """Returns the error for a library's wrapper that batches or resets."""
+    return ValueError(
+        f"The env has a {type(wrapper).__name__}, and training batches and resets envs by itself. "
+        "Give the env without that wrapper."
+    )
+
+
 def fields_of(value: Any) -> Mapping[str, Any] | None:
     """Returns the parts of a dict, a named tuple or a dataclass, and None for anything else."""
     if dataclasses.is_dataclass(value):
