@@ -14,6 +14,7 @@ from exporters.runtime.devices import has_gpu
 from exporters.runtime.internals import in_xla, optimization_barrier
 
 NARROW = 4
+PIECES = 8
 
 
 @keras.saving.register_keras_serializable(KERAS_PACKAGE)
@@ -69,19 +70,26 @@ def _is_xla_on_a_cpu() -> bool:
 @tf.custom_gradient
 def _product(inputs: Tensor, kernel: Tensor) -> tuple[Tensor, Callable[..., Tensor]]:
     def gradients(upstream: Tensor) -> tuple[Tensor, ...]:
-        # Left to itself, XLA folds this transpose into the product, and then picks a slow routine.
-        # The narrower side is the cheaper to transpose.
-        if inputs.shape[1] > 2 * kernel.shape[1]:
-            columns = optimization_barrier(tf.transpose(upstream))
-            of_kernel = tf.transpose(optimization_barrier(columns @ inputs))
-        else:
-            of_kernel = optimization_barrier(tf.transpose(inputs)) @ upstream
-        return upstream @ tf.transpose(kernel), of_kernel
+        return upstream @ tf.transpose(kernel), _kernel_gradient(inputs, upstream)
 
     if inputs.shape[1] > NARROW:
         return inputs @ kernel, gradients
     pairs = zip(tf.unstack(inputs, axis=1), tf.unstack(kernel), strict=True)
     return tf.add_n([column[:, None] * row for column, row in pairs]), gradients
+
+
+def _kernel_gradient(inputs: Tensor, upstream: Tensor) -> Tensor:
+    """Left to itself, XLA folds the transpose into the product, and then picks a slow routine."""
+    rows, width, units = inputs.shape[0] or 0, inputs.shape[1], upstream.shape[1]
+    # A tall batch through a small layer is quicker in pieces. Other shapes gain little, or lose.
+    if rows >= 1024 and rows % PIECES == 0 and 64 <= width <= 512 and 32 <= units <= 64:
+        columns = tf.linalg.matrix_transpose(tf.reshape(inputs, (PIECES, -1, width)))
+        parts = optimization_barrier(columns) @ tf.reshape(upstream, (PIECES, -1, units))
+        return tf.add_n(tf.unstack(optimization_barrier(parts)))
+    if width > 2 * units:  # The narrower side is the cheaper to transpose.
+        columns = optimization_barrier(tf.transpose(upstream))
+        return tf.transpose(optimization_barrier(columns @ inputs))
+    return optimization_barrier(tf.transpose(inputs)) @ upstream
 
 
 @tf.custom_gradient

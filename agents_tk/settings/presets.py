@@ -91,6 +91,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         # It has hardly any chance, so a policy that stops exploring repeats one game for good.
         "gymnax/Breakout-MinAtar": {
             **_MINATAR,
+            "steps": 10_000_000,
             "num_envs": 64,
             "rollout_length": 64,
             "update_epochs": 3,
