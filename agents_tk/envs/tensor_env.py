@@ -12,6 +12,7 @@ from agents_tk.core.types import Nest, Seed, Tensor
 from exporters.formats.arrays import LARGEST_FLOAT
 
 Result = TypeVar("Result")
+STEP_RESULT = "(state, observation, reward, terminated, truncated)"
 
 
 class TensorEnv(abc.ABC):

@@ -171,6 +171,18 @@ def test_a_python_zero_takes_the_type_that_step_gives_it(change, expected):
     assert observation.dtype == env.observation_space.dtype
 
 
+@pytest.mark.parametrize("python_envs", [None, 2])
+def test_an_action_of_several_parts_arrives_whole(python_envs):
+    def step(state, action, key):
+        return None, 0.0, 10 * action[0] + action[1]["push"] @ jnp.float32([1, 2]), True, False
+
+    space = spaces.Tuple([spaces.Discrete(3, start=1), spaces.Dict(push=spaces.Box(-1, 1, (2,)))])
+    parts = {"reset": lambda key: (None, 0.0), "step": step, "action_space": space}
+    env = atk.envs.from_jax(**parts, python_envs=python_envs)
+    result = atk.evaluate(lambda _: (3, {"push": np.float32([0.5, -1])}), env, episodes=2)
+    assert result["episode_return"] == 28.5
+
+
 def test_an_env_may_have_no_state():
     def step(state, action, key):
         return None, 0.0, action, True, False

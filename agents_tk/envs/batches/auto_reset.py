@@ -12,11 +12,9 @@ from agents_tk.core.types import Nest, Outcome, Seed, Tensor, TimeStep
 from agents_tk.envs.batches import tensor_infos
 from agents_tk.envs.batches.masks import find_mask, spec_with_mask
 from agents_tk.envs.figures import InfoKeys
-from agents_tk.envs.tensor_env import TensorEnv, look_at_start, own_reward
+from agents_tk.envs.tensor_env import STEP_RESULT, TensorEnv, look_at_start, own_reward
 from exporters.formats.arrays import is_same_layout, mask_parts, split_mask
 from exporters.formats.specs import ArraySpec, leaves_like, named_leaves, pack
-
-_STEP_RESULT = "(state, observation, reward, terminated, truncated)"
 
 
 def read_spec(env: TensorEnv) -> EnvSpec:
@@ -49,7 +47,7 @@ class AutoReset:
 
     def step(self, state: Nest, action: Nest, seed: Seed) -> tuple[Nest, Outcome]:
         """Steps every env, and restarts those whose episode ends."""
-        result = _unpack(self.env.step(state, action, derive(seed, 0)), 5, "step", _STEP_RESULT)
+        result = _unpack(self.env.step(state, action, derive(seed, 0)), 5, "step", STEP_RESULT)
         stepped = map_nest(tf.convert_to_tensor, result[0])
         _require_same_layout(state, stepped)
         next_step = self._time_step(stepped, result[1], first=False)

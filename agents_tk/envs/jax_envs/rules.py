@@ -11,11 +11,11 @@ from gymnasium import spaces
 
 from agents_tk.core.specs import EnvSpec
 from agents_tk.core.types import Nest
+from agents_tk.envs.tensor_env import STEP_RESULT
 from exporters.formats.arrays import MASK_KEY
 
 KEY = jax.ShapeDtypeStruct((2,), np.uint32)
 _NUMBERS = jax.Array, np.ndarray, np.generic, int, float
-_STEP_RESULT = "(state, observation, reward, terminated, truncated)"
 
 
 def unbounded_space(observation: Nest) -> spaces.Space:
@@ -184,7 +184,7 @@ def _checked_reset(result: Any) -> tuple[Any, Nest]:
 def _checked_step(result: Any) -> tuple[Any, ...]:
     if not isinstance(result, tuple | list) or len(result) not in (5, 6):
         raise ValueError(
-            f"`step` must return {_STEP_RESULT}, and may add an `info`. Received: {_count(result)}"
+            f"`step` must return {STEP_RESULT}, and may add an `info`. Received: {_count(result)}"
         )
     state, observation, *numbers = result[:5]
     info = result[5] if len(result) == 6 else None
@@ -195,7 +195,7 @@ def _checked_step(result: Any) -> tuple[Any, ...]:
         ):
             raise ValueError(
                 f"`{name}` must be one {'number' if name == 'reward' else 'bool'}. Received: "
-                f"{value!r:.80}. `step` is for one env, and returns {_STEP_RESULT} in that order."
+                f"{value!r:.80}. `step` is for one env, and returns {STEP_RESULT} in that order."
             )
     if (figures := fields_of({} if info is None else info)) is None:
         raise ValueError(f"The `info` from `step` must be a dict. Received: {info!r:.80}")
