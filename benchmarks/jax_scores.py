@@ -133,7 +133,7 @@ def main():
             listed = ", ".join(f"{value:.4g}" for value in scores)
             cells = name, f"{median:.4g}", f"{target:.4g}", listed, f"{np.median(minutes):.1f}"
             print(f"| {' | '.join(cells)} |", flush=True)
-    sys.exit(missed)
+    sys.exit(int(missed))
 
 
 if __name__ == "__main__":
