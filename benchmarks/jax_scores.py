@@ -9,20 +9,23 @@ import statistics
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 import jax
 import numpy as np
-from scores import agents_tk
+from scores import agents_tk, python
 
 import exporters
 
 SEEDS, EPISODES, GAMES = 3, 100, 1000
-# The agent, the env and the target. Snake's is a multiple of random play, and a game's a win rate.
+# The agent or a script, the env and the target. Snake's is a multiple of random play, and a game's
+# is a win rate.
 ROWS = {
     "ppo-breakout": ("ppo", "gymnax/Breakout-MinAtar", 28),
     "ppo-asterix": ("ppo", "gymnax/Asterix-MinAtar", 15),
     "ppo-hopper": ("ppo", "brax/hopper", 1500),
     "ppo-snake": ("ppo", "jumanji/Snake-v1", 10),
+    "ppo-snake-centered": ("snake.py", "jumanji/Snake-v1", 10),
     "alphazero-othello": ("alphazero", "pgx/othello", 0.95),
     "pqn-breakout": ("pqn", "gymnax/Breakout-MinAtar", 28),
     "pqn-asterix": ("pqn", "gymnax/Asterix-MinAtar", 15),
@@ -105,7 +108,11 @@ def score(agent, env, seed):
     library, name = env.split("/")
     with tempfile.TemporaryDirectory() as folder:
         started = time.perf_counter()
-        path = agents_tk("train", env, "--agent", agent, "--seed", seed, "--out", folder, "--quiet")
+        if agent.endswith(".py"):
+            path = python(Path(__file__).with_name(agent), seed, folder)
+        else:
+            flags = "--agent", agent, "--seed", seed, "--out", folder, "--quiet"
+            path = agents_tk("train", env, *flags)
         minutes = (time.perf_counter() - started) / 60
         return mean_return(PLAYERS[library](name, exporters.load_policy(path.strip()))), minutes
 

@@ -46,7 +46,11 @@ ROWS = {
 
 
 def agents_tk(*arguments, threads=1):
-    command = [sys.executable, "-m", "agents_tk", *map(str, arguments)]
+    return python("-m", "agents_tk", *arguments, threads=threads)
+
+
+def python(*arguments, threads=1):
+    command = [sys.executable, *map(str, arguments)]
     # The runs share the cores, so more threads would only be in each other's way.
     env = {**os.environ, "TF_NUM_INTRAOP_THREADS": str(threads)}
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, env=env).stdout
