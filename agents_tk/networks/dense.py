@@ -81,7 +81,7 @@ def _product(inputs: Tensor, kernel: Tensor) -> tuple[Tensor, Callable[..., Tens
 def _kernel_gradient(inputs: Tensor, upstream: Tensor) -> Tensor:
     """Left to itself, XLA folds the transpose into the product, and then picks a slow routine."""
     rows, width, units = inputs.shape[0] or 0, inputs.shape[1], upstream.shape[1]
-    # A tall batch through a small layer is quicker in pieces. Other shapes gain little, or lose.
+    # A tall batch through a small layer is mostly quicker in pieces. A short or wide one is slower.
     if rows >= 1024 and rows % PIECES == 0 and 64 <= width <= 512 and 32 <= units <= 64:
         columns = tf.linalg.matrix_transpose(tf.reshape(inputs, (PIECES, -1, width)))
         parts = optimization_barrier(columns) @ tf.reshape(upstream, (PIECES, -1, units))
