@@ -48,13 +48,14 @@ def test_impala_learns_though_a_worker_is_killed_and_all_stays_on_loopback(tmp_p
         if epoch == 2:
             workers()[0].kill()
 
-    agent, callback = (
-        atk.IMPALA("CartPole-v1", seed=0, encoder=Doubled()),
-        keras.callbacks.LambdaCallback(on_epoch_end=meddle),
-    )
+    # No seed fixes the workers' timing, and a short run lingers at a return of about 200.
+    steps = 400_000
+    learning_rate = atk.schedules.Linear(2e-3, 0.0, steps)
+    agent = atk.IMPALA("CartPole-v1", seed=0, encoder=Doubled(), learning_rate=learning_rate)
+    callback = keras.callbacks.LambdaCallback(on_epoch_end=meddle)
     with pytest.warns(UserWarning, match="has died"):
         history = agent.fit(
-            "CartPole-v1", 100_000, workers=2, callbacks=[callback], verbose=0
+            "CartPole-v1", steps, workers=2, callbacks=[callback], verbose=0
         ).history
     assert (history["worker_restarts"][-1], 0 < max(history["policy_lag"]) <= 4) == (1, True)
     assert len(started) > 4
