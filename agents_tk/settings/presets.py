@@ -222,6 +222,17 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             epsilon_decay_steps=300_000,
             final_epsilon=0.01,
         ),
+        # One random move can lose the game, and a low λ keeps that out of earlier moves' targets.
+        "gymnax/Breakout-MinAtar": {
+            **_MINATAR,
+            "steps": 10_000_000,
+            "rollout_length": 32,
+            "update_epochs": 2,
+            "learning_rate": 1e-3,
+            "epsilon_decay_steps": 1_000_000,
+            "final_epsilon": 0.01,
+            "q_lambda": 0.3,
+        },
     },
     "sac": {
         "Pendulum-v1": _PENDULUM,
