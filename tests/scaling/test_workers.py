@@ -50,8 +50,7 @@ def test_impala_learns_though_a_worker_is_killed_and_all_stays_on_loopback(tmp_p
 
     # No seed fixes the workers' timing, and a short run lingers at a return of about 200.
     steps = 400_000
-    learning_rate = atk.schedules.Linear(2e-3, 0.0, steps)
-    agent = atk.IMPALA("CartPole-v1", seed=0, encoder=Doubled(), learning_rate=learning_rate)
+    agent = atk.IMPALA.from_preset("CartPole-v1", steps=steps, seed=0, encoder=Doubled())
     callback = keras.callbacks.LambdaCallback(on_epoch_end=meddle)
     with pytest.warns(UserWarning, match="has died"):
         history = agent.fit(
