@@ -1,5 +1,6 @@
 """Python envs in forks of the training process."""
 
+import contextlib
 import functools
 import itertools
 import os
@@ -17,6 +18,7 @@ import pytest
 from gymnasium import spaces, wrappers
 
 from agents_tk.envs.processes import rewinding, stepper
+from agents_tk.envs.processes.forks import LAST, Fork
 from exporters.formats.wrapper_stack import WrapperStack
 from tests.forking import forked, started
 from tests.helpers import all_weights, reused_agent, same_weights, stub_agent
@@ -189,6 +191,20 @@ def test_warnings_and_what_wrappers_change_come_home(tmp_path):
         agent.export(tmp_path)
 
 
+def test_a_file_that_another_thread_is_writing_does_not_hold_up_a_fork(monkeypatch):
+    monkeypatch.setattr("agents_tk.envs.processes.forks._FLUSH_SECONDS", 0.05)
+    with contextlib.ExitStack() as stack:
+        reader, writer = map(stack.enter_context, map(open, os.pipe(), ["rb", "wb"]))
+        # This is more than a pipe holds, so the thread keeps the file's lock until it is read.
+        threading.Thread(target=writer.write, args=[bytes(2**20)]).start()
+        stack.callback(reader.read, 2**20)
+        reader.peek()
+        stack.callback((fork := Fork("a test", lambda _: "done", [writer])).kill)
+        fork.ask(LAST)
+        assert fork.wait(60)
+        assert fork.answer() == "done"
+
+
 def test_each_env_is_closed_once_by_the_process_that_played_it(tmp_path):
     numbers = itertools.count()
 
@@ -255,10 +271,9 @@ def test_auto_keeps_forks_only_for_an_installed_id_where_they_pay(
     monkeypatch, is_installed, limits, is_shared
 ):
     # These limits take the clock out of the decision.
-    always = {"MEASURING_SECONDS": 0, "WORTH_FORKING_SECONDS": 0, "PAYING": 1e9}
-    for name, value in (
-        always | {"LEAST_SHARE_SECONDS": 1e-9, "_cores": lambda: 2} | limits
-    ).items():
+    always = dict.fromkeys(["MEASURING_SECONDS", "REVIEWING_SECONDS", "WORTH_FORKING_SECONDS"], 0)
+    always |= {"PAYING": 1e9, "LEAST_SHARE_SECONDS": 1e-9, "_cores": lambda: 2}
+    for name, value in (always | limits).items():
         monkeypatch.setattr(stepper, name, value)
     monkeypatch.setitem(
         gymnasium.registry, "Walk-v0", gymnasium.envs.registration.EnvSpec("Walk-v0", Walk)

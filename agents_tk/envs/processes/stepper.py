@@ -19,8 +19,9 @@ from agents_tk.envs.processes import forks, rewinding
 from agents_tk.envs.processes.split_batch import SplitBatch
 from agents_tk.envs.source import EnvSource
 
-# How long "auto" times the envs in this process, and then in all.
-MEASURING_SECONDS = 0.1
+# How long "auto" times the envs in this process, and then in all. A fork may start on its parent's
+# core, and the system takes a while to move it.
+MEASURING_SECONDS, REVIEWING_SECONDS = 0.1, 1.5
 # It forks for at least this much stepping, and gives each process at least this much in a step.
 WORTH_FORKING_SECONDS, LEAST_SHARE_SECONDS = 1.5, 50e-6
 # It keeps the forks if a step then takes this much of the time, or less.
@@ -79,7 +80,7 @@ class Stepper:
         elif has_helpers:
             self._stay("The envs have started threads or processes, which a fork would lack")
         else:
-            self._measure(batch.step, self._decide)
+            self._measure(batch.step, MEASURING_SECONDS, self._decide)
 
     @contextlib.contextmanager
     def rollout(self) -> Iterator[None]:
@@ -108,8 +109,10 @@ class Stepper:
         if split:
             split.abandon()
 
-    def _measure(self, step: Callable[[Nest], Outcome], then: Callable[[float], None]) -> None:
-        """Times some steps, and passes their mean on."""
+    def _measure(
+        self, step: Callable[[Nest], Outcome], duration: float, then: Callable[[float], None]
+    ) -> None:
+        """Times the steps for so many seconds, and passes their mean on."""
         seconds: list[float] = []
         total = 0.0
 
@@ -119,7 +122,7 @@ class Stepper:
             outcome = step(action)
             seconds.append(time.perf_counter() - started)
             total += seconds[-1]
-            if not self._is_auto or (total > MEASURING_SECONDS and len(seconds) > 3):
+            if not self._is_auto or (total > duration and len(seconds) > 3):
                 # The first steps are slow, and in a fork they copy the pages that they touch.
                 later = seconds[len(seconds) // 2 :]
                 self.step = step
@@ -153,7 +156,7 @@ class Stepper:
             return self.step(action)
         self.step = split.step
         if self._is_auto:
-            self._measure(split.step, self._review)
+            self._measure(split.step, REVIEWING_SECONDS, self._review)
         return outcome
 
     def _review(self, seconds: float) -> None:
