@@ -27,12 +27,9 @@ def ours(trees, simulations):
         return outputs[:, :7], tf.tanh(outputs[:, 7])
 
     game, seed = atk.envs.make("connect_four"), tf.constant([0, 0])
-    search = atk.search.TreeSearch(game, simulations, network=network)
-    compiled, start = (
-        tf.function(search.__call__, jit_compile=True, autograph=False),
-        game.reset(trees, seed),
-    )
-    return lambda: compiled(*start, seed).visits.numpy()
+    search = atk.search.TreeSearch(game, simulations, network=network).compiled()
+    start = game.reset(trees, seed)
+    return lambda: search(*start, seed).visits.numpy()
 
 
 def theirs(trees, simulations):

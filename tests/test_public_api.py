@@ -151,6 +151,7 @@ def test_public_arguments():
         atk.search.SearchResult: "action visits value",
         atk.search.TreeSearch: "env simulations network exploration discount playout_steps",
         atk.search.TreeSearch.__call__: "state observation seed root_prior",
+        atk.search.TreeSearch.compiled: "root_prior",
         atk.Simulators: "address token timeout max_lag",
         atk.envs.Godot: "address timeout allow_remote planar_images",
         client.Client: "spec address settings token timeout policy_format seed",

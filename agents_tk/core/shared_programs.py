@@ -37,12 +37,16 @@ class SharedProgram:
 
 def sharing(function: Any) -> Callable[..., Any]:
     """Returns a `tf.function` of nests of tensors as one whose traces are `SharedProgram`s."""
-    programs: dict[Any, SharedProgram] = {}
+    programs: dict[str, tuple[SharedProgram, Any]] = {}
 
     def call(*arguments: Any) -> Any:
-        arguments = tf.nest.map_structure(tf.convert_to_tensor, arguments)
-        if (concrete := function.get_concrete_function(*arguments)) not in programs:
-            programs[concrete] = SharedProgram(concrete)
-        return pack(concrete.structured_outputs, programs[concrete](tf.nest.flatten(arguments)))
+        tensors = [tf.convert_to_tensor(x) for x in tf.nest.flatten(arguments)]
+        kinds = [f"{x.dtype.name}{tuple(x.shape)}" for x in tensors]
+        # TensorFlow's own search for a trace takes longer than a small program runs.
+        if (key := repr(tf.nest.pack_sequence_as(arguments, kinds))) not in programs:
+            concrete = function.get_concrete_function(*tf.nest.pack_sequence_as(arguments, tensors))
+            programs[key] = SharedProgram(concrete), concrete.structured_outputs
+        program, layout = programs[key]
+        return pack(layout, program(tensors))
 
     return call

@@ -1,5 +1,6 @@
 """Monte Carlo tree search: UCT (Kocsis and Szepesvári 2006), and PUCT (Silver et al. 2017)."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import tensorflow as tf
 
 from agents_tk.core.randomness import derive, gumbel
 from agents_tk.core.rules import COUNT, Rule
+from agents_tk.core.shared_programs import sharing
 from agents_tk.core.tensors import count_to, map_nest, select, sum_last
 from agents_tk.core.types import Nest, Seed, Tensor, TimeStep
 from agents_tk.envs.batches.auto_reset import read_spec
@@ -124,6 +126,13 @@ class TreeSearch:
         best = tf.argmax(visits + 0.5 * _scaled(tree, values) * tf.sign(visits), 1, tf.int32)
         value = sum_last(tf.one_hot(best, self._moves) * values)
         return SearchResult(tf.cast(best, self._spec.action.dtype), visits, value)
+
+    def compiled(
+        self, root_prior: Callable[[Tensor], Tensor] | None = None
+    ) -> Callable[[Nest, Nest, Seed], SearchResult]:
+        """Returns the search as one XLA program, which costs less to call than a `tf.function`."""
+        search = functools.partial(self.__call__, root_prior=root_prior)
+        return sharing(tf.function(search, jit_compile=True, autograph=False))
 
     def _descend(self, tree: Tree, roots: Tensor) -> Tensor:
         """Returns the edge at which each tree's walk leaves it."""

@@ -26,14 +26,17 @@ def blank(observation):
 @pytest.mark.slow
 @pytest.mark.parametrize("network", [None, blank], ids=["uct", "puct"])
 def test_it_wins_blocks_and_keeps_to_legal_moves(network):
-    search = tf.function(
-        TreeSearch(GAME, 200, network=network).__call__, jit_compile=True, autograph=False
-    )
+    search = TreeSearch(GAME, 200, network=network).compiled()
     found = search(BOARDS, GAME.observe(BOARDS), SEED)
     assert found.action.numpy().tolist() == [2, 5, 8]
     assert found.value.numpy()[[0, 2]].tolist() == [1, 0]
     assert found.visits.numpy().sum(1).tolist() == [200] * 3
     assert not found.visits.numpy()[BOARDS != 0].any()
+
+
+def test_a_compiled_search_takes_a_prior_for_its_roots():
+    search = TreeSearch(GAME, 1, network=blank).compiled(lambda prior: 0 * prior + np.eye(9)[7])
+    assert search(*GAME.reset(2, SEED), SEED).action.numpy().tolist() == [7, 7]
 
 
 class Twice(atk.Game):
