@@ -1,11 +1,13 @@
 """Starting TensorFlow quickly, and without its chatter. This imports nothing heavy."""
 
 import contextlib
+import ctypes
+import functools
 import gc
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib.machinery import PathFinder
 from typing import Any
 
@@ -29,10 +31,12 @@ for line in sys.stdin.buffer:
 
 
 def prepare() -> None:
-    """Leaves TensorFlow's warnings and errors, unless the user has set a level of logging."""
+    """Sets TensorFlow's defaults. Its warnings and errors still show."""
     set_level("1")
     if "tensorflow" not in sys.modules:
         sys.meta_path.insert(0, _QuietImport())
+        # oneDNN's convolution of a single image, as in acting, takes about a hundred times as long.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 
 
 def set_level(level: str) -> None:
@@ -49,8 +53,17 @@ class _QuietImport:
         if not (spec and spec.loader):
             return None
         loader: Any = spec.loader
-        loader.exec_module = without_chatter()(without_collecting()(loader.exec_module))
+        loader.exec_module = functools.partial(_import, loader.exec_module)
         return spec
+
+
+def _import(execute: Callable[[Any], None], tensorflow: Any) -> None:
+    with without_chatter(), without_collecting():
+        execute(tensorflow)
+        try:
+            ctypes.CDLL("libcuda.so.1")  # A driver must wait, as the user may yet choose its cards.
+        except OSError:
+            tensorflow.config.list_physical_devices()  # Or the first op reports that there is none.
 
 
 @contextlib.contextmanager

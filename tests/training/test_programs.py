@@ -5,11 +5,14 @@ import os
 import weakref
 import zipfile
 
+import numpy as np
 import pytest
 import tensorflow as tf
 
 from agents_tk.core import canonical, program_cache
-from agents_tk.core.shared_programs import SharedProgram
+from agents_tk.core.shared_programs import SharedProgram, sharing
+from agents_tk.core.xla_flags import FOLDER_IN_MEMORY
+from agents_tk.core.xla_start import programs_in_memory
 from exporters.runtime.internals import concrete_functions
 from tests.forking import forked
 from tests.helpers import all_weights, python, same_weights, small_agent
@@ -102,6 +105,33 @@ def run_new_program(factor):
     return float(SharedProgram(trace(factor, tf.Variable(0.0)))([tf.constant(1.0)])[0])
 
 
+def test_an_entry_is_only_for_the_flags_that_it_was_compiled_with(tmp_path, monkeypatch):
+    monkeypatch.setenv("AGENTS_TK_CACHE", str(tmp_path))
+    tf.io.gfile.makedirs(FOLDER_IN_MEMORY)
+    for has_ours, others in [(True, ""), (False, ""), (True, "--xla_cpu_ftz")]:
+        monkeypatch.setattr(program_cache, "start", lambda has_ours=has_ours: has_ours)
+        monkeypatch.setenv("XLA_FLAGS", others)
+        with program_cache.compiling("name"):
+            tf.io.write_file(f"{FOLDER_IN_MEMORY}/name.pb", "program")
+    assert len(os.listdir(tmp_path)) == 3
+
+
+def test_copies_of_programs_do_not_pile_up_in_memory():
+    tf.io.gfile.makedirs(FOLDER_IN_MEMORY)
+    tf.io.write_file(f"{FOLDER_IN_MEMORY}/of_the_users_function.pb", "program")
+    assert programs_in_memory()
+    assert run_new_program(104.0) == 104
+    assert not programs_in_memory()
+
+
+def test_each_layout_of_the_arguments_has_a_trace():
+    function = tf.function(lambda nest: tf.reduce_sum(tf.nest.flatten(nest)[0]), autograph=False)
+    call = sharing(function)
+    nests = [1.0, 2.0], [3.0, 4.0], [5, 6], [np.ones(7, "f"), 0.0], {"b": 1.0, "a": 8.0}
+    assert [call(nest).numpy() for nest in nests] == [1, 3, 5, 7, 8]
+    assert function.experimental_get_tracing_count() == 4
+
+
 def test_the_entries_that_were_used_longest_ago_make_room(tmp_path, monkeypatch):
     monkeypatch.setenv("AGENTS_TK_CACHE", str(tmp_path))
     monkeypatch.setattr(program_cache, "MOST_BYTES", 150_000)
@@ -124,7 +154,7 @@ def test_programs_run_without_a_cache(tmp_path, monkeypatch, folder, factor):
 
 START = """
 import os, agents_tk as atk, keras
-atk.PPO("CartPole-v1")
+atk.PPO("CartPole-v1", encoder=keras.Sequential([keras.Input((4,)), keras.layers.Dense(8)]))
 print(os.environ.get("XLA_FLAGS"))
 """
 
@@ -134,6 +164,13 @@ def test_tensorflow_starts_quietly_unless_its_logs_are_asked_for():
     quiet = python("-c", START, TF_ENABLE_ONEDNN_OPTS="1")
     assert (quiet.stderr, quiet.stdout.strip()) == ("", os.environ["XLA_FLAGS"])
     assert "I0000" in python("-c", START, TF_CPP_MIN_LOG_LEVEL="0").stderr
+
+
+@pytest.mark.parametrize(("chosen", "expected"), [({}, "0"), ({"TF_ENABLE_ONEDNN_OPTS": "1"}, "1")])
+def test_onednn_is_off_unless_it_is_asked_for(monkeypatch, chosen, expected):
+    monkeypatch.delenv("TF_ENABLE_ONEDNN_OPTS")
+    code = "import os, exporters; print(os.environ['TF_ENABLE_ONEDNN_OPTS'])"
+    assert python("-c", code, **chosen).stdout.strip() == expected
 
 
 def test_real_errors_show_even_if_the_process_dies():
