@@ -6,6 +6,7 @@ needed, and out again once it has been compiled.
 """
 
 import contextlib
+import ctypes
 import functools
 import hashlib
 import os
@@ -50,6 +51,8 @@ def compiling(name: str) -> Iterator[None]:
         finally:
             for file in programs_in_memory():  # Those of the user's own functions too.
                 tf.io.gfile.remove(f"{FOLDER_IN_MEMORY}/{file}")
+    if platform.libc_ver()[0] == "glibc":  # It would keep the 300 MB that the compiler has freed.
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _path(name: str) -> Path | None:
