@@ -1,13 +1,11 @@
 """Starting TensorFlow quickly, and without its chatter. This imports nothing heavy."""
 
 import contextlib
-import ctypes
-import functools
 import gc
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from importlib.machinery import PathFinder
 from typing import Any
 
@@ -53,17 +51,8 @@ class _QuietImport:
         if not (spec and spec.loader):
             return None
         loader: Any = spec.loader
-        loader.exec_module = functools.partial(_import, loader.exec_module)
+        loader.exec_module = without_chatter()(without_collecting()(loader.exec_module))
         return spec
-
-
-def _import(execute: Callable[[Any], None], tensorflow: Any) -> None:
-    with without_chatter(), without_collecting():
-        execute(tensorflow)
-        try:
-            ctypes.CDLL("libcuda.so.1")  # A driver must wait, as the user may yet choose its cards.
-        except OSError:
-            tensorflow.config.list_physical_devices()  # Or the first op reports that there is none.
 
 
 @contextlib.contextmanager

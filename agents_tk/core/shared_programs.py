@@ -1,13 +1,13 @@
 """Running a trace under its canonical name, so that equal ones share one XLA program."""
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from agents_tk.core import canonical, program_cache
-from agents_tk.core.types import Tensor
+from agents_tk.core.types import Nest, Tensor
 from exporters.formats.specs import pack
 from exporters.runtime.internals import direct_call, must_compile, register_functions
 
@@ -37,16 +37,25 @@ class SharedProgram:
 
 def sharing(function: Any) -> Callable[..., Any]:
     """Returns a `tf.function` of nests of tensors as one whose traces are `SharedProgram`s."""
-    programs: dict[str, tuple[SharedProgram, Any]] = {}
+    programs: dict[Hashable, tuple[SharedProgram, Nest]] = {}
 
     def call(*arguments: Any) -> Any:
-        tensors = [tf.convert_to_tensor(x) for x in tf.nest.flatten(arguments)]
-        kinds = [f"{x.dtype.name}{tuple(x.shape)}" for x in tensors]
-        # TensorFlow's own search for a trace takes longer than a small program runs.
-        if (key := repr(tf.nest.pack_sequence_as(arguments, kinds))) not in programs:
-            concrete = function.get_concrete_function(*tf.nest.pack_sequence_as(arguments, tensors))
-            programs[key] = SharedProgram(concrete), concrete.structured_outputs
-        program, layout = programs[key]
-        return pack(layout, program(tensors))
+        arguments = tf.nest.map_structure(tf.convert_to_tensor, arguments)
+        if (layout := _layout(arguments)) not in programs:
+            concrete = function.get_concrete_function(*arguments)
+            programs[layout] = SharedProgram(concrete), concrete.structured_outputs
+        program, outputs = programs[layout]
+        return pack(outputs, program(tf.nest.flatten(arguments)))
 
     return call
+
+
+def _layout(nest: Nest) -> Hashable:
+    """TensorFlow's own search for a trace takes longer than a small program runs."""
+    if isinstance(nest, tf.Tensor):
+        return nest.dtype, *nest.shape
+    if isinstance(nest, list | tuple):
+        return type(nest), *map(_layout, nest)
+    if isinstance(nest, Mapping):
+        return type(nest), *((key, _layout(value)) for key, value in nest.items())
+    raise TypeError(f"Keep tensors in dicts and tuples. Received a {type(nest).__name__}.")

@@ -1,6 +1,5 @@
 """Monte Carlo tree search: UCT (Kocsis and Szepesvári 2006), and PUCT (Silver et al. 2017)."""
 
-import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -96,6 +95,12 @@ class TreeSearch:
         `root_prior` may change the `[B, A]` probabilities at the roots, as by adding noise.
         """
         state = map_nest(tf.convert_to_tensor, state)
+        sizes = {x.shape[0] for x in tf.nest.flatten((state, observation))} - {None}
+        if len(sizes) > 1:
+            raise ValueError(
+                "`state` and `observation` must have one row for each position. Received batches "
+                f"of {sorted(sizes)}."
+            )
         prior, value = self._judge(state, observation, derive(seed, 0))
         if root_prior:
             prior = tf.where(prior < 0, prior, root_prior(tf.maximum(prior, 0.0)))
@@ -131,8 +136,13 @@ class TreeSearch:
         self, root_prior: Callable[[Tensor], Tensor] | None = None
     ) -> Callable[[Nest, Nest, Seed], SearchResult]:
         """Returns the search as one XLA program, which costs less to call than a `tf.function`."""
-        search = functools.partial(self.__call__, root_prior=root_prior)
-        return sharing(tf.function(search, jit_compile=True, autograph=False))
+        traced = tf.function(lambda *x: self(*x, root_prior), jit_compile=True, autograph=False)
+        shared = sharing(traced)
+
+        def search(state: Nest, observation: Nest, seed: Seed) -> SearchResult:
+            return (shared if tf.executing_eagerly() else traced)(state, observation, seed)
+
+        return search
 
     def _descend(self, tree: Tree, roots: Tensor) -> Tensor:
         """Returns the edge at which each tree's walk leaves it."""

@@ -36,7 +36,11 @@ def test_it_wins_blocks_and_keeps_to_legal_moves(network):
 
 def test_a_compiled_search_takes_a_prior_for_its_roots():
     search = TreeSearch(GAME, 1, network=blank).compiled(lambda prior: 0 * prior + np.eye(9)[7])
-    assert search(*GAME.reset(2, SEED), SEED).action.numpy().tolist() == [7, 7]
+    start = GAME.reset(2, SEED)
+    for call in (search, tf.function(search, autograph=False)):
+        assert call(*start, seed=SEED).action.numpy().tolist() == [7, 7]
+    with pytest.raises(ValueError, match=r"batches of \[2, 3\]"):
+        search(BOARDS, start[1], SEED)
 
 
 class Twice(atk.Game):

@@ -1,5 +1,6 @@
 """Equal traces share one XLA program, in a process and through the user's cache folder."""
 
+import dataclasses
 import gc
 import os
 import weakref
@@ -124,12 +125,26 @@ def test_copies_of_programs_do_not_pile_up_in_memory():
     assert not programs_in_memory()
 
 
+@dataclasses.dataclass
+class Boxed:
+    value: object
+
+    def __tf_flatten__(self):
+        return (), (self.value,)
+
+    @classmethod
+    def __tf_unflatten__(cls, _, values):
+        return cls(*values)
+
+
 def test_each_layout_of_the_arguments_has_a_trace():
     function = tf.function(lambda nest: tf.reduce_sum(tf.nest.flatten(nest)[0]), autograph=False)
     call = sharing(function)
     nests = [1.0, 2.0], [3.0, 4.0], [5, 6], [np.ones(7, "f"), 0.0], {"b": 1.0, "a": 8.0}
     assert [call(nest).numpy() for nest in nests] == [1, 3, 5, 7, 8]
     assert function.experimental_get_tracing_count() == 4
+    with pytest.raises(TypeError, match="Received a Boxed"):
+        call(Boxed(1.0))
 
 
 def test_the_entries_that_were_used_longest_ago_make_room(tmp_path, monkeypatch):
@@ -154,7 +169,7 @@ def test_programs_run_without_a_cache(tmp_path, monkeypatch, folder, factor):
 
 START = """
 import os, agents_tk as atk, keras
-atk.PPO("CartPole-v1", encoder=keras.Sequential([keras.Input((4,)), keras.layers.Dense(8)]))
+atk.PPO("CartPole-v1")
 print(os.environ.get("XLA_FLAGS"))
 """
 
