@@ -1,5 +1,6 @@
 """Monte Carlo tree search: UCT (Kocsis and Szepesvári 2006), and PUCT (Silver et al. 2017)."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -136,7 +137,8 @@ class TreeSearch:
         self, root_prior: Callable[[Tensor], Tensor] | None = None
     ) -> Callable[[Nest, Nest, Seed], SearchResult]:
         """Returns the search as one XLA program, which costs less to call than a `tf.function`."""
-        traced = tf.function(lambda *x: self(*x, root_prior), jit_compile=True, autograph=False)
+        whole = functools.partial(self.__call__, root_prior=root_prior)
+        traced = tf.function(whole, jit_compile=True, autograph=False)
         shared = sharing(traced)
 
         def search(state: Nest, observation: Nest, seed: Seed) -> SearchResult:
