@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from agents_tk.algorithms.agent import Agent
     from agents_tk.analysis.comparison import compare
     from agents_tk.analysis.explanation import explain
+    from agents_tk.analysis.gate import Gate
     from agents_tk.checkpoints.manager import CheckpointManager
     from agents_tk.conformance.checks import check_agent
     from agents_tk.control.session import TrainingSession
@@ -61,6 +62,7 @@ __all__ = [
     "Dreamer",
     "EnvSpec",
     "Game",
+    "Gate",
     "League",
     "Simulators",
     "TensorEnv",
@@ -97,6 +99,7 @@ _MODULES = _AGENT_MODULES | {
     "imitate": "agents_tk.imitation.cloning",
     "load_episodes": "agents_tk.recordings.episodes",
     "Game": "agents_tk.envs.game",
+    "Gate": "agents_tk.analysis.gate",
     "League": "agents_tk.league.league",
     "EnvSpec": "agents_tk.core.specs",
     "Simulators": "agents_tk.external.simulators",

@@ -6,20 +6,24 @@ from typing import TYPE_CHECKING, Any
 from exporters import start_up
 
 if TYPE_CHECKING:
+    from exporters.client.policy import connect_policy
     from exporters.formats import POLICY_SPECS_PBTXT
+    from exporters.formats.decisions import read_decisions
     from exporters.formats.specs import ArraySpec, PolicySpec
-    from exporters.runtime.loader import connect_policy, load_policy
+    from exporters.runtime.loader import load_policy
     from exporters.saving.background import AsyncPolicySaver
     from exporters.saving.conversion import convert_policy
     from exporters.saving.saver import PolicySaver, export_policy
+    from exporters.shipping.changes import promote, rollback, set_label
+    from exporters.shipping.drift import find_drift
+    from exporters.shipping.listing import list_versions
     from exporters.tf_agents.spec_file import read_policy_specs
-    from exporters.tf_agents.time_steps import (
-        InputFnAndSpecType,
-        InputFnType,
+    from exporters.tf_agents.spec_helpers import (
         add_batch_dim,
         rename_spec_with_nest_paths,
         specs_from_collect_data_spec,
     )
+    from exporters.tf_agents.time_steps import InputFnAndSpecType, InputFnType
 
 __all__ = [
     "POLICY_SPECS_PBTXT",
@@ -33,9 +37,15 @@ __all__ = [
     "connect_policy",
     "convert_policy",
     "export_policy",
+    "find_drift",
+    "list_versions",
     "load_policy",
+    "promote",
+    "read_decisions",
     "read_policy_specs",
     "rename_spec_with_nest_paths",
+    "rollback",
+    "set_label",
     "specs_from_collect_data_spec",
 ]
 
@@ -43,15 +53,21 @@ start_up.prepare()
 
 # Names load on first use, so that the modules without TensorFlow can be imported without it.
 _MODULES = {
+    "client.policy": "connect_policy",
     "formats": "POLICY_SPECS_PBTXT",
+    "formats.decisions": "read_decisions",
     "formats.specs": "ArraySpec PolicySpec",
-    "runtime.loader": "connect_policy load_policy",
+    "runtime.loader": "load_policy",
     "saving.background": "AsyncPolicySaver",
     "saving.conversion": "convert_policy",
     "saving.saver": "PolicySaver export_policy",
+    "shipping.changes": "promote rollback set_label",
+    "shipping.drift": "find_drift",
+    "shipping.listing": "list_versions",
     "tf_agents.spec_file": "read_policy_specs",
-    "tf_agents.time_steps": "InputFnAndSpecType InputFnType add_batch_dim "
-    "rename_spec_with_nest_paths specs_from_collect_data_spec",
+    "tf_agents.spec_helpers": "add_batch_dim rename_spec_with_nest_paths "
+    "specs_from_collect_data_spec",
+    "tf_agents.time_steps": "InputFnAndSpecType InputFnType",
 }
 
 

@@ -16,6 +16,7 @@ from agents_tk.policies.exportable import seeded_actor
 from agents_tk.policies.searching import SearchingPolicy, WithSearch, find_game, storable
 from agents_tk.settings.on_policy import AlphaZeroSettings
 from agents_tk.training.consent import Consent
+from exporters.formats.manifest import metadata_record
 
 _SIMULATIONS = Rule(int, at_least=0, at_most=100_000)
 
@@ -83,13 +84,20 @@ class AlphaZero(OnPolicy):
         """Returns a policy with `act`, which searches with the agent's present weights."""
         return seeded_actor(self._served(simulations), self.seed)
 
-    def export(self, base: str | os.PathLike[str], simulations: int = 0, **options: bool) -> str:
+    def export(self, base: str | os.PathLike[str], simulations: int = 0, **options: Any) -> str:
         """Exports the network, or with `simulations` the network and a search of that size.
 
         The options are those of any agent's `export`.
         """
-        notes = {"simulations": simulations}
-        return self.export_version(base, notes, Consent(**options), self._served(simulations))
+        notes = metadata_record(options.pop("metadata", None))
+        return self.export_search(base, notes, Consent(**options), simulations)
+
+    def export_search(
+        self, base: str | os.PathLike[str], notes: Logs, consent: Consent, simulations: int
+    ) -> str:
+        """Is `export_version`, with a search of this size."""
+        notes = notes | {"simulations": simulations}
+        return self.export_version(base, notes, consent, self._served(simulations))
 
     def raw_values(self, features: Nest, observation: Nest) -> Tensor:
         """Returns the critic's `[B]` values in the env's units."""

@@ -35,9 +35,11 @@ from agents_tk.training import evaluation, loop
 from agents_tk.training.consent import Consent
 from agents_tk.training.own_loop import OwnLoop
 from agents_tk.training.progress import Verbosity
+from agents_tk.training.provenance import provenance
 from agents_tk.training.state import TrainState
 from agents_tk.training.trainer import Trainer
 from exporters import PolicySaver
+from exporters.formats.manifest import metadata_record
 from exporters.formats.wrapper_stack import WrapperStack
 from exporters.runtime.acting import Actor
 from exporters.runtime.internals import all_layers, outside_any_scope
@@ -310,6 +312,8 @@ class Agent(LearningModel):
         *,
         allow_changes: bool = False,
         wrappers_applied: bool = False,
+        stage: bool = False,
+        metadata: Mapping[str, Any] | None = None,
     ) -> str:
         """Writes the policy as the next numbered SavedModel under `base`, and returns its path.
 
@@ -317,11 +321,14 @@ class Agent(LearningModel):
 
         Args:
             base: A local folder, which a server may be polling.
-            allow_changes: Whether it may take or give other things than the newest version does.
+            allow_changes: Whether it may take or give other things than the live version does.
             wrappers_applied: Says that the serving side applies those of the env's wrappers that
                 an export cannot hold.
+            stage: Whether it is to wait in `base/staged`, and go live only once it is promoted.
+            metadata: Your own plain values, such as a commit, which `agents-tk versions` shows.
         """
-        return self.export_version(base, {}, Consent(allow_changes, wrappers_applied))
+        consent = Consent(allow_changes, wrappers_applied, stage)
+        return self.export_version(base, metadata_record(metadata), consent)
 
     def export_version(
         self, base: str | os.PathLike[str], notes: Logs, consent: Consent, policy: Any = None
@@ -330,13 +337,12 @@ class Agent(LearningModel):
         self.require_update()
         if not self.replicas.is_chief:
             return ""
-        record = {"agent": type(self).__name__, **self.env_notes, "seed": self.seed}
-        record["env_steps"] = int(self.env_steps.numpy())
-        if not record["env_steps"] and self.policy.is_untrained:
-            record["is_untrained"] = True
+        record = provenance(self) | notes
         with outside_any_scope():
             saver = self.make_saver(consent, policy)
-            return saver.export(base, record | notes, allow_changes=consent.allow_changes)
+            return saver.export(
+                base, record, allow_changes=consent.allow_changes, stage=consent.stage
+            )
 
     def make_saver(self, consent: Consent, policy: Any = None) -> PolicySaver:
         """Traces the policy for an export, or raises if it cannot be exported."""

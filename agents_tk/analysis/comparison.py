@@ -152,7 +152,7 @@ def compare(
         )
     episodes, seed = COMPARED_EPISODES.check("episodes", episodes), SEED.check("seed", seed)
     mode, keys = MODE.check("mode", mode), InfoKeys.of(info_keys)
-    _require_figure(metric, [*_ANY_ENVS, *keys.names])
+    require_metric(metric, keys)
     opened = {str(name): baselines.opened(policy) for name, policy in policies.items()}
     env = shared_env(env, opened) if env_options is None else with_options(env, env_options)
     found = {}
@@ -183,6 +183,11 @@ def shared_env(env: EnvLike, policies: Mapping[str, Any], changes: Options | Non
             "them under, with `env_options` or --env-option."
         )
     return with_options(env, next(iter(each.values()), changes))
+
+
+def require_metric(metric: str, keys: InfoKeys) -> None:
+    """Raises if no env could give this figure."""
+    _require_figure(metric, [*_ANY_ENVS, *keys.names])
 
 
 def _require_figure(metric: str, names: list[str]) -> None:

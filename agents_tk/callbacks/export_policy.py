@@ -4,19 +4,26 @@ import contextlib
 import math
 import os
 import warnings
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from tqdm import tqdm
+
+from agents_tk.analysis.gate import Gate, Verdict
 from agents_tk.core.callback import FitCallback, until_multiple
 from agents_tk.core.rules import MODE, OPTIONAL_COUNT, Rule
 from agents_tk.core.types import Logs
+from agents_tk.envs.source import EnvLike
 from agents_tk.policies.finite import require_finite
 from agents_tk.training import saving
 from agents_tk.training.consent import Consent
 from agents_tk.training.hooks import has_diverged, monitored
+from agents_tk.training.provenance import last_score
 from exporters.formats import versions
-from exporters.formats.manifest import read_manifest
+from exporters.formats.manifest import metadata_record, read_manifest
 from exporters.formats.staging import local_folder, locked
+from exporters.shipping import changes
 
 _SCORE = Rule(float, optional=True)
 
@@ -37,9 +44,17 @@ class ExportPolicy(FitCallback):
         mode: Whether the best is the `"max"` or the `"min"`.
         baseline: A score that must be beaten too. It is required if the live version was trained
             and has no score by `monitor`.
-        keep: How many of its newest versions stay. None keeps all.
+        keep: How many of its newest versions stay, and as many staged ones. None keeps all. A
+            live, labelled or withdrawn one always stays.
         allow_changes: As in `Agent.export`.
         wrappers_applied: Likewise.
+        stage: Likewise.
+        metadata: Likewise.
+        gate: An env, or a `Gate`. Each version is then staged, and is promoted if it passes. With
+            `stage` it is only checked.
+
+    Attributes:
+        verdicts: The gate's, in order.
     """
 
     def __init__(
@@ -53,6 +68,9 @@ class ExportPolicy(FitCallback):
         keep: int | None = 5,
         allow_changes: bool = False,
         wrappers_applied: bool = False,
+        stage: bool = False,
+        metadata: Mapping[str, Any] | None = None,
+        gate: Gate | EnvLike | None = None,
     ) -> None:
         super().__init__()
         if every_steps is not None and monitor is not None:
@@ -63,7 +81,10 @@ class ExportPolicy(FitCallback):
         self._every_steps = OPTIONAL_COUNT.check("every_steps", every_steps)
         self._baseline = _SCORE.check("baseline", baseline)
         self._keep = OPTIONAL_COUNT.check("keep", keep)
-        self.consent = Consent(allow_changes, wrappers_applied)
+        self._gate = gate if gate is None or isinstance(gate, Gate) else Gate(gate)
+        self._stage, self._metadata = stage, metadata_record(metadata)
+        self.consent = Consent(allow_changes, wrappers_applied, stage or gate is not None)
+        self.verdicts: list[Verdict] = []
         self._sign = 1 if MODE.check("mode", mode) == "max" else -1
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
@@ -72,6 +93,8 @@ class ExportPolicy(FitCallback):
         self._require_score_to_beat()
         self.require_exportable()
         self.model.make_saver(Consent(wrappers_applied=True))
+        if self._gate:
+            self._gate.require_playable(self.model)
         self._tried_at = self._exported_at = -1
         self._failure: Exception | None = None
 
@@ -101,7 +124,7 @@ class ExportPolicy(FitCallback):
         self.model.require_update()
         with saving.at_the_end(f"The last export to '{self._base}'"):
             if self._monitor is None and self._owes_an_export(logs):
-                self._export(None)
+                self._export(logs, None)
             elif self._monitor and self._failure:
                 # The weights that had that score may be gone, so there is no second try.
                 raise self._failure
@@ -112,7 +135,7 @@ class ExportPolicy(FitCallback):
         # A finished run has been resumed, perhaps because its last export failed.
         steps = int(self.model.env_steps.numpy())
         wanted = self._mark() | {"env_steps": steps}
-        return bool(steps) and not self._versions_with(wanted)
+        return bool(steps) and not _versions_with(wanted, versions.every_version(self._base))
 
     def _export_or_warn(self, logs: Logs, score: float | None = None) -> None:
         if has_diverged(logs):
@@ -121,7 +144,7 @@ class ExportPolicy(FitCallback):
         with saving.in_mid_run(f"Exporting to '{self._base}' has failed", ValueError):
             try:
                 self.model.require_update()
-                self._export(score)
+                self._export(logs, score)
                 self._exported_at = self._tried_at
             except saving.InsideWarmUp:
                 pass
@@ -129,11 +152,11 @@ class ExportPolicy(FitCallback):
                 self._failure = error
                 raise
 
-    def _export(self, score: float | None) -> None:
+    def _export(self, logs: Logs, score: float | None) -> None:
         if not self.model.replicas.is_chief or (score is not None and not self._is_best(score)):
             return
         require_finite(self.model.policy)
-        notes = self._mark()
+        notes = self._mark() | self._metadata | last_score(logs, int(self.model.env_steps.numpy()))
         with contextlib.ExitStack() as stack:
             if self._monitor and score is not None:
                 notes[self._monitor] = score
@@ -143,19 +166,36 @@ class ExportPolicy(FitCallback):
                 if not self._is_best(score):
                     return
             version = Path(self.model.export_version(self._base, notes, self.consent))
+        newest = read_manifest(version)
+        if self._gate:
+            self._pass_gate(self._gate, int(version.name))
         self._failure = None
         try:
-            self._prune(read_manifest(version))
+            self._prune(newest)
         except (OSError, ValueError) as error:
             warnings.warn(f"Old versions stay in '{self._base}': {error}", stacklevel=2)
 
+    def _pass_gate(self, gate: Gate, version: int) -> None:
+        judge = gate.check if self._stage else gate.promote
+        self.verdicts.append(judge(self._base, version, allow_changes=self.consent.allow_changes))
+        if (self.params or {}).get("verbose"):
+            tqdm.write(str(self.verdicts[-1]))
+
     def _prune(self, newest: dict[str, Any]) -> None:
+        own = self._mark() | {name: newest.get(name) for name in ("agent", "env")}
+
+        def choose(base: versions.Base) -> Iterator[int]:
+            # Apart, so that versions which fail the gate push out none that could be gone back to.
+            for folders in (base.served, base.staged):
+                yield from _versions_with(own, folders)[: -(self._keep or 0)]
+
         if self._keep:
-            own = self._mark() | {name: newest.get(name) for name in ("agent", "env")}
-            versions.remove(self._base, self._versions_with(own)[: -self._keep])
+            changes.prune(self._base, choose)
 
     def _is_best(self, score: float) -> bool:
-        others = [self._baseline, *map(self._score_in, self._manifests().values())]
+        rivals = versions.numbered(self._base)
+        rivals |= versions.numbered(self._base / versions.STAGED) if self._stage else {}
+        others = [self._baseline, *(self._score_in(_manifest(x)) for x in rivals.values())]
         beats = (self._sign * score > self._sign * x for x in others if x is not None)
         return math.isfinite(score) and all(beats)
 
@@ -164,9 +204,10 @@ class ExportPolicy(FitCallback):
         return score if isinstance(score, int | float) and math.isfinite(score) else None
 
     def _require_score_to_beat(self) -> None:
-        if self._monitor is None or self._baseline is not None:
+        if self._monitor is None or self._baseline is not None or self.consent.stage:
             return
-        for live, manifest in list(self._manifests().items())[-1:]:
+        for live in list(versions.numbered(self._base).values())[-1:]:
+            manifest = _manifest(live)
             # An untrained one is only there for a server to start with.
             if self._score_in(manifest) is None and not manifest.get("is_untrained"):
                 raise ValueError(
@@ -178,14 +219,13 @@ class ExportPolicy(FitCallback):
         arguments = f"every_steps={self._every_steps}, monitor={self._monitor!r}"
         return {"exported_by": f"ExportPolicy({arguments})", "seed": self.model.seed}
 
-    def _versions_with(self, record: dict[str, Any]) -> list[Path]:
-        return [path for path, x in self._manifests().items() if record.items() <= x.items()]
 
-    def _manifests(self) -> dict[Path, dict[str, Any]]:
-        """From the oldest version. One that cannot be read is empty."""
-        manifests: dict[Path, dict[str, Any]] = {}
-        for version in versions.numbered(self._base).values():
-            manifests[version] = {}
-            with contextlib.suppress(OSError, ValueError):
-                manifests[version] = read_manifest(version)
-        return manifests
+def _versions_with(record: dict[str, Any], folders: Mapping[int, Path]) -> list[int]:
+    return [number for number, x in folders.items() if record.items() <= _manifest(x).items()]
+
+
+def _manifest(version: Path) -> dict[str, Any]:
+    """One that cannot be read is empty."""
+    with contextlib.suppress(OSError, ValueError):
+        return read_manifest(version)
+    return {}

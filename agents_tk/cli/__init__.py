@@ -6,6 +6,7 @@ import agents_tk
 from agents_tk.cli.check import check
 from agents_tk.cli.compare import compare
 from agents_tk.cli.control import control
+from agents_tk.cli.drift import drift
 from agents_tk.cli.evaluate import evaluate
 from agents_tk.cli.explain import explain
 from agents_tk.cli.export import export
@@ -15,6 +16,7 @@ from agents_tk.cli.plot import plot
 from agents_tk.cli.report import report
 from agents_tk.cli.reporting import run_reporting_errors
 from agents_tk.cli.serve import serve
+from agents_tk.cli.shipping import label, promote, rollback, versions
 from agents_tk.cli.sweep import sweep
 from agents_tk.cli.train import train
 
@@ -34,6 +36,11 @@ from agents_tk.cli.train import train
         export,
         inspect,
         serve,
+        versions,
+        promote,
+        rollback,
+        label,
+        drift,
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )

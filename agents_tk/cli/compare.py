@@ -7,29 +7,13 @@ from typing import Any
 import click
 
 from agents_tk.cli import policies
-from agents_tk.cli.options import Checked, info_keys_option
+from agents_tk.cli.options import info_keys_option, metric_options
 from agents_tk.core import signals
-from agents_tk.core.rules import COMPARED_EPISODES, MODE
 
 
 @click.command(epilog=policies.KINDS)
 @click.argument("named", metavar="POLICY POLICY...", nargs=-1, type=policies.Policy())
-@click.option(
-    "--episodes",
-    type=Checked(COMPARED_EPISODES),
-    default=100,
-    show_default=True,
-    help="How many each plays.",
-)
-@click.option(
-    "--metric",
-    default="episode_return",
-    show_default=True,
-    help="The figure to judge by, such as success_rate or info/KEY.",
-)
-@click.option(
-    "--mode", type=Checked(MODE), default="max", show_default=True, help="Which end of it is best."
-)
+@metric_options
 @info_keys_option
 @policies.greedy_option
 @policies.cut_off_option

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from agents_tk.cli.device import device_option, use_device
-from agents_tk.cli.options import Checked, agent_option, import_own_agent
+from agents_tk.cli.options import Checked, agent_option, import_own_agent, metadata_option
 from agents_tk.cli.reporting import debug_option, import_quietly, without_noise
 from agents_tk.core.rules import COUNT
 
@@ -33,13 +33,15 @@ _SUFFIXES = {".tflite": "litert", ".onnx": "onnx"}
 @click.option(
     "--allow-changes",
     is_flag=True,
-    help="Publish it though it takes or gives other things than the newest version.",
+    help="Publish it though it takes or gives other things than the live version.",
 )
 @click.option(
     "--wrappers-applied",
     is_flag=True,
     help="The serving side applies those of the env's wrappers that an export cannot hold.",
 )
+@click.option("--stage", is_flag=True, help="Keep it from going live until it is promoted.")
+@metadata_option
 @agent_option
 @device_option
 @debug_option
@@ -50,6 +52,8 @@ def export(
     simulations: int | None,
     agent: str | None,
     device: str,
+    stage: bool,
+    metadata: dict[str, str],
     **consent: bool,
 ) -> None:
     """Export a policy as a new version, or as a LiteRT or ONNX file.
@@ -61,9 +65,10 @@ def export(
     actions = import_quietly()
     format_name = format_name or _SUFFIXES.get(out.suffix.lower() if out else "", "savedmodel")
     if format_name == "savedmodel":
-        result = actions.export(path, out, simulations, **consent)
-    elif simulations:
-        raise click.UsageError("--simulations needs the savedmodel format.")
+        result = actions.export(path, out, simulations, metadata, stage=stage, **consent)
+    elif simulations or stage or metadata:
+        flag = "--simulations" if simulations else "--stage" if stage else "--metadata"
+        raise click.UsageError(f"{flag} needs the savedmodel format.")
     else:
         with without_noise():
             result = actions.convert(path, out, format_name, **consent)

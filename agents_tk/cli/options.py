@@ -10,7 +10,7 @@ import click
 
 from agents_tk.cli.reporting import allow_own_modules, import_quietly
 from agents_tk.core.env_arguments import REDUCTIONS, parse_option
-from agents_tk.core.rules import BaseSettings, Rule
+from agents_tk.core.rules import COMPARED_EPISODES, MODE, BaseSettings, Rule
 from agents_tk.runs.agent_classes import find_class, is_own
 
 Classes = Mapping[str, type[BaseSettings]]
@@ -87,7 +87,9 @@ agent_option = click.option(
 )
 
 
-def _pairs_option(flag: str, metavar: str, read: Callable[[str], Any], text: str) -> Any:
+def _pairs_option(
+    flag: str, metavar: str, read: Callable[[str], Any], text: str, name: str = ""
+) -> Any:
     """A flag that is repeated for each key of a dict."""
 
     def gather(context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> Any:
@@ -101,7 +103,7 @@ def _pairs_option(flag: str, metavar: str, read: Callable[[str], Any], text: str
             values[key] = read(value)
         return values
 
-    name = f"{flag[2:].replace('-', '_')}s"
+    name = name or f"{flag[2:].replace('-', '_')}s"
     return click.option(flag, name, metavar=metavar, multiple=True, callback=gather, help=text)
 
 
@@ -117,6 +119,42 @@ info_keys_option = _pairs_option(
     str,
     "A key of the env's info to report, and how to sum it up over an episode. Repeat it for more.",
 )
+metadata_option = _pairs_option(
+    "--metadata",
+    "KEY=VALUE",
+    str,
+    "A note of your own, such as commit=1a2b3c. Repeat it for more.",
+    "metadata",
+)
+
+
+def metric_options(command: Any) -> Any:
+    """Adds the flags that say how policies are compared."""
+    options = [
+        click.option(
+            "--episodes",
+            type=Checked(COMPARED_EPISODES),
+            default=100,
+            show_default=True,
+            help="How many each plays.",
+        ),
+        click.option(
+            "--metric",
+            default="episode_return",
+            show_default=True,
+            help="The figure to judge by, such as success_rate or info/KEY.",
+        ),
+        click.option(
+            "--mode",
+            type=Checked(MODE),
+            default="max",
+            show_default=True,
+            help="Which end of it is best.",
+        ),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
 
 
 def given(values: dict[str, Any]) -> dict[str, Any]:

@@ -16,6 +16,8 @@ import click
 
 from exporters import start_up
 
+# The command has worked, and its answer is no: a gate has stopped a version, or an input has moved.
+STOPPED = 3
 _INTERRUPTED = 130
 _LONGEST_MESSAGE = 600
 _PROJECT = Path(__file__).parents[2]
@@ -51,6 +53,11 @@ def run_reporting_errors(command: click.Command) -> None:
         if debug:
             raise
         _fail(f"error: {_describe(error)}", 1)
+
+
+def printable(text: str) -> str:
+    """Text from a file must not steer the terminal."""
+    return text if text.isprintable() else ascii(text)
 
 
 def allow_own_modules() -> None:

@@ -24,7 +24,7 @@ def _read_labels(context: Any, parameter: Any, texts: tuple[str, ...]) -> dict[s
 
 
 @click.command()
-@click.argument("base", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.argument("base", type=click.Path(exists=True, path_type=Path))
 @click.option("--name", help="The model's name in URLs.  [default: the base folder's]")
 @click.option("--rest-port", type=_PORT, default=8501, show_default=True, help="0 picks one.")
 @click.option("--grpc-port", type=_PORT, default=8500, show_default=True, help="0 picks one.")
@@ -40,18 +40,21 @@ def _read_labels(context: Any, parameter: Any, texts: tuple[str, ...]) -> dict[s
     metavar="LABEL=VERSION",
     multiple=True,
     callback=_read_labels,
-    help="Name a version. It may be repeated, and implies --all-versions.",
+    help="Give a version one of TF Serving's own labels, until this server stops. It may be "
+    "repeated, and implies --all-versions. `agents-tk label` sets labels that can change.",
 )
-@click.option("--all-versions", is_flag=True, help="Serve older versions too.")
+@click.option(
+    "--all-versions", is_flag=True, help="Serve all older versions too, and not just one."
+)
 @click.option("--embedded", is_flag=True, help="Use the embedded server even for --host 0.0.0.0.")
 @device_option
 @debug_option
 def serve(base: Path, **options: Any) -> None:
-    """Serve a policy over REST and gRPC, and pick up its new versions.
+    """Serve a policy over REST and gRPC, and follow its versions and labels.
 
-    BASE is a base folder of versions, one version, or a run folder. This starts an embedded
-    server with TF Serving's protocols. TF Serving itself cannot listen on one address alone, so
-    it starts only for --host 0.0.0.0, if tensorflow_model_server is on PATH.
+    BASE is a base folder of versions, its models.config, one version, or a run folder. This starts
+    an embedded server with TF Serving's protocols. TF Serving itself cannot listen on one address
+    alone, so it starts only for --host 0.0.0.0, if tensorflow_model_server is on PATH.
     """
     use_device(options["device"])
     launch = import_quietly("exporters.serving.launch")

@@ -196,6 +196,7 @@ def _prepare(agent: Agent, rows: Demonstration) -> None:
         for start in range(0, len(rows.steps.first), _ROWS_FOR_STATISTICS):
             part = map_nest(lambda x, i=start: x[i : i + _ROWS_FOR_STATISTICS], rows.steps)
             normalizer.update(part.observation, tf.ones(len(part.first)))
-    agent.policy.keep_sample(rows.steps, np.ones(len(rows.steps.first), bool))
+    is_real = np.ones(len(rows.steps.first), bool)
+    agent.policy.keep_sample(rows.steps.observation, rows.steps.action_mask, is_real)
     agent.policy.anchor = Anchor()
     agent.follow_settings()

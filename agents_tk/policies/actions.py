@@ -14,7 +14,8 @@ from agents_tk.maths.propensities import Placement, gaussian_log_chance
 from agents_tk.settings import AGENT_SETTINGS, CLASS_NAMES
 from exporters.formats.specs import ArraySpec, named_leaves
 from exporters.formats.wrapper_stack import Affine
-from exporters.runtime.info import LOG_PROBABILITY, PROBABILITIES, Info
+from exporters.runtime.info import Info
+from exporters.runtime.interface import LOG_PROBABILITY, PROBABILITIES
 
 
 class ActionLayout:

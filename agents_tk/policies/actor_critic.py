@@ -18,7 +18,8 @@ from agents_tk.networks.wiring import refuse_activation
 from agents_tk.policies.exportable import ExportablePolicy, Workings
 from agents_tk.settings.shared import AgentSettings
 from exporters.formats.wrapper_stack import Affine
-from exporters.runtime.info import VALUE, Info
+from exporters.runtime.info import Info
+from exporters.runtime.interface import VALUE
 
 PRIVILEGED, REWARD_PARTS = "privileged", "reward_parts"
 CRITIC_KEYS = {PRIVILEGED, REWARD_PARTS}

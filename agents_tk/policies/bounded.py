@@ -20,7 +20,8 @@ from agents_tk.policies.exportable import ExportablePolicy, Workings
 from agents_tk.settings.replay import TwinCriticSettings
 from agents_tk_client.drawing import LOG_STD_RANGE
 from exporters.formats.wrapper_stack import Affine
-from exporters.runtime.info import LOG_PROBABILITY, VALUE, Info
+from exporters.runtime.info import Info
+from exporters.runtime.interface import LOG_PROBABILITY, VALUE
 
 
 class BoundedPolicy(ExportablePolicy):

@@ -19,7 +19,8 @@ from agents_tk.settings.dreamer import DreamerSettings
 from agents_tk.world_models import RSSM, symlog
 from exporters.formats.specs import ArraySpec
 from exporters.formats.wrapper_stack import Affine
-from exporters.runtime.info import LOG_PROBABILITY, VALUE, Info
+from exporters.runtime.info import Info
+from exporters.runtime.interface import LOG_PROBABILITY, VALUE
 
 # Of continuous actions, whose bounds count as -1 and 1.
 LEAST_STD, MOST_STD = 0.1, 1.0

@@ -13,13 +13,15 @@ from agents_tk.core.types import Nest, PolicyStep, Seed, Tensor, TimeStep
 from agents_tk.maths.distributions import MASKED_LOGIT
 from agents_tk.networks.stored import completed
 from agents_tk.policies.base import Policy, zeros
-from exporters.formats.specs import ArraySpec
-from exporters.formats.wrapper_stack import Affine, WrapperStack
+from exporters.formats.specs import ArraySpec, named_leaves
+from exporters.formats.statistics import MOST_KEPT, Reservoir, as_columns
+from exporters.formats.wrapper_stack import OBSERVATION, Affine, WrapperStack
 from exporters.runtime.acting import Actor
 from exporters.runtime.info import Info
+from exporters.runtime.interface import input_specs
 from exporters.runtime.live_acting import live_actor
-from exporters.runtime.signatures import Served, input_specs, keeps_up
-from exporters.saving.samples import ROWS, ObservationSample
+from exporters.runtime.signatures import Served, keeps_up
+from exporters.saving.samples import ObservationSample
 
 _NOTES = "notes"
 # A subclass that overrides one of these may draw its actions otherwise than `explain` says.
@@ -47,6 +49,7 @@ class ExportablePolicy(Policy):
     Attributes:
         anchor: None, unless it has learnt from demonstrations or teachers.
         seen: A few observations from training, for an export to be checked on.
+        reservoir: More of them, in brief, for the statistics that an export holds.
         wrappers: Those of the env that it was last trained in, or else was made for.
         value_scale: Returns the unit and the offset that bring a value to the env's rewards. An
             agent that scales rewards sets it. One that is not known is NaN.
@@ -57,6 +60,7 @@ class ExportablePolicy(Policy):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.seen, self.wrappers = ObservationSample(), WrapperStack()
+        self.reservoir = Reservoir()
         self.anchor: Anchor | None = None
         self.value_scale: Callable[[], tuple[Tensor, Tensor]] = lambda: (1.0, 0.0)
         self.has_value_unit = True
@@ -112,15 +116,26 @@ class ExportablePolicy(Policy):
         """Cloning and distilling take none of an agent's own steps, but leave statistics."""
         return not (self.normalizer.count.numpy() or self.seen.rows)
 
-    def keep_sample(self, steps: TimeStep, is_real: Tensor) -> None:
-        """Adds some real steps to `seen`. `is_real` has their leading axes."""
+    def keep_sample(
+        self, observation: Nest, action_mask: Nest, is_real: Tensor, steps: int | None = None
+    ) -> None:
+        """Adds some real steps to `seen` and `reservoir`.
+
+        `is_real` has their leading axes. They stand for that many `steps`, or else for themselves.
+        """
         places = np.argwhere(is_real)
-        count = min(len(places), ROWS)
-        rows = tuple(places[np.arange(count) * len(places) // max(count, 1)].T)
-        inputs = self.without_hidden(steps.observation), (), steps.action_mask
+        order = np.random.default_rng(self.reservoir.steps).permutation(len(places))
+        rows = tuple(places[order[:MOST_KEPT]].T)
         leaves = input_specs(dataclasses.replace(self.spec, state=()))
-        pairs = zip(leaves, tf.nest.flatten(inputs), strict=True)
-        self.seen.add({name: np.asarray(x)[rows].astype(leaf.dtype) for (name, leaf), x in pairs})
+        inputs = tf.nest.flatten((self.without_hidden(observation), action_mask))
+        pairs = zip(leaves, inputs, strict=True)
+        arrays = {name: np.asarray(x)[rows].astype(leaf.dtype) for (name, leaf), x in pairs}
+        self.seen.add(arrays)
+        paths = [path for path, _ in named_leaves(self.spec.observation, OBSERVATION)]
+        # Now, since a normalising wrapper's statistics will have moved on by the export.
+        bare = map(self.wrappers.bare_observation, arrays.values())
+        columns = dict(zip(paths, map(as_columns, bare), strict=False))
+        self.reservoir.add(columns, len(places) if steps is None else steps)
 
     def set_weights(self, weights: list[Any]) -> None:
         """Also takes a list from format 1."""
@@ -131,6 +146,9 @@ class ExportablePolicy(Policy):
         super().save_own_variables(store)
         notes: dict[str, Any] = {"wrappers": self.wrappers.to_json(), "seen": list(self.seen.rows)}
         notes["has_value_unit"] = self.has_value_unit
+        notes["reservoir"] = self.reservoir.steps, list(self.reservoir.columns)
+        for index, columns in enumerate(self.reservoir.columns.values()):
+            store[f"{_NOTES}_reservoir_{index}"] = columns
         if self.anchor:
             notes["anchor"] = self.anchor.start, len(self.anchor.weights)
             for index, weight in enumerate(self.anchor.weights):
@@ -150,6 +168,10 @@ class ExportablePolicy(Policy):
             self.has_value_unit = notes.get("has_value_unit", True)
             self.seen.rows = {
                 name: np.array(store[f"{_NOTES}_{i}"]) for i, name in enumerate(notes["seen"])
+            }
+            self.reservoir.steps, paths = notes.get("reservoir", (0, []))
+            self.reservoir.columns = {
+                path: np.array(store[f"{_NOTES}_reservoir_{i}"]) for i, path in enumerate(paths)
             }
             if "anchor" in notes:
                 start, count = notes["anchor"]

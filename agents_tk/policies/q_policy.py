@@ -15,7 +15,8 @@ from agents_tk.networks.wiring import refuse_activation
 from agents_tk.policies.exportable import ExportablePolicy, Workings
 from agents_tk.settings.replay import EpsilonGreedySettings
 from exporters.formats.wrapper_stack import Affine
-from exporters.runtime.info import ADVANTAGES, LOG_PROBABILITY, PROBABILITIES, Q_VALUES, VALUE, Info
+from exporters.runtime.info import Info
+from exporters.runtime.interface import ADVANTAGES, LOG_PROBABILITY, PROBABILITIES, Q_VALUES, VALUE
 
 
 class QPolicy(ExportablePolicy):

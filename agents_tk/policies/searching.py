@@ -19,7 +19,8 @@ from agents_tk.policies.exportable import Workings
 from agents_tk.search.tree_search import SearchResult, TreeSearch
 from agents_tk.settings.on_policy import AlphaZeroSettings
 from exporters.formats.arrays import MASK_KEY
-from exporters.runtime.info import LOG_PROBABILITY, PROBABILITIES, VALUE, Info
+from exporters.runtime.info import Info
+from exporters.runtime.interface import LOG_PROBABILITY, PROBABILITIES, VALUE
 from exporters.runtime.signatures import Served
 
 
@@ -167,7 +168,7 @@ class WithSearch:
                 "network alone."
             )
         self._policy, self._simulations, self.spec = policy, simulations, policy.spec
-        self.seen, self.wrappers = policy.seen, policy.wrappers
+        self.seen, self.reservoir, self.wrappers = policy.seen, policy.reservoir, policy.wrappers
         # Always traced, since a game that runs eagerly refuses a mask that does not fit its board.
         self._search = tf.function(policy.search, autograph=False)
 

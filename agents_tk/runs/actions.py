@@ -1,5 +1,6 @@
 """Loading and exporting a run's policy."""
 
+import contextlib
 import tempfile
 import warnings
 import zipfile
@@ -14,27 +15,45 @@ from agents_tk.algorithms.agent import Agent
 from agents_tk.algorithms.storage import require_imported
 from agents_tk.checkpoints import contents, folders
 from agents_tk.runs.folder import RunFolder
+from agents_tk.runs.plots import read_log
+from agents_tk.training.consent import Consent
+from agents_tk.training.provenance import last_score
 from exporters.formats import versions
-from exporters.formats.manifest import MANIFEST
+from exporters.formats.manifest import MANIFEST, metadata_record
 from exporters.formats.versioned import DAMAGE, damaged, reading, require_intact
 from exporters.runtime import inspection
 from exporters.saving.conversion import require_format
 
 
-def export(path: Path, base: Path | None, simulations: int | None = None, **consent: bool) -> str:
+def export(
+    path: Path,
+    base: Path | None,
+    simulations: int | None,
+    metadata: dict[str, str],
+    **consent: bool,
+) -> str:
     """Exports the agent of a run or a `.keras` file, and returns the new version's path."""
+    run = RunFolder.around(path)
     if base is None:
-        if not (run := RunFolder.around(path)):
+        if not run:
             raise ValueError("Name the folder to export to with --out.")
         base = run.policy
-    agent = load_agent(path)
-    if simulations and not hasattr(agent, "with_search"):
+    # Only a name: an export travels, and the rest of a path may be private.
+    notes = metadata_record(metadata) | {"source": (run.root if run else path).resolve().name}
+    agent: Any = load_agent(path)
+    if run:
+        with contextlib.suppress(OSError, ValueError):
+            steps, log = int(agent.env_steps.numpy()), read_log(run.log)
+            row = {name: y for name, pairs in log.items() for x, y in pairs if x == steps}
+            notes |= last_score(row, steps)
+    if hasattr(agent, "export_search"):
+        return agent.export_search(base, notes, Consent(**consent), simulations or 0)
+    if simulations:
         raise ValueError(f"{type(agent).__name__} has no search, so leave --simulations out.")
-    search: dict[str, Any] = {"simulations": simulations} if simulations else {}
-    return agent.export(base, **search, **consent)
+    return agent.export_version(base, notes, Consent(**consent))
 
 
-def convert(path: Path, out: Path | None, format_name: str, **consent: bool) -> str:
+def convert(path: Path, out: Path | None, format_name: str, **consent: Any) -> str:
     """Converts the policy of a run, a `.keras` file or an export, and returns the file's path."""
     require_format(format_name)
     if out is None and not RunFolder(path).record.exists():

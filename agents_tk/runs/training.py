@@ -161,9 +161,9 @@ def _keep(agent: Agent, folder: RunFolder, consent: Consent) -> str:
 
 
 def _published(agent: Agent, folder: RunFolder) -> str | None:
-    """A finished run that is resumed has nothing new to publish."""
+    """A finished run that is resumed has nothing new to publish, even after a rollback."""
     agent.require_update()
-    for newest in list(versions.numbered(folder.policy).values())[-1:]:
+    for newest in list(versions.every_version(folder.policy).values())[-1:]:
         if not agent.history.epoch and read_manifest(newest).get("env_steps") == agent.env_steps:
             return str(newest)
     return None

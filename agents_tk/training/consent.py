@@ -14,6 +14,7 @@ class Consent(NamedTuple):
 
     allow_changes: bool = False
     wrappers_applied: bool = False
+    stage: bool = False
 
     def require_exportable(self, trainer: Trainer, base: Path) -> None:
         """Raises if the policy that an agent is about to train could not go into `base`."""

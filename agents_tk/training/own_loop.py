@@ -93,7 +93,7 @@ class OwnLoop:
         if (fault := int(fault)) != NO_FAULT:
             raise FaultFinder(learner.spec, data.valid.shape[1]).error(fault, 0)
         self._is_stored = rollout.totals is self._latest
-        learner.policy.keep_sample(data.step, data.valid)
+        learner.policy.keep_sample(data.step.observation, data.step.action_mask, data.valid)
         learner.confirm_memory()
         logs = self.logs(sums.numpy() / int(updates)) if updates else {}
         return {

@@ -19,6 +19,7 @@ from agents_tk.core.tensors import map_nest, repeat_while, run_if
 from agents_tk.core.types import Nest, Rollout, Seed, Tensor
 from agents_tk.training.faults import NO_FAULT, FaultFinder
 from agents_tk.training.learner import COLLECT, START, Learner, iteration_seed
+from agents_tk.training.sampling import StepSample
 from agents_tk.training.timings import COLLECTING, COMPILING, FUSED, LEARNING, Timings
 from exporters.formats.specs import pack
 from exporters.runtime.internals import as_traced, direct_call
@@ -44,6 +45,7 @@ class Report(NamedTuple):
     logs: Tensor  # As the learner's `log_vector` lays them out, with the loss first.
     last_logs: Tensor  # Means over the updates of the latest iteration that had any.
     fault: Tensor
+    sample: Any  # A `StepSample`, which the policy takes as the execution ends.
 
 
 class Program:
@@ -65,7 +67,6 @@ class Program:
         self.collector, self.length = collector, length
         self.start_up: dict[str, float] = collections.defaultdict(float)
         self.before_learning: Callable[[], None] = lambda: None
-        self._rollout: Rollout | None = None
         # Those that Python has collected are added up here, and cost the compiled part nothing.
         self._figures: list[Tensor] = []
         self.doubts_env = True
@@ -119,6 +120,7 @@ class Program:
         try:
             with self._timings.spent_on(FUSED if self.is_fused else LEARNING):
                 position, report = self._execute(position, tf.constant(iterations, tf.int64))
+                sample, report = report.sample, report._replace(sample=())
                 report = pack(report, (x.numpy().tolist() for x in tf.nest.flatten(report)))
         except tf.errors.OpError as error:
             if isinstance(error, tf.errors.ResourceExhaustedError):
@@ -129,8 +131,7 @@ class Program:
         seconds = time.perf_counter() - self._timings.seconds[COMPILING] - started
         self.start_up.setdefault("first_run_seconds", seconds)
         if report.fault == NO_FAULT and math.isfinite(report.logs[0]):
-            self._keep_sample(position)
-        self._rollout = None
+            self._keep_sample(sample, iterations - report.remaining)
         if self._figures:
             report = report._replace(figures=np.sum(self._figures, axis=0).tolist())
         return position, report
@@ -140,13 +141,10 @@ class Program:
         unfinished, rollout = with_totals(position.unfinished_episodes, rollout)
         return Position(carry, unfinished), rollout
 
-    def _keep_sample(self, position: Position) -> None:
-        """Rollouts never leave a compiled program, but the steps that it stands at do."""
-        if self._rollout is None:
-            steps, is_real = position.carry.step, np.ones(self.collector.num_envs, bool)
-        else:
-            steps, is_real = self._rollout.transitions.step, self._rollout.transitions.valid
-        self._learner.policy.keep_sample(steps, is_real)
+    def _keep_sample(self, sample: Any, iterations: int) -> None:
+        steps = iterations * self.length * self.collector.num_envs
+        is_real = (sample.offers.numpy() > 0) & (np.arange(len(sample.offers)) < steps)
+        self._learner.policy.keep_sample(sample.observation, sample.action_mask, is_real, steps)
 
     @functools.cached_property
     def _acting_step(self) -> ActingStep:
@@ -190,7 +188,7 @@ class Program:
                 carry, rollout = self.collector.collect(position.carry, self.length, report.seed)
             if not self.collector.traceable:
                 self._figures.append(rollout.figures)
-                self._rollout = rollout = rollout._replace(figures=())
+                rollout = rollout._replace(figures=())
                 self.before_learning()
             unfinished, report = self._learn(rollout, position.unfinished_episodes, report)
             return Position(carry, unfinished), report
@@ -211,6 +209,7 @@ class Program:
             logs=self._learner.log_vector.zeros(),
             last_logs=self._learner.log_vector.zeros(),
             fault=tf.constant(NO_FAULT, tf.int64),
+            sample=StepSample.empty(self.collector.source.spec),
         )
 
     def _learn_if_sound(
@@ -231,6 +230,7 @@ class Program:
                 updates=report.updates + updates,
                 logs=report.logs + logs,
                 last_logs=tf.where(updates > 0, means, report.last_logs),
+                sample=report.sample.updated(rollout.transitions, report.seed),
             )
 
         fault = self.faults.find(rollout.transitions)

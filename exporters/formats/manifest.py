@@ -6,11 +6,10 @@ import hashlib
 import importlib.metadata
 import json
 import platform
+import reprlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-
-import tensorflow as tf
 
 from exporters.formats import POLICY_SPECS_PBTXT
 from exporters.formats.versioned import VERSION_KEY, StoredFormat, checksum, reading
@@ -19,6 +18,10 @@ FORMAT = StoredFormat("export", 2)
 # Under assets/, which the tools that copy SavedModels keep.
 MANIFEST = Path("assets", "export.json")
 CHECKSUMS = "sha256"
+METADATA = "metadata"
+# The last of training's figures, by name.
+LOGGED = "logged"
+_MOST_METADATA = 2**16
 # Warm-up requests, which users may replace with their own.
 EXTRA_ASSETS = "assets.extra"
 _UNCHECKED = EXTRA_ASSETS, "fingerprint.pb"
@@ -26,6 +29,8 @@ _UNCHECKED = EXTRA_ASSETS, "fingerprint.pb"
 
 def write_manifest(folder: Path, record: Mapping[str, Any]) -> None:
     """Writes the manifest into a version folder that is otherwise whole."""
+    import tensorflow as tf  # Here, so that rolling back need not wait for it.
+
     versions = {"python": platform.python_version(), "tensorflow": tf.__version__}
     for name in ("agents-tk", "gymnasium", "keras", "numpy"):
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
@@ -41,6 +46,24 @@ def write_manifest(folder: Path, record: Mapping[str, Any]) -> None:
     }
     (folder / MANIFEST).parent.mkdir(exist_ok=True)
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=2, default=_plain) + "\n")
+
+
+def metadata_record(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Returns the user's own values as a part of the manifest, or raises if they cannot be."""
+    if metadata is None:
+        return {}
+    try:
+        if not all(isinstance(key, str) for key in metadata.keys()):  # noqa: SIM118
+            raise TypeError
+        text = json.dumps(dict(metadata), default=_plain, allow_nan=False)
+    except (AttributeError, RecursionError, TypeError, ValueError):
+        raise ValueError(
+            "`metadata` must be a dict from text to text, finite numbers, lists or dicts. "
+            f"Received: {reprlib.repr(metadata)}"
+        ) from None
+    if len(text) > _MOST_METADATA:
+        raise ValueError(f"`metadata` has {len(text)} bytes as JSON. Keep it to {_MOST_METADATA}.")
+    return {METADATA: json.loads(text)} if metadata else {}
 
 
 def _plain(value: Any) -> Any:

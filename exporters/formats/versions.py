@@ -1,11 +1,17 @@
 """Numbered version folders under a base folder, as TF Serving polls them."""
 
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from exporters.formats import SAVED_MODEL_FILE
+from exporters.formats.ledger import LEDGER_FILE, Ledger
 from exporters.formats.staging import Write, fill, local_folder, locked, staged
+
+STAGED, WITHDRAWN, LABELS = "staged", "withdrawn", "labels"
+# It goes into URLs and the names of folders, on disks that may ignore case.
+LABEL = re.compile(r"[a-z][a-z0-9_-]{0,62}")
 
 
 def numbered(base: Path) -> dict[int, Path]:
@@ -15,10 +21,14 @@ def numbered(base: Path) -> dict[int, Path]:
 
 
 def find_version(path: Path) -> Path:
-    """Returns `path` if it is a version folder, or else the newest version under it."""
+    """Returns `path` if it is a version folder, or else the live version under it."""
     if (path / SAVED_MODEL_FILE).is_file():
         return path
     versions = numbered(path)
+    if not versions and (waiting := numbered(path / STAGED)):
+        raise FileNotFoundError(
+            f"'{path}' has no live version. Promote one, or name '{waiting[max(waiting)]}'."
+        )
     if not versions:
         raise FileNotFoundError(
             f"No exported policy at '{path}'. Expected a folder that holds {SAVED_MODEL_FILE}, "
@@ -28,7 +38,11 @@ def find_version(path: Path) -> Path:
 
 
 def require_base(base: Path) -> None:
-    """Raises if the folder is one version, and so cannot hold others."""
+    """Raises if the folder is one version, or a part of a base, and so cannot hold others."""
+    owner = base.parent.parent if base.parent.name == LABELS else base.parent
+    is_part = base.name in (STAGED, WITHDRAWN) or base.parent.name == LABELS
+    if is_part and (owner / LEDGER_FILE).exists():
+        raise FileExistsError(f"'{base}' is part of a base folder. Name that: '{owner}'.")
     if (base / SAVED_MODEL_FILE).exists():
         raise FileExistsError(
             f"'{base}' is itself a saved model. Export to a base folder, such as "
@@ -48,8 +62,65 @@ def own_folder(path: str | os.PathLike[str]) -> Path:
     return folder
 
 
-def publish(base: Path, write: Write, admit: Write = bool) -> Path:
-    """Has `write` fill a staging folder, then makes that the next version in one rename.
+class Base:
+    """A base folder as it is at one moment.
+
+    A server takes the highest number in the folder itself. So a version that must not be live
+    lies in a subfolder, and each label has a subfolder with a copy of its version.
+
+    Attributes:
+        served: The live version, last, and the lower ones.
+        staged: Those that wait to be promoted.
+        withdrawn: Those that have been taken out of service.
+        copies: For each label, its version, last, and perhaps the one that it had before.
+        ledger: Brought up to date with folders that were moved by hand, or by a killed process.
+    """
+
+    def __init__(self, root: Path) -> None:
+        self.root, self.served = root, numbered(root)
+        self.staged, self.withdrawn = numbered(root / STAGED), numbered(root / WITHDRAWN)
+        self.copies = label_copies(root)
+        self.ledger = ledger = Ledger.read(root)
+        unknown = [number for number in self.served if number not in ledger.history]
+        order = [x for x in unknown if x <= ledger.highest] + ledger.history
+        order += [x for x in unknown if x > ledger.highest]
+        kept = self.all()
+        ledger.history = [x for x in order if x in kept and x != self.live]
+        ledger.history += [self.live] if self.live else []
+        copied = [number for copies in self.copies.values() for number in copies]
+        ledger.highest = max([ledger.highest, *kept, *copied])
+        ledger.scores = {number: x for number, x in ledger.scores.items() if number in kept}
+        ledger.rejected = [number for number in ledger.rejected if number in self.staged]
+
+    @property
+    def live(self) -> int:
+        """The version that a server gives to a plain request, or 0."""
+        return max(self.served, default=0)
+
+    @property
+    def labels(self) -> dict[str, int]:
+        """Each label's version."""
+        return {label: max(copies) for label, copies in self.copies.items()}
+
+    def all(self) -> dict[int, Path]:
+        """Returns every version's folder, from the oldest."""
+        return every_version(self.root)
+
+
+def every_version(base: Path) -> dict[int, Path]:
+    """Returns what `numbered` does, with the staged and the withdrawn versions."""
+    found = numbered(base / WITHDRAWN) | numbered(base / STAGED) | numbered(base)
+    return dict(sorted(found.items()))
+
+
+def label_copies(base: Path) -> dict[str, dict[int, Path]]:
+    """Returns the versions in each label's folder. One that is empty has been removed."""
+    folders = sorted((base / LABELS).iterdir()) if (base / LABELS).is_dir() else []
+    return {x.name: found for x in folders if LABEL.fullmatch(x.name) and (found := numbered(x))}
+
+
+def publish(base: Path, write: Write, admit: Write = bool, stage: bool = False) -> Path:
+    """Has `write` fill a hidden folder, then makes that the next version in one rename.
 
     `admit` may refuse the folder by raising. No other version can appear meanwhile.
     """
@@ -58,10 +129,15 @@ def publish(base: Path, write: Write, admit: Write = bool) -> Path:
         fill(staging, write)
         with locked(base):
             admit(staging)
+            (parent := base / STAGED if stage else base).mkdir(exist_ok=True)
             while True:
-                target = base / str(max(numbered(base), default=0) + 1)
+                # The number is spent first, so that nothing can have it twice.
+                ledger = Base(base).ledger
+                ledger.highest += 1
+                ledger.history += [] if stage else [ledger.highest]
+                ledger.write(base)
                 try:
-                    return staging.rename(target)
+                    return staging.rename(target := parent / str(ledger.highest))
                 except OSError:
                     # A rename never replaces a full folder, so even with no lock a loser goes on.
                     if not target.exists():

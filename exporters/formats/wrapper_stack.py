@@ -105,6 +105,14 @@ class WrapperStack:
         acting = enumerate(self.acting())
         return [x for index, x in acting if self._folds(index) and part in (None, x.part)]
 
+    def bare_observation(self, rows: np.ndarray) -> np.ndarray:
+        """Returns observations as they were before the folded wrappers."""
+        if not (folded := self.folded(OBSERVATION)) or not folded[0].inner:
+            return rows
+        for affine in filter(None, (wrapper.affine for wrapper in reversed(folded))):
+            rows = affine.undo(rows.astype(float))
+        return folded[0].inner.nearest(rows)
+
     def expected(self) -> list[Wrapper]:
         """Returns the rest, which whoever serves the export must apply."""
         return [x for index, x in enumerate(self.acting()) if not self._folds(index)]

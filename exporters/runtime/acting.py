@@ -6,18 +6,27 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from exporters.formats import arrays
 from exporters.formats.specs import ArraySpec, Nest, PolicySpec, leaves_like, named_leaves, pack
 from exporters.formats.wrapper_stack import WrapperStack
-from exporters.runtime import guards
-from exporters.runtime.graph_session import Arrays
-from exporters.runtime.info import HOW_TO_GIVE_INFO
-from exporters.runtime.signatures import SEED_INPUT, accepted_specs, output_specs
+from exporters.runtime.interface import (
+    HOW_TO_GIVE_INFO,
+    NAN_NETWORK,
+    NO_ACTION,
+    SEED_INPUT,
+    Arrays,
+    accepted_specs,
+    output_specs,
+)
 
 # From a signature's named inputs, and whether to be greedy, to its named outputs.
 Run = Callable[[Arrays, bool], Arrays]
+
+NO_INFO = (
+    "This export has no signatures for `act_with_info`. If an earlier release wrote it, export "
+    f"the policy again. TF-Agents' never have any. {HOW_TO_GIVE_INFO}"
+)
 
 _SEEDS: contextvars.ContextVar[np.random.Generator | None] = contextvars.ContextVar(
     "seeds", default=None
@@ -32,6 +41,11 @@ def drawing_from(seed: int | Sequence[int]) -> Iterator[None]:
         yield
     finally:
         _SEEDS.reset(token)
+
+
+def generator() -> np.random.Generator:
+    """Returns the one that `drawing_from` has set, or else a fresh one."""
+    return _SEEDS.get() or np.random.default_rng()
 
 
 def in_batches(call: Callable[[Arrays], Arrays], size: int | None) -> Callable[[Arrays], Arrays]:
@@ -115,10 +129,7 @@ class Actor:
             `"advantages"` and `"value"`, in the units of the env's rewards.
         """
         if self._run_with_info is None:
-            raise ValueError(
-                "This export has no signatures for `act_with_info`. If an earlier release wrote "
-                f"it, export the policy again. TF-Agents' never have any. {HOW_TO_GIVE_INFO}"
-            )
+            raise ValueError(NO_INFO)
         inputs, batch_shape = self._read_inputs(observation, state, action_mask)
         results = _results(self._run_with_info, inputs, greedy)
         names = sorted(results.keys() - set(self._output_names))
@@ -210,9 +221,9 @@ class Actor:
 def _results(run: Run, inputs: Arrays, greedy: bool) -> Arrays:
     try:
         return run(inputs, bool(greedy))
-    except (tf.errors.InvalidArgumentError, ValueError) as error:
-        if guards.NAN_NETWORK in str(error):
-            raise FloatingPointError(guards.NO_ACTION) from None
+    except Exception as error:  # TensorFlow has classes of its own, which a client must not import.
+        if NAN_NETWORK in str(error):
+            raise FloatingPointError(NO_ACTION) from None
         raise
 
 

@@ -1,32 +1,23 @@
 """A SavedModel in a graph session, which is how TF Serving runs it."""
 
 import contextlib
+import functools
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
 from exporters.formats import SAVED_MODEL_FILE
+from exporters.runtime.interface import Arrays, Layout, TensorLayout
 from exporters.runtime.internals import SignatureDef, runtime_config, session_callable
 from exporters.runtime.quiet import without_advice
 
 _INITIALIZER = "__saved_model_init_op"
-
-Arrays = Mapping[str, np.ndarray]
-
-
-class Model(Protocol):
-    """A SavedModel's signatures, here or on a server."""
-
-    signatures: Mapping[str, SignatureDef]
-
-    def call(self, signature: str, inputs: Arrays) -> Arrays:
-        """Runs a signature on arrays of its dtypes."""
 
 
 def acting_config(cpu_only: bool = False) -> tf.compat.v1.ConfigProto:
@@ -85,6 +76,10 @@ class GraphSession:
         }
         self._callables: dict[str, tuple[Any, list[str], list[str]]] = {}
 
+    @functools.cached_property
+    def layouts(self) -> Mapping[str, Layout]:
+        return layouts_of(self.signatures)
+
     def call(self, signature: str, inputs: Arrays) -> Arrays:
         if signature not in self._callables:
             feeds, fetches = dict((found := self.signatures[signature]).inputs), dict(found.outputs)
@@ -104,6 +99,16 @@ def plainly_named(folder: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as scratch:
         # On Windows only an administrator may make a link.
         yield shutil.copytree(folder, Path(scratch, "policy"))
+
+
+def layouts_of(signatures: Mapping[str, SignatureDef]) -> dict[str, Layout]:
+    """Returns what the signatures take and give."""
+
+    def side(tensors: Mapping[str, Any]) -> dict[str, TensorLayout]:
+        return {name: TensorLayout(shape_of(x), dtype_of(x)) for name, x in tensors.items()}
+
+    named = {name: x for name, x in signatures.items() if name != _INITIALIZER}
+    return {name: Layout(side(x.inputs), side(x.outputs)) for name, x in named.items()}
 
 
 def shape_of(tensor: Any) -> tuple[int | None, ...]:

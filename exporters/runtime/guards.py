@@ -14,12 +14,6 @@ import tensorflow as tf
 from exporters.formats.arrays import LARGEST_FLOAT
 from exporters.formats.specs import ArraySpec
 
-NAN_NETWORK = "The network gives NaN or infinity"
-NO_ACTION = (
-    f"{NAN_NETWORK} for this input, so the policy has no action. Its weights may have diverged, "
-    "or a layer may be undefined there, as a log or a root can be."
-)
-
 
 def screen(spec: ArraySpec, tensor: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | None]:
     """Returns a batch that is safe to look up, and which rows `arrays.cast_batch` would accept.

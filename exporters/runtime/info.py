@@ -12,15 +12,14 @@ import tensorflow as tf
 
 from exporters.formats.specs import PolicySpec
 from exporters.runtime import signatures
-from exporters.runtime.signatures import Verdict
-
-GREEDY_WITH_INFO, SAMPLE_WITH_INFO = "greedy_with_info", "sample_with_info"
-LOG_PROBABILITY, PROBABILITIES = "log_probability", "probabilities"
-Q_VALUES, ADVANTAGES, VALUE = "q_values", "advantages", "value"
-HOW_TO_GIVE_INFO = (
-    "A policy written by hand must return its `info` as a third value of `serve`, and a subclass "
-    "that chooses actions in its own way must override `explain`."
+from exporters.runtime.interface import (
+    ADVANTAGES,
+    HOW_TO_GIVE_INFO,
+    LOG_PROBABILITY,
+    Q_VALUES,
+    VALUE,
 )
+from exporters.runtime.signatures import Verdict
 
 Info = dict[str, tf.Tensor]
 

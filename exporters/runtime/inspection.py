@@ -10,13 +10,18 @@ import tensorflow as tf
 
 from exporters.formats import versions
 from exporters.formats.manifest import CHECKSUMS, MANIFEST, read_manifest
+from exporters.formats.models_config import default_name
 from exporters.formats.specs import ArraySpec, PolicySpec
 from exporters.formats.wrapper_stack import EXPECTED, FOLDED, STACK
+from exporters.runtime import calling
 from exporters.runtime.graph_session import GraphSession, dtype_of, shape_of
-from exporters.runtime.loader import open_export, policy_spec_of
-from exporters.runtime.signatures import GREEDY_SIGNATURE, input_specs, output_specs
-from exporters.serving import server_config
-from exporters.tf_agents.legacy_functions import ACTION_SIGNATURE
+from exporters.runtime.interface import (
+    ACTION_SIGNATURE,
+    GREEDY_SIGNATURE,
+    input_specs,
+    output_specs,
+)
+from exporters.runtime.loader import open_export
 
 # A longer request, such as an image's, is made by a line of Python and piped in.
 _LONGEST_INLINE = 256
@@ -26,9 +31,9 @@ def describe(path: Path) -> str:
     """Returns what made an export, its specs and signatures, and how to serve and call it."""
     folder = versions.find_version(path)
     model, specs = open_export(folder)
-    spec = policy_spec_of(model, specs)
+    spec, _ = calling.describe(model, specs)
     is_numbered = folder in versions.numbered(folder.parent).values()
-    name = server_config.default_name(folder.resolve().parent if is_numbered else folder)
+    name = default_name(folder.resolve().parent if is_numbered else folder)
     made = dict(read_manifest(folder))
     made |= made.pop("versions", {})
     made = {key: value for key, value in made.items() if key not in (CHECKSUMS, STACK)}

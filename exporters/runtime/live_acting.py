@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from exporters.runtime import info, signatures
 from exporters.runtime.acting import Actor
-from exporters.runtime.graph_session import Arrays
+from exporters.runtime.interface import SEED_INPUT, VALUE, Arrays
 from exporters.runtime.internals import direct_call
 from exporters.runtime.session_function import SessionFunction
 
@@ -37,13 +37,13 @@ def live_actor(policy: signatures.ExportablePolicy, make_seed: Callable[[], tf.T
         return _in_session(traced) if is_quick else _eagerly(traced), names
 
     def run(inputs: Arrays, greedy: bool, with_info: bool = False) -> Arrays:
-        call, names = trace(greedy, signatures.SEED_INPUT in inputs, with_info)
+        call, names = trace(greedy, SEED_INPUT in inputs, with_info)
         return dict(zip(names, call(list(inputs.values())), strict=True))
 
     def run_with_info(inputs: Arrays, greedy: bool) -> Arrays:
         results = run(inputs, greedy, with_info=True)
         # Asking the policy takes longer than acting, so only a NaN is a reason to.
-        is_doubtful = np.isnan(results.get(info.VALUE, 0.0)).any()
+        is_doubtful = np.isnan(results.get(VALUE, 0.0)).any()
         return info.without(results, info.unknown(policy)) if is_doubtful else results
 
     return Actor(spec, run, takes_seed=True, run_with_info=run_with_info)

@@ -1,7 +1,6 @@
 """The flat, named tensor functions that both a live agent and its export act through."""
 
 import json
-import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -10,13 +9,15 @@ import tensorflow as tf
 from exporters.formats import arrays
 from exporters.formats.specs import ArraySpec, Nest, PolicySpec, named_leaves, pack
 from exporters.runtime import guards
+from exporters.runtime.interface import (
+    NO_ACTION,
+    SEED_INPUT,
+    accepted_specs,
+    input_specs,
+    output_specs,
+)
 from exporters.runtime.quiet import without_advice
 
-GREEDY_SIGNATURE = "serving_default"
-SAMPLE_SIGNATURE = "sample"
-SEEDED_SIGNATURE = "sample_with_seed"
-DESCRIBE_SIGNATURE = "describe"
-SEED_INPUT = "seed"
 # A server must not be made to copy a long text for each of a million rows.
 _MOST_DESCRIBED_BYTES = 2**26
 
@@ -32,6 +33,7 @@ class ExportablePolicy(Protocol):
     - `has_value_unit` is False if that is not known, and the info then has no values.
     - `serve_logits` gives the logits of `sample`, if the action is one choice.
     - `seen` is an `ObservationSample` from training, to check the export on.
+    - `reservoir` is a `Reservoir` from training, whose statistics the export holds.
     - `wrappers` is the `WrapperStack` of the env that it was trained in.
     """
 
@@ -67,43 +69,6 @@ class Verdict(NamedTuple):
     sound: list[tf.Tensor]  # The rows whose scores are finite, if there are any scores.
     scores: list[tf.Tensor]
     workings: Nest
-
-
-def input_specs(spec: PolicySpec) -> list[tuple[str, ArraySpec]]:
-    """Names a signature's inputs by their paths."""
-    paths, leaves = zip(
-        *named_leaves(spec.observation, "observation"),
-        *named_leaves(spec.state, "state"),
-        *named_leaves(spec.action_mask, "action_mask"),
-        strict=True,
-    )
-    return list(zip(savable_names(paths), leaves, strict=True))
-
-
-def accepted_specs(spec: PolicySpec) -> list[tuple[str, ArraySpec]]:
-    """As `input_specs`, with the bounds that values are held to."""
-    count = len(named_leaves(spec.observation, "observation"))
-    return [
-        (name, arrays.as_observed(leaf) if index < count else leaf)
-        for index, (name, leaf) in enumerate(input_specs(spec))
-    ]
-
-
-def output_specs(spec: PolicySpec) -> list[tuple[str, ArraySpec]]:
-    """Names a signature's outputs."""
-    return named_leaves(spec.action, "action") + named_leaves(spec.state, "state")
-
-
-def savable_names(paths: Sequence[str]) -> list[str]:
-    """Changes the names of inputs only where TensorFlow cannot save them."""
-    names: dict[str, str] = {}
-    for path in paths:
-        name = re.sub(r"[^A-Za-z0-9_./-]|/$", "_", path)
-        # Names must differ in more than case and punctuation.
-        while (keyword := re.sub(r"\W", "_", name.lower())) in names:
-            name += "_"
-        names[keyword] = name
-    return list(names.values())
 
 
 def serve(
@@ -199,7 +164,7 @@ def refuse_bad_rows(
     ]
     passed: list[tf.Operation] = []
     # In turn, since a NaN input also makes NaN scores, and it is the input that is to blame.
-    for rows, message in [*rules, *((rows, guards.NO_ACTION) for rows in verdict.sound)]:
+    for rows, message in [*rules, *((rows, NO_ACTION) for rows in verdict.sound)]:
         holds = tf.reduce_all(rows, 0) if excused is None else tf.reduce_all(rows, 0) | excused
         with tf.control_dependencies(passed):
             passed = [tf.raw_ops.Assert(condition=holds, data=[message])]

@@ -11,15 +11,20 @@ from exporters.formats.manifest import read_manifest
 from exporters.formats.specs import ArraySpec, PolicySpec
 from exporters.formats.wrapper_stack import EXPECTED, FOLDED, WrapperStack
 from exporters.runtime.graph_session import dtype_of, shape_of
+from exporters.runtime.interface import (
+    ACTION_SIGNATURE,
+    GREEDY_SIGNATURE,
+    input_specs,
+    output_specs,
+)
 from exporters.runtime.internals import SavedModel
-from exporters.runtime.signatures import GREEDY_SIGNATURE, input_specs, output_specs
 from exporters.saving.folding import served_spec
 from exporters.tf_agents.legacy_acting import legacy_spec
-from exporters.tf_agents.legacy_functions import ACTION_SIGNATURE
 from exporters.tf_agents.spec_file import read_policy_specs, specs_of
 
 # What a client relies on, in words, by what it is about.
 Terms = dict[str, str]
+_EXPORT = "This policy is not exported"
 _WRAPPERS = "the list of wrappers that the client applies"
 
 
@@ -30,13 +35,13 @@ def require_same_spec(base: Path, spec: PolicySpec, wrappers: WrapperStack) -> N
         expected = read_manifest(live).get(EXPECTED, [])
         wrappers = wrappers.with_changes([(x["name"], x["changes"]) for x in expected])
         ours = _terms(legacy_spec(specs_of(served_spec(spec, wrappers))), wrappers.record())
-        _compare(live, ours, {})
+        _compare(live, ours, {}, _EXPORT)
 
 
-def require_same(base: Path, folder: Path) -> None:
+def require_same(base: Path, folder: Path, subject: str = _EXPORT) -> None:
     """Raises unless the version in `folder` takes and gives what the live one does."""
     if live := _live(base):
-        _compare(live, _read_terms(folder), _read_signatures(folder))
+        _compare(live, _read_terms(folder), _read_signatures(folder), subject)
 
 
 def _live(base: Path) -> Path | None:
@@ -50,7 +55,7 @@ def _live(base: Path) -> Path | None:
     return None
 
 
-def _compare(live: Path, ours: Terms, signatures: Mapping[str, Terms]) -> None:
+def _compare(live: Path, ours: Terms, signatures: Mapping[str, Terms], subject: str) -> None:
     theirs = _read_terms(live)
     if read_manifest(live).get("format_version", 1) == 1:
         # It says nothing of wrappers, and left them all to the client.
@@ -58,14 +63,16 @@ def _compare(live: Path, ours: Terms, signatures: Mapping[str, Terms]) -> None:
         if ours[FOLDED]:
             theirs[_WRAPPERS] = ", ".join(filter(None, [ours[_WRAPPERS], ours[FOLDED]]))
     pairs = [(theirs | {FOLDED: ""}, ours | {FOLDED: ""})]
-    pairs += [(x, signatures[name]) for name, x in _read_signatures(live).items() if signatures]
+    pairs += [
+        (x, signatures.get(name, {})) for name, x in _read_signatures(live).items() if signatures
+    ]
     for old, new in pairs:
         for key in sorted(old.keys() | new.keys()):
             if old.get(key) != new.get(key):
                 raise ValueError(
-                    f"This policy is not exported, since it would break the clients of '{live}': "
+                    f"{subject}, since it would break the clients of '{live}': "
                     f"{key} is {old.get(key, 'absent') or 'empty'} there, and "
-                    f"{new.get(key, 'absent') or 'empty'} here. Export to another base folder, or "
+                    f"{new.get(key, 'absent') or 'empty'} here. Use another base folder, or "
                     "pass `allow_changes=True`, or `--allow-changes` on the command line."
                 )
 

@@ -15,10 +15,11 @@ from exporters.formats.specs import PolicySpec, named_leaves
 from exporters.formats.versions import find_version
 from exporters.runtime import guards
 from exporters.runtime.acting import Run, in_batches
-from exporters.runtime.graph_session import Arrays, GraphSession, plainly_named
-from exporters.runtime.loader import batch_size_of, open_export, policy_spec_of
+from exporters.runtime.calling import batch_size_of, describe
+from exporters.runtime.graph_session import GraphSession, plainly_named
+from exporters.runtime.interface import DESCRIBE_SIGNATURE, GREEDY_SIGNATURE, Arrays
+from exporters.runtime.loader import open_export
 from exporters.runtime.quiet import without_advice
-from exporters.runtime.signatures import DESCRIBE_SIGNATURE, GREEDY_SIGNATURE
 from exporters.saving import converters, samples, verification
 from exporters.saving.godot_layout import GodotLayout
 
@@ -51,7 +52,7 @@ def convert_policy(path: str | os.PathLike[str], out: str | os.PathLike[str], fo
     model, specs = open_export(folder := find_version(Path(path).expanduser()))
     if DESCRIBE_SIGNATURE not in model.signatures:
         raise ValueError(f"'{folder}' was saved by TF-Agents. Convert it where that is installed.")
-    spec, size = policy_spec_of(model, specs), batch_size_of(model)
+    spec, size = describe(model, specs)[0], batch_size_of(model)
     if format == "godot":
         GodotLayout(spec)
     reference = _make_reference(folder, spec, size)

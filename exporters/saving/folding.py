@@ -55,10 +55,8 @@ class Folded:
         sample = getattr(self._policy, "seen", ObservationSample())
         if not (self._outwards and sample.rows):
             return sample
-        rows, leaf = sample.rows[OBSERVATION].astype(float), self.spec.observation
-        for wrapper in reversed(self._stack.folded(OBSERVATION)):
-            rows = wrapper.affine.undo(rows) if wrapper.affine else rows
-        return ObservationSample({**sample.rows, OBSERVATION: leaf.nearest(rows)})
+        rows = self._stack.bare_observation(sample.rows[OBSERVATION])
+        return ObservationSample({**sample.rows, OBSERVATION: rows})
 
     def refresh(self) -> None:
         """Takes up the present statistics. Raises if the wrappers are others by now."""

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from exporters.formats.specs import ArraySpec, PolicySpec, named_leaves
-from exporters.runtime.graph_session import Arrays
+from exporters.runtime.interface import Arrays
 
 # The plugin may draw from the logits. With this lead, it gets the greedy choice all the same.
 CHOSEN_LOGIT = 100.0

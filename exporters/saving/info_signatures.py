@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from exporters.runtime import info, internals, signatures
+from exporters.runtime.interface import GREEDY_WITH_INFO, SAMPLE_WITH_INFO
 from exporters.saving import op_scan
 from exporters.saving.folding import Folded
 
@@ -24,7 +25,7 @@ def info_tracer(
     are the policy's traces, and `draw` calls the latter with a seed.
     """
     has_info = any(info.has_info(x.structured_outputs) for x in (greedy, drawing))
-    judges = {info.GREEDY_WITH_INFO: greedy, info.SAMPLE_WITH_INFO: draw} if has_info else {}
+    judges = {GREEDY_WITH_INFO: greedy, SAMPLE_WITH_INFO: draw} if has_info else {}
     # One trace serves all the signatures, as long as their workings have the same shapes.
     explain = tf.function(functools.partial(info.explain, policy), autograph=False)
 

@@ -7,8 +7,7 @@ import numpy as np
 
 from exporters.formats.arrays import LARGEST_FLOAT
 from exporters.formats.specs import ArraySpec, PolicySpec
-from exporters.runtime.graph_session import Arrays
-from exporters.runtime.signatures import input_specs
+from exporters.runtime.interface import Arrays, input_specs
 
 ROWS = 32
 # Under assets/, for whoever converts the export. Training's own rows never leave the agent.
@@ -31,7 +30,7 @@ class ObservationSample:
     def add(self, rows: Arrays) -> None:
         """Keeps these, and forgets the oldest."""
         self.rows = {
-            name: np.concatenate([x, self.rows.get(name, x[:0])])[:ROWS].copy()
+            name: np.concatenate([x[:ROWS], self.rows.get(name, x[:0])])[:ROWS].copy()
             for name, x in rows.items()
         }
 

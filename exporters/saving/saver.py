@@ -10,10 +10,17 @@ import numpy as np
 import tensorflow as tf
 
 from exporters.formats import SAVED_MODEL_FILE, staging, versions
-from exporters.formats.manifest import write_manifest
+from exporters.formats.manifest import metadata_record, write_manifest
 from exporters.formats.specs import Nest, PolicySpec, spec_to_json
+from exporters.formats.statistics import Reservoir, summarize, write_statistics
 from exporters.formats.wrapper_stack import FOLDED
 from exporters.runtime import info, internals, signatures
+from exporters.runtime.interface import (
+    DESCRIBE_SIGNATURE,
+    GREEDY_SIGNATURE,
+    SAMPLE_SIGNATURE,
+    SEEDED_SIGNATURE,
+)
 from exporters.runtime.quiet import without_advice
 from exporters.runtime.signatures import ExportablePolicy
 from exporters.saving import compatibility, op_scan, samples, verification, warm_up
@@ -22,7 +29,8 @@ from exporters.saving.info_signatures import info_tracer
 from exporters.serving import server_config
 from exporters.tf_agents.legacy_functions import LegacyFunctions
 from exporters.tf_agents.spec_file import write_specs
-from exporters.tf_agents.time_steps import InputFnAndSpecType, add_batch_dim
+from exporters.tf_agents.spec_helpers import add_batch_dim
+from exporters.tf_agents.time_steps import InputFnAndSpecType
 
 FolderName = str | os.PathLike[str]
 
@@ -33,13 +41,17 @@ def export_policy(
     *,
     allow_changes: bool = False,
     wrappers_applied: bool = False,
+    stage: bool = False,
+    metadata: Mapping[str, Any] | None = None,
 ) -> str:
     """Writes `policy` as the next numbered version under `base`, and returns that folder.
 
-    This is short for `PolicySaver(policy).export(base)`, which document the options.
+    This is short for `PolicySaver(policy).export(base)`, which document the options. `metadata`
+    is your own plain values, for the manifest and `list_versions`.
     """
+    record = metadata_record(metadata)
     saver = PolicySaver(policy, wrappers_applied=wrappers_applied)
-    return saver.export(base, allow_changes=allow_changes)
+    return saver.export(base, record, allow_changes=allow_changes, stage=stage)
 
 
 class PolicySaver:
@@ -106,12 +118,10 @@ class PolicySaver:
 
         folded = {key: x for key, x in wrappers_of(policy).record().items() if key == FOLDED}
         self._signatures = {
-            signatures.GREEDY_SIGNATURE: signatures.trace(spec, self._greedy, batch_size),
-            signatures.SAMPLE_SIGNATURE: signatures.trace(spec, draw, batch_size),
-            signatures.SEEDED_SIGNATURE: signatures.trace_seeded(spec, drawing, batch_size),
-            signatures.DESCRIBE_SIGNATURE: signatures.trace_description(
-                spec_to_json(spec) | folded
-            ),
+            GREEDY_SIGNATURE: signatures.trace(spec, self._greedy, batch_size),
+            SAMPLE_SIGNATURE: signatures.trace(spec, draw, batch_size),
+            SEEDED_SIGNATURE: signatures.trace_seeded(spec, drawing, batch_size),
+            DESCRIBE_SIGNATURE: signatures.trace_description(spec_to_json(spec) | folded),
         }
         self._legacy = LegacyFunctions(
             self._live, self._greedy, batch_size, use_nest_path_signatures, input_fn_and_spec
@@ -204,6 +214,7 @@ class PolicySaver:
         record: Mapping[str, Any] | None = None,
         *,
         allow_changes: bool = False,
+        stage: bool = False,
     ) -> str:
         """Writes the policy as the next numbered version under `base`, and returns that folder.
 
@@ -212,7 +223,8 @@ class PolicySaver:
         Args:
             base: A local folder. It is made if need be.
             record: Plain values to note in the version's `assets/export.json`.
-            allow_changes: Whether it may take or give other things than the newest version does.
+            allow_changes: Whether it may take or give other things than the live version does.
+            stage: Whether it is to wait in `base/staged` until it is promoted.
         """
         folder = staging.local_folder(base)
 
@@ -220,7 +232,7 @@ class PolicySaver:
             if not allow_changes:
                 compatibility.require_same(folder, staged)
 
-        version = versions.publish(folder, self.writer(None, record or {}), admit)
+        version = versions.publish(folder, self.writer(None, record or {}), admit, stage)
         server_config.write_missing(folder)
         return str(version)
 
@@ -246,6 +258,8 @@ class PolicySaver:
         inputs, synthetic = verification.choose_inputs(spec, seen, self._greedy, size)
         reference, ranges = verification.make_reference(self._live, inputs, size), seen.ranges()
         record, served = {**record, **wrappers_of(self._given).record()}, self.signatures
+        columns = getattr(self._given, "reservoir", Reservoir()).columns
+        statistics = summarize(spec.observation, columns)
         if snapshot:
             self._write_variables(snapshot, None)
 
@@ -259,6 +273,7 @@ class PolicySaver:
                     tf.io.gfile.copy(file, folder / "variables" / file.name, overwrite=True)
             write_specs(spec, folder)
             samples.write_ranges(folder, ranges)
+            write_statistics(folder, statistics)
             warm_up.write(folder, synthetic, size, served)
             write_manifest(folder, record)
             verification.verify(folder, spec, reference, self._takes_time_steps)

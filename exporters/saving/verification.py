@@ -8,15 +8,23 @@ import numpy as np
 import tensorflow as tf
 
 from exporters.formats.specs import PolicySpec
-from exporters.runtime import guards, info, signatures
+from exporters.runtime import info, signatures
 from exporters.runtime.acting import in_batches
-from exporters.runtime.graph_session import Arrays, GraphSession
-from exporters.runtime.signatures import GREEDY_SIGNATURE, SAMPLE_SIGNATURE
+from exporters.runtime.graph_session import GraphSession
+from exporters.runtime.interface import (
+    ACTION_SIGNATURE,
+    GREEDY_SIGNATURE,
+    GREEDY_WITH_INFO,
+    LOG_PROBABILITY,
+    NAN_NETWORK,
+    SAMPLE_SIGNATURE,
+    SAMPLE_WITH_INFO,
+    Arrays,
+)
 from exporters.saving import samples, warm_up
 from exporters.saving.op_scan import require_servable_ops
 from exporters.saving.samples import ObservationSample
 from exporters.tf_agents.legacy_acting import legacy_run
-from exporters.tf_agents.legacy_functions import ACTION_SIGNATURE
 from exporters.tf_agents.spec_file import read_policy_specs
 
 TOLERANCE = 1e-4
@@ -52,7 +60,7 @@ def choose_inputs(
     if not (is_sound.any() and is_sound[samples.ROWS :].all()):
         where = "observations from training" if is_sound.any() else "every input that was tried"
         raise ValueError(
-            f"{guards.NAN_NETWORK} for {where}, so nothing was exported. Its weights may have "
+            f"{NAN_NETWORK} for {where}, so nothing was exported. Its weights may have "
             "diverged, or a layer may be undefined there, as a log or a root can be."
         )
     inputs = _take(inputs, is_sound)
@@ -73,7 +81,7 @@ def make_reference(
     reference = Reference(inputs, {name: tensor.numpy() for name, tensor in outputs.items()})
     if found is None:
         return reference
-    found[info.LOG_PROBABILITY] = np.zeros(len(next(iter(inputs.values()))), np.float32)
+    found[LOG_PROBABILITY] = np.zeros(len(next(iter(inputs.values()))), np.float32)
     found = info.without(found, info.unknown(policy))
     return reference._replace(info={name: np.asarray(x) for name, x in found.items()})
 
@@ -87,8 +95,8 @@ def verify(folder: Path, spec: PolicySpec, reference: Reference, takes_time_step
         results = {GREEDY_SIGNATURE: model.call(GREEDY_SIGNATURE, reference.inputs)}
         drawn = model.call(SAMPLE_SIGNATURE, reference.inputs)
         if reference.info:
-            results[info.GREEDY_WITH_INFO] = model.call(info.GREEDY_WITH_INFO, reference.inputs)
-            drawn = {**model.call(info.SAMPLE_WITH_INFO, reference.inputs), **drawn}
+            results[GREEDY_WITH_INFO] = model.call(GREEDY_WITH_INFO, reference.inputs)
+            drawn = {**model.call(SAMPLE_WITH_INFO, reference.inputs), **drawn}
         if takes_time_steps:
             run = legacy_run(model, spec, read_policy_specs(folder))
             results[ACTION_SIGNATURE] = run(reference.inputs, True)
@@ -100,7 +108,7 @@ def verify(folder: Path, spec: PolicySpec, reference: Reference, takes_time_step
     for name, outputs in results.items():
         require_match(reference, outputs, f"The signature `{name}`", tolerance)
     if reference.info:
-        _require_same_info(reference.info, results[info.GREEDY_WITH_INFO], tolerance)
+        _require_same_info(reference.info, results[GREEDY_WITH_INFO], tolerance)
     for name, rows in (*reference.outputs.items(), *drawn.items()):
         if (
             rows.dtype.kind == "f"
@@ -149,7 +157,7 @@ def _require_same_info(expected: Arrays, outputs: Arrays, tolerance: float) -> N
         wrong = np.flatnonzero(~agrees.reshape(len(rows), -1).all(axis=1))
         if len(wrong) > len(rows) / 2:
             raise ValueError(
-                f"The signature `{info.GREEDY_WITH_INFO}` gives `{name}` as "
+                f"The signature `{GREEDY_WITH_INFO}` gives `{name}` as "
                 f"{outputs[name][wrong[0]]} where the live policy gives {rows[wrong[0]]}, so "
                 "nothing was exported. It must depend only on a row's inputs and on variables."
             )

@@ -7,9 +7,14 @@ import numpy as np
 import tensorflow as tf
 
 from exporters.formats.manifest import EXTRA_ASSETS
-from exporters.runtime.graph_session import Arrays, Model
-from exporters.runtime.info import GREEDY_WITH_INFO, SAMPLE_WITH_INFO
-from exporters.runtime.signatures import GREEDY_SIGNATURE, SAMPLE_SIGNATURE
+from exporters.runtime.interface import (
+    GREEDY_SIGNATURE,
+    GREEDY_WITH_INFO,
+    SAMPLE_SIGNATURE,
+    SAMPLE_WITH_INFO,
+    Arrays,
+    Model,
+)
 
 WARM_UP_FILE = Path(EXTRA_ASSETS, "tf_serving_warmup_requests")
 _ACTING = GREEDY_SIGNATURE, SAMPLE_SIGNATURE, GREEDY_WITH_INFO, SAMPLE_WITH_INFO

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import signal
 from collections.abc import Callable
 
@@ -14,7 +13,6 @@ from exporters.serving.models import Models
 
 POLL_SECONDS = 0.5
 _GRACE_SECONDS = 2
-_log = logging.getLogger(__name__)
 
 
 def run(
@@ -52,7 +50,4 @@ async def _serve(
         while not stop.is_set():
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(stop.wait(), POLL_SECONDS)
-            try:
-                await asyncio.to_thread(models.poll)
-            except OSError as error:  # A folder may go while it is being read.
-                _log.warning(f"Cannot read the versions: {error}")
+            await asyncio.to_thread(models.poll)

@@ -50,7 +50,10 @@ class _Services(
 
     @_reporting_errors
     def Predict(self, request: Any) -> Any:
-        target = self._models.find(request.model_spec)
+        with self._models.counting(request.model_spec, "GRPC"):
+            return self._predict(request, self._models.find(request.model_spec))
+
+    def _predict(self, request: Any, target: Target) -> Any:
         target.require_inputs(request.inputs)
         outputs = target.predict({key: _array(key, x, target) for key, x in request.inputs.items()})
         wanted = list(request.output_filter or outputs)

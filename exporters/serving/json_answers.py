@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from exporters.runtime.graph_session import Arrays
+from exporters.runtime.interface import Arrays
 from exporters.serving.limits import invalid, size_of
 
 PIECE = 2**16

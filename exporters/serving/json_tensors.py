@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from exporters.runtime.graph_session import Arrays, dtype_of
+from exporters.runtime.graph_session import dtype_of
+from exporters.runtime.interface import Arrays
 from exporters.serving import long_json
 from exporters.serving.limits import invalid
 from exporters.serving.long_json import LongList, LongObject, opened, pieces

@@ -6,11 +6,13 @@ import logging
 import re
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
-from exporters.formats import SAVED_MODEL_FILE, versions
-from exporters.serving import embedded, server_config, tf_serving
+from exporters.formats import SAVED_MODEL_FILE, models_config, versions
+from exporters.formats.models_config import ConfigFile
+from exporters.serving import embedded, tf_serving
 from exporters.serving.models import Models
 from exporters.serving.tf_serving import EVERYWHERE, PROGRAM
 
@@ -35,16 +37,13 @@ class Plan:
 def serve(plan: Plan) -> None:
     """Serves until it is stopped."""
     with tempfile.TemporaryDirectory() as scratch:
-        plan = _settle(plan, Path(scratch))
-        name, ports = str(plan.name), (plan.rest_port, plan.grpc_port)
+        source = _source(plan, Path(scratch))
+        name, ports = source().model_config_list.config[0].name, (plan.rest_port, plan.grpc_port)
         announce = functools.partial(_announce, name)
         program = None if plan.embedded else shutil.which(PROGRAM)
         if program and plan.host == EVERYWHERE:
             _log.info(f"Starting {program}, which listens on every interface.")
-            config = Path(scratch, server_config.MODELS_FILE)
-            text = server_config.models_config(name, str(plan.base), plan.labels, plan.all_versions)
-            config.write_text(text, encoding="utf-8")
-            tf_serving.run(program, config, name, plan.device, ports, announce)
+            tf_serving.run(program, source, Path(scratch), plan.device, ports, announce)
             return
         advice = "For production, use TF Serving."
         if program:
@@ -53,14 +52,54 @@ def serve(plan: Plan) -> None:
                 f"{EVERYWHERE}, which opens the ports to the network."
             )
         _log.info(f"Starting the embedded server on {plan.host}. {advice}")
-        models = Models(plan.base, name, plan.labels, plan.all_versions)
-        embedded.run(models, plan.host, *ports, announce)
+        embedded.run(Models(source), plan.host, *ports, announce)
 
 
-def _settle(plan: Plan, scratch: Path) -> Plan:
+def _source(plan: Plan, scratch: Path) -> Callable[[], Any]:
+    """Returns a function that gives the present `ModelServerConfig`, with the base's own first."""
     if not plan.host.strip():
         # To a socket, no address means all of them.
         raise ValueError(f"--host is empty. Give an address, or {EVERYWHERE} for every interface.")
+    read = _from_file(plan) if plan.base.is_file() else _from_folder(plan, scratch)
+    last, problem = read(), ""
+
+    def read_or_keep() -> Any:
+        nonlocal last, problem
+        try:
+            last, problem = read(), ""
+        except (OSError, ValueError) as error:
+            if problem != str(error):
+                _log.warning(f"The last config stays. {(problem := str(error))}")
+        return last
+
+    return read_or_keep
+
+
+def _from_file(plan: Plan) -> Callable[[], Any]:
+    if plan.name or plan.labels or plan.all_versions:
+        raise ValueError(
+            "A config file sets the names, labels and versions. Leave those flags out."
+        )
+
+    def read() -> Any:
+        plan.base.stat()  # One that has gone is no reason to serve something else.
+        file = ConfigFile(plan.base.absolute())
+        models = file.config.model_config_list.config
+        # The file is written for a container, which mounts its folder somewhere else.
+        if file.own and not (mount := Path(file.own.base_path)).is_dir():
+            for model in models:
+                if Path(model.base_path).is_relative_to(mount):
+                    model.base_path = str(
+                        file.path.parent / Path(model.base_path).relative_to(mount)
+                    )
+        own_name = file.own.name if file.own else None
+        models.sort(key=lambda model: model.name != own_name)
+        return file.config
+
+    return read
+
+
+def _from_folder(plan: Plan, scratch: Path) -> Callable[[], Any]:
     base = named_after = plan.base.resolve()
     if (base / SAVED_MODEL_FILE).exists():
         # Servers take only base folders, so a lone version gets one of its own.
@@ -68,7 +107,7 @@ def _settle(plan: Plan, scratch: Path) -> Plan:
         named_after, link = base.parent if is_numbered else base, base.name if is_numbered else "1"
         (scratch / link).symlink_to(base, target_is_directory=True)
         base = scratch
-    name = server_config.default_name(named_after) if plan.name is None else plan.name
+    name = models_config.default_name(named_after) if plan.name is None else plan.name
     for word in (name, *plan.labels):
         if not re.fullmatch(r"[A-Za-z0-9_.-]+", word) or not word.strip("."):
             raise ValueError(
@@ -81,9 +120,11 @@ def _settle(plan: Plan, scratch: Path) -> Plan:
                 f"The label {label!r} needs version {number}, but there are {present}."
             )
     if not present:
-        _log.warning(f"'{base}' has no numbered version yet. The first will be served once it has.")
-    all_versions = plan.all_versions or bool(plan.labels)
-    return dataclasses.replace(plan, base=base, name=name, all_versions=all_versions)
+        _log.warning(f"'{base}' has no live version yet. The first will be served once it has.")
+    options = plan.labels, plan.all_versions or bool(plan.labels)
+    return lambda: models_config.parse(
+        models_config.text_for(name, str(base), versions.label_copies(base), *options)
+    )
 
 
 def _announce(name: str, rest_address: str, grpc_address: str) -> None:

@@ -12,11 +12,13 @@ from aiohttp import web
 from google.protobuf import json_format
 from tensorflow_serving.apis.model_pb2 import ModelSpec
 
+from exporters.formats.routes import MODEL_PATH, model_spec
 from exporters.serving import json_answers, json_tensors
 from exporters.serving.limits import LARGEST_REQUEST, invalid, message_of, not_found
 from exporters.serving.models import Models
-from exporters.serving.routes import MODEL_PATH, model_spec
+from exporters.serving.server_config import METRICS_PATH
 
+HEALTH_PATH = "/healthz"
 _ROUTE = re.compile(rf"/v1/models{MODEL_PATH}(?P<end>:predict|(?i:/metadata)|)")
 _STATUSES = {
     tf.errors.INVALID_ARGUMENT: 400,
@@ -31,7 +33,7 @@ _TOO_LARGE = f"The body is too large. The limit is {LARGEST_REQUEST // 2**20} Mi
 
 
 def application(models: Models) -> web.Application:
-    """Returns the routes for predictions, status and metadata."""
+    """Returns the routes for predictions, status, metadata, health and metrics."""
 
     async def handle(request: web.Request) -> web.Response:
         try:
@@ -47,7 +49,17 @@ def application(models: Models) -> web.Application:
             status = _STATUSES.get(error.error_code, 500)
             return web.json_response({"error": message_of(error)}, status=status)
 
+    async def health(request: web.Request) -> web.Response:
+        # The first model is the base's own. A label that is still loading is no ill health.
+        is_ready = bool(next(iter((live := models.live()).values())))
+        return web.json_response({"ready": is_ready, "live": live}, status=200 if is_ready else 503)
+
+    async def metrics(request: web.Request) -> web.Response:
+        return web.Response(text=models.metrics_page())
+
     app = web.Application()
+    app.router.add_get(HEALTH_PATH, health)
+    app.router.add_get(METRICS_PATH, metrics)
     app.router.add_route("*", "/{path:.*}", handle)
     return app
 
@@ -86,15 +98,17 @@ def _answer(models: Models, method: str, path: str, body: bytes) -> Iterator[str
             "POST /v1/models/NAME:predict, GET /v1/models/NAME and GET /v1/models/NAME/metadata."
         )
     try:
-        spec: ModelSpec = model_spec(route)
+        spec = ModelSpec(**model_spec(route))
     except ValueError as error:
         raise invalid(f"The version is out of range: {error}") from None
     if route["end"] == ":predict":
-        request = json_tensors.parse(body)
-        spec.signature_name = request.get("signature_name", "")
-        target = models.find(spec)
-        outputs = target.predict(json_tensors.inputs(request, target))
-        yield from json_answers.write(outputs, by_rows="instances" in request)
+        with models.counting(spec, "REST"):
+            request = json_tensors.parse(body)
+            spec.signature_name = request.get("signature_name", "")
+            target = models.find(spec)
+            outputs = target.predict(json_tensors.inputs(request, target))
+            texts = json_answers.write(outputs, by_rows="instances" in request)
+        yield from texts
     elif not route["end"]:
         yield json.dumps(_plain(models.status(spec)))
     else:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from exporters.runtime.graph_session import Arrays, Model, dtype_of, shape_of
+from exporters.runtime.graph_session import GraphSession, dtype_of, shape_of
+from exporters.runtime.interface import Arrays
 from exporters.serving.limits import LARGEST_ANSWER, invalid, size_of
 
 # A network's layers take far more memory than its inputs, so it gets this much at a time.
@@ -19,7 +20,7 @@ _AROUND = re.compile(
 )
 
 
-def run(model: Model, signature: str, inputs: Arrays) -> Arrays:
+def run(model: GraphSession, signature: str, inputs: Arrays) -> Arrays:
     """Returns the outputs, unless they would be too large to send."""
     tensors = model.signatures[signature]
     if list(inputs) == ["batch_size"] and not inputs["batch_size"].ndim:
@@ -56,7 +57,7 @@ def _rows_and_step(tensors: Any, inputs: Arrays) -> tuple[int, int]:
     return count, max(1, min(fitting, _ROWS_OF_TEXT if has_text else _ROWS))
 
 
-def _call(model: Model, signature: str, inputs: Arrays, where: str = "") -> Arrays:
+def _call(model: GraphSession, signature: str, inputs: Arrays, where: str = "") -> Arrays:
     try:
         return model.call(signature, inputs)
     except tf.errors.InvalidArgumentError as error:

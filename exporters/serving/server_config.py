@@ -1,46 +1,28 @@
-"""The text files that configure TF Serving."""
+"""The text files that an export leaves for TF Serving."""
 
 import contextlib
-import json
 import logging
-import re
 import zlib
-from collections.abc import Mapping
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
-from exporters.formats import SAVED_MODEL_FILE
+from exporters.formats import SAVED_MODEL_FILE, models_config
+from exporters.formats.models_config import MODELS_FILE
 from exporters.formats.staging import locked, staged
 from exporters.formats.versions import numbered
 from exporters.runtime.graph_session import shape_of
+from exporters.runtime.interface import GREEDY_SIGNATURE
 from exporters.runtime.internals import SavedModel
-from exporters.runtime.signatures import GREEDY_SIGNATURE
 
-MODELS_FILE = "models.config"
+METRICS_PATH = "/monitoring/prometheus/metrics"
+MONITORING_FILE = "monitoring.config"
+MONITORING = f'prometheus_config {{\n  enable: true\n  path: "{METRICS_PATH}"\n}}\n'
 BATCHING_FILE = "batching.config"
 _BATCH_ROWS, _REQUEST_ROWS = 1024, 2**20
 # The checksum of the batching.config that exports wrote before it had a heading.
 _WITHOUT_HEADING = 0xCE170881
 _log = logging.getLogger(__name__)
-
-
-def default_name(base: Path) -> str:
-    """Names a model after its base folder, in characters that a URL can hold as they are."""
-    return re.sub(r"[^A-Za-z0-9_.-]+", "_", base.resolve().name).strip(".") or "policy"
-
-
-def models_config(name: str, base_path: str, labels: Mapping[str, int], all_versions: bool) -> str:
-    """Returns a `ModelServerConfig` for one model."""
-    fields = [
-        f"name: {_quoted(name)}",
-        f"base_path: {_quoted(base_path)}",
-        'model_platform: "tensorflow"',
-        f"model_version_policy {{ {'all {}' if all_versions else 'latest { num_versions: 1 }'} }}",
-        *(f"version_labels {{ key: {_quoted(key)} value: {n} }}" for key, n in labels.items()),
-    ]
-    body = "".join(f"    {field}\n" for field in fields)
-    return f"model_config_list {{\n  config {{\n{body}  }}\n}}\n"
 
 
 def batching_config(batch_size: int | None) -> str:
@@ -67,16 +49,16 @@ def batching_config(batch_size: int | None) -> str:
 
 
 def write_missing(base: Path) -> None:
-    """Writes both files for a container that mounts `base` as /models/NAME. Edited ones stay.
+    """Writes the files for a container that mounts `base` as /models/NAME. Edited ones stay.
 
-    Until it is edited, the batching file follows the newest version, which is the one served.
+    Until it is edited, the batching file follows the live version.
     """
     # The version is out by now, and the next export tries again.
     with contextlib.suppress(OSError), staged(base) as staging, locked(base):
-        name, texts = default_name(base), {}
+        texts = {} if (base / MONITORING_FILE).exists() else {MONITORING_FILE: MONITORING}
         sizes = [_batch_size(folder) for folder in list(numbered(base).values())[-2:]] or [None]
         if not (base / MODELS_FILE).exists():
-            texts[MODELS_FILE] = models_config(name, f"/models/{name}", {}, False)
+            texts[MODELS_FILE] = models_config.for_container(base)
         if _is_outdated(base / BATCHING_FILE, batching := batching_config(sizes[-1])):
             texts[BATCHING_FILE] = batching
         for file, text in texts.items():
@@ -111,7 +93,3 @@ def _is_outdated(path: Path, wanted: str) -> bool:
     text = path.read_text(encoding="utf-8", errors="replace")
     is_ours = text == _headed(text.partition("\n")[2])
     return text != wanted and (is_ours or zlib.crc32(text.encode()) == _WITHOUT_HEADING)
-
-
-def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)

@@ -8,24 +8,30 @@ import subprocess
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import grpc
 import urllib3
+from google.protobuf import text_format
 from tensorflow_serving.apis import get_model_status_pb2, model_service_pb2_grpc
 
+from exporters.formats.models_config import MODELS_FILE
+from exporters.formats.staging import replacing
 from exporters.serving.limits import cannot_listen
+from exporters.serving.server_config import MONITORING, MONITORING_FILE
 
 PROGRAM = "tensorflow_model_server"
 EVERYWHERE = "0.0.0.0"
 _LOOPBACK = "127.0.0.1"
 _PROBE_SECONDS = 0.1
 _REST_SECONDS = 10
+_POLL_SECONDS = 1
 
 
 def run(
     program: str,
-    config: Path,
-    name: str,
+    read_config: Callable[[], Any],
+    scratch: Path,
     device: str,
     ports: tuple[int, int],
     announce: Callable[[str, str], None],
@@ -33,11 +39,17 @@ def run(
     """Serves on the REST and gRPC `ports`. `announce` gets both addresses, once they answer."""
     rest_port, grpc_port = _free_ports(*ports)
     addresses = f"{_LOOPBACK}:{rest_port}", f"{_LOOPBACK}:{grpc_port}"
+    config, monitoring = scratch / MODELS_FILE, scratch / MONITORING_FILE
+    monitoring.write_text(MONITORING)
+    _write(config, first := read_config())
+    name = first.model_config_list.config[0].name
     command = [
         program,
         f"--port={grpc_port}",
         f"--rest_api_port={rest_port}",
         f"--model_config_file={config}",
+        f"--model_config_file_poll_wait_seconds={_POLL_SECONDS}",
+        f"--monitoring_config_file={monitoring}",
         "--allow_version_labels_for_unavailable_models=true",
         # By default a second server would share a port with the first, and take half its requests.
         "--grpc_channel_arguments=grpc.so_reuseport=0",
@@ -48,7 +60,10 @@ def run(
             with contextlib.suppress(KeyboardInterrupt):
                 if _comes_up(process, name, *addresses):
                     announce(*addresses)
-                    process.wait()
+                    while process.poll() is None:
+                        with contextlib.suppress(subprocess.TimeoutExpired):
+                            process.wait(_POLL_SECONDS / 2)
+                        _write(config, read_config())
                 elif process.returncode == 0:
                     raise OSError(f"{PROGRAM} has stopped before it answered. Its log says why.")
         finally:
@@ -56,6 +71,13 @@ def run(
             signal.signal(signal.SIGTERM, before)
     if process.returncode not in (0, -signal.SIGINT, -signal.SIGTERM):
         raise OSError(f"{PROGRAM} has stopped with status {process.returncode}. Its log says why.")
+
+
+def _write(path: Path, config: Any) -> None:
+    text = text_format.MessageToString(config).encode()
+    if not path.exists() or path.read_bytes() != text:
+        with replacing(path) as scratch:
+            scratch.write_bytes(text)
 
 
 def _visible_cards(device: str) -> dict[str, str]:

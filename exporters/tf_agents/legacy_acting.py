@@ -4,21 +4,19 @@ import dataclasses
 from collections.abc import Mapping
 
 import numpy as np
-import tensorflow as tf
 
 from exporters.formats.arrays import MASK_KEY, split_mask
 from exporters.formats.specs import ArraySpec, Nest, PolicySpec, as_plain_nest, named_leaves, pack
 from exporters.runtime.acting import Run
-from exporters.runtime.graph_session import Arrays, Model, dtype_of, shape_of
-from exporters.runtime.signatures import input_specs, output_specs, savable_names
-from exporters.tf_agents.legacy_functions import ACTION_SIGNATURE
-from exporters.tf_agents.time_steps import (
-    FIRST,
-    MIDDLE,
-    TimeStep,
-    Trajectory,
-    specs_from_collect_data_spec,
+from exporters.runtime.interface import (
+    ACTION_SIGNATURE,
+    Arrays,
+    Model,
+    input_specs,
+    output_specs,
+    savable_names,
 )
+from exporters.tf_agents.time_steps import FIRST, MIDDLE, TimeStep, Trajectory
 
 Specs = Mapping[str, Nest]  # The contents of a spec file.
 
@@ -38,7 +36,7 @@ def legacy_spec(specs: Specs) -> PolicySpec:
 
 def specs_from_signature(model: Model) -> Specs:
     """Rebuilds a spec file, less its bounds, from keys that are paths. A server has no more."""
-    signature = model.signatures[ACTION_SIGNATURE]
+    signature = model.layouts[ACTION_SIGNATURE]
     inputs, outputs = _nest_of(signature.inputs), _nest_of(signature.outputs)
     if not isinstance(inputs, tuple) or "observation" not in inputs[0]:
         raise ValueError(
@@ -52,13 +50,13 @@ def specs_from_signature(model: Model) -> Specs:
 
 def legacy_run(model: Model, spec: PolicySpec, specs: Specs) -> Run:
     """Returns a function of `spec`'s named inputs. It acts in the one way that was saved."""
-    signature, parts = model.signatures[ACTION_SIGNATURE], specs_from_collect_data_spec(specs)
-    step, state = as_plain_nest(parts["time_step_spec"]), spec.state
+    signature, data = model.layouts[ACTION_SIGNATURE], specs["collect_data_spec"]
+    state = spec.state
     by_path = "0/step_type" in signature.inputs
     # The order of the time step's fields decides which of two like names was changed.
-    step = {field: step[field] for field in TimeStep._fields}
+    step = {field: as_plain_nest(getattr(data, field)) for field in TimeStep._fields}
     inputs = [leaf for field in step for leaf in named_leaves(step[field], f"0/{field}")]
-    inputs += named_leaves(as_plain_nest(parts["policy_state_spec"]), "1")
+    inputs += named_leaves(as_plain_nest(specs["policy_state_spec"]), "1")
     keys = [path if by_path else str(leaf.name) for path, leaf in inputs]
     keys = keys if set(keys) == set(signature.inputs) else savable_names(keys)
     if set(keys) != set(signature.inputs):
@@ -68,8 +66,8 @@ def legacy_run(model: Model, spec: PolicySpec, specs: Specs) -> Run:
         )
     results = dataclasses.replace(
         spec,
-        action=as_plain_nest(parts["action_spec"]),
-        state=as_plain_nest(parts["policy_state_spec"]),
+        action=as_plain_nest(data.action),
+        state=as_plain_nest(specs["policy_state_spec"]),
     )
     output_keys = {
         path: path if by_path else str(leaf.name) for path, leaf in output_specs(results)
@@ -86,13 +84,13 @@ def legacy_run(model: Model, spec: PolicySpec, specs: Specs) -> Run:
         rows = len(arrays[names[0]])
         # Zeros start an episode here, and the policy then puts its own first state in their place.
         goes_on = np.zeros(rows, bool)
-        for leaf in tf.nest.flatten(memory):
+        for leaf in _leaves(memory):
             goes_on |= leaf.reshape(rows, -1).any(axis=1)
         values = [
             np.where(goes_on, MIDDLE, FIRST),
-            *(np.zeros((rows, *leaf.shape)) for leaf in tf.nest.flatten(step["reward"])),
-            *(np.ones((rows, *leaf.shape)) for leaf in tf.nest.flatten(step["discount"])),
-            *tf.nest.flatten((observation, memory)),
+            *(np.zeros((rows, *leaf.shape)) for leaf in _leaves(step["reward"])),
+            *(np.ones((rows, *leaf.shape)) for leaf in _leaves(step["discount"])),
+            *_leaves((observation, memory)),
         ]
         feeds = {
             key: value.astype(leaf.dtype)
@@ -104,9 +102,13 @@ def legacy_run(model: Model, spec: PolicySpec, specs: Specs) -> Run:
     return run
 
 
+def _leaves(nest: Nest) -> list[Nest]:
+    return [leaf for _, leaf in named_leaves(nest, "")]
+
+
 def _nest_of(tensors: Mapping[str, Nest]) -> Nest:
     if "" in tensors:
-        return ArraySpec(shape_of(tensors[""])[1:], dtype_of(tensors[""]))  # type: ignore[arg-type]
+        return ArraySpec(tensors[""].shape[1:], tensors[""].dtype)
     groups: dict[str, dict[str, Nest]] = {}
     for path, tensor in tensors.items():
         head, _, rest = path.partition("/")

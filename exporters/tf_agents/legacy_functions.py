@@ -7,24 +7,12 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from exporters.formats.specs import Nest, pack
+from exporters.runtime.interface import ACTION_SIGNATURE, output_specs, savable_names
 from exporters.runtime.quiet import without_advice
-from exporters.runtime.signatures import (
-    ExportablePolicy,
-    concrete,
-    output_specs,
-    refuse_bad_rows,
-    savable_names,
-)
-from exporters.tf_agents import time_steps
-from exporters.tf_agents.time_steps import (
-    InputFnAndSpecType,
-    InputFnType,
-    PolicyStep,
-    TimeStep,
-    add_batch_dim,
-)
-
-ACTION_SIGNATURE = "action"
+from exporters.runtime.signatures import ExportablePolicy, concrete, refuse_bad_rows
+from exporters.tf_agents import spec_helpers, time_steps
+from exporters.tf_agents.spec_helpers import add_batch_dim
+from exporters.tf_agents.time_steps import InputFnAndSpecType, InputFnType, PolicyStep, TimeStep
 
 
 # TensorFlow Probability's own classes could not be loaded on a host without that package.
@@ -58,7 +46,7 @@ class LegacyFunctions:
         self._policy, self._greedy, self._batch_size = policy, greedy, batch_size
         self._input_fn: InputFnType | None
         self._input_fn, example_spec = input_fn_and_spec or (None, None)
-        rename = time_steps.rename_spec_with_nest_paths if use_paths else _with_own_names
+        rename = spec_helpers.rename_spec_with_nest_paths if use_paths else _with_own_names
         step = time_steps.policy_step_spec(policy.spec)
         self._argument_spec = _savable(rename((time_steps.time_step_spec(policy.spec), step.state)))
         self.step_spec, self.state_spec = rename(step), rename(step.state)

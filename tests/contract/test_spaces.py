@@ -13,6 +13,7 @@ from hypothesis import strategies
 
 import agents_tk as atk
 import exporters
+from exporters.runtime.interface import input_specs
 from tests.helpers import Stub, assert_nests_close, small_agent
 from tests.toy_envs import TWO, UNIT, Bandit
 
@@ -107,7 +108,7 @@ def test_such_spaces_on_their_own(kind, observation_space, action_space):
     policy = check_round_trip(observation_space, action_space, kind=kind)
     assert policy.spec.state == ()
     if observation_space is NESTED:
-        names = [name for name, _ in exporters.runtime.signatures.input_specs(policy.spec)]
+        names = [name for name, _ in input_specs(policy.spec)]
         assert names == ["observation/a", "observation/b/0", "observation/b/1"]
 
 
@@ -128,7 +129,7 @@ def test_images(kit, shape):
 def test_keys_that_tensorflow_cannot_save_are_renamed_apart():
     space = spaces.Dict(dict.fromkeys(["a b", "a-b", "A_b", "ö"], UNIT))
     policy = check_round_trip(space, TWO, kind=Stub)
-    names = [name for name, _ in exporters.runtime.signatures.input_specs(policy.spec)]
+    names = [name for name, _ in input_specs(policy.spec)]
     assert [name.removeprefix("observation/") for name in names] == ["A_b", "a_b_", "a-b__", "_"]
 
 

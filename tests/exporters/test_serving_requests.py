@@ -12,6 +12,7 @@ from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 from tensorflow_serving.apis.model_pb2 import ModelSpec
 
 import exporters
+from exporters.formats import models_config
 from exporters.serving import json_answers, json_tensors, long_json, running
 from exporters.serving.models import Models
 from tests.exporters.test_serving import channel, post
@@ -22,7 +23,7 @@ Invalid = tf.errors.InvalidArgumentError
 
 
 def loaded(base):
-    models = Models(base, "toy", {}, False)
+    models = Models(lambda: models_config.parse(models_config.text_for("toy", str(base), ())))
     models.poll()
     return models
 

@@ -1,0 +1,50 @@
+"""`agents-tk drift`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from agents_tk.cli import policies
+from agents_tk.cli.options import Checked
+from agents_tk.cli.reporting import STOPPED, debug_option, import_quietly, printable
+from agents_tk.cli.shipping import base_argument
+from agents_tk.core.rules import COUNT
+from agents_tk.core.wording import number
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_MOST_SHOWN = 20
+
+
+@click.command(epilog=f"The exit status is {STOPPED} if an input has moved.")
+@base_argument
+@click.argument("log", type=_FILE)
+@click.option("--last", type=Checked(COUNT), help="Read only so many of the latest decisions.")
+@click.option("--reference", type=_FILE, help="An earlier log, to take the place of training.")
+@policies.json_option
+@debug_option
+def drift(base: Path, log: Path, as_json: bool, **options: Any) -> None:
+    """Set a client's log beside the statistics of training, and name the inputs that have moved.
+
+    BASE is a base folder, one version, or a run folder. LOG is the `log` of `connect_policy`.
+    """
+    found = import_quietly("exporters.shipping.drift").find_drift(base, log, **options)
+    if as_json:
+        moved = [x.moved and [y._asdict() for y in x.moved] for x in found]
+        policies.echo_json([x._asdict() | {"moved": y} for x, y in zip(found, moved, strict=True)])
+    else:
+        click.echo("\n".join(printable(line) for x in found for line in _lines(x)))
+    if any(x.moved for x in found):
+        raise SystemExit(STOPPED)
+
+
+def _lines(found: Any) -> list[str]:
+    head = f"Version {found.version}: {found.decisions} decisions in {found.episodes} episodes"
+    head += "" if found.mean_return is None else f", mean return {number(found.mean_return)}"
+    if not found.moved:
+        verdict = "That is too few to tell." if found.moved is None else "No input has moved."
+        return [f"{head}. {verdict}"]
+    lines = [f"  {name}: {how}" for name, how in found.moved[:_MOST_SHOWN]]
+    if (more := len(found.moved) - _MOST_SHOWN) > 0:
+        lines.append(f"  And {more} more, which --json lists.")
+    return [f"{head}. These inputs have moved:", *lines]

@@ -1,0 +1,1 @@
+"""Acting through a server. Only gRPC imports TensorFlow, whose messages it is made of."""

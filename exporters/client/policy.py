@@ -1,0 +1,255 @@
+"""A policy that acts through a server, and keeps each episode on one version."""
+
+import functools
+import logging
+import math
+import numbers
+import os
+import re
+import threading
+import time
+import urllib.parse
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from exporters.client.connection import Connection, NotServed, Patience
+from exporters.client.episodes import EPISODE, VERSION, Tags
+from exporters.client.rest import RestConnection
+from exporters.client.routing import FRESH_SECONDS, Loaded, Route, ServedVersion, Server
+from exporters.formats.decisions import ID, DecisionLog, new_ids
+from exporters.formats.routes import MODEL_PATH, model_spec
+from exporters.runtime import calling
+from exporters.runtime.acting import NO_INFO, Actor, Run, generator
+from exporters.runtime.interface import LOG_PROBABILITY, SEED_INPUT, Arrays, output_specs
+
+_PATH = re.compile(rf"(?:/v1/models)?{MODEL_PATH}(?::predict|/)?")
+_SECURE = {"http": False, "https": True, "grpc": False, "grpcs": True}
+_KEPT_VERSIONS = 32
+# A version may be unloaded between the client's asking and its request, and the next one too.
+_REROUTES = 4
+_log = logging.getLogger(__name__)
+
+
+def connect_policy(
+    url: str,
+    timeout: float = 30.0,
+    *,
+    retries: int = 3,
+    shares: Mapping[str, float] | None = None,
+    log: str | os.PathLike[str] | None = None,
+) -> "RemotePolicy":
+    """Returns a policy that acts through a server, with the same `act` as a local one.
+
+    Args:
+        url: `http://HOST:8501/v1/models/NAME` or `grpc://HOST:8500/NAME`, for the live version.
+            It may go on with `/versions/N` or `/labels/LABEL`. `https` and `grpcs` use TLS.
+        timeout: The seconds that a request may take, with all its tries.
+        retries: How often a request goes again if the server is busy or cannot be reached.
+        shares: The share of episodes for each label, as in `{"live": 0.9, "canary": 0.1}`.
+        log: A JSON Lines file to add each decision to.
+    """
+    if not (isinstance(timeout, numbers.Real) and 0 < timeout < math.inf):
+        raise ValueError(f"`timeout` must be a number of seconds above 0. Received: {timeout!r}")
+    if not (isinstance(retries, numbers.Integral) and retries >= 0):
+        raise ValueError(f"`retries` must be an integer from 0. Received: {retries!r}")
+    connection, named = _open(url)
+    server, name = Server(connection, Patience(timeout, retries)), named.pop("name")
+    version = named.get("version", {}).get("value")
+    if shares is not None:
+        if named:
+            raise ValueError(f"With `shares`, the URL must end with the model's name: {url!r}")
+        routes = {Route.of_label(server, name, x): share for x, share in _checked(shares).items()}
+    elif "version_label" in named:
+        routes = {Route.of_label(server, name, named["version_label"]): 1.0}
+    else:
+        routes = {Route(server, name, version): 1.0}
+    may_move = version is None
+    return RemotePolicy(routes, may_move, shares is not None, DecisionLog(log) if log else None)
+
+
+def _open(url: str) -> tuple[Connection, dict[str, Any]]:
+    parts = urllib.parse.urlsplit(url)
+    # A proxy may put the REST routes under a path of its own.
+    prefix = parts.path.partition("/v1/models/")[0] if "/v1/models/" in parts.path else ""
+    path = _PATH.fullmatch(parts.path.removeprefix(prefix))
+    if parts.scheme not in _SECURE or not parts.hostname or not path:
+        raise ValueError(
+            "A server's URL is http://HOST:8501/v1/models/NAME or grpc://HOST:8500/NAME, and may "
+            f"go on with /versions/N or /labels/LABEL. Received: {url!r}"
+        )
+    if parts.scheme.startswith("http"):
+        return RestConnection(f"{parts.scheme}://{parts.netloc}{prefix}/v1/models"), model_spec(
+            path
+        )
+    from exporters.client.grpc_connection import GrpcConnection
+
+    return GrpcConnection(url, parts.netloc, _SECURE[parts.scheme]), model_spec(path)
+
+
+def _checked(shares: Any) -> dict[str, float]:
+    is_fit = isinstance(shares, Mapping) and all(
+        isinstance(label, str) and label and isinstance(share, numbers.Real) and float(share) >= 0
+        for label, share in shares.items()
+    )
+    if not (is_fit and math.isclose(sum(shares.values()), 1, abs_tol=1e-3)):
+        raise ValueError(
+            '`shares` must give labels numbers that add up to 1, as in {"live": 0.9, "canary": '
+            f"0.1}}. Received: {shares!r}"
+        )
+    return {label: float(share) for label, share in shares.items() if share}
+
+
+class RemotePolicy(Actor):
+    """What `connect_policy` returns. Threads may share it."""
+
+    def __init__(
+        self,
+        routes: Mapping[Route, float],
+        may_move: bool,
+        has_shares: bool,
+        log: DecisionLog | None,
+    ) -> None:
+        self._routes, self._decisions, self._thread = routes, log, threading.local()
+        self._runs = functools.lru_cache(_KEPT_VERSIONS)(self._runs_of)
+        self._served, folded, takes_seed = self._describe()
+        self._is_pinned = may_move and bool(self._served.state or has_shares)
+        self._follows_episodes = has_shares or log is not None
+        tags = [VERSION] * self._is_pinned + [EPISODE] * (log is not None)
+        self._tags = Tags(self._served, tags)
+        with_info = functools.partial(self._decide, with_info=True)
+        super().__init__(self._tags.spec, self._decide, folded, takes_seed, with_info)
+
+    @property
+    def version(self) -> Any:
+        """The version that gave this thread its last answer, or an array of them for a batch."""
+        return getattr(self._thread, "version", None)
+
+    def log_reward(
+        self, decision: Any, reward: Any, terminated: Any = False, truncated: Any = False
+    ) -> None:
+        """Adds to the log what has come of a decision, at any later time and in any process.
+
+        Args:
+            decision: The `info["id"]` that `act_with_info` gave, or a batch of them.
+            reward: A number for each. Several rewards for one decision add up.
+            terminated: Whether its episode has ended by the env's rules.
+            truncated: Whether its episode was cut off.
+        """
+        if self._decisions is None:
+            raise ValueError('There is no log. Connect with one, as in `log="decisions.jsonl"`.')
+        self._decisions.add_rewards(decision, reward, terminated, truncated)
+
+    def _answer(self, results: Arrays, batch_shape: tuple[int, ...]) -> tuple[Any, Any]:
+        if not batch_shape:
+            self._thread.version = int(self._thread.version[0])
+        return super()._answer(results, batch_shape)
+
+    def _describe(self) -> tuple[Any, list[str], bool]:
+        route = next(iter(self._routes))
+        for tries_left in reversed(range(_REROUTES)):
+            try:
+                if not (number := route.loaded(afresh=True).current):
+                    route.server.states(route.name)  # The server's own words are the best.
+                    raise NotServed(f"The server has no version of {route.name!r} ready.")
+                model = ServedVersion(route.server, route.name, number)
+                return *calling.describe(model), calling.is_own(model)
+            except NotServed:
+                if not tries_left:
+                    raise
+        raise AssertionError
+
+    def _runs_of(self, route: Route, number: int) -> tuple[Run, Run | None]:
+        return calling.runs_of(ServedVersion(route.server, route.name, number), self._served)
+
+    def _decide(self, given: Arrays, greedy: bool, with_info: bool = False) -> Arrays:
+        inputs, tags = self._tags.split(given)
+        count = len(next(iter(inputs.values())))
+        versions = tags[VERSION].copy() if self._is_pinned else np.zeros(count, np.int64)
+        if self._is_pinned and not self._follows_episodes:
+            # A program that knows only the policy's own state restarts a row by zeroing that.
+            rows = [inputs[name].reshape(count, -1).any(1) for name in self._tags.memory]
+            versions *= np.any(rows, 0)
+        outputs = self._call_versions(inputs, versions, greedy, with_info)
+        self._thread.version, extra = versions, {VERSION: versions.copy()}
+        if self._decisions:
+            ids = new_ids(count)
+            tags[EPISODE] = np.where(tags[EPISODE] == 0, ids, tags[EPISODE])
+            # TF-Agents' exports draw or not as they were saved, whatever is asked.
+            chance = np.zeros(count) if greedy and self._takes_seed else None
+            chance = outputs.get(LOG_PROBABILITY, chance)
+            nests = self._tags.nests(inputs, outputs)
+            extra[ID] = self._decisions.add(ids, tags[EPISODE], versions, nests, chance)
+        return self._tags.join(outputs, tags | {VERSION: versions}) | extra
+
+    def _call_versions(
+        self, inputs: dict[str, np.ndarray], versions: np.ndarray, greedy: bool, with_info: bool
+    ) -> Arrays:
+        """Answers each row by its version. It fills in `versions` where that is 0, or has gone."""
+        waiting, parts = np.ones(len(versions), bool), []
+        for tried in range(_REROUTES + 1):
+            try:
+                for route, rows in self._assign(inputs, versions, waiting):
+                    run, informing = self._runs(route, int(versions[rows[0]]))
+                    if with_info and informing is None:
+                        raise ValueError(f"Version {versions[rows[0]]} is to answer. {NO_INFO}")
+                    logs_a_draw = self._decisions and not greedy and SEED_INPUT not in inputs
+                    run = (informing or run) if with_info or logs_a_draw else run
+                    parts.append((rows, run({key: x[rows] for key, x in inputs.items()}, greedy)))
+                    waiting[rows] = False
+                break
+            except NotServed:
+                if tried == _REROUTES:
+                    raise
+                time.sleep(tried * FRESH_SECONDS / 2)
+                self._survey(afresh=True)
+        return self._in_order(parts)
+
+    def _assign(
+        self, inputs: dict[str, np.ndarray], versions: np.ndarray, waiting: np.ndarray
+    ) -> list[tuple[Route, np.ndarray]]:
+        """Returns the waiting rows in groups of one version, each with a route that has it."""
+        loaded, homes = self._survey()
+        if not homes.keys() >= set(versions[waiting].tolist()) - {0}:
+            # Another process may have heard of a version sooner, and started the episode.
+            loaded, homes = self._survey(afresh=True)
+        if (new := waiting & ~np.isin(versions, list(homes))).any():
+            # A label that has been removed gives its share to the others.
+            shares = np.array([self._routes[x] * bool(loaded[x].current) for x in loaded])
+            if not shares.any():
+                names = " or ".join(repr(route.name) for route in loaded)
+                raise NotServed(f"The server has no version of {names} ready.")
+            if (lost := new & (versions != 0)).any() and self._tags.memory:
+                _log.warning(
+                    f"Version {versions[lost][0]} is no longer served, so {lost.sum()} episodes "
+                    "go on with another, and with empty memories."
+                )
+                for name in self._tags.memory:
+                    inputs[name][lost] = 0
+            currents = np.array([x.current for x in loaded.values()])
+            is_drawn = len(currents) > 1
+            chosen = (
+                generator().choice(len(shares), new.sum(), p=shares / shares.sum())
+                if is_drawn
+                else 0
+            )
+            versions[new] = currents[chosen]
+        numbers = sorted(set(versions[waiting].tolist()))
+        return [(homes[x], np.flatnonzero(waiting & (versions == x))) for x in numbers]
+
+    def _survey(self, afresh: bool = False) -> tuple[dict[Route, Loaded], dict[int, Route]]:
+        """Returns what each route has loaded, and a route for each version."""
+        loaded = {route: route.loaded(afresh) for route in self._routes}
+        homes = {number: route for route, x in loaded.items() for number in x.versions}
+        return loaded, homes | {x.current: route for route, x in loaded.items() if x.current}
+
+    def _in_order(self, parts: list[tuple[np.ndarray, Arrays]]) -> Arrays:
+        if len(parts) == 1:
+            return parts[0][1]
+        order = np.argsort(np.concatenate([rows for rows, _ in parts]))
+        # Versions of different agents give different info, and only what all have is kept.
+        shapes = [{name: x.shape[1:] for name, x in part.items()}.items() for _, part in parts]
+        names = [name for name, _ in output_specs(self._served)]
+        names += [name for name, shape in shapes[0] if all((name, shape) in x for x in shapes)]
+        return {name: np.concatenate([x[name] for _, x in parts])[order] for name in names}
