@@ -15,6 +15,8 @@ from tests.helpers import ROOT
 from tests.outsiders import as_a_user, serving
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+# The page whose Python needs the commands before it, and is needed by those after it.
+IN_TURN = "production.md"
 # What each example's last line must report at least.
 LEAST_RETURNS = {
     "quickstart": 475,
@@ -42,8 +44,13 @@ def blocks(page, language):
 
 
 def commands(page):
-    lines = "".join(blocks(page, "sh")).splitlines()
-    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("agents-tk ")]
+    """Returns the words after `python`."""
+    found = []
+    for language, text in re.findall(r"```(\w+)\n(.*?)```", PAGES[page].read_text(), re.DOTALL):
+        lines = [x for x in text.splitlines() if language == "sh" and x.startswith("agents-tk ")]
+        found += [["-m", "agents_tk", *shlex.split(x, comments=True)[1:]] for x in lines]
+        found += [["-c", text]] if (page, language) == (IN_TURN, "python") else []
+    return found
 
 
 @pytest.mark.slow
@@ -58,7 +65,7 @@ def test_example_learns(name, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+@pytest.mark.parametrize("page", [x for x in PAGES if blocks(x, "python") and x != IN_TURN])
 def test_python_blocks_run_and_write_what_they_name(page, tmp_path):
     code = "\n".join(blocks(page, "python"))
     forked("-c", code, cwd=tmp_path)
@@ -75,14 +82,18 @@ def test_commands_run(page, tmp_path):
     shutil.copy(ROOT / "examples" / "inventory.py", tmp_path)
     with contextlib.ExitStack() as servers:
         for words in commands(page):
-            if words[0] == "serve":
-                server = servers.enter_context(serving(tmp_path / words[1], *words[2:-1]))
+            if words[2:3] == ["serve"]:
+                server = servers.enter_context(serving(tmp_path / words[3], *words[4:-1]))
                 addresses = {"127.0.0.1:8501": server.rest.split("/")[2]}
                 continue
             for usual, actual in addresses.items():
                 words = [word.replace(usual, actual) for word in words]
-            output += forked("-m", "agents_tk", *words, cwd=tmp_path).stdout
+            output += forked(*words, cwd=tmp_path).stdout
     assert "mean return" in output
+    if page == IN_TURN:
+        assert re.search(
+            r"Version 2: \d+ decisions.*\n1 +live +canary .*\n2 +withdrawn", output, re.S
+        )
     if page == "tutorial.md":
         assert "runs/shop is better than inventory:base_stock" in output
 

@@ -9,6 +9,7 @@ import exporters
 from agents_tk import world_models as models
 from agents_tk.cli import commands
 from agents_tk.settings.distiller import OWN_SETTINGS
+from exporters.client.policy import RemotePolicy
 
 
 def arguments(function):
@@ -18,8 +19,8 @@ def arguments(function):
 def test_public_names():
     assert " ".join(atk.__all__) == (
         "DQN IMPALA PPO PQN SAC TD3 Agent AlphaZero CheckpointManager Curriculum Distiller Dreamer "
-        "EnvSpec Game League Simulators TensorEnv TrainingSession algorithms callbacks check_agent "
-        "compare envs evaluate explain imitate layers "
+        "EnvSpec Game Gate League Simulators TensorEnv TrainingSession algorithms callbacks "
+        "check_agent compare envs evaluate explain imitate layers "
         "load_episodes maths schedules search world_models"
     )
     assert " ".join(atk.algorithms.__all__) == (
@@ -48,8 +49,9 @@ def test_public_names():
     assert " ".join(atk.schedules.__all__) == "Cyclic Linear OneCycle Sequence WarmUp"
     assert " ".join(exporters.__all__) == (
         "POLICY_SPECS_PBTXT ArraySpec AsyncPolicySaver InputFnAndSpecType InputFnType PolicySaver "
-        "PolicySpec add_batch_dim connect_policy convert_policy export_policy load_policy "
-        "read_policy_specs rename_spec_with_nest_paths specs_from_collect_data_spec"
+        "PolicySpec add_batch_dim connect_policy convert_policy export_policy find_drift "
+        "list_versions load_policy promote read_decisions read_policy_specs "
+        "rename_spec_with_nest_paths rollback set_label specs_from_collect_data_spec"
     )
     assert " ".join(atk.envs.__all__) == (
         "Acrobot CartPole ClipReward ConnectFour FrameStack Godot GridWorld MountainCar "
@@ -82,7 +84,10 @@ def test_public_arguments():
         "ray_address max_lag",
         atk.PPO.set_parameter: "name value",
         atk.PPO.act: "observation state action_mask greedy",
-        atk.PPO.export: "base allow_changes wrappers_applied",
+        atk.PPO.export: "base allow_changes wrappers_applied stage metadata",
+        atk.Gate: "env episodes metric mode greedy seed env_options info_keys max_episode_steps",
+        atk.Gate.check: "base version allow_changes",
+        atk.Gate.promote: "base version allow_changes",
         atk.evaluate: "policy env episodes greedy seed env_options info_keys per_episode "
         "max_episode_steps verbose record",
         atk.compare: "policies env episodes metric mode greedy seed env_options info_keys "
@@ -183,7 +188,7 @@ def test_public_arguments():
         atk.callbacks.TargetReturn: "target monitor",
         atk.callbacks.TimeBudget: "seconds",
         atk.callbacks.ExportPolicy: "base every_steps monitor mode baseline keep allow_changes "
-        "wrappers_applied",
+        "wrappers_applied stage metadata gate",
         atk.envs.CartPole: "velocities",
         atk.envs.ClipReward: "env minimum maximum",
         atk.envs.FrameStack: "env frames",
@@ -198,16 +203,23 @@ def test_public_arguments():
         exporters.AsyncPolicySaver.save_checkpoint: "export_dir blocking",
         exporters.PolicySaver: "policy batch_size use_nest_path_signatures seed train_step "
         "input_fn_and_spec metadata wrappers_applied",
-        exporters.PolicySaver.export: "base record allow_changes",
+        exporters.PolicySaver.export: "base record allow_changes stage",
         exporters.PolicySaver.register_concrete_function: "name fn assets",
         exporters.PolicySaver.register_function: "name fn input_spec outer_dims",
         exporters.PolicySaver.save: "export_dir options",
         exporters.PolicySaver.save_checkpoint: "export_dir options",
         exporters.PolicySpec: "observation action action_mask state",
         exporters.add_batch_dim: "spec outer_dims",
-        exporters.connect_policy: "url timeout",
+        exporters.connect_policy: "url timeout retries shares log",
+        RemotePolicy.log_reward: "decision reward terminated truncated",
+        exporters.find_drift: "path log last reference",
+        exporters.list_versions: "base",
+        exporters.promote: "base version allow_changes if_live",
+        exporters.read_decisions: "path",
+        exporters.rollback: "base label",
+        exporters.set_label: "base label version allow_changes",
         exporters.convert_policy: "path out format",
-        exporters.export_policy: "policy base allow_changes wrappers_applied",
+        exporters.export_policy: "policy base allow_changes wrappers_applied stage metadata",
         exporters.load_policy: "path",
         exporters.read_policy_specs: "export_dir",
         exporters.rename_spec_with_nest_paths: "spec",
@@ -269,6 +281,8 @@ def test_public_settings_and_flags():
         for name, command in commands.commands.items()
     }
     playing = "--env --env-option --seed --agent --device --debug"
+    gating = "--gate --episodes --metric --mode --env-option --info-key --greedy "
+    gating += "--max-episode-steps --seed --allow-changes --device --debug"
     assert flags == {
         "train": "env --config --resume --agent --out --preset --env-option --info-key "
         "--steps --seed --num-envs --processes "
@@ -292,7 +306,13 @@ def test_public_settings_and_flags():
         f"--json {playing}",
         "explain": f"policy --out --steps {playing}",
         "report": f"runs --baseline --episodes --out --info-key {playing}",
-        "export": "path --format --out --allow-changes --wrappers-applied --agent --device --debug",
+        "export": "path --format --out --allow-changes --wrappers-applied --stage --metadata "
+        "--agent --device --debug",
+        "versions": "base --json --debug",
+        "promote": f"base version {gating}",
+        "label": f"base name version --remove {gating}",
+        "rollback": "base --label --debug",
+        "drift": "base log --last --reference --json --debug",
         "inspect": "path --debug",
         "serve": "base --name --rest-port --grpc-port --host --label --all-versions --embedded "
         "--device --debug",

@@ -37,3 +37,16 @@ class Adder:
         total = state["sum"] + self.scale * step[:, None]
         distances = tf.where(action_mask, tf.abs(total - [0.0, 1.0, 2.0]), 1e9)
         return tf.argmin(distances, 1), {"sum": total}
+
+
+class Accumulator:
+    """Adds its factor times each observation to a sum, which is its action."""
+
+    spec = PolicySpec(ArraySpec(()), ArraySpec(()), state={"sum": ArraySpec(())})
+
+    def __init__(self, factor=1.0):
+        self.factor = tf.Variable(factor)
+
+    def serve(self, observation, state, action_mask, seed):
+        total = state["sum"] + self.factor * observation
+        return total, {"sum": total}, {"log_probability": tf.zeros_like(total) - 0.5}

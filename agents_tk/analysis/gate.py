@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import exporters
 from agents_tk.analysis import comparison
 from agents_tk.analysis.comparison import DEFAULT_EPISODES, Comparison, compare
+from agents_tk.analysis.episodes import EpisodePlayer
+from agents_tk.core.global_seeds import restoring_globals
 from agents_tk.core.rules import COMPARED_EPISODES, MODE, OPTIONAL_COUNT, SEED
 from agents_tk.core.wording import interval, number
 from agents_tk.envs.figures import InfoKeys
@@ -86,7 +88,7 @@ class Gate:
                 exporters.load_policy(editor.base.served[live]) if live else RANDOM
             )
         result = compare(policies, self.env, **self._options)
-        verdict = Verdict(*_judged(result, version, live), int(version), live, result)
+        verdict = Verdict(*judge(result, version, live), int(version), live, result)
         self._note(base, verdict)
         return verdict
 
@@ -103,9 +105,10 @@ class Gate:
         return verdict
 
     def require_playable(self, agent: Any) -> None:
-        """Raises now, and not after some training, if the env cannot be made."""
-        with EnvSource(as_trained(self.env, self._options["env_options"], agent)):
-            pass
+        """Raises now, and not after some training, if the env cannot be made or does not fit."""
+        env = as_trained(self.env, self._options["env_options"], agent)
+        with restoring_globals(), EnvSource(env) as source:
+            EpisodePlayer(agent, source, 0)
 
     def _note(self, base: str | os.PathLike[str], verdict: Verdict) -> None:
         env, metric = self.env, self._options["metric"]
@@ -124,7 +127,8 @@ def _name(version: int) -> str:
     return f"version {version}" if version else RANDOM
 
 
-def _judged(result: Comparison, version: int, live: int) -> tuple[bool, str]:
+def judge(result: Comparison, version: int, live: int) -> tuple[bool, str]:
+    """Returns whether the version passes, and why."""
     ours, theirs, metric = _name(version), _name(live), result.metric
     mean, low, high = result.difference(ours, theirs)
     score, rival = (result.scores[name][metric] for name in (ours, theirs))

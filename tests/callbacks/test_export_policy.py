@@ -146,7 +146,7 @@ def test_a_failure_costs_a_version_unless_it_is_the_last(agent, tmp_path, quick,
     raised = ValueError if isinstance(error, ValueError) else OSError
     with pytest.warns(UserWarning, match="No space"), pytest.raises(raised, match="No space"):
         fit(agent, 1, scored(3), ExportPolicy(tmp_path, **options))
-    assert [path.name for path in tmp_path.iterdir()] == ["1"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["1", "versions.json"]
 
 
 def test_a_finished_run_makes_up_for_its_last_export_once(agent, tmp_path, quick):
