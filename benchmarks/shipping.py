@@ -118,9 +118,7 @@ def load(values):
             for _ in range(CLIENTS):
                 counts.update(results.get())
         print(f"Given {given}: {dict(sorted(counts.items()))}")
-        print(
-            f"Seconds to take effect: median {statistics.median(delays):.1f}, most {max(delays):.1f}"
-        )
+        print(f"Seconds to go live: median {statistics.median(delays):.1f}, most {max(delays):.1f}")
 
 
 def served(base):

@@ -28,8 +28,8 @@ from exporters.saving.conversion import require_format
 def export(
     path: Path,
     base: Path | None,
-    simulations: int | None,
-    metadata: dict[str, str],
+    simulations: int | None = None,
+    metadata: dict[str, str] | None = None,
     **consent: bool,
 ) -> str:
     """Exports the agent of a run or a `.keras` file, and returns the new version's path."""

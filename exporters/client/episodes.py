@@ -1,7 +1,8 @@
 """What a client adds to a policy's state, so that an episode carries it wherever it goes."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -23,11 +24,9 @@ class Tags:
     """
 
     def __init__(self, served: PolicySpec, tags: Sequence[str]) -> None:
-        self.tags, state = tuple(tags), served.state
-        if tags:
-            can_join = isinstance(state, dict) and not state.keys() & set(tags)
-            state = state if can_join else {_MEMORY: state} if state else {}
-            state = {**state, **dict.fromkeys(tags, ArraySpec((), "int64"))}
+        self.tags, self._served = tuple(tags), served
+        self._can_join = isinstance(served.state, dict) and not served.state.keys() & set(tags)
+        state = self._tagged(served.state, ArraySpec((), "int64"))
         self.spec = dataclasses.replace(served, state=state)
         self._paths = {f"state/{tag}": tag for tag in tags}
         parts = [named_leaves(x, name) for name, x in _parts(self.spec).items()]
@@ -39,7 +38,14 @@ class Tags:
         self.memory = [x for x, path in zip(self._inputs, names, strict=True) if _is_state(path)]
         outputs = [path for path, _ in output_specs(self.spec) if path not in self._paths]
         self._outputs = dict(zip((x for x, _ in output_specs(served)), outputs, strict=True))
-        self._served = served
+
+    def completed(self, state: Any, batch_shape: tuple[int, ...]) -> Any:
+        """Returns a state with all the tags, which one from a local policy lacks."""
+        zeros = np.zeros(batch_shape, np.int64)
+        is_bare = self._served.state and not self._can_join
+        if isinstance(state, Mapping) and not (is_bare and _MEMORY not in state):
+            return {**dict.fromkeys(self.tags, zeros), **state} if self.tags else self._bare(state)
+        return state if self._can_join else self._tagged(state, zeros)
 
     def split(self, inputs: Arrays) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
         """Returns the server's inputs, and the tags."""
@@ -58,6 +64,15 @@ class Tags:
         mask = {"action_mask": nests[2]} if self._served.action_mask else {}
         action = pack(self._served.action, map(outputs.get, self._outputs))
         return {"observation": nests[0], **mask, "action": action}
+
+    def _tagged(self, state: Any, tag: Any) -> Any:
+        if not self.tags:
+            return state
+        entries = state if self._can_join else {_MEMORY: state} if self._served.state else {}
+        return {**entries, **dict.fromkeys(self.tags, tag)}
+
+    def _bare(self, state: Mapping[str, Any]) -> Any:
+        return state if self._can_join else state.get(_MEMORY, ())
 
 
 def _parts(spec: PolicySpec) -> dict[str, Nest]:

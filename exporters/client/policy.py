@@ -141,6 +141,10 @@ class RemotePolicy(Actor):
             raise ValueError('There is no log. Connect with one, as in `log="decisions.jsonl"`.')
         self._decisions.add_rewards(decision, reward, terminated, truncated)
 
+    def _read_state(self, state: Any, batch_shape: tuple[int, ...]) -> list[np.ndarray]:
+        state = state if state is None else self._tags.completed(state, batch_shape)
+        return super()._read_state(state, batch_shape)
+
     def _answer(self, results: Arrays, batch_shape: tuple[int, ...]) -> tuple[Any, Any]:
         if not batch_shape:
             self._thread.version = int(self._thread.version[0])

@@ -45,7 +45,7 @@ def elements(spec: Nest, columns: Columns) -> Iterator[tuple[str, bool, np.ndarr
 
 
 def summarize(spec: Nest, columns: Columns) -> Statistics:
-    """Returns figures from which no row can be read back. Too few rows give none."""
+    """Returns figures of each element by itself. Too few rows give none."""
     found: Statistics = {}
     for name, is_category, values in elements(spec, columns) if columns else ():
         if len(values) < FEWEST_ROWS:

@@ -182,7 +182,8 @@ class Actor:
 
     def _read_state(self, state: Any, batch_shape: tuple[int, ...]) -> list[np.ndarray]:
         if state is not None:
-            return self._read(self.spec.state, state, "state")
+            # A client's state has more entries, and a local policy may take over from it.
+            return self._read(self.spec.state, state, "state", spare_keys=True)
         return [np.zeros(batch_shape + spec.shape, spec.dtype) for spec in self._state_specs]
 
     def _read_mask(self, mask: Any, batch_shape: tuple[int, ...]) -> list[np.ndarray]:

@@ -184,7 +184,7 @@ def test_no_observation_from_training_is_in_an_export(tmp_path):
     (agent := stub_agent("CartPole-v1")).fit("CartPole-v1", 256, epochs=1, verbose=0)
     files = [x.read_bytes() for x in Path(agent.export(tmp_path)).rglob("*") if x.is_file()]
     rows = agent.policy.seen.rows["observation"]
-    assert len(rows) == 16
+    assert len(rows) == 32
     assert not any(row.tobytes() in content for row in rows for content in files)
     low, high = samples.read_ranges(tmp_path / "1")["observation"]
     np.testing.assert_allclose(

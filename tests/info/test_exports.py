@@ -14,7 +14,7 @@ from exporters.runtime.graph_session import GraphSession
 from exporters.runtime.inspection import describe
 from tests.every_agent import make
 from tests.helpers import DATA, assert_nests_close
-from tests.outsiders import serving
+from tests.outsiders import serving, wait_until
 from tests.toy_envs import Vault
 from tests.toy_policies import Multiplier
 
@@ -65,15 +65,19 @@ def test_an_agent_its_export_and_a_server_agree(vault, tmp_path):
     with serving(base := shutil.copytree(folder.parent, tmp_path / "base")) as server:
         remote = list(map(exporters.connect_policy, (server.rest, server.grpc)))
         for policy in (exporters.load_policy(folder), *remote):
-            assert_nests_close(policy.act_with_info(*inputs), expected)
+            answer = policy.act_with_info(*inputs)
             drawn = policy.act_with_info(*inputs, greedy=False)[2]
+            if policy in remote:
+                agent.act(observation, answer[1], mask)  # It can take over from a client.
+                assert [x.pop("version") for x in (*answer[1:], drawn)] == [1] * 3
+            assert_nests_close(answer, expected)
             assert drawn["log_probability"] < 0
             assert_nests_close(drawn | {"log_probability": np.float32(0)}, expected[2])
         # A later version may have other info, and its clients stay connected.
         exporters.export_policy(Unvalued(agent.policy), base)
-        server.wait_for(2)
         for policy in remote:
-            assert list(policy.act_with_info(*inputs)[2]) == ["log_probability", "mood"]
+            wait_until(lambda x=policy: x.act(observation, None, mask) and x.version == 2)
+            assert list(policy.act_with_info(*inputs)[2]) == ["log_probability", "mood", "version"]
 
 
 @pytest.mark.slow

@@ -7,6 +7,7 @@ import threading
 
 import numpy as np
 import pytest
+import tensorflow as tf
 import urllib3
 
 import exporters
@@ -126,6 +127,9 @@ def test_any_kind_of_state_takes_tags(state):
     assert {x: y.shape for x, y in inputs.items()} == {x: y.shape for x, y in input_specs(served)}
     assert [x.dtype for x in found.values()] == [np.int64] * 2
     assert tags.memory == [name for name in inputs if name.startswith("state")]
+    bare = tf.nest.map_structure(lambda x: np.ones(x.shape), state)
+    tf.nest.assert_same_structure(whole := tags.completed(bare, ()), tags.spec.state)
+    assert tags.completed(whole, ()).keys() == whole.keys()
 
 
 def test_the_log_joins_episodes_and_later_rewards(server, tmp_path):
