@@ -23,6 +23,7 @@ from agents_tk.training import baselines
 from agents_tk.training.adapter import PolicyAdapter
 from agents_tk.training.evaluation import open_for
 from exporters.formats.specs import named_leaves, pack
+from exporters.runtime.acting import playing_only
 
 DEFAULT_STEPS = 1000
 MEMORY = "(memory)"
@@ -91,7 +92,9 @@ def explain(
             '`explain` asks for each action again, which "random" and a function with a `state` '
             "cannot answer. Give another policy."
         )
-    with open_for(policy, as_trained(env, env_options, policy)) as source:
+    if getattr(policy, "draws_versions", False):
+        raise ValueError("`explain` needs one version. Connect to a label, and without `shares`.")
+    with open_for(policy, as_trained(env, env_options, policy)) as source, playing_only(False):
         player = EpisodePlayer(policy, source, seed)
         while left:
             episodes.append(player.play(seed + len(episodes), left))

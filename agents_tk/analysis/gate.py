@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import exporters
@@ -14,9 +15,10 @@ from agents_tk.core.global_seeds import restoring_globals
 from agents_tk.core.rules import COMPARED_EPISODES, MODE, OPTIONAL_COUNT, SEED
 from agents_tk.core.wording import interval, number
 from agents_tk.envs.figures import InfoKeys
-from agents_tk.envs.options import Options, as_trained
+from agents_tk.envs.options import Options, with_options
 from agents_tk.envs.source import EnvLike, EnvSource
 from agents_tk.training.baselines import RANDOM
+from exporters.formats.versions import numbered
 from exporters.shipping import changes
 
 # Of the live version's score. One that scores lower by chance must be shown to lose less.
@@ -104,11 +106,20 @@ class Gate:
                 return verdict._replace(change=change)
         return verdict
 
-    def require_playable(self, agent: Any) -> None:
-        """Raises now, and not after some training, if the env cannot be made or does not fit."""
-        env = as_trained(self.env, self._options["env_options"], agent)
+    def require_playable(self, agent: Any, base: Path) -> None:
+        """Raises now, and not after some training, if the agent's exports could not be judged."""
+        policies = {"the agent": agent}
+        for live, folder in list(numbered(base).items())[-1:]:
+            policies[_name(live)] = exporters.load_policy(folder)
+        options = self._options["env_options"]
+        env = (
+            comparison.shared_env(self.env, policies)
+            if options is None
+            else with_options(self.env, options)
+        )
         with restoring_globals(), EnvSource(env) as source:
-            EpisodePlayer(agent, source, 0)
+            for policy in policies.values():
+                EpisodePlayer(policy, source, 0)
 
     def _note(self, base: str | os.PathLike[str], verdict: Verdict) -> None:
         env, metric = self.env, self._options["metric"]

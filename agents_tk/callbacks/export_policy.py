@@ -26,6 +26,7 @@ from exporters.formats.staging import local_folder, locked
 from exporters.shipping import changes
 
 _SCORE = Rule(float, optional=True)
+_GATED = {"is_gated": True}
 
 
 class ExportPolicy(FitCallback):
@@ -94,7 +95,7 @@ class ExportPolicy(FitCallback):
         self.require_exportable()
         self.model.make_saver(Consent(wrappers_applied=True))
         if self._gate:
-            self._gate.require_playable(self.model)
+            self._gate.require_playable(self.model, self._base)
         self._tried_at = self._exported_at = -1
         self._failure: Exception | None = None
 
@@ -128,6 +129,7 @@ class ExportPolicy(FitCallback):
             elif self._monitor and self._failure:
                 # The weights that had that score may be gone, so there is no second try.
                 raise self._failure
+        self._pass_gate()
 
     def _owes_an_export(self, logs: Logs) -> bool:
         if logs:
@@ -157,6 +159,7 @@ class ExportPolicy(FitCallback):
             return
         require_finite(self.model.policy)
         notes = self._mark() | self._metadata | last_score(logs, int(self.model.env_steps.numpy()))
+        notes |= _GATED if self._gate else {}
         with contextlib.ExitStack() as stack:
             if self._monitor and score is not None:
                 notes[self._monitor] = score
@@ -166,18 +169,36 @@ class ExportPolicy(FitCallback):
                 if not self._is_best(score):
                     return
             version = Path(self.model.export_version(self._base, notes, self.consent))
-        newest = read_manifest(version)
-        if self._gate:
-            self._pass_gate(self._gate, int(version.name))
-        self._failure = None
+        newest, self._failure = read_manifest(version), None
+        try:
+            self._pass_gate()
+        except Exception as error:  # The env may raise anything, and is tried again at the end.
+            warnings.warn(
+                f"Version {version.name} stays staged. Its gate has failed: {error!r}", stacklevel=2
+            )
         try:
             self._prune(newest)
         except (OSError, ValueError) as error:
             warnings.warn(f"Old versions stay in '{self._base}': {error}", stacklevel=2)
 
-    def _pass_gate(self, gate: Gate, version: int) -> None:
-        judge = gate.check if self._stage else gate.promote
-        self.verdicts.append(judge(self._base, version, allow_changes=self.consent.allow_changes))
+    def _pass_gate(self) -> None:
+        """Judges its newest version, unless that has been done. A run may have ended before it."""
+        if not (self._gate and self.model.replicas.is_chief):
+            return
+        base = versions.Base(self._base)
+        version = max(_versions_with(self._mark() | _GATED, base.all()), default=0)
+        judged = {*base.ledger.rejected, *(base.ledger.scores if self._stage else ())}
+        if version not in base.staged or version in judged:
+            return
+        judge = self._gate.check if self._stage else self._gate.promote
+        try:
+            verdict = judge(self._base, version, allow_changes=self.consent.allow_changes)
+        except Exception as error:
+            error.add_note(
+                f"Version {version} is staged in '{self._base}', and has not been gated."
+            )
+            raise
+        self.verdicts.append(verdict)
         if (self.params or {}).get("verbose"):
             tqdm.write(str(self.verdicts[-1]))
 

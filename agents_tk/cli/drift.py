@@ -42,8 +42,7 @@ def _lines(found: Any) -> list[str]:
     head = f"Version {found.version}: {found.decisions} decisions in {found.episodes} episodes"
     head += "" if found.mean_return is None else f", mean return {number(found.mean_return)}"
     if not found.moved:
-        verdict = "That is too few to tell." if found.moved is None else "No input has moved."
-        return [f"{head}. {verdict}"]
+        return [f"{head}. {found.obstacle or 'No input has moved.'}"]
     lines = [f"  {name}: {how}" for name, how in found.moved[:_MOST_SHOWN]]
     if (more := len(found.moved) - _MOST_SHOWN) > 0:
         lines.append(f"  And {more} more, which --json lists.")

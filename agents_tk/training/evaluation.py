@@ -26,7 +26,7 @@ from agents_tk.training import baselines
 from agents_tk.training.adapter import PolicyAdapter
 from agents_tk.training.progress import Verbosity, announce_twin, resolve_verbosity
 from exporters.formats.wrapper_stack import WrapperStack
-from exporters.runtime.acting import drawing_from
+from exporters.runtime.acting import drawing_from, playing_only
 
 DEFAULT_EPISODES = 20
 DEFAULT_STEP_CAP = 10_000
@@ -186,7 +186,8 @@ class Evaluator:
             state = None
             for _ in range(self._step_cap):
                 mask = step.action_mask if self._envs.spec.action_mask else None
-                action, state = self._adapter.act(step.observation, state, mask, greedy)
+                with playing_only(playing):
+                    action, state = self._adapter.act(step.observation, state, mask, greedy)
                 outcome = self._envs.step(action)
                 if recorder:
                     recorder.add(step, action, outcome)

@@ -14,14 +14,15 @@ from typing import Any
 
 import numpy as np
 
+from exporters.client.assignment import assign
 from exporters.client.connection import Connection, NotServed, Patience
 from exporters.client.episodes import EPISODE, VERSION, Tags
 from exporters.client.rest import RestConnection
-from exporters.client.routing import FRESH_SECONDS, Loaded, Route, ServedVersion, Server
+from exporters.client.routing import FRESH_SECONDS, Route, ServedVersion, Server
 from exporters.formats.decisions import ID, DecisionLog, new_ids
 from exporters.formats.routes import MODEL_PATH, model_spec
 from exporters.runtime import calling
-from exporters.runtime.acting import NO_INFO, Actor, Run, generator
+from exporters.runtime.acting import NO_INFO, Actor, Run, played
 from exporters.runtime.interface import LOG_PROBABILITY, SEED_INPUT, Arrays, output_specs
 
 _PATH = re.compile(rf"(?:/v1/models)?{MODEL_PATH}(?::predict|/)?")
@@ -102,7 +103,11 @@ def _checked(shares: Any) -> dict[str, float]:
 
 
 class RemotePolicy(Actor):
-    """What `connect_policy` returns. Threads may share it."""
+    """What `connect_policy` returns. Threads may share it.
+
+    Attributes:
+        draws_versions: Whether its episodes are shared among several labels.
+    """
 
     def __init__(
         self,
@@ -114,9 +119,9 @@ class RemotePolicy(Actor):
         self._routes, self._decisions, self._thread = routes, log, threading.local()
         self._runs = functools.lru_cache(_KEPT_VERSIONS)(self._runs_of)
         self._served, folded, takes_seed = self._describe()
-        self._is_pinned = may_move and bool(self._served.state or has_shares)
-        self._follows_episodes = has_shares or log is not None
-        tags = [VERSION] * self._is_pinned + [EPISODE] * (log is not None)
+        self.draws_versions = len(routes) > 1
+        is_pinned = may_move and bool(self._served.state or has_shares)
+        tags = [VERSION] * is_pinned + [EPISODE] * (log is not None)
         self._tags = Tags(self._served, tags)
         with_info = functools.partial(self._decide, with_info=True)
         super().__init__(self._tags.spec, self._decide, folded, takes_seed, with_info)
@@ -170,11 +175,11 @@ class RemotePolicy(Actor):
     def _decide(self, given: Arrays, greedy: bool, with_info: bool = False) -> Arrays:
         inputs, tags = self._tags.split(given)
         count = len(next(iter(inputs.values())))
-        versions = tags[VERSION].copy() if self._is_pinned else np.zeros(count, np.int64)
-        if self._is_pinned and not self._follows_episodes:
+        if self._tags.memory:
             # A program that knows only the policy's own state restarts a row by zeroing that.
             rows = [inputs[name].reshape(count, -1).any(1) for name in self._tags.memory]
-            versions *= np.any(rows, 0)
+            tags = {tag: x * np.any(rows, 0) for tag, x in tags.items()}
+        versions = tags[VERSION].copy() if VERSION in tags else np.zeros(count, np.int64)
         outputs = self._call_versions(inputs, versions, greedy, with_info)
         self._thread.version, extra = versions, {VERSION: versions.copy()}
         if self._decisions:
@@ -184,69 +189,45 @@ class RemotePolicy(Actor):
             chance = np.zeros(count) if greedy and self._takes_seed else None
             chance = outputs.get(LOG_PROBABILITY, chance)
             nests = self._tags.nests(inputs, outputs)
-            extra[ID] = self._decisions.add(ids, tags[EPISODE], versions, nests, chance)
+            extra[ID] = self._decisions.add(ids, tags[EPISODE], versions, nests, chance, played())
         return self._tags.join(outputs, tags | {VERSION: versions}) | extra
 
     def _call_versions(
         self, inputs: dict[str, np.ndarray], versions: np.ndarray, greedy: bool, with_info: bool
     ) -> Arrays:
         """Answers each row by its version. It fills in `versions` where that is 0, or has gone."""
-        waiting, parts = np.ones(len(versions), bool), []
+        waiting, parts = np.arange(len(versions)), []
         for tried in range(_REROUTES + 1):
             try:
-                for route, rows in self._assign(inputs, versions, waiting):
-                    run, informing = self._runs(route, int(versions[rows[0]]))
+                before = versions[waiting]
+                versions[waiting], homes = assign(self._routes, before, afresh=tried > 0)
+                for gone in set(before.tolist()) - homes.keys() - {0}:
+                    self._forget(inputs, waiting[before == gone], gone)
+                for number in sorted(set(versions[waiting].tolist())):
+                    rows = waiting[is_its := versions[waiting] == number]
+                    run, informing = self._runs(homes[number], number)
                     if with_info and informing is None:
-                        raise ValueError(f"Version {versions[rows[0]]} is to answer. {NO_INFO}")
+                        raise ValueError(f"Version {number} is to answer. {NO_INFO}")
                     logs_a_draw = self._decisions and not greedy and SEED_INPUT not in inputs
                     run = (informing or run) if with_info or logs_a_draw else run
                     parts.append((rows, run({key: x[rows] for key, x in inputs.items()}, greedy)))
-                    waiting[rows] = False
+                    waiting = waiting[~is_its]
                 break
             except NotServed:
                 if tried == _REROUTES:
                     raise
                 time.sleep(tried * FRESH_SECONDS / 2)
-                self._survey(afresh=True)
         return self._in_order(parts)
 
-    def _assign(
-        self, inputs: dict[str, np.ndarray], versions: np.ndarray, waiting: np.ndarray
-    ) -> list[tuple[Route, np.ndarray]]:
-        """Returns the waiting rows in groups of one version, each with a route that has it."""
-        loaded, homes = self._survey()
-        if not homes.keys() >= set(versions[waiting].tolist()) - {0}:
-            # Another process may have heard of a version sooner, and started the episode.
-            loaded, homes = self._survey(afresh=True)
-        if (new := waiting & ~np.isin(versions, list(homes))).any():
-            # A label that has been removed gives its share to the others.
-            shares = np.array([self._routes[x] * bool(loaded[x].current) for x in loaded])
-            if not shares.any():
-                names = " or ".join(repr(route.name) for route in loaded)
-                raise NotServed(f"The server has no version of {names} ready.")
-            if (lost := new & (versions != 0)).any() and self._tags.memory:
-                _log.warning(
-                    f"Version {versions[lost][0]} is no longer served, so {lost.sum()} episodes "
-                    "go on with another, and with empty memories."
-                )
-                for name in self._tags.memory:
-                    inputs[name][lost] = 0
-            currents = np.array([x.current for x in loaded.values()])
-            is_drawn = len(currents) > 1
-            chosen = (
-                generator().choice(len(shares), new.sum(), p=shares / shares.sum())
-                if is_drawn
-                else 0
+    def _forget(self, inputs: dict[str, np.ndarray], rows: np.ndarray, version: int) -> None:
+        """One version's memory means nothing to another."""
+        if any(inputs[name][rows].any() for name in self._tags.memory):
+            _log.warning(
+                f"Version {version} is no longer served, so {len(rows)} episodes go on with "
+                "another, and with empty memories."
             )
-            versions[new] = currents[chosen]
-        numbers = sorted(set(versions[waiting].tolist()))
-        return [(homes[x], np.flatnonzero(waiting & (versions == x))) for x in numbers]
-
-    def _survey(self, afresh: bool = False) -> tuple[dict[Route, Loaded], dict[int, Route]]:
-        """Returns what each route has loaded, and a route for each version."""
-        loaded = {route: route.loaded(afresh) for route in self._routes}
-        homes = {number: route for route, x in loaded.items() for number in x.versions}
-        return loaded, homes | {x.current: route for route, x in loaded.items() if x.current}
+            for name in self._tags.memory:
+                inputs[name][rows] = 0
 
     def _in_order(self, parts: list[tuple[np.ndarray, Arrays]]) -> Arrays:
         if len(parts) == 1:

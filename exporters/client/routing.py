@@ -7,8 +7,8 @@ import contextlib
 import functools
 import math
 import time
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from exporters.formats.routes import LIVE, label_model
 from exporters.runtime.interface import Arrays, Layout
 
 FRESH_SECONDS = 0.25
+# Behind a load balancer each request may reach another replica, and not all have each version.
+REPLICA_TRIES = 8
 # Either server looks at its config about once a second.
 _SECONDS_TO_NOTICE = 2.5
 # Of a request and its answer together. As JSON they stay well under the embedded server's limit.
@@ -101,7 +103,7 @@ class ServedVersion:
 
     def __init__(self, server: Server, name: str, number: int) -> None:
         self._server, self._name, self._number = server, name, number
-        self.layouts = server.metadata(name, number)[1]
+        self.layouts = _on_any_replica(lambda: server.metadata(name, number))[1]
         self._most_values = _MOST_VALUES
 
     def call(self, signature: str, inputs: Arrays) -> Arrays:
@@ -126,9 +128,18 @@ class ServedVersion:
     def _predict(self, signature: str, inputs: Arrays) -> Arrays:
         connection, patience = self._server
         request = self._name, self._number, signature, inputs
-        found = patience.run(functools.partial(connection.predict, *request))
+        found = _on_any_replica(
+            lambda: patience.run(functools.partial(connection.predict, *request))
+        )
         outputs = self.layouts[signature].outputs
         return {
             name: np.array(found[name if name in found else ""], tensor.dtype)
             for name, tensor in outputs.items()
         }
+
+
+def _on_any_replica(ask: Callable[[], Any]) -> Any:
+    for _ in range(REPLICA_TRIES - 1):
+        with contextlib.suppress(NotServed):
+            return ask()
+    return ask()

@@ -1,6 +1,7 @@
 """The log of a client's decisions: JSON Lines, to which any number of processes may add."""
 
 import datetime
+import itertools
 import json
 import logging
 import math
@@ -46,15 +47,18 @@ class DecisionLog:
         versions: np.ndarray,
         nests: Mapping[str, Nest],
         log_probabilities: np.ndarray | None,
+        is_played: np.ndarray | bool = True,
     ) -> np.ndarray:
-        """Writes a line for each row, and returns the ids as they are written."""
+        """Writes a line for each row that is played, and returns the ids as they are written."""
         # As text, since many readers of JSON would round such a number.
         names = [f"{number:x}" for number in ids.tolist()]
         lines = [
             {ID: name, "episode": f"{episodes[row]:x}", "version": int(versions[row])}
             | {key: _row(nest, row) for key, nest in nests.items()}
             | _chance(math.nan if log_probabilities is None else float(log_probabilities[row]))
-            for row, name in enumerate(names)
+            for row, name in itertools.compress(
+                enumerate(names), np.broadcast_to(is_played, len(ids))
+            )
         ]
         self._write(lines)
         return np.array(names, object)

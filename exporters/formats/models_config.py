@@ -103,10 +103,17 @@ class ConfigFile:
                 f"'{self.path}' has several models, and a label needs to know which is this base. "
                 f"Name that one {default_name(self.path.parent)!r}."
             )
+        taken = {
+            model.name: Path(model.base_path) for model in self.config.model_config_list.config
+        }
+        for label in labels:
+            other = taken.get(name := label_model(self.own.name, label))
+            if other and other.parts[-2:] != (LABELS, label):
+                raise ValueError(f"'{self.path}' has another model {name!r}. Choose another label.")
         with reading(self.path, _WAY_OUT, (*DAMAGE, text_format.ParseError)):
             # A formatter may have taken the marks away.
-            taken = {model.name for model in parse(text).model_config_list.config}
-            labels = [x for x in labels if label_model(self.own.name, x) not in taken]
+            unmarked = {model.name for model in parse(text).model_config_list.config}
+            labels = [x for x in labels if label_model(self.own.name, x) not in unmarked]
             added = "".join(_label_line(self.own.name, self.own.base_path, x) for x in labels)
             code = re.sub(r'"(?:\\.|[^"\\\n])*"|#.*', lambda x: " " * len(x[0]), text)
             head, tail = text[: (end := max(map(code.rfind, "}>")))].rstrip(" "), text[end:]

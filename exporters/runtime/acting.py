@@ -31,6 +31,7 @@ NO_INFO = (
 _SEEDS: contextvars.ContextVar[np.random.Generator | None] = contextvars.ContextVar(
     "seeds", default=None
 )
+_PLAYED: contextvars.ContextVar[np.ndarray | bool] = contextvars.ContextVar("played", default=True)
 
 
 @contextlib.contextmanager
@@ -41,6 +42,21 @@ def drawing_from(seed: int | Sequence[int]) -> Iterator[None]:
         yield
     finally:
         _SEEDS.reset(token)
+
+
+@contextlib.contextmanager
+def playing_only(rows: np.ndarray | bool) -> Iterator[None]:
+    """Says that a batch's other rows are padding or probes, which a client must not log."""
+    token = _PLAYED.set(rows)
+    try:
+        yield
+    finally:
+        _PLAYED.reset(token)
+
+
+def played() -> np.ndarray | bool:
+    """Returns what `playing_only` has set."""
+    return _PLAYED.get()
 
 
 def generator() -> np.random.Generator:

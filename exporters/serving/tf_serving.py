@@ -50,6 +50,8 @@ def run(
         f"--model_config_file={config}",
         f"--model_config_file_poll_wait_seconds={_POLL_SECONDS}",
         f"--monitoring_config_file={monitoring}",
+        # A version that fails to load would hold up every change, a rollback too, for minutes.
+        "--max_num_load_retries=0",
         "--allow_version_labels_for_unavailable_models=true",
         # By default a second server would share a port with the first, and take half its requests.
         "--grpc_channel_arguments=grpc.so_reuseport=0",

@@ -20,7 +20,6 @@ from exporters.formats.staging import fill, force_to_disk, local_folder, locked,
 from exporters.formats.versions import (
     LABEL,
     LABELS,
-    STAGED,
     WITHDRAWN,
     Base,
     every_version,
@@ -81,7 +80,7 @@ def rollback(base: FolderName, label: str | None = None) -> Change:
     with editing(base) as editor:
         state = editor.base
         if label is not None:
-            if (number := editor.version_of(label)) not in state.staged or not state.live:
+            if (number := editor.version_of(label)) in state.served or not state.live:
                 raise ValueError(
                     f"The label {label!r} has no staged version to take back in favour of a live "
                     f"one: it names version {number}. Give it another with `agents-tk label`."
@@ -199,9 +198,10 @@ class Editor:
         for label in base.copies:
             copies = numbered(base.root / LABELS / label)
             self.discard(path for number, path in copies.items() if number in leaving)
-        _move(folder, base.root)
+        self._move(folder, base.root)
         for number in leaving:
-            _move((base.served | base.staged)[number], base.root / WITHDRAWN)
+            if path := (base.served | base.staged).get(number):
+                self._move(path, base.root / WITHDRAWN)
         ledger.history = [*(x for x in ledger.history if x != version), version]
         ledger.write(base.root)
         self.config.write(text)
@@ -215,8 +215,6 @@ class Editor:
             )
         text = self.config.text_with(sorted({*self.base.labels, label}))
         self.base.ledger.write(self.base.root)
-        if version in self.base.withdrawn:
-            folder = _move(folder, self.base.root / STAGED)
         self._point(label, int(version), folder)
         self.config.write(text)
 
@@ -263,11 +261,20 @@ class Editor:
         self._spent += 1
         return self._scratch / str(self._spent)
 
-
-def _move(folder: Path, parent: Path) -> Path:
-    if folder.parent != parent:
+    def _move(self, folder: Path, parent: Path) -> None:
+        if folder.parent == parent:
+            return
         parent.mkdir(exist_ok=True)
-        rename(folder, parent / folder.name)
+        target, link = parent / folder.name, None
+        if folder.is_symlink() and not folder.readlink().is_absolute():
+            # It must be mended for its new depth, and only while no server can see it.
+            (link := self._spare_path()).symlink_to(
+                os.path.relpath(folder.resolve(), parent.resolve())
+            )
+            if parent == self.base.root:
+                rename(link, folder)
+        rename(folder, target)
+        if link and parent != self.base.root:
+            rename(link, target)
         for changed in (parent, folder.parent):
             force_to_disk(changed)
-    return parent / folder.name

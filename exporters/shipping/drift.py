@@ -12,7 +12,7 @@ import numpy as np
 
 from exporters.formats import SAVED_MODEL_FILE
 from exporters.formats.arrays import as_numbers, as_observed, cast_batch
-from exporters.formats.decisions import read_decisions
+from exporters.formats.decisions import ID, read_decisions
 from exporters.formats.specs import Nest, leaves_like, named_leaves
 from exporters.formats.statistics import (
     FEWEST_ROWS,
@@ -30,6 +30,11 @@ from exporters.shipping.changes import FolderName, existing_base
 _OUTSIDE, _DEVIATIONS, _CHANGED_SHARE = 0.05, 1.5, 0.3
 _ERRORS = 2
 _GROUPS, _FEWEST_EPISODES, _ROWS_AT_ONCE = 32, 5, 256
+_NO_STATISTICS = (
+    "Its export has no statistics of training: the policy is untrained, was written by hand, or "
+    "trained under an earlier release. Give a log of a time when all was well as `reference`, or "
+    "--reference."
+)
 
 
 class Moved(NamedTuple):
@@ -43,8 +48,10 @@ class Drift(NamedTuple):
     """What a log shows of one version.
 
     Attributes:
-        mean_return: That of the episodes which `log_reward` has ended, or else None.
-        moved: The inputs that have moved, or None if there are too few decisions to tell.
+        mean_return: That of the episodes which it has played from their start to an end that
+            `log_reward` has marked, or else None.
+        moved: The inputs that have moved, or None if there is no telling.
+        obstacle: Why there is none.
     """
 
     version: int
@@ -52,6 +59,7 @@ class Drift(NamedTuple):
     episodes: int
     mean_return: float | None
     moved: list[Moved] | None
+    obstacle: str | None
 
 
 def find_drift(
@@ -74,14 +82,20 @@ def find_drift(
     root = Path(path).expanduser()
     folders = {} if (root / SAVED_MODEL_FILE).exists() else every_version(existing_base(root))
     tallies: dict[int, _Tally] = {}
+    starters: dict[str, int] = {}
     decisions: Iterable[dict[str, Any]] = read_decisions(log)
     for line in collections.deque(decisions, last) if last else decisions:
         if (number := line["version"]) not in tallies:
             tallies[number] = _Tally(folders.get(number) or find_version(root), log)
         tallies[number].add(line)
+        if (first := starters.setdefault(line["episode"], number)) != number:
+            tallies[first].disown(line["episode"])
     if not tallies:
         raise ValueError(f"'{log}' has no decisions yet.")
-    return [tallies[number].result(number, reference) for number in sorted(tallies)]
+    found = [tallies[number].result(number, reference) for number in sorted(tallies)]
+    if all(x.obstacle == _NO_STATISTICS for x in found):
+        raise ValueError(f"Version {found[-1].version} cannot be judged. {_NO_STATISTICS}")
+    return found
 
 
 class _Tally:
@@ -92,21 +106,29 @@ class _Tally:
         self._rows = _Rows(self._spec, log)
         self._episodes: dict[str, int] = {}
         self._episode_of_row = array.array("q")
-        self._returns: dict[int, float] = collections.defaultdict(float)
-        self._ended: set[int] = set()
+        # Only of episodes that this version has played whole, so far.
+        self._returns: dict[str, float] = {}
+        self._ended: set[str] = set()
 
     def add(self, line: Mapping[str, Any]) -> None:
         self._rows.add(line["observation"])
         episode = self._episodes.setdefault(line["episode"], len(self._episodes))
         self._episode_of_row.append(episode)
-        self._returns[episode] += line["reward"] or 0.0
-        if line["terminated"] or line["truncated"]:
-            self._ended.add(episode)
+        if line[ID] == (name := line["episode"]):
+            self._returns[name] = 0.0
+        if name in self._returns:
+            self._returns[name] += line["reward"] or 0.0
+            if line["terminated"] or line["truncated"]:
+                self._ended.add(name)
+
+    def disown(self, episode: str) -> None:
+        self._returns.pop(episode, None)
 
     def result(self, number: int, reference: FolderName | None) -> Drift:
         usual, count = self._statistics(reference), len(self._episode_of_row)
-        moved = None
-        if count >= FEWEST_ROWS:
+        obstacle = "That is too few to tell." if count < FEWEST_ROWS else None
+        obstacle, moved = obstacle if usual else _NO_STATISTICS, None
+        if not obstacle:
             # Steps that lie together are alike, so errors are judged between whole groups.
             groups = np.array(self._episode_of_row) % _GROUPS
             if len(self._episodes) < _FEWEST_EPISODES:
@@ -116,18 +138,13 @@ class _Tally:
                 for name, is_category, values in elements(self._spec, self._rows.columns())
             )
             moved = [x for x in found if x.how]
-        mean = float(np.mean([self._returns[x] for x in self._ended])) if self._ended else None
-        return Drift(number, count, len(self._episodes), mean, moved)
+        returns = [x for name, x in self._returns.items() if name in self._ended]
+        mean = float(np.mean(returns)) if returns else None
+        return Drift(number, count, len(self._episodes), mean, moved, obstacle)
 
     def _statistics(self, reference: FolderName | None) -> dict[str, dict[str, Any]]:
         if reference is None:
-            if found := read_statistics(self._folder):
-                return found
-            raise ValueError(
-                f"'{self._folder}' has no statistics of training: its policy is untrained, was "
-                "written by hand, or trained under an earlier release. Give a log of a time when "
-                "all was well as `reference`, or --reference."
-            )
+            return read_statistics(self._folder)
         rows = _Rows(self._spec, reference)
         for line in read_decisions(reference):
             rows.add(line["observation"])

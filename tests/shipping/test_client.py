@@ -1,15 +1,20 @@
 """The client's patience, its batches and its log. A proxy before a real server makes the faults."""
 
+import collections
 import contextlib
 import http.server
+import itertools
 import json
+import random
 import threading
 
+import gymnasium
 import numpy as np
 import pytest
 import tensorflow as tf
 import urllib3
 
+import agents_tk as atk
 import exporters
 from exporters import ArraySpec, PolicySpec, connect_policy
 from exporters.client import routing
@@ -40,7 +45,7 @@ def proxy(server):
                 return
             status, reply = fault or 413 * (len(body) > running.largest), b"<html>"
             if not status:
-                url = server.rest.partition("/v1")[0] + self.path
+                url = next(running.replicas).rest.partition("/v1")[0] + self.path
                 response = urllib3.request(self.command, url, body=body or None)
                 status, reply = response.status, response.data
             self.send_response(status)
@@ -51,6 +56,7 @@ def proxy(server):
 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
         running.faults, running.sizes, running.largest = [], [], 2**30
+        running.replicas = itertools.repeat(server)
         running.url = f"http://127.0.0.1:{running.server_port}/v1/models/toy"
         threading.Thread(target=running.serve_forever, args=[0.01]).start()
         yield running
@@ -66,7 +72,7 @@ def proxy(server):
         ([500], ConnectionError, 1),
         ([400], ValueError, 1),
         ([404], None, 2),
-        ([404] * 9, ValueError, 5),
+        ([404] * 99, ValueError, 40),
         (["hang"] * 9, ConnectionError, 1),
     ],
 )
@@ -76,6 +82,42 @@ def test_only_what_may_pass_is_tried_again_and_not_for_ever(proxy, faults, error
     with pytest.raises(error) if error else contextlib.nullcontext():
         assert policy.act(1)[0] == 4
     assert len(proxy.sizes) == tries
+
+
+@pytest.mark.slow
+def test_replicas_that_differ_cost_no_request_and_no_memory(proxy, server, make_base, monkeypatch):
+    monkeypatch.setattr(routing, "FRESH_SECONDS", -1)
+    with serving(make_base("ll")) as behind:
+        both, draw = [server, behind], random.Random(0)
+        for proxy.replicas in (itertools.cycle(both), iter(lambda: draw.choice(both), None)):
+            policy = connect_policy(proxy.url)
+            for _ in range(5):
+                first, state = policy.act(1)
+                for steps in (2, 3, 4):
+                    action, state = policy.act(1, state)
+                    assert action == steps * first
+
+
+class Countdown(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Box(-99, 99, ())
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.left = self.np_random.integers(1, 6)
+        return np.array(1, np.float32), {}
+
+    def step(self, action):
+        self.left -= 1
+        return np.array(1, np.float32), 0.0, not self.left, False, {}
+
+
+def test_only_steps_that_are_played_are_logged(server, tmp_path):
+    policy = connect_policy(server.rest, log=(log := tmp_path / "log"))
+    envs = gymnasium.vector.SyncVectorEnv([Countdown] * 4)
+    lengths = atk.evaluate(policy, envs, episodes=6, per_episode=True, verbose=0)["episode_length"]
+    atk.explain(policy, Countdown, steps=5)
+    logged = collections.Counter(x["episode"] for x in exporters.read_decisions(log))
+    assert (sorted(logged.values()), len(set(lengths)) > 1) == (sorted(lengths), True)
 
 
 def test_a_large_batch_is_split(proxy, monkeypatch):

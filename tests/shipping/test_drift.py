@@ -99,6 +99,20 @@ def test_the_latest_decisions_or_another_log(base, tmp_path):
     assert exporters.find_drift(base, log, last=100, reference=reference)[0].moved == []
 
 
+def test_only_whole_episodes_give_a_return_and_each_version_is_reported(base, tmp_path):
+    log = write(tmp_path / "log", draw(1, 100))
+    assert exporters.find_drift(base, log, last=52)[0].mean_return == 20
+    both = shutil.copytree(base, tmp_path / "both")
+    exporters.export_policy(Idle(), both)
+    lines = log.read_text().splitlines(True)
+    for index in (3, 4, 17, 18, 19):  # The middle of one episode, and the end of another.
+        lines[index] = lines[index].replace('"version":1', '"version":2')
+    log.write_text("".join(lines))
+    first, second = exporters.find_drift(both, log)
+    assert (first.mean_return, first.moved, second.mean_return) == (20, [], None)
+    assert "no statistics of training" in second.obstacle
+
+
 @pytest.mark.slow
 def test_the_command(base, tmp_path):
     rows, log = draw(1, 100), tmp_path / "log"

@@ -16,6 +16,8 @@ from tests.forking import forked
 from tests.helpers import small_agent
 from tests.shipping.test_versions import states
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*were cut off there")
+
 
 class Balancer:
     """Pushes towards where the pole is falling, as far as its weights tell it."""
@@ -150,4 +152,38 @@ def test_a_gate_that_cannot_play_fails_before_training(tmp_path, env, message):
     callback, agent = atk.callbacks.ExportPolicy(tmp_path, gate=env), small_agent("CartPole-v1")
     with pytest.raises(ValueError, match=message):
         agent.fit("CartPole-v1", 16, callbacks=[callback], verbose=0)
+    assert agent.env_steps.numpy() == 0
+
+
+@pytest.mark.slow
+def test_a_gate_that_fails_is_played_when_the_run_is_resumed(tmp_path, monkeypatch):
+    def fit():
+        short = atk.Gate("CartPole-v1", episodes=4, max_episode_steps=3)
+        callbacks = [atk.callbacks.ExportPolicy(tmp_path, gate=short, keep=1)]
+        options = {"num_envs": 1, "initial_step": int(agent.env_steps.numpy()), "verbose": 0}
+        agent.fit("CartPole-v1", 32, epochs=2, callbacks=callbacks, **options)
+
+    def lost(*_, **__):
+        raise RuntimeError("simulator lost")
+
+    (agent := small_agent("CartPole-v1")).compile(jit_compile=False)
+    monkeypatch.setattr(gate, "compare", lost)
+    with (
+        pytest.warns(match="stays staged"),
+        pytest.raises(RuntimeError, match="Version 2 is staged"),
+    ):
+        fit()
+    monkeypatch.undo()
+    assert states(tmp_path) == {2: "staged"}
+    fit()
+    assert states(tmp_path) == {2: "live"}
+
+
+@pytest.mark.slow
+def test_a_live_version_that_cannot_be_compared_is_found_before_training(tmp_path):
+    small_agent("Pendulum-v1").export(tmp_path)
+    callback = atk.callbacks.ExportPolicy(tmp_path, gate="Pendulum-v1")
+    agent = small_agent("Pendulum-v1", env_options={"g": 5.0})
+    with pytest.raises(ValueError, match="trained with different options"):
+        agent.fit("Pendulum-v1", 16, callbacks=[callback], verbose=0)
     assert agent.env_steps.numpy() == 0

@@ -80,6 +80,13 @@ def test_a_number_is_never_used_twice(make_base, undo):
     assert states(make_base("l")) == {1: "previous", 3: "live"}
 
 
+def test_a_version_that_is_a_relative_link_comes_back(make_base):
+    ((base := make_base("ll")) / "2").rename(base.parent / "elsewhere")
+    (base / "2").symlink_to("../elsewhere")
+    rollback(base), promote(base, 2)
+    assert (served(base), str((base / "2").readlink())) == ({"live": 2}, "../elsewhere")
+
+
 def test_a_label_is_a_model_of_its_own_and_changes_nothing_live(make_base):
     base = make_base("lss")
     for version in (2, 3, 1, 3):
@@ -89,7 +96,8 @@ def test_a_label_is_a_model_of_its_own_and_changes_nothing_live(make_base):
     assert rollback(base, "canary") == (1, 1, (3,), ("canary",))
     assert states(base) == {1: "live canary", 2: "staged", 3: "withdrawn"}
     set_label(base, "canary", 3)
-    assert states(base)[3] == "staged canary"
+    assert states(base)[3] == "withdrawn canary"
+    assert rollback(base, "canary").labels == ("canary",)
     set_label(base, "canary", None)
     assert (served(base), list(configured(base))) == ({"live": 1}, ["toy"])
     assert (base / "labels" / "canary").is_dir()
@@ -160,6 +168,7 @@ DAMAGES = [
     (overwrite("versions.json", b'{"format_version": 1}'), "versions.json' is damaged"),
     (overwrite("versions.json", b'{"format_version": 2}'), "Upgrade agents-tk"),
 ]
+TAKEN = EDITED.replace('"other"', '"shop-canary"').encode()
 POLICY = b"model_version_policy { latest { num_versions: 2 } }"
 PINNED = edit("models.config", POLICY, b"model_version_policy { specific { versions: 2 } }")
 OWN_LABEL = edit("models.config", POLICY, b'version_labels { key: "stable" value: 2 }')
@@ -185,6 +194,7 @@ OWN_LABEL = edit("models.config", POLICY, b'version_labels { key: "stable" value
         (overwrite("staged/3/saved_model.pb", b""), COMMANDS["promote"], "has changed since"),
         (overwrite("1/saved_model.pb", b""), rollback, "has changed since"),
         (lambda x: shutil.copytree(x / "2", x / "staged/2"), rollback, "Version 2 is both"),
+        (overwrite("models.config", TAKEN), COMMANDS["label"], "another model 'shop-canary'"),
         (PINNED, COMMANDS["promote"], r"only the versions \[2\], and not 3"),
         (PINNED, rollback, r"only the versions \[2\], and not 1"),
         (OWN_LABEL, rollback, "the label 'stable' on version 2"),
