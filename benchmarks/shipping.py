@@ -7,6 +7,7 @@ import collections
 import contextlib
 import functools
 import itertools
+import logging
 import multiprocessing
 import os
 import random
@@ -80,6 +81,7 @@ def start(values):
 
 def client(url, values, stop, results):
     """A value shows both the version and the steps that its memory has had."""
+    logging.disable(logging.WARNING)  # Each rollback moves some episodes to another version.
     policy, counts = exporters.connect_policy(url, retries=0), collections.Counter()
     while not stop.is_set():
         state, last, steps = None, None, 0

@@ -88,7 +88,8 @@ def test_commands_run(page, tmp_path):
                 continue
             for usual, actual in addresses.items():
                 words = [word.replace(usual, actual) for word in words]
-            output += forked(*words, cwd=tmp_path).stdout
+            # Which episodes a canary gets is left to chance, and so is what `drift` finds.
+            output += forked(*words, cwd=tmp_path, check=words[2:3] != ["drift"]).stdout
     assert "mean return" in output
     if page == IN_TURN:
         assert re.search(

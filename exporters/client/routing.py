@@ -20,7 +20,7 @@ FRESH_SECONDS = 0.25
 # Behind a load balancer each request may reach another replica, and not all have each version.
 REPLICA_TRIES = 8
 # Either server looks at its config about once a second.
-_SECONDS_TO_NOTICE = 2.5
+_SECONDS_TO_NOTICE = 4
 # Of a request and its answer together. As JSON they stay well under the embedded server's limit.
 _MOST_VALUES = 2**19
 _AVAILABLE, _COMING = "AVAILABLE", {"START", "LOADING"}
