@@ -154,7 +154,7 @@ def compare(
     mode, keys = MODE.check("mode", mode), InfoKeys.of(info_keys)
     require_metric(metric, keys)
     opened = {str(name): baselines.opened(policy) for name, policy in policies.items()}
-    env = shared_env(env, opened) if env_options is None else with_options(env, env_options)
+    env = env_to_play(env, opened, env_options)
     found = {}
     # Only one of the policies may ever cause a rare event.
     with keys.required_at_the_end(), same_episodes(env, keys, seed) as same:
@@ -171,6 +171,11 @@ def compare(
         # An env may report success alone, and one policy may have had none.
         figures |= {x: np.zeros(episodes) for y in found.values() for x in y if x not in figures}
     return Comparison(metric, mode, found)
+
+
+def env_to_play(env: EnvLike, policies: Mapping[str, Any], options: Options | None) -> Any:
+    """Returns the env with these options, or for None with those of training."""
+    return shared_env(env, policies) if options is None else with_options(env, options)
 
 
 def shared_env(env: EnvLike, policies: Mapping[str, Any], changes: Options | None = None) -> Any:

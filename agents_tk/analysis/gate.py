@@ -15,7 +15,7 @@ from agents_tk.core.global_seeds import restoring_globals
 from agents_tk.core.rules import COMPARED_EPISODES, MODE, OPTIONAL_COUNT, SEED
 from agents_tk.core.wording import interval, number
 from agents_tk.envs.figures import InfoKeys
-from agents_tk.envs.options import Options, with_options
+from agents_tk.envs.options import Options
 from agents_tk.envs.source import EnvLike, EnvSource
 from agents_tk.training.baselines import RANDOM
 from exporters.formats.versions import numbered
@@ -111,12 +111,7 @@ class Gate:
         policies = {"the agent": agent}
         for live, folder in list(numbered(base).items())[-1:]:
             policies[_name(live)] = exporters.load_policy(folder)
-        options = self._options["env_options"]
-        env = (
-            comparison.shared_env(self.env, policies)
-            if options is None
-            else with_options(self.env, options)
-        )
+        env = comparison.env_to_play(self.env, policies, self._options["env_options"])
         with restoring_globals(), EnvSource(env) as source:
             for policy in policies.values():
                 EpisodePlayer(policy, source, 0)

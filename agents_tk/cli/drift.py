@@ -7,10 +7,11 @@ import click
 
 from agents_tk.cli import policies
 from agents_tk.cli.options import Checked
-from agents_tk.cli.reporting import STOPPED, debug_option, import_quietly, printable
+from agents_tk.cli.reporting import STOPPED, debug_option, import_quietly
 from agents_tk.cli.shipping import base_argument
 from agents_tk.core.rules import COUNT
 from agents_tk.core.wording import number
+from exporters.formats.terminal import printable
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _MOST_SHOWN = 20

@@ -34,6 +34,13 @@ class Checked(click.ParamType):
             self.fail(f"it must be {self.rule}, not {value!r}.", param, ctx)
 
 
+def with_flags(command: Any, options: list[Callable[[Any], Any]]) -> Any:
+    """Adds flags to a command, for its help to list in this order."""
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
 def settings_options(classes: Classes) -> Callable[[Any], Any]:
     """Adds a flag for each field of the classes, and says in its help which classes have it."""
 
@@ -152,9 +159,7 @@ def metric_options(command: Any) -> Any:
             help="Which end of it is best.",
         ),
     ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+    return with_flags(command, options)
 
 
 def given(values: dict[str, Any]) -> dict[str, Any]:

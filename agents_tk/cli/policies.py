@@ -10,7 +10,13 @@ from typing import Any
 import click
 
 from agents_tk.cli.device import device_option, use_device
-from agents_tk.cli.options import Checked, agent_option, env_options_option, import_own_agent
+from agents_tk.cli.options import (
+    Checked,
+    agent_option,
+    env_options_option,
+    import_own_agent,
+    with_flags,
+)
 from agents_tk.cli.reporting import allow_own_modules, debug_option, import_quietly
 from agents_tk.core.rules import COUNT, SEED
 
@@ -45,18 +51,17 @@ def playing_options(command: Any) -> Any:
             help="A Gymnasium id, or module:factory.  [default: the run's, unless a module's]",
         ),
         env_options_option,
-        click.option(
-            "--seed", type=Checked(SEED), default=0, show_default=True, help="Seeds the episodes."
-        ),
+        seed_option,
         agent_option,
         device_option,
         debug_option,
     ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+    return with_flags(command, options)
 
 
+seed_option = click.option(
+    "--seed", type=Checked(SEED), default=0, show_default=True, help="Seeds the episodes."
+)
 greedy_option = click.option(
     "--greedy/--sample", default=True, help="Take the best actions, or draw them."
 )

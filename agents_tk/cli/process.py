@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from agents_tk.cli.device import device_option, use_device
+from agents_tk.cli.options import with_flags
 from agents_tk.external import opened
 
 # For a managed trainer to finish by itself, and then to heed SIGTERM.
@@ -32,9 +33,7 @@ def process_options(command: Any) -> Any:
             help="Stop training on simulators once standard input closes, or has a line.",
         ),
     ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+    return with_flags(command, options)
 
 
 def set_up(device: str, log_level: str, managed: bool) -> None:

@@ -55,11 +55,6 @@ def run_reporting_errors(command: click.Command) -> None:
         _fail(f"error: {_describe(error)}", 1)
 
 
-def printable(text: str) -> str:
-    """Text from a file must not steer the terminal."""
-    return text if text.isprintable() else ascii(text)
-
-
 def allow_own_modules() -> None:
     """Lets `module:factory` find the user's files, as `python -m` does.
 

@@ -10,23 +10,22 @@ import exporters
 from agents_tk.cli import policies
 from agents_tk.cli.device import device_option, use_device
 from agents_tk.cli.options import (
-    Checked,
     env_options_option,
     given,
     info_keys_option,
     metric_options,
+    with_flags,
 )
 from agents_tk.cli.reporting import (
     STOPPED,
     allow_own_modules,
     debug_option,
     import_quietly,
-    printable,
 )
 from agents_tk.core import signals
-from agents_tk.core.rules import SEED
 from agents_tk.core.wording import number
 from agents_tk.runs.folder import policy_folder
+from exporters.formats.terminal import printable
 
 base_argument = click.argument(
     "base",
@@ -49,9 +48,7 @@ def _gate_options(command: Any) -> Any:
         info_keys_option,
         policies.greedy_option,
         policies.cut_off_option,
-        click.option(
-            "--seed", type=Checked(SEED), default=0, show_default=True, help="Seeds the episodes."
-        ),
+        policies.seed_option,
         click.option(
             "--allow-changes",
             is_flag=True,
@@ -60,9 +57,7 @@ def _gate_options(command: Any) -> Any:
         device_option,
         debug_option,
     ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+    return with_flags(command, options)
 
 
 def _gate(env: str | None, device: str, **flags: Any) -> Any:

@@ -18,7 +18,7 @@ from exporters.client.assignment import assign
 from exporters.client.connection import Connection, NotServed, Patience
 from exporters.client.episodes import EPISODE, VERSION, Tags
 from exporters.client.rest import RestConnection
-from exporters.client.routing import FRESH_SECONDS, Route, ServedVersion, Server
+from exporters.client.routing import FRESH_SECONDS, Route, Server
 from exporters.formats.decisions import ID, DecisionLog, new_ids
 from exporters.formats.routes import MODEL_PATH, model_spec
 from exporters.runtime import calling
@@ -117,6 +117,7 @@ class RemotePolicy(Actor):
         log: DecisionLog | None,
     ) -> None:
         self._routes, self._decisions, self._thread = routes, log, threading.local()
+        self._model = functools.lru_cache(_KEPT_VERSIONS)(Route.version)
         self._runs = functools.lru_cache(_KEPT_VERSIONS)(self._runs_of)
         self._served, folded, takes_seed = self._describe()
         self.draws_versions = len(routes) > 1
@@ -162,7 +163,7 @@ class RemotePolicy(Actor):
                 if not (number := route.loaded(afresh=True).current):
                     route.server.states(route.name)  # The server's own words are the best.
                     raise NotServed(f"The server has no version of {route.name!r} ready.")
-                model = ServedVersion(route.server, route.name, number)
+                model = self._model(route, number)
                 return *calling.describe(model), calling.is_own(model)
             except NotServed:
                 if not tries_left:
@@ -170,7 +171,7 @@ class RemotePolicy(Actor):
         raise AssertionError
 
     def _runs_of(self, route: Route, number: int) -> tuple[Run, Run | None]:
-        return calling.runs_of(ServedVersion(route.server, route.name, number), self._served)
+        return calling.runs_of(self._model(route, number), self._served)
 
     def _decide(self, given: Arrays, greedy: bool, with_info: bool = False) -> Arrays:
         inputs, tags = self._tags.split(given)

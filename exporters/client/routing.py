@@ -86,6 +86,10 @@ class Route:
             self._known = time.monotonic(), loaded
         return loaded
 
+    def version(self, number: int) -> "ServedVersion":
+        """Fetches a version's signatures, to call it by."""
+        return ServedVersion(self.server, self.name, number)
+
     def _ask(self) -> Loaded:
         if isinstance(self._which, int):
             return Loaded(self._which, frozenset([self._which]))

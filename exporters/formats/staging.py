@@ -13,6 +13,7 @@ from exporters.formats import POLICY_SPECS_PBTXT, SAVED_MODEL_FILE
 _PREFIX = ".staging-"
 _RENAME_WAITS = 0.01, 0.05, 0.2, 0.5
 
+FolderName = str | os.PathLike[str]
 Write = Callable[[Path], object]
 
 

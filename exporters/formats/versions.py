@@ -104,7 +104,7 @@ class Base:
 
     def all(self) -> dict[int, Path]:
         """Returns every version's folder, from the oldest."""
-        return every_version(self.root)
+        return dict(sorted((self.withdrawn | self.staged | self.served).items()))
 
 
 def every_version(base: Path) -> dict[int, Path]:

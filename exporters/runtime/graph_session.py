@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from exporters.formats import SAVED_MODEL_FILE
+from exporters.formats import LOADED_FILES
 from exporters.runtime.interface import Arrays, Layout, TensorLayout
 from exporters.runtime.internals import SignatureDef, runtime_config, session_callable
 from exporters.runtime.quiet import without_advice
@@ -49,7 +49,7 @@ class GraphSession:
         if strict:
             config.graph_options.rewrite_options.disable_meta_optimizer = True
         self._session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
-        for name in (SAVED_MODEL_FILE, "variables/variables.index"):
+        for name in LOADED_FILES:
             if not (folder / name).is_file():
                 raise FileNotFoundError(f"'{folder}' is not a whole exported policy: no {name}.")
         try:

@@ -12,6 +12,7 @@ from exporters.formats import versions
 from exporters.formats.manifest import CHECKSUMS, MANIFEST, read_manifest
 from exporters.formats.models_config import default_name
 from exporters.formats.specs import ArraySpec, PolicySpec
+from exporters.formats.terminal import printable
 from exporters.formats.wrapper_stack import EXPECTED, FOLDED, STACK
 from exporters.runtime import calling
 from exporters.runtime.graph_session import GraphSession, dtype_of, shape_of
@@ -68,8 +69,7 @@ def _wrappers(folded: list[str], expected: list[dict[str, Any]]) -> dict[str, li
 def _table(rows: dict[str, Any]) -> list[str]:
     width = max(map(len, rows), default=0)
     lines = [f"{key:{width}}  {value}".rstrip() for key, value in rows.items() if value is not None]
-    # Text from a file must not steer the terminal.
-    return [line if line.isprintable() else ascii(line) for line in lines]
+    return list(map(printable, lines))
 
 
 def _tensors(signature: Any) -> list[str]:

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from exporters.formats import staging, versions
-from exporters.saving.saver import FolderName, PolicySaver
+from exporters.formats.staging import FolderName
+from exporters.saving.saver import PolicySaver
 
 
 class AsyncPolicySaver:

@@ -1,7 +1,6 @@
 """Writing a policy as a SavedModel that serves TF Serving's clients and TF-Agents' alike."""
 
 import hashlib
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ import tensorflow as tf
 from exporters.formats import SAVED_MODEL_FILE, staging, versions
 from exporters.formats.manifest import metadata_record, write_manifest
 from exporters.formats.specs import Nest, PolicySpec, spec_to_json
+from exporters.formats.staging import FolderName
 from exporters.formats.statistics import Reservoir, summarize, write_statistics
 from exporters.formats.wrapper_stack import FOLDED
 from exporters.runtime import info, internals, signatures
@@ -31,8 +31,6 @@ from exporters.tf_agents.legacy_functions import LegacyFunctions
 from exporters.tf_agents.spec_file import write_specs
 from exporters.tf_agents.spec_helpers import add_batch_dim
 from exporters.tf_agents.time_steps import InputFnAndSpecType
-
-FolderName = str | os.PathLike[str]
 
 
 def export_policy(

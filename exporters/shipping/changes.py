@@ -12,11 +12,19 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from exporters.formats import SAVED_MODEL_FILE
+from exporters.formats import LOADED_FILES
 from exporters.formats.manifest import require_unchanged
 from exporters.formats.models_config import MODELS_FILE, ConfigFile
 from exporters.formats.routes import LIVE
-from exporters.formats.staging import fill, force_to_disk, local_folder, locked, rename, staged
+from exporters.formats.staging import (
+    FolderName,
+    fill,
+    force_to_disk,
+    local_folder,
+    locked,
+    rename,
+    staged,
+)
 from exporters.formats.versions import (
     LABEL,
     LABELS,
@@ -26,8 +34,6 @@ from exporters.formats.versions import (
     numbered,
     require_base,
 )
-
-FolderName = str | os.PathLike[str]
 
 
 class Overtaken(ValueError):
@@ -172,7 +178,7 @@ class Editor:
                 f"'{self.base.root}' has no version {version!r}. It has {list(folders)}."
             )
         folder = folders[int(version)]
-        for name in (SAVED_MODEL_FILE, "variables/variables.index"):
+        for name in LOADED_FILES:
             if not (folder / name).is_file():
                 raise ValueError(f"'{folder}' is not a whole exported policy: no {name}.")
         require_unchanged(folder)

@@ -14,6 +14,7 @@ from exporters.formats import SAVED_MODEL_FILE
 from exporters.formats.arrays import as_numbers, as_observed, cast_batch
 from exporters.formats.decisions import ID, read_decisions
 from exporters.formats.specs import Nest, leaves_like, named_leaves
+from exporters.formats.staging import FolderName
 from exporters.formats.statistics import (
     FEWEST_ROWS,
     Columns,
@@ -24,7 +25,7 @@ from exporters.formats.statistics import (
 )
 from exporters.formats.versions import every_version, find_version
 from exporters.runtime.loader import load_policy
-from exporters.shipping.changes import FolderName, existing_base
+from exporters.shipping.changes import existing_base
 
 # What counts as a move, beyond `_ERRORS` standard errors. 2% of training's own lie outside.
 _OUTSIDE, _DEVIATIONS, _CHANGED_SHARE = 0.05, 1.5, 0.3

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from exporters.formats.manifest import LOGGED, METADATA, read_manifest
 from exporters.formats.models_config import MODELS_FILE, ConfigFile
-from exporters.formats.staging import locked
+from exporters.formats.staging import FolderName, locked
 from exporters.formats.versioned import DAMAGE
 from exporters.formats.versions import Base
-from exporters.shipping.changes import FolderName, existing_base
+from exporters.shipping.changes import existing_base
 
 _ORIGIN = "agent", "env", "env_steps", "seed", "source", "exported_by", "created"
 
