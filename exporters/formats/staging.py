@@ -66,8 +66,11 @@ def local_folder(path: str | os.PathLike[str]) -> Path:
 
 
 @contextlib.contextmanager
-def locked(folder: Path, wait: bool = True) -> Iterator[bool]:
-    """Holds a folder against other threads and processes, and yields whether it could."""
+def locked(folder: Path, wait: bool = True, shared: bool = False) -> Iterator[bool]:
+    """Holds a folder against other threads and processes, and yields whether it could.
+
+    Any number may hold it `shared` at once.
+    """
     with contextlib.ExitStack() as stack:
         held = False
         # Windows and some network disks have no such locks. Exports are still whole there.
@@ -75,7 +78,8 @@ def locked(folder: Path, wait: bool = True) -> Iterator[bool]:
             import fcntl
 
             stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
-            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+            fcntl.flock(descriptor, kind | (0 if wait else fcntl.LOCK_NB))
             held = True
         yield held
 

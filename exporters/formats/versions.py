@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from exporters.formats import SAVED_MODEL_FILE
@@ -12,6 +13,8 @@ from exporters.formats.staging import Write, fill, local_folder, locked, staged
 STAGED, WITHDRAWN, LABELS = "staged", "withdrawn", "labels"
 # It goes into URLs and the names of folders, on disks that may ignore case.
 LABEL = re.compile(r"[a-z][a-z0-9_-]{0,62}")
+# A lock on the version's own folder would make a writer wait, such as one of a converted policy.
+_HELD_PART = "variables"
 
 
 def numbered(base: Path) -> dict[int, Path]:
@@ -117,6 +120,20 @@ def label_copies(base: Path) -> dict[str, dict[int, Path]]:
     """Returns the versions in each label's folder. One that is empty has been removed."""
     folders = sorted((base / LABELS).iterdir()) if (base / LABELS).is_dir() else []
     return {x.name: found for x in folders if LABEL.fullmatch(x.name) and (found := numbered(x))}
+
+
+def held(version: Path) -> AbstractContextManager[bool]:
+    """Marks a version as in use, until the block ends or the process is killed."""
+    return locked(version / _HELD_PART, shared=True)
+
+
+def is_held(version: Path) -> bool:
+    """Whether any process is inside `held`. Where there are no locks, neither kind can be had."""
+    with locked(version / _HELD_PART, wait=False) as is_free:
+        if is_free:
+            return False
+    with locked(version / _HELD_PART, wait=False, shared=True) as has_locks:
+        return has_locks
 
 
 def publish(base: Path, write: Write, admit: Write = bool, stage: bool = False) -> Path:

@@ -1,12 +1,13 @@
 """Choosing between TF Serving and the embedded server, and starting the one chosen."""
 
+import contextlib
 import dataclasses
 import functools
 import logging
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,7 @@ class Plan:
 
 def serve(plan: Plan) -> None:
     """Serves until it is stopped."""
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, _holding_named_versions(plan):
         source = _source(plan, Path(scratch))
         name, ports = source().model_config_list.config[0].name, (plan.rest_port, plan.grpc_port)
         announce = functools.partial(_announce, name)
@@ -53,6 +54,17 @@ def serve(plan: Plan) -> None:
             )
         _log.info(f"Starting the embedded server on {plan.host}. {advice}")
         embedded.run(Models(source), plan.host, *ports, announce)
+
+
+@contextlib.contextmanager
+def _holding_named_versions(plan: Plan) -> Iterator[None]:
+    """Keeps them from being pruned. The base has no record of what a command line names."""
+    present = versions.numbered(plan.base)
+    named = [present[number] for number in plan.labels.values() if number in present]
+    with contextlib.ExitStack() as stack:
+        for folder in [plan.base] if (plan.base / SAVED_MODEL_FILE).exists() else named:
+            stack.enter_context(versions.held(folder))
+        yield
 
 
 def _source(plan: Plan, scratch: Path) -> Callable[[], Any]:

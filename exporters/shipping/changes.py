@@ -31,6 +31,7 @@ from exporters.formats.versions import (
     WITHDRAWN,
     Base,
     every_version,
+    is_held,
     numbered,
     require_base,
 )
@@ -128,13 +129,14 @@ def require_label(label: Any) -> None:
 
 
 def prune(base: FolderName, choose: Callable[[Base], Iterable[int]]) -> None:
-    """Deletes the chosen versions, but for any that is live, labelled or withdrawn."""
+    """Deletes the chosen versions, but for any that is live, labelled, withdrawn or held."""
     with editing(base) as editor:
         state, config = editor.base, editor.config
         kept = {state.live, *state.labels.values(), *config.own_labels.values(), *config.pinned}
         folders = state.staged | state.served
         state.ledger.write(state.root)
-        editor.discard(folders[x] for x in choose(state) if x in folders and x not in kept)
+        chosen = [folders[x] for x in choose(state) if x in folders and x not in kept]
+        editor.discard(folder for folder in chosen if not is_held(folder))
 
 
 def existing_base(base: FolderName) -> Path:

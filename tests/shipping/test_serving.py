@@ -11,7 +11,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import exporters
 from exporters import connect_policy, promote, rollback, set_label
+from exporters.formats.staging import locked
 from exporters.runtime.acting import drawing_from
+from exporters.shipping.changes import prune
 from tests.exporters.test_serving import post
 from tests.forking import forked
 from tests.helpers import python
@@ -164,3 +166,17 @@ assert not {"tensorflow", "keras", "grpc"} & set(sys.modules)
     assert json.loads(log.read_text().splitlines()[0]).items() <= decision.items()
     assert decision.items() >= {("observation", 1.5), ("action", 3), ("version", 2), ("reward", 7)}
     assert decision["probability"] == pytest.approx(0.606531)
+
+
+@pytest.mark.parametrize("named", ["by a label", "as the base"])
+def test_pruning_spares_the_version_that_a_server_was_started_with(make_base, named):
+    base = make_base("lll")
+    arguments = (base, "--label", "old=1") if named == "by a label" else (base / "1",)
+    with serving(*arguments) as server:
+        server.wait_for(1)
+        prune(base, lambda _: range(4))
+        assert [x.number for x in exporters.list_versions(base)] == [1, 3]
+        with locked(base / "1", wait=False) as may_write:  # As `convert_policy` does.
+            assert may_write
+    prune(base, lambda _: range(4))
+    assert [x.number for x in exporters.list_versions(base)] == [3]

@@ -126,6 +126,13 @@ def test_pruning_spares_the_live_the_labelled_and_the_withdrawn(make_base):
     assert states(base)[2] == "previous old"
 
 
+def test_pruning_works_where_there_are_no_file_locks(make_base, monkeypatch):
+    base = make_base("lll")
+    monkeypatch.setitem(sys.modules, "fcntl", None)
+    changes.prune(base, lambda _: range(4))
+    assert list(states(base)) == [3]
+
+
 EDITED = """\
 # Ours { not } the tool's.
 model_config_list: {
