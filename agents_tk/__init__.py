@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     from agents_tk.agents.dqn import DQN
     from agents_tk.agents.dreamer import Dreamer
     from agents_tk.agents.impala import IMPALA
+    from agents_tk.agents.iql import IQL
+    from agents_tk.agents.linear_bandit import LinearBandit
+    from agents_tk.agents.neural_bandit import NeuralBandit
     from agents_tk.agents.ppo import PPO
     from agents_tk.agents.pqn import PQN
     from agents_tk.agents.sac import SAC
@@ -36,6 +39,8 @@ if TYPE_CHECKING:
     from agents_tk.conformance.checks import check_agent
     from agents_tk.control.session import TrainingSession
     from agents_tk.core.specs import EnvSpec
+    from agents_tk.datasets.dataset import Dataset
+    from agents_tk.datasets.reading import read_dataset
     from agents_tk.envs.game import Game
     from agents_tk.envs.tensor_env import TensorEnv
     from agents_tk.external.simulators import Simulators
@@ -44,12 +49,14 @@ if TYPE_CHECKING:
     from agents_tk.imitation.distiller import Distiller
     from agents_tk.league.league import League
     from agents_tk.recordings.episodes import load_episodes
+    from agents_tk.training.estimation import estimate
     from agents_tk.training.evaluation import evaluate
 
 __version__ = "0.1.0"
 __all__ = [
     "DQN",
     "IMPALA",
+    "IQL",
     "PPO",
     "PQN",
     "SAC",
@@ -58,12 +65,15 @@ __all__ = [
     "AlphaZero",
     "CheckpointManager",
     "Curriculum",
+    "Dataset",
     "Distiller",
     "Dreamer",
     "EnvSpec",
     "Game",
     "Gate",
     "League",
+    "LinearBandit",
+    "NeuralBandit",
     "Simulators",
     "TensorEnv",
     "TrainingSession",
@@ -72,12 +82,14 @@ __all__ = [
     "check_agent",
     "compare",
     "envs",
+    "estimate",
     "evaluate",
     "explain",
     "imitate",
     "layers",
     "load_episodes",
     "maths",
+    "read_dataset",
     "schedules",
     "search",
     "world_models",
@@ -88,13 +100,18 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 keep_programs_in_memory()
 
 # Names load on first use, since importing TensorFlow takes seconds that `--help` does not have.
-_AGENT_MODULES = {name: f"agents_tk.agents.{key}" for key, name in CLASS_NAMES.items()}
+_AGENT_MODULES = {
+    name: f"agents_tk.agents.{key.replace('-', '_')}" for key, name in CLASS_NAMES.items()
+}
 _MODULES = _AGENT_MODULES | {
     "Agent": "agents_tk.algorithms.agent",
     "check_agent": "agents_tk.conformance.checks",
     "CheckpointManager": "agents_tk.checkpoints.manager",
     "TrainingSession": "agents_tk.control.session",
     "Curriculum": "agents_tk.imitation.curriculum",
+    "Dataset": "agents_tk.datasets.dataset",
+    "read_dataset": "agents_tk.datasets.reading",
+    "estimate": "agents_tk.training.estimation",
     "Distiller": "agents_tk.imitation.distiller",
     "imitate": "agents_tk.imitation.cloning",
     "load_episodes": "agents_tk.recordings.episodes",

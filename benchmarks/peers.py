@@ -14,6 +14,8 @@ _REJAX = ("rejax==0.1.3", "gymnax==0.0.9", "brax==0.14.2", "mujoco==3.9.0", "muj
 class Peer(NamedTuple):
     python: str
     packages: tuple[str, ...]
+    # One more, whose own pins are too old to install.
+    unpinned: str | None = None
 
 
 # TF-Agents needs Python 3.11 or older, and the newest JAX 3.12 or newer.
@@ -27,6 +29,10 @@ PEERS = {
     "rejax": Peer("3.12", (*_REJAX, "jax==0.12.1")),
     "rejax-gpu": Peer("3.12", (*_REJAX, "jax[cuda12]==0.12.1")),
     "mctx": Peer("3.12", ("mctx", "jax==0.12.1")),
+    "d3rlpy": Peer("3.11", ("torch==2.13.0", "d3rlpy==2.8.1")),
+    "obp": Peer(
+        "3.11", ("torch==2.13.0", "scikit-learn", "seaborn", "tqdm", "pyyaml"), "obp==0.5.7"
+    ),
     "tf-agents": Peer(
         "3.11", ("tf-agents==0.19.0", "tensorflow-cpu==2.15.1", "numpy<2", "gymnasium==1.0.0")
     ),
@@ -41,7 +47,13 @@ def peer_python(name):
         if base is None:
             sys.exit(f"{name} is measured on Python {peer.python}. Put that on PATH.")
         subprocess.run([base, "-m", "venv", FOLDER / name], check=True)
-        subprocess.run([python, "-m", "pip", "install", "-q", *peer.packages], check=True)
+        subprocess.run(
+            [*(pip := [python, "-m", "pip", "install", "-q"]), *peer.packages], check=True
+        )
+        if peer.unpinned:
+            subprocess.run(
+                [*pip, "--no-deps", "--ignore-requires-python", peer.unpinned], check=True
+            )
         record.write_text(str(peer))
     return python
 

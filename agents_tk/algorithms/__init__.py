@@ -9,6 +9,7 @@ from agents_tk.algorithms.twin_critics import TwinCritic
 from agents_tk.buffers.replay import Sample
 from agents_tk.core.rules import setting
 from agents_tk.core.types import Logs, Nest, Rollout, Seed, Tensor, TimeStep, Transition
+from agents_tk.networks.critics import Critics
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.reward_scaling import RewardOffset, RewardUnit
 from agents_tk.networks.target import TargetWeights
@@ -21,6 +22,7 @@ from agents_tk.settings.replay import EpsilonGreedySettings, OffPolicySettings, 
 __all__ = [
     "ActorCritic",
     "Batch",
+    "Critics",
     "DeterministicPolicy",
     "EpsilonGreedySettings",
     "LayerMaker",

@@ -22,6 +22,7 @@ from agents_tk.core.replicas import Replicas
 from agents_tk.core.rules import SEED
 from agents_tk.core.specs import EnvSpec
 from agents_tk.core.types import Logs, Nest, Rollout
+from agents_tk.datasets.dataset import Dataset
 from agents_tk.envs.options import Options, as_trained, with_options
 from agents_tk.envs.source import EnvLike, EnvSource
 from agents_tk.networks import intrinsic
@@ -90,6 +91,7 @@ class Agent(LearningModel):
         xla_start.start()
         super().__init__(name=arguments.pop("name", type(self).__name__.lower()))
         networks = {name: arguments.pop(name, None) for name in self.network_names}
+        arguments = (self.Settings.for_logs if isinstance(env, Dataset) else {}) | arguments
         self.settings = self.Settings.from_arguments(arguments, self.network_names)
         require_apart(networks)
         # In a closure, or Keras would save them under this name too.
@@ -104,7 +106,7 @@ class Agent(LearningModel):
         else:
             with EnvSource(env) as source:
                 self.spec, wrappers = source.spec, source.wrappers
-                self.train_state.note_env(source)
+                self.train_state.note_env(source, is_learnt=False)
         require_servable(self.spec, type(self).__name__, self.settings.actions)
         # int64, because TensorFlow keeps int32 variables on the host.
         self.iterations = self.add_weight((), "zeros", "int64", trainable=False, name="iterations")
@@ -203,7 +205,8 @@ class Agent(LearningModel):
             env: A Gymnasium id, a `gymnasium.Env`, a `VectorEnv`, a `TensorEnv`, a TF-Agents
                 `PyEnvironment`, or a function that makes one. An id with a compiled twin uses that.
                 Or `Simulators`, or an address: `tcp://...`, `shm://...` or `godot://...`.
-            steps: Env steps to take, over all envs, rounded up to whole iterations.
+                Or a dataset from `read_dataset`.
+            steps: Env steps to take over all envs, or rows to draw, rounded up to whole iterations.
             epochs: How many periods to cut them into. Each ends with validation, logging and the
                 callbacks' epoch hooks. The default is 10, or one an iteration if that is fewer.
             num_envs: How many envs run side by side. The default is that of the call before, or
@@ -212,7 +215,7 @@ class Agent(LearningModel):
             info_keys: Keys of the env's `info` to log, each with how it is summed up over an
                 episode: "sum", "mean", "max" or "last". `{"cost": "sum"}` logs `info/cost`.
             validation_env: An env on which the greedy policy is scored after each epoch, as
-                `val_episode_return` and `val_episode_length`.
+                `val_episode_return` and `val_episode_length`. On a dataset it is estimated.
             validation_episodes: How many episodes that score averages.
             callbacks: Keras callbacks.
             verbose: 0 is silent, 1 draws a bar, and 2 prints a line an epoch. "auto" is 1 in a

@@ -63,6 +63,8 @@ class LearningModel(StoredModel, abc.ABC):
     replays: ClassVar[bool] = False
     # Whether it may learn from an older policy's rollouts, so that workers need not wait.
     tolerates_lag: ClassVar[bool] = False
+    # Whether it can learn from a dataset, which some other policy has played.
+    learns_from_logs: ClassVar[bool] = False
     # Whether it moves for both players of a game, and so needs no opponent.
     plays_both_sides = False
     log_vector: LogVector
@@ -91,6 +93,10 @@ class LearningModel(StoredModel, abc.ABC):
 
     def restart_note(self) -> str | None:
         """Says what a run that continues has lost, apart from its envs."""
+        return None
+
+    def offline_note(self) -> str | None:
+        """Says why it may learn badly from a dataset."""
         return None
 
     def warm_up_note(self, updates: int, last_start: int) -> str | None:

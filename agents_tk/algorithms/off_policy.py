@@ -57,7 +57,7 @@ class OffPolicy(Agent):
 
     Settings = OffPolicySettings
     settings: OffPolicySettings
-    replays = tolerates_lag = True
+    replays = tolerates_lag = learns_from_logs = True
     target: TargetWeights
     _buffer: ReplayBuffer | None
 

@@ -9,7 +9,7 @@ from agents_tk.core.types import Nest, Tensor
 from agents_tk.maths.distributions import MASKED_LOGIT, Joint
 from agents_tk.policies.base import Policy
 from agents_tk.policies.bounded import DeterministicPolicy, SquashedGaussianPolicy
-from agents_tk.policies.q_policy import QPolicy
+from agents_tk.policies.choices import ValuePolicy
 from agents_tk_client.drawing import LOG_STD_RANGE
 
 # With no floor, a teacher that never varies would be infinitely likely, and gradients explode.
@@ -23,7 +23,7 @@ def action_parameters(
 
     `action` is laid out likewise, for heads that see earlier choices.
     """
-    if isinstance(policy, QPolicy):
+    if isinstance(policy, ValuePolicy):
         return _logits_of_values(policy, features, action_mask), None
     if isinstance(policy, SquashedGaussianPolicy):
         # The deviation is that before the tanh, which narrows it only near the bounds.
@@ -42,7 +42,7 @@ def distribution_of(policy: Policy, features: Nest, action_mask: Nest, action: N
     return policy.action_layout.distribution(outputs, log_std, action_mask)
 
 
-def _logits_of_values(policy: QPolicy, features: Nest, action_mask: Nest) -> Tensor:
+def _logits_of_values(policy: ValuePolicy, features: Nest, action_mask: Nest) -> Tensor:
     """A choice's logit is the value of the best legal combination that has it."""
     values = policy.q_values(features)
     if tf.is_tensor(action_mask):

@@ -7,6 +7,7 @@ import tensorflow as tf
 from agents_tk.buffers.replay import ReplayBuffer, Sample
 from agents_tk.core.tensors import flatten_rows, run_if
 from agents_tk.core.types import Rollout, Tensor
+from agents_tk.datasets.dataset import Dataset
 from agents_tk.policies.base import state_at
 from agents_tk.training.own_loop import Iteration, OwnLoop
 
@@ -27,9 +28,12 @@ class Replay:
         """Returns the number of steps that it holds."""
         return int(buffer.size()) if (buffer := self._buffer()) else 0
 
-    def add(self, rollout: Rollout) -> None:
-        """Stores what `collect` has returned. Its steps count, and move the statistics."""
-        self._loop.train(rollout, self._add)
+    def add(self, steps: Rollout | Dataset) -> None:
+        """Stores what `collect` has returned, or a dataset. They count, and move the statistics."""
+        if isinstance(steps, Dataset):
+            self._loop.fill(steps, self._add)
+        else:
+            self._loop.train(steps, self._add)
 
     def sample(self) -> Sample:
         """Draws `batch_size` steps, or with memory sequences, for `train_on_batch`."""

@@ -74,6 +74,7 @@ class StoredModel(TunableModel):
             # As text, or Keras would take a dict in them for an object to make.
             "env_options": json.dumps(self.env_options),
             "env_maker": self.train_state.env.maker,
+            "env_data": json.dumps(dict(self.train_state.env.data)),
             "num_envs": self.train_state.num_envs,
             "spec": spec_to_json(self.spec),
             "arguments": keras.saving.serialize_keras_object(arguments),
@@ -98,7 +99,10 @@ class StoredModel(TunableModel):
         finally:
             keras.config.set_dtype_policy(global_policy)
         options = checked_options(json.loads(config.get("env_options", "{}")))
-        agent.train_state.env = EnvRecord(config["env_name"], options, config.get("env_maker"))
+        data = json.loads(config.get("env_data", "{}"))
+        agent.train_state.env = EnvRecord(
+            config["env_name"], options, config.get("env_maker"), data
+        )
         agent.train_state.num_envs = OPTIONAL_COUNT.check("num_envs", config.get("num_envs"))
         # The optimizer's state fits only the set of weights that it was training.
         flags = completed(agent, config["trainable_weights"], lambda _: False)

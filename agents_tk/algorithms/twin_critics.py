@@ -49,6 +49,14 @@ class TwinCritic(OffPolicy):
         """Returns the critics' updates for each one of the actor."""
         return 1
 
+    def offline_note(self) -> str | None:
+        if not type(self).__module__.startswith("agents_tk."):  # A user's may be made for this.
+            return None
+        return (
+            f"{type(self).__name__} will overrate the actions that the dataset lacks. Use IQL, or "
+            "fill replay with `replay_buffer().add(data)` and train on an env."
+        )
+
     def make_policy(self) -> BoundedPolicy:
         encoder, actor, _ = self.user_networks().values()
         return self.policy_class(self.spec, self.settings, self.layer_maker, encoder, actor)

@@ -9,15 +9,19 @@ from typing import Any, NamedTuple
 
 import exporters
 from agents_tk.analysis import comparison
-from agents_tk.analysis.comparison import DEFAULT_EPISODES, Comparison, compare
+from agents_tk.analysis.comparison import DEFAULT_EPISODES, compare
 from agents_tk.analysis.episodes import EpisodePlayer
+from agents_tk.analysis.logged_comparison import LoggedComparison
+from agents_tk.analysis.results import Comparison
 from agents_tk.core.global_seeds import restoring_globals
 from agents_tk.core.rules import COMPARED_EPISODES, MODE, OPTIONAL_COUNT, SEED
 from agents_tk.core.wording import interval, number
+from agents_tk.datasets.dataset import Dataset
 from agents_tk.envs.figures import InfoKeys
 from agents_tk.envs.options import Options
 from agents_tk.envs.source import EnvLike, EnvSource
 from agents_tk.training.baselines import RANDOM
+from agents_tk.training.estimation import LOGGED, Validator
 from exporters.formats.versions import numbered
 from exporters.shipping import changes
 
@@ -29,7 +33,8 @@ class Verdict(NamedTuple):
     """What a gate has found. It is true if the version has passed, and prints as the reason.
 
     Attributes:
-        rival: The live version that it was compared with, or 0 for random play if none was live.
+        rival: The live version that it was compared with, or 0 if none was live. The rival is then
+            random play, or with a dataset the policy that has made it.
         change: What promoting it has done, if it was promoted.
     """
 
@@ -48,7 +53,7 @@ class Verdict(NamedTuple):
 
 
 class Gate:
-    """Compares a version with the live one on an env. The arguments are those of `compare`."""
+    """Compares a version with the live one on an env or a dataset, with `compare`'s arguments."""
 
     def __init__(
         self,
@@ -62,9 +67,11 @@ class Gate:
         env_options: Options | None = None,
         info_keys: Mapping[str, str] | None = None,
         max_episode_steps: int | None = None,
+        method: str | None = None,
     ) -> None:
-        comparison.require_metric(metric, InfoKeys.of(info_keys))
-        self.env = env
+        keys = InfoKeys.of(info_keys)
+        comparison.require_options(env, metric, keys, env_options, max_episode_steps, method)
+        self.env, self._baseline = env, LOGGED if isinstance(env, Dataset) else RANDOM
         self._options: dict[str, Any] = {
             "episodes": COMPARED_EPISODES.check("episodes", episodes),
             "metric": metric,
@@ -74,6 +81,7 @@ class Gate:
             "env_options": env_options,
             "info_keys": info_keys,
             "max_episode_steps": OPTIONAL_COUNT.check("max_episode_steps", max_episode_steps),
+            "method": method,
         }
 
     def check(
@@ -86,11 +94,10 @@ class Gate:
                 raise ValueError(f"Version {version} is live already, so there is nothing to gate.")
             # Both are loaded while nothing can move them.
             policies: dict[str, Any] = {_name(version): exporters.load_policy(folder)}
-            policies[_name(live)] = (
-                exporters.load_policy(editor.base.served[live]) if live else RANDOM
-            )
+            rival = _name(live) if live else self._baseline
+            policies[rival] = exporters.load_policy(editor.base.served[live]) if live else rival
         result = compare(policies, self.env, **self._options)
-        verdict = Verdict(*judge(result, version, live), int(version), live, result)
+        verdict = Verdict(*judge(result, version, rival), int(version), live, result)
         self._note(base, verdict)
         return verdict
 
@@ -111,6 +118,10 @@ class Gate:
         policies = {"the agent": agent}
         for live, folder in list(numbered(base).items())[-1:]:
             policies[_name(live)] = exporters.load_policy(folder)
+        if isinstance(self.env, Dataset):
+            for policy in policies.values():
+                Validator(policy, self.env)
+            return
         env = comparison.env_to_play(self.env, policies, self._options["env_options"])
         with restoring_globals(), EnvSource(env) as source:
             for policy in policies.values():
@@ -118,6 +129,7 @@ class Gate:
 
     def _note(self, base: str | os.PathLike[str], verdict: Verdict) -> None:
         env, metric = self.env, self._options["metric"]
+        env = env.name if isinstance(env, Dataset) else env
         env = env if isinstance(env, str) else getattr(env, "__name__", type(env).__name__)
         with changes.editing(base) as editor:
             ledger = editor.base.ledger
@@ -130,24 +142,28 @@ class Gate:
 
 
 def _name(version: int) -> str:
-    return f"version {version}" if version else RANDOM
+    return f"version {version}"
 
 
-def judge(result: Comparison, version: int, live: int) -> tuple[bool, str]:
-    """Returns whether the version passes, and why."""
-    ours, theirs, metric = _name(version), _name(live), result.metric
+def judge(result: Comparison, version: int, theirs: str) -> tuple[bool, str]:
+    """Returns whether the version passes against the policy of that name, and why."""
+    ours, metric, is_logged = _name(version), result.metric, isinstance(result, LoggedComparison)
+    if isinstance(result, LoggedComparison) and not result.estimates[ours].can_tell:
+        return False, " ".join([f"Version {version} is stopped.", *result.estimates[ours].warnings])
     mean, low, high = result.difference(ours, theirs)
     score, rival = (result.scores[name][metric] for name in (ours, theirs))
     figures = (
-        f"{metric} {number(score)} against {number(rival)} for {theirs}, a difference of "
-        f"{number(mean, '+')} ({interval(low, high)})"
+        f"{'an estimate of' if is_logged else metric} {number(score, '', is_logged)} against "
+        f"{number(rival, '', is_logged)} for {theirs}, a difference of "
+        f"{number(mean, '+', is_logged)} ({interval(low, high, is_logged)})"
     )
     gain, least_gain = (mean, low) if result.mode == "max" else (-mean, -high)
     if result.better(ours, theirs) == theirs:
         return False, f"Version {version} is stopped, since it is worse: {figures}."
-    if gain >= 0 or least_gain >= -LARGEST_LOSS * abs(rival):
+    # An estimate may be far noisier than play, so there it is not enough to be ahead.
+    if (gain >= 0 and not is_logged) or least_gain >= -LARGEST_LOSS * abs(rival):
         return True, f"Version {version} passes: {figures}."
     return False, (
         f"Version {version} is stopped, since it may be worse by over {LARGEST_LOSS:.0%}: "
-        f"{figures}. More episodes would tell."
+        f"{figures}. More {'rows' if is_logged else 'episodes'} would tell."
     )

@@ -2,25 +2,13 @@
 
 import contextlib
 from collections.abc import Iterator
-from pathlib import Path
 
-import psutil
 import tensorflow as tf
 
+from agents_tk.core.host import free_host_bytes
 from exporters.runtime.devices import has_gpu
 
-# A container's limit, under each version of Linux's control groups.
-_LIMIT_FILES = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 MOST_SLOTS = 2**30
-
-
-def free_host_bytes() -> int:
-    """Returns how much more memory this process can hope to get."""
-    free = psutil.virtual_memory().available
-    for name in _LIMIT_FILES:
-        with contextlib.suppress(OSError, ValueError):
-            free = min(free, int(Path(name).read_text()) - psutil.Process().memory_info().rss)
-    return max(free, 0)
 
 
 def require_host_memory(capacity: int, row_bytes: int, taken_bytes: int = 0) -> None:

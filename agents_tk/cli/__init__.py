@@ -7,6 +7,7 @@ from agents_tk.cli.check import check
 from agents_tk.cli.compare import compare
 from agents_tk.cli.control import control
 from agents_tk.cli.drift import drift
+from agents_tk.cli.estimate import estimate
 from agents_tk.cli.evaluate import evaluate
 from agents_tk.cli.explain import explain
 from agents_tk.cli.export import export
@@ -30,6 +31,7 @@ from agents_tk.cli.train import train
         mcp,
         plot,
         evaluate,
+        estimate,
         compare,
         explain,
         report,

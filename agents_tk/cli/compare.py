@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from agents_tk.cli import policies
-from agents_tk.cli.options import info_keys_option, metric_options
+from agents_tk.cli.options import columns_file_option, info_keys_option, metric_options
 from agents_tk.core import signals
 
 
@@ -18,9 +18,13 @@ from agents_tk.core import signals
 @policies.greedy_option
 @policies.cut_off_option
 @policies.json_option
+@columns_file_option
 @policies.playing_options
 def compare(named: tuple[Path | str, ...], as_json: bool, **flags: Any) -> None:
-    """Play several policies on the same episodes, and say which is better."""
+    """Play several policies on the same episodes, and say which is better.
+
+    On a dataset, each one's score is estimated from the same rows.
+    """
     if len(named) < 2:
         raise click.UsageError("Name two or more policies, as in `agents-tk compare RUN random`.")
     with signals.interruptible():
@@ -42,4 +46,9 @@ def compare(named: tuple[Path | str, ...], as_json: bool, **flags: Any) -> None:
         "env_options": contest.env_options,
         **{x: flags[x] for x in ("episodes", "metric", "mode")},
     }
+    if contest.is_logged:
+        head |= {
+            "episodes": None,
+            "estimates": {k: x.to_json() for k, x in result.estimates.items()},
+        }
     policies.echo_json(head | {"winner": result.winner, "scores": result.scores, "pairs": pairs})

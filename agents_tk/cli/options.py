@@ -11,7 +11,10 @@ import click
 from agents_tk.cli.reporting import allow_own_modules, import_quietly
 from agents_tk.core.env_arguments import REDUCTIONS, parse_option
 from agents_tk.core.rules import COMPARED_EPISODES, MODE, BaseSettings, Rule
+from agents_tk.datasets import columns
+from agents_tk.runs import config_file
 from agents_tk.runs.agent_classes import find_class, is_own
+from agents_tk.runs.recipe import KEYS
 
 Classes = Mapping[str, type[BaseSettings]]
 
@@ -133,6 +136,33 @@ metadata_option = _pairs_option(
     "A note of your own, such as commit=1a2b3c. Repeat it for more.",
     "metadata",
 )
+
+
+columns_file_option = click.option(
+    "--config",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="A TOML file that names a table's columns.  [default: those that the policy learnt from]",
+)
+
+
+def column_options(command: Any) -> Any:
+    """Adds a flag for each option of `read_dataset`."""
+    options = [
+        click.option(
+            f"--{name.replace('_', '-')}",
+            metavar="NAME,..." if field.default == () else "TEXT",
+            help=f"For a table: {field.metadata['meaning']}",
+        )
+        for name, field in columns.FIELDS.items()
+    ]
+    return with_flags(command, options)
+
+
+def given_columns(flags: dict[str, Any]) -> dict[str, Any]:
+    """Takes those flags and --config out of `flags`. The file may be one for `train`."""
+    typed = {name: x for name in columns.FIELDS if (x := flags.pop(name, None)) is not None}
+    values = config_file.read(path, KEYS) if (path := flags.pop("config", None)) else {}
+    return {name: x for name, x in values.items() if name in columns.FIELDS} | typed
 
 
 def metric_options(command: Any) -> Any:

@@ -14,6 +14,7 @@ from agents_tk.cli.options import (
     Checked,
     agent_option,
     env_options_option,
+    given_columns,
     import_own_agent,
     with_flags,
 )
@@ -23,7 +24,8 @@ from agents_tk.core.rules import COUNT, SEED
 KINDS = (
     "A policy is a run folder, an export (a version, or its base folder), a checkpoint, a .keras "
     "file, a server's URL (http://HOST:8501/v1/models/NAME or grpc://HOST:8500/NAME), "
-    "module:function for a rule of your own, or random."
+    "module:function for a rule of your own, or random. With a dataset, logged is the policy that "
+    "has made it."
 )
 
 
@@ -33,7 +35,7 @@ class Policy(click.ParamType):
     name = "policy"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if "://" in value or (value == "random" and not Path(value).exists()):
+        if "://" in value or (value in ("random", "logged") and not Path(value).exists()):
             return value
         if not Path(value).exists():
             if re.match(r"[\w.-]+:\d+/", value):
@@ -48,7 +50,8 @@ def playing_options(command: Any) -> Any:
     options = [
         click.option(
             "--env",
-            help="A Gymnasium id, or module:factory.  [default: the run's, unless a module's]",
+            help="A Gymnasium id, or module:factory. To compare, also a dataset.  "
+            "[default: the run's, unless a module's]",
         ),
         env_options_option,
         seed_option,
@@ -73,7 +76,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print the re
 
 def prepare(named: Sequence[Any], flags: dict[str, Any]) -> None:
     """Applies the flags that concern the process, and takes them out of `flags`."""
-    if any(isinstance(x, str) and ":" in x and "://" not in x for x in (*named, flags["env"])):
+    if any(isinstance(x, str) and ":" in x and "://" not in x for x in (*named, flags.get("env"))):
         allow_own_modules()
     use_device(flags.pop("device"))
     import_own_agent(flags.pop("agent"))
@@ -83,8 +86,9 @@ def open_contest(named: Sequence[Any], flags: dict[str, Any]) -> Any:
     """Opens policies and their env, and leaves in `flags` only the command's own and the seed."""
     prepare(named, flags)
     env, options, keys = flags.pop("env"), flags.pop("env_options"), flags.pop("info_keys", None)
+    columns = given_columns(flags)
     return import_quietly("agents_tk.runs.scoring").Contest.open(
-        named, env, flags["seed"], options, keys
+        named, env, flags["seed"], options, keys, columns
     )
 
 

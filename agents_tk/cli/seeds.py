@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from agents_tk.core import signals
+from agents_tk.datasets.columns import names_dataset
 from agents_tk.external.opened import is_address
 from agents_tk.runs import config_file, seeds
 from agents_tk.runs.folder import RunFolder
@@ -73,5 +74,9 @@ def _settle(root: Path, values: dict[str, Any], resume: bool) -> Recipe:
         )
     if is_address(recipe.env):
         raise ValueError(f"--seeds needs an env that it can make, not the address {recipe.env}.")
+    if names_dataset(recipe.env) and not recipe.run.validation_split:
+        raise ValueError(
+            "--seeds scores each on rows that are held out, so keep --validation-split."
+        )
     config_file.write(settings, recipe.values())
     return recipe

@@ -10,8 +10,10 @@ import exporters
 from agents_tk.cli import policies
 from agents_tk.cli.device import device_option, use_device
 from agents_tk.cli.options import (
+    columns_file_option,
     env_options_option,
     given,
+    given_columns,
     info_keys_option,
     metric_options,
     with_flags,
@@ -24,7 +26,9 @@ from agents_tk.cli.reporting import (
 )
 from agents_tk.core import signals
 from agents_tk.core.wording import number
+from agents_tk.datasets.columns import names_dataset
 from agents_tk.runs.folder import policy_folder
+from agents_tk.runs.logs import open_dataset
 from exporters.formats.terminal import printable
 
 base_argument = click.argument(
@@ -40,12 +44,13 @@ def _gate_options(command: Any) -> Any:
             "--gate",
             "env",
             metavar="ENV",
-            help="Go on only if it plays no worse than the live version on this Gymnasium id or "
-            f"module:factory. If not, the exit status is {STOPPED}.",
+            help="Go on only if it plays no worse than the live version on this Gymnasium id, "
+            f"module:factory or dataset. If not, the exit status is {STOPPED}.",
         ),
         metric_options,
         env_options_option,
         info_keys_option,
+        columns_file_option,
         policies.greedy_option,
         policies.cut_off_option,
         policies.seed_option,
@@ -60,7 +65,7 @@ def _gate_options(command: Any) -> Any:
     return with_flags(command, options)
 
 
-def _gate(env: str | None, device: str, **flags: Any) -> Any:
+def _gate(base: Path, version: int | None, env: str | None, device: str, **flags: Any) -> Any:
     """Returns the `Gate` that the flags ask for, if any."""
     use_device(device)
     if env is None:
@@ -71,7 +76,12 @@ def _gate(env: str | None, device: str, **flags: Any) -> Any:
     if ":" in env:
         allow_own_modules()
     flags["env_options"] = flags["env_options"] or None
-    return import_quietly("agents_tk.analysis.gate").Gate(env, **flags)
+    gate, columns = import_quietly("agents_tk.analysis.gate").Gate, given_columns(flags)
+    if not names_dataset(env):
+        return gate(env, **flags)
+    # Those of the live version too, which may have learnt from more of the columns.
+    found = [x for x in exporters.list_versions(base) if x.number == version or x.state == "live"]
+    return gate(open_dataset(env, columns, (exporters.load_policy(x.path) for x in found)), **flags)
 
 
 def _obey(verdict: Any) -> None:
@@ -126,8 +136,8 @@ def promote(base: Path, version: int | None, allow_changes: bool, **flags: Any) 
 
     VERSION may be any that `agents-tk versions` lists. By default it is the newest staged one.
     """
-    gate = _gate(**flags)
     version = _newest_staged(base) if version is None else version
+    gate = _gate(base, version, **flags)
     if gate is None:
         change = exporters.promote(base, version, allow_changes=allow_changes)
     else:
@@ -181,7 +191,7 @@ def label(
     """Serve a version under a label such as canary, without making it live."""
     if remove == (version is not None) or (remove and flags["env"]):
         raise click.UsageError("Give either a VERSION, or --remove alone.")
-    if gate := _gate(**flags):
+    if gate := _gate(base, version, **flags):
         import_quietly("exporters.shipping.changes").require_label(name)
         with signals.interruptible():
             _obey(gate.check(base, version, allow_changes=allow_changes))

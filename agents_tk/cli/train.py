@@ -11,6 +11,7 @@ import click
 from agents_tk.cli import process
 from agents_tk.cli.options import (
     Checked,
+    column_options,
     env_options_option,
     given,
     import_own_agent,
@@ -74,8 +75,8 @@ def _checked_agent(context: click.Context, parameter: click.Parameter, text: str
     metavar="|".join([*AGENT_SETTINGS, "MODULE:CLASS"]),
     callback=_checked_agent,
     default="ppo",
-    show_default=True,
-    help="The algorithm. Your own brings a flag for each of its settings.",
+    help="The algorithm. Your own brings a flag for each of its settings.  "
+    "[default: ppo; for a dataset neural-bandit, or with episodes iql]",
 )
 @click.option(
     "--out",
@@ -89,6 +90,7 @@ def _checked_agent(context: click.Context, parameter: click.Parameter, text: str
 )
 @env_options_option
 @info_keys_option
+@column_options
 @settings_options({"run": RunSettings})
 @settings_options(AGENT_SETTINGS)
 @click.option("--ray-address", help="The Ray cluster for --workers.  [default: a private one]")
@@ -112,7 +114,8 @@ def train(
 
     ENV is a Gymnasium id, or module:factory for a function that makes your own env. It may also be
     an address to listen at: godot://HOST:PORT for a game, and tcp://HOST:PORT or shm://NAME for
-    simulators that act by themselves.
+    simulators that act by themselves. Or it is a dataset to learn from: a table, whose columns the
+    flags or --config name, a client's log of decisions, a recording, or minari:ID.
     """
     log_level = flags.pop("log_level") or ("warning" if quiet else "info")
     device, managed, ray_address, seeds = map(

@@ -33,6 +33,7 @@ class PolicyOwner(Protocol):
     uses_xla: bool
     replays: bool
     tolerates_lag: bool
+    learns_from_logs: bool
     plays_both_sides: bool
 
     def get_config(self) -> dict[str, Any]: ...
@@ -56,12 +57,14 @@ class Collector(abc.ABC):
         traceable: Whether `collect` is a pure function made of TensorFlow ops. If it is, it is
             compiled together with learning, and its carry is all there is to resume from.
         is_local: Whether the envs are stepped on this thread, whenever `collect` is called.
+        plays: Whether its steps are this policy's, so that their returns are worth logging.
         resets_envs: Whether `start` ends the episodes in progress.
         figure_names: Those of the columns of its rollouts' `figures`, if they have any.
     """
 
     traceable: bool = False
     is_local: bool = False
+    plays: bool = True
     resets_envs: bool = True
 
     def __init__(self, source: EnvSource, policy: ExportablePolicy, num_envs: int) -> None:

@@ -6,6 +6,7 @@ import gymnasium
 import keras
 
 from agents_tk.collectors.base import Collector, PolicyOwner
+from agents_tk.collectors.logged import DatasetCollector
 from agents_tk.collectors.outside import OutsideCollector
 from agents_tk.collectors.player import local_collector
 from agents_tk.collectors.replicated import ReplicatedCollector
@@ -39,6 +40,10 @@ def open_collector(
     owner.require_playable(source)
     workers = _NOT_NEGATIVE.check("workers", workers)
     max_lag = _NOT_NEGATIVE.check("max_lag", max_lag) * owner.tolerates_lag
+    if source.is_logged:
+        return _from_dataset(
+            owner, source, bool(num_envs or workers or processes not in (1, "auto"))
+        )
     _require_shareable(owner, source, workers, ray_address)
     is_shared = bool(workers or owner.replicas.strategy)
     plan = Plan(COUNT_OR_AUTO.check("processes", processes), steps)
@@ -52,6 +57,21 @@ def open_collector(
     if exchange := source.exchange():
         return OutsideCollector(source, owner, exchange)
     return local_collector(source, owner.policy, num_envs, owner, plan)
+
+
+def _from_dataset(owner: PolicyOwner, source: EnvSource, has_env_options: bool) -> Collector:
+    if not owner.learns_from_logs:
+        raise ValueError(
+            f"{type(owner).__name__} learns only from its own play, and {source.name} is a "
+            "dataset. Use NeuralBandit or LinearBandit, or for episodes IQL or DQN."
+        )
+    if has_env_options or owner.replicas.strategy:
+        raise ValueError(
+            "A dataset has no envs to share out. Leave out `num_envs`, `processes`, `workers` and "
+            "any strategy."
+        )
+    source.wrappers = owner.policy.wrappers  # Its rows are in the units that the agent takes.
+    return DatasetCollector(source, owner)
 
 
 def _require_forkable(source: EnvSource, plan: Plan, is_shared: bool) -> None:

@@ -88,7 +88,7 @@ class Gatherer(Collector):
         return Carry._make([()] * 4)
 
     def collect(self, carry: Carry, length: int, seed: Seed) -> tuple[Carry, Rollout]:
-        transitions, states, totals, _, figures = zip(*self.rollouts, strict=True)
+        transitions, states, totals, _, figures, _ = zip(*self.rollouts, strict=True)
         self.rollouts = []
         rollout = Rollout(
             map_nest(lambda *parts: np.concatenate(parts, axis=1), *transitions),

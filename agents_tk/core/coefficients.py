@@ -38,9 +38,9 @@ class Coefficients:
             variable.assign(value if isinstance(value, float) else math.nan)
 
     def __getitem__(self, name: str) -> Tensor:
-        value, variable = getattr(self._settings, name), self._variables[name]
-        if not callable(value):
-            return None if value is None else variable.value()
+        value, variable = getattr(self._settings, name), self._variables.get(name)
+        if variable is None or not callable(value):
+            return value if variable is None or value is None else variable.value()
         rule = self._settings.fields()[name].metadata["rule"]
         limits = [rule.at_least, rule.above, -_LARGEST], [rule.at_most, _LARGEST]
         low, high = (next(x for x in side if x is not None) for side in limits)
@@ -51,7 +51,7 @@ class Coefficients:
         """Stands in for the settings while an agent learns: the hot ones are tensors then."""
         if name.startswith("_"):
             raise AttributeError(name)
-        return self[name] if name in self._variables else getattr(self._settings, name)
+        return self[name]
 
     def otherwise(self, name: str, default: Any) -> Tensor:
         """Returns a setting whose None stands for `default`, so that it is hot even then."""

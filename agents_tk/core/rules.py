@@ -199,13 +199,13 @@ class BaseSettings:
     def __init_subclass__(cls) -> None:
         annotations = inspect.get_annotations(cls)
         # By where each is declared, or what a first base inherits would hide a second's defaults.
-        inherited = {
-            name: field
+        declared = {
+            name: base.fields().get(name)  # None where a base has made it a constant.
             for base in reversed(cls.__mro__[1:])
             if issubclass(base, BaseSettings)
-            for name, field in base.fields().items()
-            if name in inspect.get_annotations(base)
+            for name in inspect.get_annotations(base)
         }
+        inherited = {name: field for name, field in declared.items() if field}
         if len(cls.__bases__) > 1:
             for name in inherited.keys() - vars(cls).keys():
                 setattr(cls, name, inherited[name].default)

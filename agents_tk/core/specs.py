@@ -10,10 +10,12 @@ from gymnasium import spaces
 
 from agents_tk.core.types import Nest
 from exporters.formats.arrays import MASK_KEY, split_mask
-from exporters.formats.specs import ArraySpec, named_leaves
+from exporters.formats.specs import OPTIONAL, ArraySpec, named_leaves
 
 MAX_DEPTH = 16
 MAX_CATEGORIES = 65_536
+# The key of an observation whose `[arms, features]` a bandit reads arm by arm.
+PER_ARM = "per_arm"
 # An integer Box action with more values than this is drawn from a Gaussian and rounded.
 MAX_INTEGER_CHOICES = 256
 
@@ -35,11 +37,14 @@ class EnvSpec:
         observation: What the policy sees.
         action: What the env takes.
         action_mask: One boolean for each discrete choice, end to end, or `()` without masks.
+        arm_features: For a bandit, `[choices, features]` that never change, or `()`. They are the
+            `minimum` and the `maximum` of this spec.
     """
 
     observation: Nest
     action: Nest
     action_mask: Nest = ()
+    arm_features: Nest = dataclasses.field(default=(), metadata=OPTIONAL)
 
     @classmethod
     def from_spaces(
@@ -70,6 +75,14 @@ class EnvSpec:
                 "discrete choice to mask. Remove the mask, or give it another name."
             )
         return cls(observation, action, ArraySpec((size,), "bool"))
+
+
+def as_served(spec: ArraySpec) -> ArraySpec:
+    """Returns what `act` and an export take or give: a category itself, and not its place."""
+    if not spec.categories:
+        return spec
+    dtype = object if isinstance(spec.categories[0], str) else "int64"
+    return ArraySpec(spec.shape, dtype, categories=spec.categories)
 
 
 def without_keys(observation: Any, keys: Collection[str]) -> Any:

@@ -96,3 +96,4 @@ class Rollout(NamedTuple):
     own_rewards: Nest = ()  # Each row's `Outcome.own_reward`. Nothing learns from them.
     # The user's figures of the episodes that end in it: their `[2, columns]` sums and counts.
     figures: Nest = ()
+    is_repeat: Nest = ()  # Of a dataset's rows, whether each has been drawn before.

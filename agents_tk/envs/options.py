@@ -15,6 +15,7 @@ from gymnasium.vector import VectorEnv
 
 from agents_tk.core.env_arguments import checked_options
 from agents_tk.core.rules import parse_text, suggestion
+from agents_tk.datasets.dataset import Dataset
 from agents_tk.envs import registry
 from agents_tk.envs.jax_envs import loading
 from agents_tk.envs.tensor_env import TensorEnv
@@ -64,11 +65,14 @@ class EnvRecord(NamedTuple):
 
     Attributes:
         maker: Tells the id, class or function that took the options from any other.
+        data: Of the datasets that have been trained on, the `marks`, and the last one's `name` and
+            `columns`.
     """
 
     name: str | None = None
     options: Options = types.MappingProxyType({})
     maker: str | None = None
+    data: Mapping[str, Any] = types.MappingProxyType({})
 
     @classmethod
     def of(cls, name: str, env: Any) -> "EnvRecord":
@@ -86,6 +90,7 @@ class EnvRecord(NamedTuple):
             notes.get("env"),
             checked_options(notes.get("env_options") or {}),
             notes.get("env_maker"),
+            notes.get("env_data") or {},
         )
 
     @classmethod
@@ -99,7 +104,20 @@ class EnvRecord(NamedTuple):
             "env": self.name,
             "env_options": dict(self.options) or None,
             "env_maker": self.maker,
+        } | ({"env_data": dict(self.data)} if self.data else {})
+
+    def with_dataset(self, data: Dataset, is_learnt: bool) -> "EnvRecord":
+        """Notes a dataset. The name of any env stays, with its options."""
+        marks = list(self.data.get("marks", []))
+        if is_learnt and (mark := data.mark()) not in marks:
+            marks.append(mark)
+        name = data.name if self.name in (None, self.data.get("name")) else self.name
+        noted = {
+            "name": data.name,
+            "columns": dict(data.columns or self.data.get("columns", {})),
+            "marks": marks,
         }
+        return self._replace(name=name, data=noted)
 
     def options_for(self, env: Any, changes: Options | None = None) -> dict[str, Any]:
         """Returns the options to make an env with. Raises if it is another, with other defaults.

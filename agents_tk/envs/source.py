@@ -14,6 +14,9 @@ import tensorflow as tf
 from gymnasium.vector import VectorEnv
 
 from agents_tk.core.specs import EnvSpec, require_match
+from agents_tk.datasets.columns import names_dataset
+from agents_tk.datasets.conforming import conformed
+from agents_tk.datasets.dataset import Dataset
 from agents_tk.envs import registry
 from agents_tk.envs.adapters import atari, py_environment
 from agents_tk.envs.adapters.petting_zoo import TurnBased, from_pettingzoo, is_petting_zoo
@@ -38,7 +41,7 @@ from agents_tk.external.simulators import Simulators
 from exporters.formats.wrapper_stack import WrapperStack
 from exporters.runtime.devices import find_devices
 
-EnvLike = str | gymnasium.Env | VectorEnv | TensorEnv | Simulators | Callable[[], Any]
+EnvLike = str | gymnasium.Env | VectorEnv | TensorEnv | Simulators | Dataset | Callable[[], Any]
 
 # The source that last reset each env, by the id of the innermost env.
 _LAST_USERS: weakref.WeakValueDictionary[int, "EnvSource"] = weakref.WeakValueDictionary()
@@ -59,6 +62,7 @@ class EnvSource:
         env: The first env: a `gymnasium.Env`, a `VectorEnv` or a `TensorEnv`.
         name: The name that it was given by, or else its Gymnasium id or its class.
         is_outside: Whether it is `Simulators` instead, which cannot be stepped.
+        is_logged: Whether it is a `Dataset` instead, which has been put in the terms of `spec`.
         built_in: The name of a built-in compiled env, if the env was given as one, or None.
         twin_of: The Gymnasium id that a compiled env stands in for, or None.
     """
@@ -77,6 +81,11 @@ class EnvSource:
         self._lasting = lasting
         self.built_in = env if isinstance(env, str) and env in registry.BUILT_IN else None
         self.twin_of = self.built_in if registry.has_twin(self.built_in or "") else None
+        self.is_logged = isinstance(env, Dataset)
+        if isinstance(env, Dataset):
+            self._name, env = env.name, conformed(env, spec) if isinstance(spec, EnvSpec) else env
+        elif names_dataset(env) or hasattr(env, "iloc"):
+            raise TypeError("A table or a recording is no env. Read it with `read_dataset` first.")
         if isinstance(env, str):
             env = opened.open_address(env) if opened.is_address(env) else registry.find_factory(env)
         env = adapt(unadapted := env)
@@ -119,7 +128,7 @@ class EnvSource:
     def has_own_count(self) -> bool:
         """Whether it dictates how many envs run."""
         is_instance = isinstance(self.env, gymnasium.Env) and not self._factory
-        return is_instance or self.is_outside or isinstance(self.env, VectorEnv)
+        return is_instance or self.is_outside or self.is_logged or isinstance(self.env, VectorEnv)
 
     @property
     def can_be_made_again(self) -> bool:
@@ -136,8 +145,10 @@ class EnvSource:
         """Whether its episodes may have figures. Raises if it is known to lack one of the keys."""
         if self.is_outside and self.info_keys.keys:
             raise ValueError(f"The simulators at {self.name} send no `info`, so drop `info_keys`.")
+        if self.is_logged and self.info_keys.keys:
+            raise ValueError(f"The dataset {self.name} has no `info`, so drop `info_keys`.")
         if not isinstance(self.env, TensorEnv):
-            return not self.is_outside
+            return not (self.is_outside or self.is_logged)
         is_plain = self.built_in and not self.info_keys.keys
         return not is_plain and tensor_infos.has_figures(self.env, self.info_keys)
 
@@ -310,6 +321,8 @@ def _declared_spec(env: Any, masked: bool) -> EnvSpec | None:
 
 
 def _read_spec(env: Any) -> EnvSpec:
+    if isinstance(env, Dataset):
+        return env.spec
     if isinstance(env, TensorEnv):
         return auto_reset.read_spec(env)
     if isinstance(env, VectorEnv):

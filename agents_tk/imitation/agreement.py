@@ -6,6 +6,7 @@ from agents_tk.algorithms.agent import Agent
 from agents_tk.core.tensors import map_nest
 from agents_tk.core.types import Nest, Tensor
 from agents_tk.maths.distributions import Joint
+from agents_tk.policies.bandits import LinearPolicy
 from agents_tk.policies.base import Policy
 
 
@@ -13,6 +14,8 @@ def require_agent(name: str, agent: Agent) -> None:
     """Raises unless it has a policy that can learn here."""
     if not isinstance(agent, Agent):
         raise TypeError(f"`{name}` must be an agent, such as `PPO(env)`. Received: {agent!r}")
+    if isinstance(agent.policy, LinearPolicy):
+        raise TypeError(f"`{name}` is a LinearBandit, which learns only from rewards. Use `fit`.")
     if agent.replicas.strategy:
         raise ValueError(
             f"`{name}` was built under a strategy. Teach one that was not, and load its weights."

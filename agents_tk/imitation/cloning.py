@@ -13,7 +13,9 @@ from agents_tk.core.callback import FitCallback
 from agents_tk.core.randomness import make_seed
 from agents_tk.core.rules import COUNT, Rule
 from agents_tk.core.tensors import map_nest, merge_axes, split_axes, weighted_mean
-from agents_tk.core.types import Logs, Nest, Tensor
+from agents_tk.core.types import Logs, Nest, Tensor, TimeStep
+from agents_tk.datasets.conforming import conformed
+from agents_tk.datasets.dataset import Dataset, rows_of
 from agents_tk.imitation.agreement import agreement, agreement_names, require_agent
 from agents_tk.imitation.pieces import Batch, Pieces
 from agents_tk.networks.inspection import seed_random_layers
@@ -21,6 +23,7 @@ from agents_tk.networks.user_layers import penalties
 from agents_tk.policies.exportable import Anchor
 from agents_tk.recordings.demonstrations import Demonstration, read_demonstrations
 from agents_tk.training.progress import Verbosity, resolve_verbosity
+from exporters.formats.arrays import as_places
 from exporters.runtime.internals import as_traced, outside_any_scope
 
 _ROWS_FOR_STATISTICS = 4096
@@ -41,7 +44,8 @@ def imitate(
 
     Args:
         agent: Any agent. Its seed fixes the split and the order.
-        demonstrations: A recording's path, a Minari dataset or its id, or a list of paths or ids.
+        demonstrations: What `read_dataset` returns. Or a recording's path, a Minari dataset or its
+            id, or a list of paths or ids.
             Or an episode, as `(observations, actions)`, with `action_masks` third if the env has
             any, or as a dict with those keys. Or a list or a `tf.data.Dataset` of episodes, or a
             dataset of single steps. All of it is read into memory.
@@ -66,7 +70,10 @@ def imitate(
             raise TypeError(
                 f"{type(listener).__name__} needs an env's steps. Use Keras's callbacks here."
             )
-    episodes = read_demonstrations(demonstrations, agent.spec)
+    if isinstance(demonstrations, Dataset):
+        episodes = _from_dataset(demonstrations, agent)
+    else:
+        episodes = read_demonstrations(demonstrations, agent.spec)
     longest = max(len(episode.steps.first) for episode in episodes)
     length = (
         min(vars(agent.settings)["sequence_length"], longest) if agent.settings.recurrent else 1
@@ -176,6 +183,21 @@ class _MemoryRefresher(keras.callbacks.Callback):
 
     def _refresh(self, dataset: Any) -> None:
         dataset.pieces.refresh_memory(self._last_state, dataset.size)
+
+
+def _from_dataset(data: Dataset, agent: Agent) -> list[Demonstration]:
+    """Rows that stand alone are shuffled into one episode, unless the policy has a memory."""
+    data, starts = conformed(data, agent.spec), data.episode_starts[1:]
+    agent.train_state.env = agent.train_state.env.with_dataset(data, is_learnt=True)
+    parts = (
+        np.split(data.rows, starts)
+        if data.has_episodes or agent.policy.spec.state
+        else [np.random.default_rng(agent.seed).permutation(data.rows)]
+    )
+    steps = data.steps
+    observation = map_nest(as_places, data.spec.observation, steps.observation)
+    whole = Demonstration(TimeStep(observation, steps.action_mask, steps.first), steps.action)
+    return [rows_of(whole, rows) for rows in parts]
 
 
 def _split(episodes: list[Demonstration], share: float, seed: int) -> list[list[Demonstration]]:

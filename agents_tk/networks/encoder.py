@@ -94,6 +94,8 @@ def _one_hot(spec: ArraySpec, value: Tensor, frames: int) -> Tensor:
         np.broadcast_to(b, spec.shape).ravel().tolist() for b in (spec.minimum, spec.maximum)
     )
     categories = [np.arange(start, end + 1) for start, end in zip(low, high, strict=True)]
+    if spec.categories:  # One that is not known has no column, whose weights nothing would train.
+        categories = [values[: len(spec.categories)] for values in categories]
     categories *= frames
     elements = flatten_rows(tf.cast(value, tf.int64))
     if len(categories) > 1:

@@ -3,13 +3,13 @@
 import abc
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import keras
 import tensorflow as tf
 
 from agents_tk.core.coefficients import Coefficients
-from agents_tk.core.specs import EnvSpec, without_keys
+from agents_tk.core.specs import EnvSpec, as_served, without_keys
 from agents_tk.core.tensors import flatten_rows, map_nest, merge_axes, scan, select, split_axes
 from agents_tk.core.types import Choice, Logs, Nest, PolicyStep, Seed, Tensor, TimeStep
 from agents_tk.envs.tensor_env import TensorEnv
@@ -40,6 +40,8 @@ class Policy(keras.Model, abc.ABC):
 
     # Whether the extras of `explore` are the memory before the step, as replay needs.
     records_memory = False
+    # Keys of the observation that the subclass reads by itself, and the encoder never sees.
+    own_keys: ClassVar[tuple[str, ...]] = ()
 
     def __init__(
         self,
@@ -73,7 +75,10 @@ class Policy(keras.Model, abc.ABC):
         layout, frames = settings.image_layout, settings.frame_stack
         self.stacker = FrameStacker(seen.observation, frames, layout) if frames > 1 else None
         if default_encoder:
-            encoder = DefaultEncoder(seen, layout, maker, frames, name="encoder")
+            shown = without_keys(seen.observation, self.own_keys)
+            encoder = DefaultEncoder(
+                dataclasses.replace(seen, observation=shown), layout, maker, frames, name="encoder"
+            )
         self.encoder = require_layer("encoder", encoder)
         self._has_own_encoder = not (default_encoder or encoder is None)
         self.projection: Any = None
@@ -81,7 +86,8 @@ class Policy(keras.Model, abc.ABC):
         state = self._add_memory(settings, maker) if settings.recurrent else ()
         if self.stacker:
             state = dict(state) | self.stacker.state_spec
-        self.spec = PolicySpec(seen.observation, env_spec.action, env_spec.action_mask, state)
+        observation, action = map_nest(as_served, (seen.observation, env_spec.action))
+        self.spec = PolicySpec(observation, action, env_spec.action_mask, state)
 
     @abc.abstractmethod
     def noise(self, batch_size: Tensor, seed: Seed) -> Tensor:
@@ -264,7 +270,7 @@ class Policy(keras.Model, abc.ABC):
         return encoded if self.projection is None else self.projection(encoded)
 
     def _read(self, observation: Nest, training: bool) -> Nest:
-        encoded = self.without_hidden(self.normalizer(observation))
+        encoded = without_keys(self.normalizer(observation), {*self.hidden_keys, *self.own_keys})
         if self.stacker and not isinstance(self.encoder, DefaultEncoder):
             encoded = self.stacker.join(encoded)
         if self.encoder is not None:

@@ -9,9 +9,11 @@ import numpy as np
 import tensorflow as tf
 
 from agents_tk.core.randomness import derive, make_seed
+from agents_tk.core.tensors import map_nest
 from agents_tk.core.types import Nest, PolicyStep, Seed, Tensor, TimeStep
 from agents_tk.maths.distributions import MASKED_LOGIT
 from agents_tk.networks.stored import completed
+from agents_tk.policies import categories
 from agents_tk.policies.base import Policy, zeros
 from exporters.formats.specs import ArraySpec, named_leaves
 from exporters.formats.statistics import MOST_KEPT, Reservoir, as_columns
@@ -83,7 +85,8 @@ class ExportablePolicy(Policy):
             chosen, workings = self.work_out(step, state, noise)
         else:
             chosen = self.call(step, state, noise)
-        return Served(self.to_env(chosen.action), chosen.state, list(chosen.scores), workings)
+        action = map_nest(categories.from_places, self.spec.action, self.to_env(chosen.action))
+        return Served(action, chosen.state, list(chosen.scores), workings)
 
     def work_out(
         self, step: TimeStep, state: Nest, noise: Tensor | None
@@ -105,7 +108,8 @@ class ExportablePolicy(Policy):
     def serve_logits(self, observation: Nest, state: Nest, action_mask: Nest) -> Tensor | None:
         """Returns the `[B, N]` logits that an action of one choice is drawn from, or else None."""
         action = self.spec.action
-        if not isinstance(action, ArraySpec) or action.shape or self.action_layout.continuous_size:
+        is_one_index = isinstance(action, ArraySpec) and not (action.shape or action.categories)
+        if not is_one_index or self.action_layout.continuous_size:
             return None
         features, _ = self.features(self._served_step(observation, action_mask), state)
         logits = self._sampling_logits(features, action_mask)
@@ -126,7 +130,8 @@ class ExportablePolicy(Policy):
         places = np.argwhere(is_real)
         order = np.random.default_rng(self.reservoir.steps).permutation(len(places))
         rows = tuple(places[order[:MOST_KEPT]].T)
-        leaves = input_specs(dataclasses.replace(self.spec, state=()))
+        seen = self.without_hidden(self.env_spec.observation)
+        leaves = input_specs(dataclasses.replace(self.spec, observation=seen, state=()))
         inputs = tf.nest.flatten((self.without_hidden(observation), action_mask))
         pairs = zip(leaves, inputs, strict=True)
         arrays = {name: np.asarray(x)[rows].astype(leaf.dtype) for (name, leaf), x in pairs}
@@ -184,6 +189,7 @@ class ExportablePolicy(Policy):
 
     def _served_step(self, observation: Nest, action_mask: Nest) -> TimeStep:
         batch_size = tf.shape(tf.nest.flatten(observation)[0])[0]
+        observation = map_nest(categories.as_places, self.spec.observation, observation)
         if self.hidden_keys:
             unused = {key: self.env_spec.observation[key] for key in self.hidden_keys}
             observation = {**observation, **zeros(unused, batch_size)}

@@ -1,29 +1,25 @@
 """An epsilon-greedy policy over learned action values."""
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from agents_tk.core.coefficients import Coefficients
 from agents_tk.core.randomness import uniform
-from agents_tk.core.specs import EnvSpec, choice_counts, mask_groups
+from agents_tk.core.specs import EnvSpec
 from agents_tk.core.types import Choice, Logs, Nest, Seed, Tensor, TimeStep
 from agents_tk.maths.distributions import MASKED_LOGIT
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.user_layers import call_layer, require_layer, require_outputs
 from agents_tk.networks.wiring import refuse_activation
-from agents_tk.policies.exportable import ExportablePolicy, Workings
+from agents_tk.policies.choices import ValuePolicy
+from agents_tk.policies.exportable import Workings
 from agents_tk.settings.replay import EpsilonGreedySettings
 from exporters.formats.wrapper_stack import Affine
 from exporters.runtime.info import Info
-from exporters.runtime.interface import ADVANTAGES, LOG_PROBABILITY, PROBABILITIES, Q_VALUES, VALUE
 
 
-class QPolicy(ExportablePolicy):
-    """Values each combination of an action's discrete elements, the last changing fastest.
-
-    An action, as sampled, is the number of its combination.
-    """
+class QPolicy(ValuePolicy):
+    """A network of action values. An action, as sampled, is the number of its combination."""
 
     def __init__(
         self,
@@ -43,11 +39,6 @@ class QPolicy(ExportablePolicy):
             )
         super().__init__(env_spec, settings, maker, encoder, own_network=network is not None)
         self._settings, self.dueling = settings, dueling
-        counts = np.concatenate([choice_counts(leaf) for leaf in tf.nest.flatten(env_spec.action)])
-        numbers = np.arange(counts.prod())[:, None]
-        self._strides = counts.prod() // counts.cumprod()
-        self.choices = (numbers // self._strides % counts).astype(np.int32)
-        self.mask_columns = self.choices + mask_groups(env_spec)
         self._shape = len(self.choices), quantiles
         self.from_user = network is not None
         if network is None:
@@ -72,19 +63,7 @@ class QPolicy(ExportablePolicy):
         return value + advantages - tf.reduce_mean(advantages, axis=1, keepdims=True)
 
     def q_values(self, features: Nest, training: bool = False) -> Tensor:
-        """Returns the `[B, actions]` values."""
         return tf.reduce_mean(self.quantiles(features, training), axis=2)
-
-    def scores(self, features: Nest) -> Tensor:
-        return self.q_values(features)
-
-    def masked(self, values: Tensor, action_mask: Nest) -> Tensor:
-        """Lowers the illegal ones of `[B, actions]` values, out of any maximum or softmax."""
-        if not tf.is_tensor(action_mask):
-            return values
-        legal = self.legal(action_mask)
-        # An episode that was cut off may end on an empty mask, and still has a value.
-        return tf.where(legal | ~tf.reduce_any(legal, axis=1, keepdims=True), values, MASKED_LOGIT)
 
     def best(self, scores: Tensor, action_mask: Nest) -> Tensor:
         """Returns the legal action with the highest mean of `[B, actions, N]` scores."""
@@ -102,16 +81,8 @@ class QPolicy(ExportablePolicy):
         return Choice(self.best(scores, action_mask), (), values)
 
     def explain(self, workings: Workings, wrappers: Affine | None = None) -> Info:
-        values, mask = tf.reduce_mean(workings["scores"], axis=2), workings["action_mask"]
-        chances = self._chances(workings["scores"], mask)
-        best = tf.reduce_max(self.masked(values, mask), axis=1)
-        return {
-            LOG_PROBABILITY: tf.math.log(tf.gather(chances, workings["action"], batch_dims=1)),
-            PROBABILITIES: chances,
-            Q_VALUES: values,
-            ADVANTAGES: values - best[:, None],
-            VALUE: best,
-        }
+        chances = self._chances(workings["scores"], workings["action_mask"])
+        return self._info(tf.reduce_mean(workings["scores"], axis=2), chances, workings)
 
     def follow_schedule(self, env_steps: Tensor, coefficients: Coefficients) -> None:
         settings, env_steps = self._settings, tf.cast(env_steps, tf.float32)
@@ -126,13 +97,6 @@ class QPolicy(ExportablePolicy):
     def schedule_logs(self) -> Logs:
         return {"epsilon": float(self.epsilon.numpy())}
 
-    def to_env(self, action: Nest) -> Nest:
-        return super().to_env(self.action_layout.split(tf.gather(self.choices, action)))
-
-    def from_env(self, action: Nest) -> Nest:
-        choices = tf.concat(tf.nest.flatten(super().from_env(action)), axis=1)
-        return tf.reduce_sum(choices * self._strides.astype(np.int32), axis=1)
-
     def _sampling_logits(self, features: Nest, action_mask: Nest) -> Tensor:
         chances = self._chances(self.quantiles(features), action_mask)
         return tf.maximum(tf.math.log(chances), MASKED_LOGIT)
@@ -140,13 +104,8 @@ class QPolicy(ExportablePolicy):
     def _chances(self, quantiles: Tensor, action_mask: Nest) -> Tensor:
         """Returns the `[B, actions]` probabilities of `choose` with noise."""
         greedy = tf.one_hot(self.best(quantiles, action_mask), self._shape[0])
-        at_random = tf.nn.softmax(self.masked(tf.zeros_like(greedy), action_mask))
-        return (1 - self.epsilon) * greedy + self.epsilon * at_random
+        return self._with_epsilon(greedy, self.epsilon, action_mask)
 
     def _use_all(self, features: Nest, step: TimeStep) -> None:
         because = "its outputs are action values, and no probabilities"
         refuse_activation("network", self.quantiles(features), {"Softmax"}, because)
-
-    def legal(self, action_mask: Tensor) -> Tensor:
-        """Returns which combinations a mask allows."""
-        return tf.reduce_all(tf.gather(action_mask, self.mask_columns, axis=1), axis=2)

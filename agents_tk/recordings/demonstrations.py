@@ -60,7 +60,7 @@ def _episodes(source: Any, spec: EnvSpec) -> Iterator[tuple[str, Any]]:
     where = f" of '{source}'" if _is_name(source) else ""
     if _is_name(source):
         is_id = re.fullmatch(r"[\w/.-]+-v\d+", str(source)) and not Path(source).exists()
-        source = _load_minari(str(source)) if is_id else load_episodes(source)
+        source = load_minari(str(source)) if is_id else load_episodes(source)
     if hasattr(source, "iterate_episodes"):
         source = (_from_minari(episode, spec) for episode in source.iterate_episodes())
     elif isinstance(source, tf.data.Dataset):
@@ -81,7 +81,8 @@ def _is_name(source: Any) -> bool:
     return isinstance(source, str | os.PathLike)
 
 
-def _load_minari(name: str) -> Any:
+def load_minari(name: str) -> Any:
+    """Opens a dataset that is on this machine, by its id."""
     with needing_extra("minari", f"The dataset {name}"):
         import minari
     return minari.load_dataset(name)

@@ -75,6 +75,11 @@ def load_episodes(path: str | os.PathLike[str]) -> list[Episode]:
         For each episode of T steps, a dict of arrays: T + 1 `observations` and, if the env has
         masks, `action_masks`; and T `actions`, `rewards`, `terminations` and `truncations`.
     """
+    return load_recording(path)[1]
+
+
+def load_recording(path: str | os.PathLike[str]) -> tuple[EnvSpec, list[Episode]]:
+    """Also returns the spec of the env."""
     if not (file := Path(path).expanduser()).is_file():
         raise FileNotFoundError(f"There is no recording at '{path}'.")
     with (
@@ -84,7 +89,7 @@ def load_episodes(path: str | os.PathLike[str]) -> list[Episode]:
     ):
         require_intact(arrays.zip)
         header = FORMAT.checked(json.loads(str(arrays["header"])), path)
-        return _split(EnvSpec(**nests_from_json(header["spec"])), arrays)
+        return (spec := EnvSpec(**nests_from_json(header["spec"]))), _split(spec, arrays)
 
 
 def _split(spec: EnvSpec, arrays: Any) -> list[Episode]:

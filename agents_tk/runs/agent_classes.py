@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import re
 from typing import Any
 
 import agents_tk
@@ -11,6 +12,7 @@ from agents_tk.settings import AGENT_SETTINGS, CLASS_NAMES
 from agents_tk.settings.shared import AgentSettings
 
 _OTHER_FLAGS = "env", "agent", "out", "preset", "config", "resume", "quiet", "seeds", "device"
+_KEYS = {name.lower(): key for key, name in CLASS_NAMES.items()}
 _TABLE_FLAGS = "env_options", "info_keys"
 
 
@@ -22,7 +24,7 @@ def is_own(name: str) -> bool:
 def normalized(name: object) -> str:
     """Letter case counts only in the user's own names."""
     text = str(name).strip()
-    return text if is_own(text) else text.lower()
+    return text if is_own(text) else _KEYS.get(re.sub("[-_ ]", "", text.lower()), text.lower())
 
 
 def find_class(name: str) -> Any:

@@ -55,7 +55,7 @@ def read(path: Path, known: Collection[str], agent: str | None = None) -> dict[s
             value = _replaced(value, NONE, None)
         if isinstance(value, dict) and _is_heading(key, value, known, depth):
             pairs += [(inner, item, depth + 1) for inner, item in value.items()]
-            agents |= {key} & AGENT_SETTINGS.keys()
+            agents |= {normalized(key)} & AGENT_SETTINGS.keys()
         elif key in values:
             raise ValueError(f"'{path}' sets `{key}` twice. Keep one.")
         elif key in known or key == VERSION_KEY:

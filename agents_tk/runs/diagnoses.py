@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from agents_tk.core.wording import number
+from agents_tk.datasets.columns import names_dataset
 
 LEAST_EPOCHS = 6
 # A choice that is made more than 199 times in 200, and a standard deviation of 0.03.
@@ -55,6 +56,8 @@ def diagnose(
 ) -> list[Diagnosis]:
     """Takes the columns of `read_log`, the settings, and an action's count of real numbers."""
     columns = {name: rows[:, 1] for name, rows in log.items() if len(rows)}
+    if names_dataset(setup.get("env")):  # No return is that of play, and estimates are too noisy.
+        return []
     if (epochs := len(columns.get("env_steps", ()))) and "episode_return" not in columns:
         detail = "So there is no return to go by. Give the env a time limit, or train for longer."
         return [Diagnosis("No episode has ended.", detail)]

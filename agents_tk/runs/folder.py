@@ -140,7 +140,7 @@ class RunFolder:
             "run": vars(recipe.run),
             "env_options": recipe.env_options,
             "info_keys": recipe.info_keys,
-        }
+        } | ({"columns": recipe.columns} if recipe.columns else {})
         with replacing(self.record) as scratch:
             scratch.write_text(json.dumps(record, indent=2, default=str) + "\n", encoding="utf-8")
         config_file.write(self.settings, recipe.values())
@@ -173,7 +173,7 @@ class RunFolder:
     def _values(self) -> dict[str, Any]:
         record = self._read("agent", "settings", "run")
         head = {"env": record["env"], "agent": record["agent"], "preset": False}
-        return record["settings"] | record["run"] | head | self.tables()
+        return record["settings"] | record["run"] | record.get("columns", {}) | head | self.tables()
 
     def _read(self, *keys: str) -> dict[str, Any]:
         record = FORMAT.read(self.record, _WAY_OUT)

@@ -8,17 +8,19 @@ from typing import Any, Self
 
 from agents_tk.core.env_arguments import checked_info_keys, checked_options
 from agents_tk.core.rules import Rule, suggestion
+from agents_tk.datasets.columns import FIELDS as COLUMNS
+from agents_tk.datasets.columns import Columns, names_dataset
 from agents_tk.external.opened import is_address
-from agents_tk.runs import config_file
+from agents_tk.runs import config_file, logs
 from agents_tk.runs.agent_classes import find_settings, normalized
 from agents_tk.runs.config_file import overlaid
 from agents_tk.runs.run_settings import RunSettings
 from agents_tk.settings import AGENT_SETTINGS
-from agents_tk.settings.presets import find_preset
+from agents_tk.settings.presets import DEFAULT_STEPS, find_preset
 from agents_tk.settings.shared import AgentSettings
 
 KEYS = dict.fromkeys(
-    ["env", "agent", "out", "preset", *config_file.TABLES, *RunSettings.fields()]
+    ["env", "agent", "out", "preset", *config_file.TABLES, *COLUMNS, *RunSettings.fields()]
 ) | {name: None for settings in AGENT_SETTINGS.values() for name in settings.fields()}
 # These say when to stop, how to save, and where to collect, and so may differ when a run resumes.
 _LIMITS = (
@@ -44,17 +46,23 @@ class Recipe:
     run: RunSettings
     env_options: dict[str, Any]
     info_keys: dict[str, str]
+    columns: dict[str, Any]  # The options of `read_dataset`, if the env is a dataset.
 
     @classmethod
     def resolve(cls, given: Mapping[str, Any]) -> Self:
         """Fills in what the flags or a file have not given, from a preset and the defaults."""
         values = dict(given)
-        env, agent = values.pop("env", None), normalized(values.pop("agent", "ppo"))
+        env, agent = values.pop("env", None), agent_in(given)
+        values.pop("agent", None)
         if not isinstance(env, str):
             raise ValueError('Name the env, as in `agents-tk train CartPole-v1` or env = "...".')
         options, info_keys = _checked_tables(values)
         values = {key: value for key, value in values.items() if key not in config_file.TABLES}
         fields = RunSettings.fields() | find_settings(agent).fields()
+        named = {x: values.pop(x) for x in COLUMNS if x in values and x not in fields}
+        columns = Columns.of(named, is_typed=True).given()
+        if names_dataset(env):
+            values = _for_dataset(env.strip(), agent, columns, values) | values
         if values.pop("preset", True):
             preset = dict(find_preset(agent, env.strip()))
             if options.get("python_envs"):  # A JAX env that runs in Python has its own count.
@@ -77,14 +85,17 @@ class Recipe:
             run.change({"num_envs": run.num_envs + -run.num_envs % run.workers})
         if run.workers and (run.num_envs or 0) % run.workers:
             raise ValueError(f"{run.workers} workers cannot share {run.num_envs} envs evenly.")
+        _require_suited(env, run, columns)
         _require_logged(run, info_keys)
-        return cls(env.strip(), agent, find_settings(agent)(**values), run, options, info_keys)
+        return cls(
+            env.strip(), agent, find_settings(agent)(**values), run, options, info_keys, columns
+        )
 
     def values(self) -> dict[str, Any]:
         """Returns what `resolve` makes this very recipe from."""
         head = {"env": self.env, "agent": self.agent, "preset": False}
         tables = {"env_options": self.env_options, "info_keys": self.info_keys}
-        return head | vars(self.run) | vars(self.settings) | tables
+        return head | self.columns | vars(self.run) | vars(self.settings) | tables
 
     def resumed(self, given: Mapping[str, Any]) -> Self:
         """Returns it with any new limits. Whatever else is given must be as it was."""
@@ -95,13 +106,43 @@ class Recipe:
         after = wanted.values() if wanted else {"agent": given["agent"]}
         for name, value in after.items():
             has_moved = name == "env" and is_address(value) and is_address(self.env)
-            if not (name in _LIMITS or has_moved or value == before[name]):
+            if not (name in _LIMITS or has_moved or value == before.get(name)):
                 raise ValueError(
-                    f"This run has {name} = {before[name]!r}, so it cannot resume with {value!r}. "
+                    f"This run has {name} = {before.get(name)!r}, so it cannot resume with {value!r}. "
                     "Leave that out, or start another run."
                 )
         assert wanted is not None
         return wanted
+
+
+def agent_in(values: Mapping[str, Any]) -> str:
+    """Returns the agent that some settings name, or else the one that suits their env."""
+    if "agent" in values or not names_dataset(env := values.get("env")):
+        return normalized(values.get("agent", "ppo"))
+    return "iql" if logs.holds_episodes(str(env).strip(), values) else "neural-bandit"
+
+
+def _for_dataset(
+    name: str, agent: str, columns: dict[str, Any], given: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Returns the defaults that differ for a dataset."""
+    values = find_settings(agent).for_logs | {"validation_split": logs.HELD_OUT}
+    # An estimate from episodes takes some seconds.
+    values |= {"epochs": 4} if logs.holds_episodes(name, columns) else {}
+    if "steps" not in given:
+        values["steps"] = max(DEFAULT_STEPS, len(logs.open_dataset(name, columns)))
+    return values
+
+
+def _require_suited(env: str, run: RunSettings, columns: Mapping[str, Any]) -> None:
+    if not names_dataset(env):
+        for name in [*columns, *["validation_split"] * bool(run.validation_split)]:
+            flag = f"--{name.replace('_', '-')}"
+            raise ValueError(f"{flag} is for a dataset, and {env} is none. Leave it out.")
+    elif run.validation_episodes:
+        raise ValueError(
+            "A dataset cannot be played. Give --validation-split for --validation-episodes."
+        )
 
 
 def _checked_tables(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
@@ -123,7 +164,7 @@ def _joined_paths(table: dict[str, Any]) -> dict[str, Any]:
 def _require_logged(run: RunSettings, info_keys: Mapping[str, str]) -> None:
     """Raises for a monitor that is sure to be missing, which would show only after an epoch."""
     name = (monitor := run.monitored()).removeprefix("val_")
-    if name != monitor and not run.validation_episodes:
+    if name != monitor and not run.is_validated:
         raise ValueError(f"The monitor `{monitor}` needs validation. Add --validation-episodes 20.")
     logged = [f"{monitor.removesuffix(name)}info/{key}" for key in info_keys]
     if name in info_keys or (name.startswith("info/") and monitor not in logged):
@@ -134,10 +175,10 @@ def _require_logged(run: RunSettings, info_keys: Mapping[str, str]) -> None:
 def read_settings(path: Path, flags: Mapping[str, Any], *more_keys: str) -> dict[str, Any]:
     """Returns a settings file's values beneath the flags, or names it if one of them is wrong."""
     values = overlaid(config_file.read(path, [*KEYS, *more_keys], flags.get("agent")), flags)
-    agent = normalized(values.get("agent", "ppo"))
     try:
         _checked_tables(values)
-        fields = RunSettings.fields() | find_settings(agent).fields()
+        fields = RunSettings.fields() | find_settings(agent_in(values)).fields()
+        Columns.of({x: values[x] for x in COLUMNS if x in values and x not in fields})
         rules = {name: field.metadata["rule"] for name, field in fields.items()}
         for name, rule in (rules | {"preset": Rule(bool)}).items():
             if name in values and name not in flags:

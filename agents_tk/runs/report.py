@@ -12,11 +12,12 @@ from typing import Any
 import tensorflow as tf
 
 from agents_tk.analysis import episode_plot
-from agents_tk.analysis.comparison import Comparison
 from agents_tk.analysis.explanation import Explanation
+from agents_tk.analysis.results import Comparison
 from agents_tk.core.figures import drawing
 from agents_tk.core.specs import choice_counts
 from agents_tk.core.wording import number
+from agents_tk.datasets.columns import names_dataset
 from agents_tk.envs.figures import SUCCESS_RATE
 from agents_tk.runs import markup, plots
 from agents_tk.runs.actions import load_policy
@@ -27,6 +28,7 @@ from agents_tk.runs.markup import Markup, tag
 from agents_tk.runs.scoring import Contest, Named
 from agents_tk.settings import CLASS_NAMES
 from agents_tk.training.baselines import RANDOM
+from agents_tk.training.estimation import LOGGED
 from exporters.formats.staging import replacing
 
 _MOST_INPUTS = 20
@@ -58,6 +60,7 @@ class Report:
             if not ready:
                 raise ValueError("No run has a policy or a checkpoint yet.")
             named = list(dict.fromkeys([*ready, *baselines, RANDOM]))
+            named += [LOGGED] * names_dataset(flags.get("env") or RunFolder(ready[0]).env())
             contest = Contest.open(named, seed=seed, **flags)
             self._policies = contest.policies
             self._comparison = contest.compare(
@@ -69,6 +72,8 @@ class Report:
                 raise
             self._why_unplayed = f"No policy has been played. {error}"
             warnings.warn(self._why_unplayed, stacklevel=2)
+            return
+        if contest.is_logged:
             return
         best = next(name for name in self._comparison.scores if name in self._runs)
         self._explained = best, contest.explain(best, seed=seed)

@@ -31,9 +31,9 @@ class RunLog(FitCallback):
         self._write()
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
-        rate = self.model.list_parameters()["learning_rate"]["value"]
+        rate = self.model.list_parameters().get("learning_rate")  # A linear bandit has none.
         head = {"epoch": len(self._rows), "env_steps": int(logs["env_steps"])}
-        self._rows.append(head | logs | head | {"learning_rate": rate})
+        self._rows.append(head | logs | head | ({"learning_rate": rate["value"]} if rate else {}))
         self._write()
 
     def on_fit_exit(self, error: BaseException | None) -> None:
@@ -57,7 +57,11 @@ class RunLog(FitCallback):
             self._folder.log.unlink(missing_ok=True)
             return
         # Losses have their columns from the start, which stay empty through a warm-up.
-        first = ["epoch", "env_steps", "episode_return", "episode_length"]
+        first = [
+            "epoch",
+            "env_steps",
+            *["episode_return", "episode_length"] * ("episode_length" in self._rows[0]),
+        ]
         first += [*self.model.trainer.info_keys.names[:-1], *self.model.log_names()]
         self._columns = list({name: None for row in (first, *self._rows) for name in row})
         self._board = tf.summary.create_file_writer(str(self._folder.tensorboard))

@@ -7,7 +7,11 @@ from agents_tk.settings.presets import DEFAULT_STEPS
 class RunSettings(BaseSettings):
     """What a run needs besides the agent's hyperparameters."""
 
-    steps: int = setting(DEFAULT_STEPS, "Env steps to train for.", at_least=1)
+    steps: int = setting(
+        DEFAULT_STEPS,
+        "Env steps to train for, or rows of a dataset to draw: by default all at least.",
+        at_least=1,
+    )
     seed: int | None = setting(
         None, "Fixes the whole run. None: pick one.", int, at_least=0, at_most=2**63 - 1
     )
@@ -23,6 +27,14 @@ class RunSettings(BaseSettings):
     )
     validation_episodes: int = setting(
         0, "Episodes to score the greedy policy on after each epoch.", at_least=0
+    )
+    validation_split: float = setting(
+        0.0,
+        "Share of a dataset to hold out, and to estimate the policy on after each epoch. For a "
+        "dataset the default is 0.2.",
+        change=REBUILD,
+        at_least=0,
+        at_most=0.9,
     )
     monitor: str | None = setting(
         None,
@@ -48,9 +60,14 @@ class RunSettings(BaseSettings):
         False, "The serving side applies the env's wrappers that an export cannot hold."
     )
 
+    @property
+    def is_validated(self) -> bool:
+        """Whether the logs have validation's figures."""
+        return bool(self.validation_episodes or self.validation_split)
+
     def scored_return(self) -> str:
         """Returns the column of the logs whose return says most."""
-        return "val_episode_return" if self.validation_episodes else "episode_return"
+        return "val_episode_return" if self.is_validated else "episode_return"
 
     def monitored(self) -> str:
         """Returns the column of the logs that picks the best."""

@@ -8,15 +8,19 @@ from typing import Any
 
 import exporters
 from agents_tk.analysis import comparison, explanation
+from agents_tk.analysis.results import Comparison
 from agents_tk.core.global_seeds import IMPORTING, PLAYING, seed_globals
+from agents_tk.datasets.columns import names_dataset
 from agents_tk.envs.figures import InfoKeys
-from agents_tk.envs.options import WithOptions
+from agents_tk.envs.options import WithOptions, with_options
 from agents_tk.envs.registry import find_factory, find_member
+from agents_tk.estimates.result import Estimate
 from agents_tk.external.opened import is_address
 from agents_tk.runs import video
 from agents_tk.runs.actions import load_policy
 from agents_tk.runs.folder import RunFolder
-from agents_tk.training import baselines
+from agents_tk.runs.logs import open_dataset
+from agents_tk.training import baselines, estimation
 from agents_tk.training.evaluation import evaluate
 from agents_tk_client.addresses import parse_address
 
@@ -46,6 +50,7 @@ class Contest:
         seed: int,
         env_options: Mapping[str, Any] | None = None,
         info_keys: Mapping[str, str] | None = None,
+        columns: Mapping[str, Any] | None = None,
     ) -> "Contest":
         """Takes the arguments and the flags of a command."""
         if len(set(map(str, named))) < len(named):
@@ -58,6 +63,9 @@ class Contest:
         keys.seen |= known.keys()  # Training has seen them, though a good policy may never.
         seed_globals(seed, IMPORTING)
         policies = {str(x): _opened(x) for x in named}
+        if names_dataset(name):
+            data = open_dataset(name, columns or {}, policies.values())
+            return cls(policies, name, with_options(data, env_options), keys)
         made = comparison.shared_env(name, policies, env_options)
         if isinstance(made, str) and not is_address(made):
             find_factory(made)  # Imports its module while the seed is that of importing.
@@ -65,6 +73,11 @@ class Contest:
         # Again, since each kind of policy draws another amount as it loads.
         seed_globals(seed, PLAYING)
         return cls(policies, name, made, keys)
+
+    @property
+    def is_logged(self) -> bool:
+        """Whether the env is a dataset."""
+        return names_dataset(self.env_name)
 
     @property
     def env_options(self) -> dict[str, Any]:
@@ -89,7 +102,7 @@ class Contest:
             video.record(policy, self.env, film, *episode)
         return result
 
-    def compare(self, **options: Any) -> comparison.Comparison:
+    def compare(self, **options: Any) -> Comparison:
         """Compares all the policies."""
         return comparison.compare(
             self.policies, self.env, env_options={}, info_keys=self.info_keys, **options
@@ -100,12 +113,19 @@ class Contest:
         return explanation.explain(self.policies[name], self.env, **options)
 
 
+def estimate(named: Named, data: str, columns: Mapping[str, Any], **options: Any) -> Estimate:
+    """Does the work of `agents-tk estimate`."""
+    policy = _opened(named)
+    return estimation.estimate(policy, open_dataset(data, columns, [policy]), **options)
+
+
 def _opened(named: Named) -> Any:
     if isinstance(named, Path):
         return load_policy(named)
     if "://" in named:
         return exporters.connect_policy(named)
-    return named if named == baselines.RANDOM else baselines.opened(find_member(named))
+    is_baseline = named in (baselines.RANDOM, estimation.LOGGED)
+    return named if is_baseline else baselines.opened(find_member(named))
 
 
 def _trained_on(run: RunFolder, env: str) -> bool:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from agents_tk.core.intervals import CONFIDENCE, mean_interval
+from agents_tk.datasets.columns import names_dataset
 from agents_tk.runs.children import Child, supervised
 from exporters.formats.staging import replacing
 from exporters.formats.versioned import StoredFormat
@@ -22,11 +23,11 @@ def train_one(settings: Path, env: str, seed: int, flags: Sequence[str]) -> floa
     folder = settings.with_name(f"seed-{seed}")
     own = f"--config={settings}", f"--seed={seed}", f"--out={folder}"
     _run("train", *own, *flags, capture="--quiet" in flags)
+    options = [*(x for x in flags if x.startswith("--device=")), "--json", "--", str(folder)]
+    if names_dataset(env):
+        return json.loads(_run("estimate", *options, env, capture=True).splitlines()[-1])["value"]
     # `evaluate` imports an env's module only if it is given one.
-    options = [f"--env={env}", *(x for x in flags if x.startswith("--device="))]
-    answer = _run(
-        "evaluate", *options, "--episodes", str(EPISODES), "--json", "--", str(folder), capture=True
-    )
+    answer = _run("evaluate", f"--env={env}", f"--episodes={EPISODES}", *options, capture=True)
     return json.loads(answer.splitlines()[-1])["episode_return"]
 
 

@@ -18,11 +18,13 @@ from agents_tk.core.global_seeds import IMPORTING, PLAYING, seed_globals
 from agents_tk.core.rules import suggestion
 from agents_tk.core.specs import EnvSpec
 from agents_tk.core.types import Logs
+from agents_tk.datasets.columns import names_dataset
 from agents_tk.envs.options import with_options
 from agents_tk.external.opened import is_for_simulators
 from agents_tk.runs.agent_classes import find_class
 from agents_tk.runs.config_file import KIND, ScheduleTable
 from agents_tk.runs.folder import RunFolder
+from agents_tk.runs.logs import open_dataset
 from agents_tk.runs.recipe import Recipe
 from agents_tk.runs.run_log import RunLog
 from agents_tk.training import saving
@@ -84,10 +86,19 @@ def train(
     """Trains in a folder that has been claimed, and returns the path of the exported policy."""
     seed_globals(recipe.run.seed or 0, IMPORTING)
     agent, run = make_agent(recipe, _saved_spec(folder, recipe)), recipe.run
+    env: Any = recipe.env
+    validation_env = env if run.validation_episodes else None
+    is_scored = True
+    if names_dataset(env):
+        env, is_scored = open_dataset(env, recipe.columns), run.is_validated
+        if verbose:
+            print(env)
+        if run.validation_split:
+            env, validation_env = env.split(run.validation_split)
     checkpoint = callbacks.Checkpoint(
         folder.checkpoints,
         keep=run.keep_checkpoints,
-        monitor=run.monitored(),
+        monitor=run.monitored() if is_scored else run.monitor,
         mode=run.monitor_mode,
         every_seconds=run.checkpoint_seconds,
     )
@@ -110,13 +121,13 @@ def train(
     )
     fit = functools.partial(
         session.fit,
-        recipe.env,
+        env,
         run.steps,
         epochs=run.epochs,
         num_envs=run.num_envs,
         env_options=recipe.env_options,
         info_keys=recipe.info_keys,
-        validation_env=recipe.env if run.validation_episodes else None,
+        validation_env=validation_env,
         validation_episodes=run.validation_episodes or DEFAULT_EPISODES,
         callbacks=listeners,
         verbose=verbose,
@@ -192,7 +203,8 @@ def make_agent(recipe: Recipe, spec: EnvSpec | None = None) -> Agent:
     }
     if recipe.run.anneal_learning_rate:
         settings["learning_rate"] = annealed(settings["learning_rate"], recipe.run.steps)
-    env = spec or with_options(recipe.env, recipe.env_options)
+    env = open_dataset(recipe.env, recipe.columns) if names_dataset(recipe.env) else recipe.env
+    env = spec or with_options(env, recipe.env_options)
     return find_class(recipe.agent)(env, seed=recipe.run.seed, **settings)
 
 

@@ -5,6 +5,7 @@ import TensorFlow.
 """
 
 from agents_tk.settings.dreamer import DreamerSettings
+from agents_tk.settings.logs import IQLSettings, LinearBanditSettings, NeuralBanditSettings
 from agents_tk.settings.on_policy import AlphaZeroSettings, IMPALASettings, PPOSettings
 from agents_tk.settings.replay import DQNSettings, PQNSettings, SACSettings, TD3Settings
 from agents_tk.settings.shared import AgentSettings
@@ -18,5 +19,8 @@ AGENT_SETTINGS: dict[str, type[AgentSettings]] = {
     "impala": IMPALASettings,
     "alphazero": AlphaZeroSettings,
     "dreamer": DreamerSettings,
+    "iql": IQLSettings,
+    "linear-bandit": LinearBanditSettings,
+    "neural-bandit": NeuralBanditSettings,
 }
 CLASS_NAMES = {key: x.__name__.removesuffix("Settings") for key, x in AGENT_SETTINGS.items()}

@@ -1,5 +1,7 @@
 """The hyperparameters of the agents that learn from replay, and of PQN, which shares DQN's."""
 
+from typing import Any, ClassVar
+
 from agents_tk.core.rules import REBUILD, RECOMPILE, same_as, setting
 from agents_tk.settings.on_policy import OnPolicySettings, PolicyGradientSettings
 from agents_tk.settings.shared import AgentSettings, Coefficient
@@ -77,7 +79,7 @@ class EpsilonGreedySettings(AgentSettings):
     actions = "discrete"
     epsilon: Coefficient = setting(
         None,
-        "Share of random actions. None: it falls as the next three say.",
+        "Share of random actions, and a bandit's least. None: it falls as the next three say.",
         float,
         has_fallback=True,
         at_least=0,
@@ -97,6 +99,7 @@ class EpsilonGreedySettings(AgentSettings):
 class DQNSettings(EpsilonGreedySettings, OffPolicySettings):
     """DQN's hyperparameters."""
 
+    for_logs: ClassVar[dict[str, Any]] = {"conservative_coefficient": 1.0}
     hidden_units: tuple[int, ...] = (128, 128)
     max_gradient_norm: Coefficient = 10.0
     batch_size: int = 128
@@ -111,6 +114,12 @@ class DQNSettings(EpsilonGreedySettings, OffPolicySettings):
     dueling: bool = setting(False, "Learn a state's value apart from each action's advantage.")
     quantiles: int = setting(
         1, "Quantiles of the return to learn. 1: just its value.", at_least=1, at_most=1024
+    )
+    conservative_coefficient: Coefficient = setting(
+        None,
+        "Weight of a term that lowers the values of actions that were not taken.",
+        float,
+        at_least=0,
     )
 
 

@@ -13,6 +13,8 @@ class AgentSettings(BaseSettings):
 
     # Which actions the agent can serve: "any", "discrete", "bounded" or those of a "game".
     actions: ClassVar[str] = "any"
+    # Other defaults, for an agent that is made from a dataset.
+    for_logs: ClassVar[dict[str, Any]] = {}
 
     discount: Coefficient = setting(
         0.99, "Weight of a reward one step later.", at_least=0, at_most=1

@@ -117,7 +117,9 @@ def follows_seed(source: EnvSource) -> bool:
 
 
 def prepare_to_score(source: EnvSource) -> None:
-    """Raises for simulators, and gives a game a random opponent."""
+    """Raises for simulators and for a dataset, and gives a game a random opponent."""
+    if source.is_logged:
+        raise ValueError(f"{source.name} is a dataset, which cannot be played. Use `estimate`.")
     if source.is_outside:
         raise ValueError(
             f"The simulators at {source.name} act by themselves, so no policy can be scored on "

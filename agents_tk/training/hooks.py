@@ -58,7 +58,7 @@ class Hooks(keras.callbacks.CallbackList):
         watched = {str(getattr(callback, "monitor", None)) for callback in self.callbacks}
         has_table = any(isinstance(x, keras.callbacks.CSVLogger) for x in self.callbacks)
         *names, success = self.model.trainer.info_keys.names
-        if (success in watched or has_table) and not logs.get("episode_length"):
+        if (success in watched or has_table) and logs.get("episode_length") == 0:
             names.append(success)
         return set(names) - logs.keys()
 

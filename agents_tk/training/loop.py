@@ -17,10 +17,12 @@ from agents_tk.core.callback import FitCallback, steps_until_due
 from agents_tk.core.randomness import make_seed
 from agents_tk.core.rules import COUNT, OPTIONAL_COUNT, Rule
 from agents_tk.core.types import Logs
+from agents_tk.datasets.dataset import Dataset
 from agents_tk.envs.options import with_options
 from agents_tk.envs.source import EnvLike, EnvSource
 from agents_tk.training import notices, progress
 from agents_tk.training.consent import ExportNotice
+from agents_tk.training.estimation import Validator
 from agents_tk.training.evaluation import Evaluator, means
 from agents_tk.training.faults import NO_FAULT
 from agents_tk.training.hooks import Hooks, has_diverged
@@ -77,8 +79,10 @@ def fit(
         resources.push(lambda _, error, __: collector.close(error))
         wrappers = source.wrappers.after_training()
         notice = ExportNotice(trainer, wrappers, listeners)
-        evaluator = None
-        if validation_env is not None:
+        evaluator: Evaluator | Validator | None = None
+        if isinstance(validation_env, Dataset):
+            evaluator = Validator(learner, validation_env)
+        elif validation_env is not None:
             episodes = COUNT.check("validation_episodes", validation_episodes)
             validation_env = with_options(validation_env, source.record.options_for(validation_env))
             validation_source = resources.enter_context(
@@ -90,6 +94,8 @@ def fit(
         state.note_env(source)
         trainer.wrappers, trainer.info_keys = wrappers, source.info_keys
         ends = _plan_epochs(steps, run.steps_per_iteration, epochs)
+        if source.is_logged and (note := learner.offline_note()):
+            notices.warn(note)
         if verbosity:
             progress.announce(learner, source.twin_of)
             listeners.append(progress.ProgressBar(trainer, ends[-1]))
@@ -134,7 +140,7 @@ class _Run:
         self,
         trainer: Trainer,
         collector: Collector,
-        evaluator: Evaluator | None,
+        evaluator: Evaluator | Validator | None,
         notice: ExportNotice,
         verbosity: int,
         aggregation: str,
@@ -177,6 +183,9 @@ class _Run:
             last_start = logs["env_steps"] - self.steps_per_iteration
             if note := learner.warm_up_note(self._updates, last_start):
                 notices.warn(note)
+            if (source := self._collector.source).is_logged and not learner.stop_training:
+                drawn = int(trainer.position.carry.env_state) * self._collector.num_envs
+                notices.warn_of_rows_left(source.env, drawn)
         hooks.on_train_end(logs)
 
     def _skip_backed_up(self, starts: list[int]) -> None:
@@ -221,7 +230,7 @@ class _Run:
             self._prepare()
         goes_on = self._trainer.resume(self._program, self._collector)
         if self._learner.iterations.numpy():
-            if self._verbosity and not goes_on:
+            if self._verbosity and self._collector.plays and not goes_on:
                 print(f"Continuing from the agent's weights and statistics. {EPISODES_RESTARTED}")
             if note := self._learner.restart_note():
                 notices.warn(note)
@@ -319,7 +328,7 @@ class _Run:
             "steps_per_second": count * self.steps_per_iteration / seconds,
         }
 
-    def _validate(self, evaluator: Evaluator, hooks: Hooks, sound: bool) -> Logs:
+    def _validate(self, evaluator: Evaluator | Validator, hooks: Hooks, sound: bool) -> Logs:
         hooks.on_test_begin()
         scores = {"episode_return": -math.inf, "episode_length": 0.0}
         if sound:

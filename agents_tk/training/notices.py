@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 
+from agents_tk.datasets.dataset import Dataset
 from agents_tk.training.learner import Learner
 
 _OWN_PACKAGES = "agents_tk", "keras"
@@ -21,6 +22,15 @@ def warn(message: str) -> None:
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _OWN_PACKAGES:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, stacklevel=level)
+
+
+def warn_of_rows_left(data: Dataset, drawn: int) -> None:
+    """Warns if training has not been through all of a dataset."""
+    if drawn < len(data):
+        warn(
+            f"Training has not yet drawn all the {len(data):,} rows of {data.name}. To learn from "
+            "them all, give `fit` at least `len(data)` steps."
+        )
 
 
 class RateCheck:

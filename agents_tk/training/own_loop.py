@@ -13,12 +13,14 @@ import tensorflow as tf
 
 from agents_tk.collectors.acting import DIVERGED
 from agents_tk.collectors.base import Collector, example_transition
+from agents_tk.collectors.logged import DatasetCollector
 from agents_tk.collectors.opening import open_collector
-from agents_tk.collectors.totals import Totals
+from agents_tk.collectors.totals import Totals, with_totals
 from agents_tk.core.randomness import derive
 from agents_tk.core.rules import COUNT
 from agents_tk.core.tensors import map_nest, run_if
 from agents_tk.core.types import Logs, Rollout, Tensor, Transition
+from agents_tk.datasets.dataset import Dataset
 from agents_tk.envs.figures import InfoKeys
 from agents_tk.envs.options import WithOptions
 from agents_tk.envs.source import EnvLike, EnvSource
@@ -31,6 +33,7 @@ from agents_tk.training.program import Program, compiled
 from agents_tk.training.trainer import Trainer
 
 Iteration = Callable[[Rollout, Totals], tuple[Tensor, Tensor]]
+_MOST_ROWS_TO_FILL = 64  # Of each stream, in one call.
 
 
 class OwnLoop:
@@ -102,6 +105,35 @@ class OwnLoop:
             **logs,
             **learner.policy.schedule_logs(),
         }
+
+    def fill(self, data: Dataset, store: Iteration) -> None:
+        """Passes each row of a dataset to `store`, once."""
+        learner, state = self._learner, self._trainer.state
+        self._refuse_in_fit()
+        collector = DatasetCollector(source := EnvSource(data, learner.spec), learner)
+        # Few calls, of one size, and with little padding.
+        calls = math.ceil(collector.pass_length / _MOST_ROWS_TO_FILL)
+        length = math.ceil(collector.pass_length / calls)
+        needed, capacity = (
+            calls * length * collector.num_envs,
+            vars(learner.settings)["replay_capacity"],
+        )
+        if needed > capacity:
+            raise ValueError(
+                f"{data.name} has {len(data):,} rows, and `replay_capacity` is {capacity:,}. Make "
+                f"the agent with at least {needed:,}."
+            )
+        collector.attach(length)
+        carry, unfinished = collector.start(None), tf.zeros((collector.num_envs, 2))
+        for _ in range(calls):
+            carry, rollout = collector.collect(carry, length, None)
+            unfinished, rollout = with_totals(unfinished, rollout)
+            rows = rollout.transitions._replace(
+                valid=rollout.transitions.valid & ~rollout.is_repeat
+            )
+            self.train(rollout._replace(transitions=rows), store)
+        state.note_env(source)
+        state.position = []  # The next steps of any envs would not follow on from these.
 
     def logs(self, means: Tensor) -> Logs:
         """Names a vector of logs, and adds those of Keras's metrics. It raises on a NaN loss."""

@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from agents_tk.core.callback import FitCallback
 from agents_tk.core.types import Logs
+from agents_tk.core.wording import number
 from agents_tk.networks.encoder import image_notes
 from agents_tk.training.learner import Learner
 from agents_tk.training.trainer import Trainer
@@ -83,16 +84,19 @@ class ProgressBar(FitCallback):
 
     def _status(self, logs: Logs) -> str:
         done = self._trainer.done
-        score, speed = logs["episode_return"], logs["steps_per_second"]
-        parts = [
-            f"{done:,}/{self._total:,} steps",
-            f"return {score:.2f}" if math.isfinite(score) else "no episode has ended yet",
-        ]
+        score, speed = logs.get("episode_return"), logs["steps_per_second"]
+        parts = [f"{done:,}/{self._total:,} steps"]
+        if score is not None:
+            parts.append(
+                f"return {score:.2f}" if math.isfinite(score) else "no episode has ended yet"
+            )
         if "loss" not in logs:
             parts.append("no update yet")
+        elif score is None:
+            parts.append(f"loss {logs['loss']:.4g}")
         if "rating" in logs:
             parts.append(f"rating {logs['rating']:.0f}")
         if "val_episode_return" in logs:
-            parts.append(f"validation {logs['val_episode_return']:.2f}")
+            parts.append(f"validation {number(logs['val_episode_return'])}")
         time_left = tqdm.format_interval(max(self._total - done, 0) / speed)
         return "  ".join([*parts, f"{speed:,.0f} steps/s", f"ETA {time_left}"])

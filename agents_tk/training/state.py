@@ -128,8 +128,11 @@ class TrainState:
     position: list[Tensor] = dataclasses.field(default_factory=list)
     fingerprint: str = ""
 
-    def note_env(self, source: EnvSource) -> None:
+    def note_env(self, source: EnvSource, is_learnt: bool = True) -> None:
         """Records the env that the agent is for. An instance may show that it has the options."""
+        if source.is_logged:
+            self.env = self.env.with_dataset(source.env, is_learnt)
+            return
         known, record = self.env.options, source.record
         if known and not record.options and not isinstance(source.given, str | type):
             spec = getattr(source.env, "spec", None)
@@ -141,7 +144,7 @@ class TrainState:
                 "dropped, and `evaluate` and exports will not use them.",
                 stacklevel=2,
             )
-        self.env = record
+        self.env = record._replace(data=self.env.data)
 
     def save(self, folder: Path) -> None:
         """Writes the position and the pool, if there are any."""

@@ -120,6 +120,8 @@ class Trainer:
 
     def count_episodes(self, totals: Totals, figures: Nest) -> None:
         """Takes in those that have ended since the last call, as a `Report` has them."""
+        if not self.plays:
+            return
         self.state.episodes.add(totals, self.info_keys, figures)
         self.no_episode_ended = (
             self.no_episode_ended or self._has_restarted
@@ -128,7 +130,12 @@ class Trainer:
 
     def episode_logs(self) -> Logs:
         """Returns the means over recent episodes."""
-        return self.state.episodes.logs(self.info_keys)
+        return self.state.episodes.logs(self.info_keys) if self.plays else {}
+
+    @property
+    def plays(self) -> bool:
+        """Whether the episodes are the policy's own. A dataset's say nothing of it."""
+        return self.collector is None or self.collector.plays
 
     def _restart_at(self, position: Position) -> None:
         self.stand_at(position)

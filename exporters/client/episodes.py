@@ -1,6 +1,7 @@
 """What a client adds to a policy's state, so that an episode carries it wherever it goes."""
 
 import dataclasses
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -62,6 +63,9 @@ class Tags:
         """Returns the observation, any mask, and the action, from the server's tensors."""
         nests = pack(tuple(_parts(self._served).values()), map(inputs.get, self._inputs))
         mask = {"action_mask": nests[2]} if self._served.action_mask else {}
+        if mask and (names := getattr(self._served.action, "categories", ())):
+            # By name, since the log does not say which actions there are, or in which order.
+            mask["action_mask"] = [list(itertools.compress(names, row)) for row in nests[2]]
         action = pack(self._served.action, map(outputs.get, self._outputs))
         return {"observation": nests[0], **mask, "action": action}
 

@@ -34,6 +34,53 @@ def as_numbers(value: Any, name: str) -> np.ndarray:
     return array
 
 
+def as_values(spec: ArraySpec, value: Any, name: str) -> np.ndarray:
+    """Is `as_numbers`, or for text an array of strings. None is missing, where that may be."""
+    if spec.is_text:
+        items = np.array(value, object)
+        texts = [_text(item, spec, name) for item in items.flat]
+        return np.array(texts, object).reshape(items.shape)
+    if spec.fill is not None and np.asarray(value).dtype == object:
+        items = np.array(value, object)
+        value = np.where(items == None, np.nan, items).tolist()  # noqa: E711
+    return as_numbers(value, name)
+
+
+def _text(item: Any, spec: ArraySpec, name: str) -> str:
+    if isinstance(item, str | bytes):
+        return item.decode() if isinstance(item, bytes) else str(item)
+    if item is None or (isinstance(item, float) and item != item):  # NaN, as pandas has it.
+        return ""
+    raise ValueError(f"`{name}` is {spec}, so give it as a string. Received: {reprlib.repr(item)}")
+
+
+def decoded(batch: np.ndarray) -> np.ndarray:
+    """Returns an answer with strings for the bytes that TensorFlow gives."""
+    return as_values(ArraySpec((), object), batch, "") if batch.dtype == object else batch
+
+
+def as_places(spec: ArraySpec, batch: np.ndarray) -> np.ndarray:
+    """Returns the numbers that a network reads: a category's place, and `fill` for a gap.
+
+    A category that is not known has the place after the last.
+    """
+    if spec.categories and not spec.categorical:
+        places = {category: place for place, category in enumerate(spec.categories)}
+        found = [places.get(x, len(places)) for x in batch.ravel().tolist()]
+        return np.array(found, np.int64).reshape(batch.shape)
+    if spec.fill is None:
+        return batch
+    return np.where(np.isnan(batch), batch.dtype.type(spec.fill), batch)
+
+
+def from_places(spec: ArraySpec, places: np.ndarray) -> np.ndarray:
+    """Returns the categories at these places. The last stands in for one that is not known."""
+    if not spec.categories:
+        return places
+    dtype = object if isinstance(spec.categories[0], str) else np.int64
+    return np.array(spec.categories, dtype).take(places, mode="clip")
+
+
 def squeezed(shape: Sequence[int]) -> list[int]:
     """Returns a shape without its axes of size 1."""
     return [size for size in shape if size != 1]
@@ -64,6 +111,7 @@ def cast_batch(spec: ArraySpec, batch: np.ndarray, name: str) -> np.ndarray:
         batch = batch.reshape(len(batch), *spec.shape)
     if spec.dtype.kind == "f":
         good = np.abs(batch) < _LARGEST_FLOAT32
+        good = good if spec.fill is None else good | np.isnan(batch)
     elif batch.dtype == spec.dtype and not spec.bounded:
         return batch.copy()
     else:

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from exporters.formats.arrays import decoded
 from exporters.formats.specs import Nest
 from exporters.formats.versioned import DAMAGE, NewerFormat, StoredFormat
 
@@ -101,19 +102,22 @@ class DecisionLog:
             self._is_failing = True
 
 
-def read_decisions(path: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
+def read_decisions(
+    path: str | os.PathLike[str], *later: str | os.PathLike[str]
+) -> Iterator[dict[str, Any]]:
     """Yields the decisions in a client's log, each with the sum of its rewards, or None.
 
-    Lines that are damaged, as by a kill in mid-write, are left out with a warning.
+    `later` are the files that it has gone on in. Lines that are damaged, as by a kill in
+    mid-write, are left out with a warning.
     """
-    path = Path(path).expanduser()
+    paths = [Path(x).expanduser() for x in (path, *later)]
     outcomes: dict[str, tuple[Any, ...]] = {}
-    for line in _lines(path, warns=True):
+    for line in (line for x in paths for line in _lines(x, warns=True)):
         if "observation" not in line:
             known = outcomes.get(line[ID], (0.0, False, False))
             ends = (old or bool(line.get(x)) for old, x in zip(known[1:], _ENDINGS, strict=True))
             outcomes[line[ID]] = known[0] + line["reward"], *ends
-    for line in _lines(path, warns=False):
+    for line in (line for x in paths for line in _lines(x, warns=False)):
         if "observation" in line:
             outcome = outcomes.get(line[ID], (None, False, False))
             yield line | dict(zip(("reward", *_ENDINGS), outcome, strict=True))
@@ -157,7 +161,15 @@ def _checked(line: dict[str, Any]) -> dict[str, Any]:
 def _row(nest: Nest, row: int) -> Any:
     if isinstance(nest, Mapping):
         return {key: _row(child, row) for key, child in nest.items()}
-    return [_row(x, row) for x in nest] if isinstance(nest, tuple) else nest[row].tolist()
+    if isinstance(nest, tuple):
+        return [_row(x, row) for x in nest]
+    if isinstance(nest, list):
+        return nest[row]
+    values = decoded(nest[row : row + 1])
+    # JSON has no NaN, which is a missing number. A masked value is listed as None.
+    return (
+        np.ma.array(values, mask=gaps) if (gaps := values != values).any() else values
+    ).tolist()[0]
 
 
 def _chance(log: float) -> dict[str, float | None]:

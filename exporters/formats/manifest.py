@@ -21,6 +21,8 @@ CHECKSUMS = "sha256"
 METADATA = "metadata"
 # The last of training's figures, by name.
 LOGGED = "logged"
+# What the spec file has no place for.
+CHOICES, MAY_BE_MISSING = "choices", "may_be_missing"
 _MOST_METADATA = 2**16
 # Warm-up requests, which users may replace with their own.
 EXTRA_ASSETS = "assets.extra"

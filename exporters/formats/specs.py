@@ -10,6 +10,9 @@ import numpy as np
 
 # Plain dicts and tuples to any depth. Dicts flatten in sorted key order. `()` is an absent part.
 Nest: TypeAlias = Any
+# The metadata of a spec's field that is stored only if it is there.
+OPTIONAL = {"is_optional": True}
+_SHOWN_CATEGORIES = 4
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -18,11 +21,14 @@ class ArraySpec:
 
     Attributes:
         shape: The size of each axis.
-        dtype: A NumPy dtype, or its name.
+        dtype: A NumPy dtype, or its name. Text is `object`.
         minimum: The least value, for all elements or for each. Default: the dtype's least.
         maximum: The greatest value, likewise.
         categorical: Whether the integers name categories, and do not measure anything.
         name: What TF-Agents' consumers call it. Default: its path. Equality ignores it.
+        categories: The texts or ids that it is known to take. If it is `categorical`, it holds
+            their places in this list, and otherwise the texts or ids themselves.
+        fill: The number that stands in for a missing one, which is NaN. None: none may be missing.
     """
 
     shape: tuple[int, ...]
@@ -31,22 +37,33 @@ class ArraySpec:
     maximum: Any = None
     categorical: bool = False
     name: str | None = None
+    categories: tuple[Any, ...] = ()
+    fill: float | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", tuple(int(size) for size in self.shape))
         object.__setattr__(self, "dtype", np.dtype(self.dtype))
+        object.__setattr__(self, "categories", tuple(self.categories))
         for name, widest in zip(("minimum", "maximum"), _dtype_range(self.dtype), strict=True):
             given = getattr(self, name)
             bound = np.array(widest if given is None else given, self.dtype)
             bound = np.broadcast_to(bound, self.shape)
             # One number stands for a uniform bound, which keeps an image's spec small.
             uniform = bound.size > 0 and (bound == bound.flat[0]).all()
-            object.__setattr__(self, name, np.array(bound.flat[0] if uniform else bound))
+            object.__setattr__(
+                self, name, np.array(bound.flat[0] if uniform else bound, self.dtype)
+            )
 
     @functools.cached_property
     def bounded(self) -> bool:
         """Whether the bounds exclude any value of the dtype."""
-        return self != ArraySpec(self.shape, self.dtype, categorical=self.categorical)
+        low, high = _dtype_range(self.dtype)
+        return bool((self.minimum != low).any() or (self.maximum != high).any())
+
+    @property
+    def is_text(self) -> bool:
+        """Whether it holds strings."""
+        return self.dtype.kind == "O"
 
     def __eq__(self, other: object) -> bool:
         unnamed = {"name": None}
@@ -58,11 +75,17 @@ class ArraySpec:
         return hash((self.shape, self.dtype))
 
     def __str__(self) -> str:
+        kind = f"{'text' if self.is_text else self.dtype}{list(self.shape)}"
+        if self.categories:
+            rest = len(self.categories) - _SHOWN_CATEGORIES
+            shown = ", ".join(f"{x!r:.40}" for x in self.categories[:_SHOWN_CATEGORIES])
+            return f"{kind} for {shown}" + f" and {rest:,} more" * (rest > 0)
         bounds = " to ".join(
             np.array2string(bound.ravel() if bound.ndim else bound, threshold=8, separator=", ")
             for bound in (self.minimum, self.maximum)
         )
-        return f"{self.dtype}{list(self.shape)}" + ("" if self.dtype == bool else f" in {bounds}")
+        kind += "" if self.dtype.kind in "bO" else f" in {bounds}"
+        return kind if self.fill is None else f"{kind}, or missing for {self.fill:g}"
 
     def nearest(self, values: np.ndarray) -> np.ndarray:
         """Returns floats in this dtype. For integers they are rounded, and kept in bounds."""
@@ -72,13 +95,14 @@ class ArraySpec:
 
     def to_json(self) -> dict[str, Any]:
         """Returns the constructor's arguments as plain values."""
+        optional = {"name": self.name, "categories": list(self.categories), "fill": self.fill}
         return {
             "shape": list(self.shape),
             "dtype": self.dtype.name,
             "minimum": self.minimum.tolist(),
             "maximum": self.maximum.tolist(),
             "categorical": self.categorical,
-        } | ({"name": self.name} if self.name else {})
+        } | {key: x for key, x in optional.items() if x not in (None, "", [])}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,7 +132,11 @@ def spec_to_json(spec: Any) -> dict[str, Any]:
             return {"values": [encode(child) for child in nest]}
         return nest.to_json()
 
-    return {field.name: encode(getattr(spec, field.name)) for field in dataclasses.fields(spec)}
+    return {
+        field.name: encode(getattr(spec, field.name))
+        for field in dataclasses.fields(spec)
+        if getattr(spec, field.name) or field.metadata != OPTIONAL
+    }
 
 
 def nests_from_json(parts: Mapping[str, Any]) -> dict[str, Nest]:
@@ -130,7 +158,9 @@ def _dtype_range(dtype: np.dtype) -> tuple[Any, Any]:
         return False, True
     if dtype.kind in "iu":
         return np.iinfo(dtype).min, np.iinfo(dtype).max
-    raise ValueError(f"An array must hold floats, integers or booleans. Received: dtype={dtype}")
+    if dtype.kind == "O":
+        return "", ""
+    raise ValueError(f"An array must hold numbers, booleans or text. Received: dtype={dtype}")
 
 
 def named_leaves(nest: Nest, name: str) -> list[tuple[str, Any]]:

@@ -32,26 +32,27 @@ def as_columns(batch: np.ndarray) -> np.ndarray:
     return batch.reshape(len(batch), math.prod(batch.shape[1:]))
 
 
-def elements(spec: Nest, columns: Columns) -> Iterator[tuple[str, bool, np.ndarray]]:
-    """Yields each element's name, whether it is a category, and its values."""
+def elements(spec: Nest, columns: Columns) -> Iterator[tuple[str, ArraySpec | None, np.ndarray]]:
+    """Yields each element's name, its spec if it is a category, and its values."""
     leaf: ArraySpec
     for path, leaf in named_leaves(spec, "observation"):
         values, is_whole = columns[path], math.prod(leaf.shape) <= _MOST_ELEMENTS
         names = [f"{path}, mean of channel {index}" for index in range(values.shape[1])]
         if is_whole:
             names = [f"{path}{list(index) or ''}" for index in np.ndindex(leaf.shape)]
-        is_category = is_whole and (leaf.categorical or leaf.dtype == bool)
-        yield from ((name, is_category, x) for name, x in zip(names, values.T, strict=True))
+        is_category = is_whole and (leaf.categorical or leaf.categories or leaf.dtype == bool)
+        for name, x in zip(names, values.T, strict=True):
+            yield name, leaf if is_category else None, x
 
 
 def summarize(spec: Nest, columns: Columns) -> Statistics:
     """Returns figures of each element by itself. Too few rows give none."""
     found: Statistics = {}
-    for name, is_category, values in elements(spec, columns) if columns else ():
+    for name, category, values in elements(spec, columns) if columns else ():
         if len(values) < FEWEST_ROWS:
             break
         found[name] = {"rows": len(values)}
-        if is_category:
+        if category:
             kinds, counts = np.unique(values.astype(np.int64), return_counts=True)
             found[name]["shares"] = dict(zip(map(str, kinds), counts / len(values), strict=True))
         else:

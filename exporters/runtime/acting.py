@@ -175,8 +175,8 @@ class Actor:
         return inputs, batch_shape
 
     def _answer(self, results: Arrays, batch_shape: tuple[int, ...]) -> tuple[Nest, Nest]:
-        outputs = map(results.__getitem__, self._output_names)
-        outputs = outputs if batch_shape else map(_only_row, outputs)
+        outputs = (arrays.decoded(results[name]) for name in self._output_names)
+        outputs = outputs if batch_shape else (_only_row(x) for x in outputs)
         return pack(self.spec.action, outputs), self.spec.state and pack(self.spec.state, outputs)
 
     def _batch_shape(self, values: list[np.ndarray]) -> tuple[int, ...]:
@@ -218,7 +218,7 @@ class Actor:
     @staticmethod
     def _read(spec: Nest, value: Any, name: str, spare_keys: bool = False) -> list[np.ndarray]:
         if type(value) is np.ndarray and isinstance(spec, ArraySpec):  # The usual case, in haste.
-            return [arrays.as_numbers(value, name)]
+            return [arrays.as_values(spec, value, name)]
         is_pair = isinstance(value, tuple) and len(value) == 2
         if is_pair and isinstance(value[1], dict) and not isinstance(spec, tuple):
             raise ValueError(
@@ -231,8 +231,10 @@ class Actor:
                 f"`{name}` is a list of tuples. A batch is one tuple of arrays, each with the "
                 "batch as its first axis, as a vector env gives it."
             )
-        leaves = leaves_like(spec, value, name, spare_keys)
-        return [arrays.as_numbers(leaf, name) for leaf in leaves]
+        pairs = zip(
+            named_leaves(spec, name), leaves_like(spec, value, name, spare_keys), strict=True
+        )
+        return [arrays.as_values(leaf, given, path) for (path, leaf), given in pairs]
 
 
 def _results(run: Run, inputs: Arrays, greedy: bool) -> Arrays:

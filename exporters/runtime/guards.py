@@ -22,6 +22,7 @@ def screen(spec: ArraySpec, tensor: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | N
     """
     if spec.dtype.kind == "f":
         sizes = tf.abs(tf.cast(tensor, tf.float32))
+        sizes = sizes if spec.fill is None else tf.where(tf.math.is_nan(sizes), 0.0, sizes)
         return tensor, whole_rows(sizes < LARGEST_FLOAT)
     if spec.dtype.kind == "b" or not spec.bounded:
         return tensor, None
@@ -54,6 +55,8 @@ def marker(spec: ArraySpec) -> np.ndarray | None:
         return np.array(np.nan, spec.dtype)
     if spec.dtype.kind == "b":
         return None
+    if spec.is_text:
+        return np.array("", object)
     limits, low, high = np.iinfo(spec.dtype), int(spec.minimum.min()), int(spec.maximum.max())
     if low > limits.min:
         return np.array(low - 1, spec.dtype)

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from exporters.formats import versions
-from exporters.formats.manifest import CHECKSUMS, MANIFEST, read_manifest
+from exporters.formats.manifest import CHECKSUMS, CHOICES, MANIFEST, MAY_BE_MISSING, read_manifest
 from exporters.formats.models_config import default_name
 from exporters.formats.specs import ArraySpec, PolicySpec
 from exporters.formats.terminal import printable
@@ -26,6 +26,7 @@ from exporters.runtime.loader import open_export
 
 # A longer request, such as an image's, is made by a line of Python and piped in.
 _LONGEST_INLINE = 256
+_UNLISTED = CHECKSUMS, STACK, CHOICES, MAY_BE_MISSING, "env_data"
 
 
 def describe(path: Path) -> str:
@@ -37,7 +38,7 @@ def describe(path: Path) -> str:
     name = default_name(folder.resolve().parent if is_numbered else folder)
     made = dict(read_manifest(folder))
     made |= made.pop("versions", {})
-    made = {key: value for key, value in made.items() if key not in (CHECKSUMS, STACK)}
+    made = {key: value for key, value in made.items() if key not in _UNLISTED}
     wrappers = _wrappers(made.pop(FOLDED, []), made.pop(EXPECTED, []))
     sections = {
         f"Policy '{folder}'": _table(made) or ["Saved by TF-Agents"],
@@ -88,7 +89,9 @@ def _curl(model: GraphSession, spec: PolicySpec, url: str) -> str:
     known, fills = dict(input_specs(spec)), {}
     for key, tensor in sorted(model.signatures[signature].inputs.items()):
         shape, dtype = [size or 1 for size in shape_of(tensor)], dtype_of(tensor)
-        if dtype.kind == "O" or dtype.kind == "b" or "mask" in key:
+        if key in known and known[key].categories:
+            fills[key] = shape, known[key].categories[0]
+        elif dtype.kind == "O" or dtype.kind == "b" or "mask" in key:
             fills[key] = shape, "" if dtype.kind == "O" else dtype.type(1).item()
         else:
             leaf = known.get(key, ArraySpec((), dtype))

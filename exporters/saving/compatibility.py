@@ -7,7 +7,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from exporters.formats import SAVED_MODEL_FILE, versions
-from exporters.formats.manifest import read_manifest
+from exporters.formats.manifest import CHOICES, MAY_BE_MISSING, read_manifest
 from exporters.formats.specs import ArraySpec, PolicySpec
 from exporters.formats.wrapper_stack import EXPECTED, FOLDED, WrapperStack
 from exporters.runtime.graph_session import dtype_of, shape_of
@@ -24,8 +24,18 @@ from exporters.tf_agents.spec_file import read_policy_specs, specs_of
 
 # What a client relies on, in words, by what it is about.
 Terms = dict[str, str]
+_MISSING = "the answer to a missing"
 _EXPORT = "This policy is not exported"
 _WRAPPERS = "the list of wrappers that the client applies"
+
+
+def values_record(spec: PolicySpec) -> dict[str, Any]:
+    """Returns the actions' categories and the inputs that may be missing, if there are any."""
+    record = {
+        CHOICES: {name: list(x.categories) for name, x in output_specs(spec) if x.categories},
+        MAY_BE_MISSING: [name for name, x in input_specs(spec) if x.fill is not None],
+    }
+    return {key: x for key, x in record.items() if x}
 
 
 def require_same_spec(base: Path, spec: PolicySpec, wrappers: WrapperStack) -> None:
@@ -34,7 +44,8 @@ def require_same_spec(base: Path, spec: PolicySpec, wrappers: WrapperStack) -> N
         # What a user's own wrapper changes may not have shown yet.
         expected = read_manifest(live).get(EXPECTED, [])
         wrappers = wrappers.with_changes([(x["name"], x["changes"]) for x in expected])
-        ours = _terms(legacy_spec(specs_of(served_spec(spec, wrappers))), wrappers.record())
+        record = wrappers.record() | values_record(spec)
+        ours = _terms(legacy_spec(specs_of(served_spec(spec, wrappers))), record)
         _compare(live, ours, {}, _EXPORT)
 
 
@@ -62,6 +73,8 @@ def _compare(live: Path, ours: Terms, signatures: Mapping[str, Terms], subject: 
         theirs[_WRAPPERS], theirs[FOLDED] = ours[_WRAPPERS], ""
         if ours[FOLDED]:
             theirs[_WRAPPERS] = ", ".join(filter(None, [ours[_WRAPPERS], ours[FOLDED]]))
+    # No client minds that one more input may be missing.
+    ours = {key: x for key, x in ours.items() if key in theirs or not key.startswith(_MISSING)}
     pairs = [(theirs | {FOLDED: ""}, ours | {FOLDED: ""})]
     pairs += [
         (x, signatures.get(name, {})) for name, x in _read_signatures(live).items() if signatures
@@ -71,8 +84,8 @@ def _compare(live: Path, ours: Terms, signatures: Mapping[str, Terms], subject: 
             if old.get(key) != new.get(key):
                 raise ValueError(
                     f"{subject}, since it would break the clients of '{live}': "
-                    f"{key} is {old.get(key, 'absent') or 'empty'} there, and "
-                    f"{new.get(key, 'absent') or 'empty'} here. Use another base folder, or "
+                    f"{key} is {old.get(key, 'absent') or 'empty':.500} there, and "
+                    f"{new.get(key, 'absent') or 'empty':.500} here. Use another base folder, or "
                     "pass `allow_changes=True`, or `--allow-changes` on the command line."
                 )
 
@@ -84,12 +97,21 @@ def _read_terms(folder: Path) -> Terms:
 def _terms(spec: PolicySpec, manifest: Mapping[str, Any]) -> Terms:
     # The bounds of a measured input are no rule: values past them are served.
     inputs = {
-        f"the input `{name}`": str(ArraySpec(x.shape, x.dtype) if x.dtype.kind == "f" else x)
+        f"the input `{name}`": str(x if x.bounded and x.dtype.kind != "f" else _plain(x))
         for name, x in input_specs(spec)
     }
+    inputs |= {f"{_MISSING} `{x}`": "an action" for x in manifest.get(MAY_BE_MISSING, [])}
     outputs = {f"the output `{name}`": _in_full(x) for name, x in output_specs(spec)}
+    # Masks and probabilities go by their order.
+    outputs |= {
+        f"the list of choices for `{k}`": str(x) for k, x in manifest.get(CHOICES, {}).items()
+    }
     expected = ", ".join(x["name"] for x in manifest.get(EXPECTED, []))
     return inputs | outputs | {_WRAPPERS: expected, FOLDED: ", ".join(manifest.get(FOLDED, []))}
+
+
+def _plain(spec: ArraySpec) -> ArraySpec:
+    return ArraySpec(spec.shape, spec.dtype)
 
 
 def _in_full(spec: ArraySpec) -> str:

@@ -17,7 +17,13 @@ from exporters.runtime import guards
 from exporters.runtime.acting import Run, in_batches
 from exporters.runtime.calling import batch_size_of, describe
 from exporters.runtime.graph_session import GraphSession, plainly_named
-from exporters.runtime.interface import DESCRIBE_SIGNATURE, GREEDY_SIGNATURE, Arrays
+from exporters.runtime.interface import (
+    DESCRIBE_SIGNATURE,
+    GREEDY_SIGNATURE,
+    Arrays,
+    input_specs,
+    output_specs,
+)
 from exporters.runtime.loader import open_export
 from exporters.runtime.quiet import without_advice
 from exporters.saving import converters, samples, verification
@@ -83,6 +89,12 @@ def require_format(name: str) -> Format:
 
 def _make_reference(folder: Path, spec: PolicySpec, size: int | None) -> verification.Reference:
     """Runs the export itself, on the CPU, since a GPU's TF32 would fail a valid file."""
+    for name, leaf in (*input_specs(spec), *output_specs(spec)):
+        if leaf.is_text:
+            raise ValueError(
+                f"`{name}` is text, which only the SavedModel can take or give. Serve that, or "
+                "train on a table that has whole numbers as ids."
+            )
     if all(guards.marker(leaf) is None for _, leaf in named_leaves(spec.action, "")):
         raise ValueError(
             f"The action is {spec.action}, which leaves no value to answer a bad input with. "

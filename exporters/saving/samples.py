@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from exporters.formats.arrays import LARGEST_FLOAT
+from exporters.formats.arrays import LARGEST_FLOAT, from_places
 from exporters.formats.specs import ArraySpec, PolicySpec
 from exporters.runtime.interface import Arrays, input_specs
 
@@ -21,7 +21,8 @@ class ObservationSample:
     """The latest few observations and masks that a policy was trained on.
 
     Attributes:
-        rows: Arrays by the names of a signature's inputs. Empty before any training.
+        rows: Arrays by the names of a signature's inputs, with each category as its place. Empty
+            before any training.
     """
 
     def __init__(self, rows: Arrays | None = None) -> None:
@@ -46,7 +47,9 @@ class ObservationSample:
         """Returns the rows as whole inputs of a signature, each at the start of an episode."""
         count = min(map(len, self.rows.values()), default=0)
         return {
-            name: self.rows.get(name, np.zeros((count, *leaf.shape), leaf.dtype))
+            name: from_places(leaf, self.rows[name])
+            if name in self.rows
+            else np.zeros((count, *leaf.shape), leaf.dtype)
             for name, leaf in input_specs(spec)
         }
 
@@ -75,6 +78,10 @@ def read_ranges(folder: Path) -> Arrays:
 
 def _draw(spec: ArraySpec, usual: Any, generator: np.random.Generator) -> np.ndarray:
     shape = (ROWS, *spec.shape)
+    if spec.categories:
+        return from_places(spec, generator.integers(len(spec.categories), size=shape))
+    if spec.is_text:
+        return np.full(shape, "", object)
     if spec.dtype.kind == "b":
         flags = generator.random(shape) < 0.75
         flags[0] = True

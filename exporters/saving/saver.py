@@ -255,7 +255,12 @@ class PolicySaver:
         spec, seen, size = self._live.spec, self._live.seen, self._batch_size
         inputs, synthetic = verification.choose_inputs(spec, seen, self._greedy, size)
         reference, ranges = verification.make_reference(self._live, inputs, size), seen.ranges()
-        record, served = {**record, **wrappers_of(self._given).record()}, self.signatures
+        record = {
+            **record,
+            **wrappers_of(self._given).record(),
+            **compatibility.values_record(spec),
+        }
+        served = self.signatures
         columns = getattr(self._given, "reservoir", Reservoir()).columns
         statistics = summarize(spec.observation, columns)
         if snapshot:

@@ -130,10 +130,12 @@ def require_match(
         if (found.shape, found.dtype) != (expected.shape, expected.dtype):
             problem = f"{found.dtype}{found.shape}, and not {expected.dtype}{expected.shape}"
         else:
-            slack = floor = tolerance * is_float
+            slack = floor = tolerance
             if name.startswith(_SCORES):  # A small score may be the difference of large ones.
                 floor *= np.abs(expected).max(where=np.abs(expected) < 1e6, initial=1.0)
-            agrees = np.isclose(found, expected, slack, floor, equal_nan=True)
+            agrees = (
+                np.isclose(found, expected, slack, floor, True) if is_float else found == expected
+            )
             wrong = np.flatnonzero(~agrees.reshape(len(found), -1).all(axis=1))
             excused = 0 if is_float or not ties else int(found.size * max(ties, 2 * tolerance))
             if np.count_nonzero(~agrees) <= excused:

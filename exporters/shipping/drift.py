@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from exporters.formats import SAVED_MODEL_FILE
-from exporters.formats.arrays import as_numbers, as_observed, cast_batch
+from exporters.formats.arrays import as_observed, as_places, as_values, cast_batch
 from exporters.formats.decisions import ID, read_decisions
-from exporters.formats.specs import Nest, leaves_like, named_leaves
+from exporters.formats.specs import ArraySpec, Nest, leaves_like, named_leaves
 from exporters.formats.staging import FolderName
 from exporters.formats.statistics import (
     FEWEST_ROWS,
@@ -135,8 +135,13 @@ class _Tally:
             if len(self._episodes) < _FEWEST_EPISODES:
                 groups = np.arange(count) * _FEWEST_EPISODES // count
             found = (
-                Moved(name, (_category if is_category else _number)(values, groups, usual[name]))
-                for name, is_category, values in elements(self._spec, self._rows.columns())
+                Moved(
+                    name,
+                    _category(values, groups, usual[name], category)
+                    if category
+                    else _number(values, groups, usual[name]),
+                )
+                for name, category, values in elements(self._spec, self._rows.columns())
             )
             moved = [x for x in found if x.how]
         returns = [x for name, x in self._returns.items() if name in self._ended]
@@ -174,13 +179,18 @@ class _Rows:
         try:
             rows = [leaves_like(self._spec, x, "observation") for x in self._waiting]
             part = [
-                as_columns(cast_batch(as_observed(leaf), as_numbers(values, path), path))
+                _columns(leaf, values, path)
                 for (path, leaf), values in zip(self._leaves, zip(*rows, strict=True), strict=False)
             ]
         except ValueError as error:
             raise ValueError(f"'{self._log}' is the log of another policy: {error}") from None
         self._parts += [part] if part else []
         self._waiting = []
+
+
+def _columns(spec: ArraySpec, values: Any, path: str) -> np.ndarray:
+    batch = cast_batch(as_observed(spec), as_values(spec, values, path), path)
+    return as_columns(as_places(spec, batch))
 
 
 def _number(values: np.ndarray, groups: np.ndarray, usual: Mapping[str, Any]) -> str:
@@ -203,7 +213,9 @@ def _number(values: np.ndarray, groups: np.ndarray, usual: Mapping[str, Any]) ->
     return ""
 
 
-def _category(values: np.ndarray, groups: np.ndarray, usual: Mapping[str, Any]) -> str:
+def _category(
+    values: np.ndarray, groups: np.ndarray, usual: Mapping[str, Any], spec: ArraySpec
+) -> str:
     known = np.array(list(map(int, usual["shares"])), np.int64)
     kinds, places = np.unique(np.concatenate([known, values]), return_inverse=True)
     before, sizes = np.zeros(len(kinds)), np.bincount(groups)
@@ -218,7 +230,9 @@ def _category(values: np.ndarray, groups: np.ndarray, usual: Mapping[str, Any]) 
     if np.abs(now - before).sum() / 2 - _ERRORS * by_chance <= _CHANGED_SHARE:
         return ""
     most = np.argsort(-np.abs(now - before), kind="stable")[:2]
-    return "; ".join(f"{kinds[i]} has gone from {before[i]:.0%} to {now[i]:.0%}" for i in most)
+    names = [*(f"{x!r:.40}" for x in spec.categories), "what training never saw"]
+    shown = {i: names[min(kinds[i], len(names) - 1)] if spec.categories else kinds[i] for i in most}
+    return "; ".join(f"{shown[i]} has gone from {before[i]:.0%} to {now[i]:.0%}" for i in most)
 
 
 def _error(values: np.ndarray, groups: np.ndarray) -> float:

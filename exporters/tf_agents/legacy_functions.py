@@ -109,7 +109,8 @@ class LegacyFunctions:
         spec = self._policy.spec
         verdict = self._greedy(*tf.nest.flatten(self._inputs(time_step, state)))
         # TF-Agents' loader tries a policy on zeros, whether or not they are in its spaces.
-        sizes = [tf.abs(tf.cast(x, tf.float32)) for x in tf.nest.flatten(time_step)]
+        numbers = [x for x in tf.nest.flatten(time_step) if x.dtype != tf.string]
+        sizes = [tf.abs(tf.cast(x, tf.float32)) for x in numbers]
         is_trial = tf.add_n([tf.reduce_sum(x) for x in sizes]) <= 0
         outputs = refuse_bad_rows(spec, verdict, excused=is_trial)
         ordered = [outputs[name] for name, _ in output_specs(spec)]

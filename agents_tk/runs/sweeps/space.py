@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from agents_tk.core.rules import parse_text, suggestion
+from agents_tk.datasets.columns import names_dataset
 from agents_tk.external.opened import is_address
 from agents_tk.runs import config_file
 from agents_tk.runs.agent_classes import find_settings, normalized
@@ -112,6 +113,8 @@ class Space:
 def _with_validation(values: dict[str, Any]) -> dict[str, Any]:
     """The return in training is that of a policy that explores, and is not what gets exported."""
     agent, env = normalized(values.get("agent", "ppo")), str(values.get("env")).strip()
+    if names_dataset(env):  # A part of it is held out by default.
+        return values
     merged = (find_preset(agent, env) if values.get("preset", True) else {}) | values
     is_validated = str(parse_text(merged.get("monitor")) or "val_").startswith("val_")
     if is_validated and parse_text(merged.get("validation_episodes", 0)) == 0:

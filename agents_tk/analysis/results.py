@@ -1,0 +1,128 @@
+"""What `compare` returns."""
+
+import contextlib
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from agents_tk.core.intervals import CONFIDENCE, mean_interval
+from agents_tk.core.wording import interval, number, table
+from agents_tk.training.evaluation import Figures, summary
+
+# Two forms of one policy may differ in the last bits of a float, and always in one direction.
+_ROUNDING = 1e-5
+
+
+class Difference(NamedTuple):
+    """By how much one policy's figure is above another's on the same episodes."""
+
+    mean: float
+    low: float
+    high: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    """What `compare` has found. Printing it gives a table and the verdicts.
+
+    Attributes:
+        metric: The figure that the policies are judged by.
+        mode: Whether its "max" or its "min" is best.
+        per_episode: For each policy, an array of each figure.
+    """
+
+    metric: str
+    mode: str
+    per_episode: dict[str, Figures]
+
+    @property
+    def scores(self) -> dict[str, dict[str, float]]:
+        """For each policy, from the best to the worst, what `evaluate` would return."""
+        return self._ranked({name: summary(figures) for name, figures in self.per_episode.items()})
+
+    @property
+    def winner(self) -> str | None:
+        """The policy that is better than every other, or None if the episodes cannot tell."""
+        best, *others = self.scores
+        return best if all(self.better(best, other) == best for other in others) else None
+
+    def difference(self, one: str, other: str) -> Difference:
+        """Returns `one` less `other`. The intervals of all pairs hold together 95% of the time."""
+        self._require_names(one, other)
+        gaps = self.per_episode[one][self.metric] - self.per_episode[other][self.metric]
+        gaps, pairs = gaps[~np.isnan(gaps)], math.comb(len(self.per_episode), 2)
+        mean = float(gaps.mean()) if len(gaps) else math.nan
+        return Difference(mean, *mean_interval(gaps, 1 - (1 - CONFIDENCE) / pairs))
+
+    def better(self, one: str, other: str) -> str | None:
+        """Returns the better of two, or None if their interval holds 0."""
+        _, low, high = self.difference(one, other)
+        least = _ROUNDING * np.nan_to_num(np.abs(self.per_episode[one][self.metric])).mean()
+        if not (low > least or high < -least):
+            return None
+        return one if (low > 0) == (self.mode == "max") else other
+
+    def rows(self) -> list[list[str]]:
+        """Returns the table of means, with its heading first."""
+        scores = self.scores
+        names = list(next(iter(self.per_episode.values())))[1:]
+        rows = [["policy", "mean return", "95% interval", *names]]
+        for policy, x in scores.items():
+            bounds = interval(x["episode_return_low"], x["episode_return_high"])
+            rest = (number(x[name]) for name in names)
+            rows.append([policy, number(x["episode_return"]), bounds, *rest])
+        return rows
+
+    def heading(self) -> str:
+        """Returns what the verdicts rest on."""
+        count = len(next(iter(self.per_episode.values()))[self.metric])
+        return f"By {self.metric}, on the same {count} episodes, with paired 95% intervals:"
+
+    def verdicts(self) -> list[str]:
+        """Returns a sentence for each pair, or among many for the best and each other."""
+        pairs = list(itertools.combinations(names := self.scores, 2))
+        return [self.verdict(*x) for x in (pairs if len(names) < 5 else pairs[: len(names) - 1])]
+
+    def verdict(self, one: str, other: str) -> str:
+        """Says which of two is better, or that the episodes cannot tell."""
+        if (better := self.better(one, other)) == other:
+            one, other = other, one
+        mean, low, high = self.difference(one, other)
+        if low == high == 0:
+            return f"{one} and {other} score the same in every episode."
+        gap = f"{number(mean, '+')} ({interval(low, high)})"
+        both = ~np.isnan(self.per_episode[one][self.metric] - self.per_episode[other][self.metric])
+        if not both.all():
+            gap += f", in the {both.sum()} episodes in which both have that figure"
+        if better is not None:
+            return f"{one} is better than {other}: {gap}."
+        return f"Cannot tell {one} from {other}: {gap}. More episodes would narrow that."
+
+    def __str__(self) -> str:
+        return "\n".join([table(self.rows()), "", self.heading(), *self.verdicts()])
+
+    def _ranked(self, scores: dict[str, dict[str, float]]) -> dict[str, dict[str, float]]:
+        sign = -1 if self.mode == "max" else 1
+        return dict(
+            sorted(
+                scores.items(), key=lambda x: np.nan_to_num(sign * x[1][self.metric], nan=np.inf)
+            )
+        )
+
+    def _require_names(self, *names: str) -> None:
+        for name in set(names) - self.per_episode.keys():
+            raise ValueError(f"No policy is called {name!r}. They are {list(self.per_episode)}.")
+
+
+@contextlib.contextmanager
+def naming(policy: str) -> Iterator[None]:
+    """Adds to any error which policy it was about."""
+    try:
+        yield
+    except Exception as error:
+        error.add_note(f"The policy was {policy!r}.")
+        raise

@@ -1,0 +1,202 @@
+"""Logged steps in memory."""
+
+import dataclasses
+import hashlib
+import reprlib
+import zlib
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from agents_tk.core.rules import SEED, Rule
+from agents_tk.core.specs import EnvSpec
+from agents_tk.core.types import Nest
+from agents_tk.core.wording import number
+from exporters.formats.specs import ArraySpec, named_leaves, pack
+from exporters.formats.terminal import printable
+
+NO_SUCCESSOR = -1
+_SHARE = Rule(float, above=0, at_most=1)
+_MOST_LISTED = 40
+# Apart from the stream that a user may have made the log with, from the same seed.
+_STREAM = 0x5B11
+
+
+class Steps(NamedTuple):
+    """N steps, each episode's together and in order. A category is its place in its spec's list.
+
+    The first two may have more rows, for where episodes have ended. A missing number is NaN.
+    """
+
+    observation: Nest
+    action_mask: Nest
+    action: Nest
+    reward: np.ndarray
+    propensity: np.ndarray | None
+    first: np.ndarray
+    terminated: np.ndarray
+    following: np.ndarray  # The row of the observation that comes next, or `NO_SUCCESSOR`.
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """What `read_dataset` returns. `len` counts its rows, and printing it shows how it was read.
+
+    Attributes:
+        spec: Its `EnvSpec`.
+        name: That of its file.
+        columns: The options that would read a like table in the same way.
+        steps: All that was read, which the parts of a `split` share.
+        rows: Which of those steps are this dataset's.
+        keys: A number for each step, by which it is known again.
+        splits: The seed of each split that has led to it, and the range of draws that it has kept.
+    """
+
+    spec: EnvSpec
+    name: str
+    columns: Mapping[str, Any]
+    steps: Steps
+    rows: np.ndarray
+    keys: np.ndarray
+    splits: tuple[tuple[int, float, float], ...] = ()
+
+    @classmethod
+    def of(cls, spec: EnvSpec, steps: Steps, name: str, columns: Mapping[str, Any]) -> Self:
+        """Returns all of the steps."""
+        keys = steps.reward.astype(np.float32) + np.pi * steps.first.astype(float)
+        for (_, leaf), rows in zip(
+            named_leaves(spec.action, ""), leaves(steps.action), strict=True
+        ):
+            # By name, since a longer log may have more categories.
+            names = np.array([zlib.crc32(x.encode()) % 2**20 for x in choice_names(leaf)])
+            rows = names[rows - leaf.minimum] if len(names) else rows
+            keys += rows.reshape(len(rows), -1).sum(1, float)
+        return cls(spec, name, columns, steps, np.arange(len(keys)), keys)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def episode_starts(self) -> np.ndarray:
+        """The places among `rows` at which episodes begin."""
+        return np.flatnonzero(self.steps.first[self.rows])
+
+    @property
+    def has_episodes(self) -> bool:
+        """Whether any decision is followed by another, as in no bandit's log."""
+        return bool(
+            (self.steps.following != NO_SUCCESSOR).any() and not self.steps.terminated.all()
+        )
+
+    @property
+    def returns(self) -> np.ndarray:
+        """The sum of each episode's rewards."""
+        return np.add.reduceat(self.steps.reward[self.rows], self.episode_starts)
+
+    def split(self, share: float = 0.2, *, seed: int = 0) -> tuple[Self, Self]:
+        """Returns the rest, and this share of the episodes. They are drawn at random."""
+        share, seed = _SHARE.check("share", share), SEED.check("seed", seed)
+        draws = self._draws(seed)[self.rows]
+        ordered = np.sort(draws[self.episode_starts])
+        if not 0 < (count := round(share * len(ordered))) < len(ordered):
+            raise ValueError(
+                f"A share of {share:g} of the {len(ordered):,} episode(s) of {self.name} would "
+                "leave one part empty. Choose another, or give more rows."
+            )
+        edge = float(ordered[count])
+        rest, held = (
+            dataclasses.replace(
+                self,
+                rows=self.rows[(draws >= low) & (draws < high)],
+                splits=(*self.splits, (seed, low, high)),
+            )
+            for low, high in ((edge, 1.0), (0.0, edge))
+        )
+        return rest, held
+
+    def mark(self) -> dict[str, Any]:
+        """Returns plain values by which `unseen` knows these rows again, in a longer log too."""
+        count = len(self.keys)
+        return {
+            "rows": count,
+            "sha256": self._digest(count),
+            "splits": list(map(list, self.splits)),
+        }
+
+    def unseen(self, marks: Iterable[Mapping[str, Any]]) -> Self:
+        """Returns the episodes that begin in none of the marked datasets. There may be none."""
+        is_seen = np.zeros(len(self.keys), bool)
+        for mark in marks:
+            if (count := mark["rows"]) <= len(self.keys) and mark["sha256"] == self._digest(count):
+                inside = self._starts() < count
+                for seed, low, high in mark["splits"]:
+                    draws = self._draws(seed)
+                    inside &= (draws >= low) & (draws < high)
+                is_seen |= inside
+        return dataclasses.replace(self, rows=self.rows[~is_seen[self.rows]])
+
+    def __repr__(self) -> str:
+        episodes = f" in {len(self.episode_starts):,} episodes" * self.has_episodes
+        return f"<Dataset {self.name!r}: {len(self):,} rows{episodes}>"
+
+    def __str__(self) -> str:
+        parts = named_leaves(self.spec.observation, "observation")
+        rows = [(name, _kind(leaf)) for name, leaf in parts[:_MOST_LISTED]]
+        rows += [("...", f"{len(parts) - _MOST_LISTED:,} more")] * (len(parts) > _MOST_LISTED)
+        rows += [(name, _kind(x, True)) for name, x in named_leaves(self.spec.action, "action")]
+        rows += [("action_mask", "yes")] * bool(self.spec.action_mask)
+        if arms := self.spec.arm_features:
+            rows.append(("arms", f"{arms.shape[1]} features each"))
+        rows.append(
+            ("mean return" if self.has_episodes else "mean reward", number(self.returns.mean()))
+        )
+        if (chances := self.steps.propensity) is not None:
+            rows.append(
+                ("propensity", f"{chances[self.rows].min():.3g} to {chances[self.rows].max():.3g}")
+            )
+        width = max(len(name) for name, _ in rows)
+        lines = [repr(self)[1:-1], *(f"  {name:{width}}  {text}" for name, text in rows)]
+        return "\n".join(map(printable, lines))
+
+    def _starts(self) -> np.ndarray:
+        return np.maximum.accumulate(np.arange(len(self.keys)) * self.steps.first)
+
+    def _draws(self, seed: int) -> np.ndarray:
+        """Each step has its episode's. Rows that are added to a log change no earlier draw."""
+        return np.random.default_rng([seed, _STREAM]).random(len(self.keys))[self._starts()]
+
+    def _digest(self, count: int) -> str:
+        return hashlib.sha256(self.keys[:count].tobytes()).hexdigest()[:32]
+
+
+def leaves(nest: Nest) -> list[Any]:
+    """Lists a nest's leaves in flattening order."""
+    return [leaf for _, leaf in named_leaves(nest, "")]
+
+
+def rows_of(nest: Nest, rows: np.ndarray | int) -> Nest:
+    """Takes these rows of each array."""
+    return pack(nest, (x[rows] for x in leaves(nest)))
+
+
+def choice_names(spec: ArraySpec) -> list[str]:
+    """Returns as text each value that an action of one choice can take, or else nothing."""
+    if spec.categories or not spec.categorical or spec.shape:
+        return list(map(str, spec.categories))
+    return list(map(str, range(int(spec.minimum), int(spec.maximum) + 1)))
+
+
+def _kind(spec: ArraySpec, is_action: bool = False) -> str:
+    if spec.categories:
+        shown = ", ".join(map(reprlib.repr, spec.categories[:5]))
+        return f"{len(spec.categories):,} categories: {shown}" + ", ..." * (
+            len(spec.categories) > 5
+        )
+    if is_action and not spec.shape:
+        return (
+            f"{'ids' if spec.categorical else 'numbers'} from {spec.minimum:g} to {spec.maximum:g}"
+        )
+    if spec.dtype.kind != "f" or spec.shape:
+        return "true or false" if spec == ArraySpec((), bool) else str(spec)
+    return "numbers" + ("" if spec.fill is None else f", with {spec.fill:g} for a missing one")

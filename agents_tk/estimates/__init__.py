@@ -1,0 +1,1 @@
+"""What a policy would score, from the logs of another."""

@@ -1,0 +1,130 @@
+"""The return of a policy from logged episodes, and whether they can support that."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from agents_tk.datasets.conforming import actions_for
+from agents_tk.datasets.dataset import NO_SUCCESSOR, Dataset, choice_names, leaves
+from agents_tk.estimates.asking import Asked
+from agents_tk.estimates.features import Vectors, in_pieces, rows_at_once, sample_of
+from agents_tk.estimates.q_fitting import FITS, Problem, fitted_returns
+from agents_tk.estimates.result import (
+    FEWEST_EFFECTIVE_ROWS,
+    FITTED_Q,
+    MOST_UNSUPPORTED,
+    Estimate,
+)
+
+_MOST_ROWS, _MOST_STARTS, _FEWEST_EPISODES = 2**17, 2**13, 10
+_PROBES, _CANDIDATES, _NEIGHBOURS = 1000, 20_000, 100
+# Two actions are alike if their squared distance is under this share of the logged ones' variance.
+_ALIKE = 0.5
+_ONLY_A_MODEL = (
+    "The interval is the spread of a few fitted models. It misses any error that they share, as "
+    "they do where the observation leaves out something that matters."
+)
+
+
+def judged(asked: Asked, data: Dataset, seed: int) -> Estimate:
+    """Fits the values several times, each time with other weights on the episodes."""
+    steps, generator = data.steps, np.random.default_rng(seed)
+    starts, weights = data.episode_starts, _bootstrap(data, seed)
+    lengths = np.diff(starts, append=len(data))
+    episode = np.repeat(np.arange(len(starts)), lengths)
+    places = generator.permutation(len(data))[:_MOST_ROWS]
+    rows, begun = data.rows[places], generator.permutation(len(starts))[:_MOST_STARTS]
+    seen, taken, chosen = _readers(asked, data)
+    horizon, has_next = int(lengths.max()), steps.following[rows] != NO_SUCCESSOR
+    # An end that comes only when time is up says nothing of what its step would have led to.
+    is_last = ~has_next & (
+        ~steps.terminated[rows] | (places - starts[episode[places]] == horizon - 1)
+    )
+    goes_on = has_next & ~steps.terminated[rows]
+    following, firsts = np.where(goes_on, steps.following[rows], rows), data.rows[starts[begun]]
+    observed, actions = seen(rows), taken(rows)
+    problem = Problem(
+        np.hstack([observed, actions]),
+        np.hstack([seen(following), chosen(following)]),
+        steps.reward[rows],
+        goes_on,
+        is_last,
+        weights[:, episode[places]],
+        np.hstack([seen(firsts), chosen(firsts)]),
+        weights[:, begun],
+    )
+    count = max(len(choice_names(leaf)) for leaf in leaves(asked.spec.action))
+    agreeing, unsupported = _support(observed, actions, chosen(rows[:_PROBES]), count)
+    is_bounded = data.has_episodes and unsupported <= MOST_UNSUPPORTED
+    found = _estimate(
+        data, fitted_returns(problem, horizon, seed), agreeing * len(data), is_bounded
+    )
+    if unsupported > MOST_UNSUPPORTED:
+        return found.doubting(
+            f"for about {unsupported:.0%} of its observations, no like row has the policy's "
+            "action. Log with more exploration, or train a policy that keeps closer to the log."
+        )
+    if found.effective_rows < FEWEST_EFFECTIVE_ROWS or len(starts) < _FEWEST_EPISODES:
+        return found.doubting(
+            f"it has {len(starts):,} episode(s), and {found.effective_rows:.0f} rows with the "
+            "policy's own action. Log for longer."
+        )
+    return found.noting(_ONLY_A_MODEL) if data.has_episodes else found
+
+
+def of_the_log(data: Dataset, seed: int) -> Estimate:
+    """Returns the log's own mean return, with errors that pair with those of `judged`."""
+    weights, returns = _bootstrap(data, seed), data.returns
+    draws = weights @ returns / weights.sum(1)
+    return _estimate(data, draws - draws.mean() + returns.mean(), len(data), len(returns) > 1)
+
+
+def _bootstrap(data: Dataset, seed: int) -> np.ndarray:
+    """Returns each fit's weight on each episode (Rubin 1981)."""
+    return np.random.default_rng([seed, FITS]).exponential(size=(FITS, len(data.episode_starts)))
+
+
+def _estimate(data: Dataset, values: np.ndarray, effective: float, is_bounded: bool) -> Estimate:
+    # Each fit varies about as much as another log would, so their spread is the standard error.
+    errors, slack = (values - values.mean()) / math.sqrt(FITS), 0.0 if is_bounded else math.inf
+    figures = float(values.mean()), FITTED_Q, len(data), effective, float(data.returns.mean())
+    return Estimate(*figures, errors, (slack, slack), is_return=data.has_episodes)
+
+
+def _readers(asked: Asked, data: Dataset) -> list[Callable[[np.ndarray], np.ndarray]]:
+    """Returns the vectors of rows' observations, of their logged actions, and of the policy's."""
+    specs, observation = leaves(data.spec.observation), leaves(data.steps.observation)
+    sample, actions = sample_of(data.rows, specs), actions_for(data, asked.spec)
+    seen = Vectors(specs, [x[sample] for x in observation])
+    done = Vectors(leaves(asked.spec.action), [x[sample] for x in actions])
+
+    def of_rows(
+        vectors: Vectors, read: Callable[[np.ndarray], list[np.ndarray]]
+    ) -> Callable[[np.ndarray], np.ndarray]:
+        return lambda rows: np.vstack(
+            [vectors(read(x)) for x in in_pieces(rows, rows_at_once(specs))]
+        )
+
+    return [
+        of_rows(seen, lambda rows: [x[rows] for x in observation]),
+        of_rows(done, lambda rows: [x[rows] for x in actions]),
+        of_rows(done, asked.actions),
+    ]
+
+
+def _support(
+    observed: np.ndarray, taken: np.ndarray, chosen: np.ndarray, choices: int
+) -> tuple[float, float]:
+    """Returns the shares of rows that have the `chosen` action, and no neighbour with it."""
+    observed, taken = observed[:_CANDIDATES], taken[:_CANDIDATES]
+    limit = _ALIKE * taken.var(0).sum() + 1e-6
+    count = min(max(_NEIGHBOURS, 10 * choices), len(observed))
+    agrees = np.square(chosen - taken[: len(chosen)]).sum(1) < limit
+    sizes, is_supported = np.square(observed).sum(1), agrees.copy()
+    for row in np.flatnonzero(~agrees):
+        distances = sizes - 2 * observed @ observed[row]
+        # All that are as near as the furthest, since a table's rows are often equal.
+        near = distances <= np.partition(distances, count - 1)[count - 1] + 1e-4
+        is_supported[row] = (np.square(taken[near] - chosen[row]).sum(1) < limit).any()
+    return float(agrees.mean()), 1 - float(is_supported.mean())

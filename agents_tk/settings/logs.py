@@ -1,0 +1,89 @@
+"""The hyperparameters of the agents that are made to learn from logs: the bandits, and IQL."""
+
+from typing import Any, ClassVar
+
+from agents_tk.core.rules import RECOMPILE, same_as, setting
+from agents_tk.settings.replay import EpsilonGreedySettings, OffPolicySettings
+from agents_tk.settings.shared import AgentSettings, Coefficient
+
+# So that the served policy's own log can tell what another policy is worth.
+SERVED_EPSILON = 0.05
+
+
+class BanditSettings(AgentSettings):
+    """What both bandits have. A decision pays at once, so nothing is remembered or discounted."""
+
+    actions = "discrete"
+    discount: ClassVar[float] = 0.0  # type: ignore[misc]
+    recurrent: ClassVar[None] = None  # type: ignore[misc]
+    recurrent_units: ClassVar[int] = 1  # type: ignore[misc]
+    frame_stack: ClassVar[int] = 1  # type: ignore[misc]
+    anchor_steps: ClassVar[int] = 0  # type: ignore[misc]
+    intrinsic_reward: ClassVar[None] = None  # type: ignore[misc]
+    intrinsic_coefficient: ClassVar[float] = 0.0  # type: ignore[misc]
+    hash_bits: ClassVar[int] = 1  # type: ignore[misc]
+
+    epsilon: Coefficient = same_as(EpsilonGreedySettings, "epsilon", 0.0)
+    alpha: Coefficient = setting(1.0, "How boldly a bandit explores. 0: not at all.", at_least=0)
+    ridge: Coefficient = setting(
+        1.0, "How strongly a bandit's weights are held to 0, until rows outweigh that.", above=0
+    )
+
+
+class LinearBanditSettings(BanditSettings):
+    """LinearBandit's hyperparameters."""
+
+    for_logs: ClassVar[dict[str, Any]] = {"epsilon": SERVED_EPSILON, "rollout_length": 16}
+    # It is solved, and standardises its features as it solves.
+    learning_rate: ClassVar[float] = 1.0  # type: ignore[misc]
+    max_gradient_norm: ClassVar[None] = None  # type: ignore[misc]
+    hidden_units: ClassVar[tuple[int, ...]] = ()  # type: ignore[misc]
+    activation: ClassVar[str] = "relu"  # type: ignore[misc]
+    normalize_observations: ClassVar[bool] = False  # type: ignore[misc]
+
+    method: str = setting(
+        "thompson",
+        "Explore by Thompson sampling, or by upper confidence bounds.",
+        change=RECOMPILE,
+        choices=("thompson", "ucb"),
+    )
+
+
+class NeuralBanditSettings(BanditSettings, OffPolicySettings):
+    """NeuralBandit's hyperparameters."""
+
+    for_logs: ClassVar[dict[str, Any]] = {
+        "epsilon": SERVED_EPSILON,
+        "batch_size": 512,
+        "updates_per_step": 0.0625,
+        "learning_rate": 1e-3,
+        "rollout_length": 4,
+    }
+    normalize_rewards: ClassVar[bool] = False  # type: ignore[misc]
+    n_step: ClassVar[int] = 1  # type: ignore[misc]
+    target_update_period: ClassVar[int] = 1  # type: ignore[misc]
+    target_update_rate: ClassVar[float] = 1.0  # type: ignore[misc]
+    sequence_length: ClassVar[int] = 1  # type: ignore[misc]
+    burn_in: ClassVar[int] = 0  # type: ignore[misc]
+
+    hidden_units: tuple[int, ...] = (64, 64)
+    learning_rate: Coefficient = 3e-3
+    batch_size: int = 128
+    replay_capacity: int = 100_000
+    warmup_steps: int = 32
+
+
+class IQLSettings(OffPolicySettings):
+    """IQL's hyperparameters."""
+
+    learning_rate: Coefficient = 3e-4
+    updates_per_step: float = 0.25
+    expectile: Coefficient = setting(
+        0.7,
+        "Which of the logged actions a state is valued by, from the average (0.5) to the best (1).",
+        at_least=0.5,
+        at_most=1,
+    )
+    advantage_weight: Coefficient = setting(
+        3.0, "How much more the better actions are imitated. 0 is plain cloning.", at_least=0
+    )
