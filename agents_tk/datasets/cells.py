@@ -91,11 +91,10 @@ def names_of(table: Table, key: Key, found: Any, codes: np.ndarray, is_declared:
         return [int(name.partition(".")[0]) for name in names]
     spellings: dict[str, str] = {}
     for place, name in enumerate(() if is_declared else names):
-        if (
-            other := spellings.setdefault(unicodedata.normalize("NFKC", name).casefold(), name)
-        ) != name:
+        plain = unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
+        if (other := spellings.setdefault(plain, name)) != name:
             problem = (
-                f"{name!r:.60} is also spelt {other!r:.60}. Spell them alike, or if they differ, "
+                f"{name!a:.60} is also spelt {other!a:.60}. Spell them alike, or if they differ, "
                 "name the column in `categorical`."
             )
             raise table.fault(key, int(np.argmax(codes == place)), problem)
@@ -181,14 +180,14 @@ def _kind(table: Table, key: Key) -> str:
     )
     if looks_so.sum() + plain <= (len(texts) + plain) / 2:
         return "categorical"
-    if _has_strings(table, key):
-        return (
-            "categorical"
-            if numerals.matching(texts.filter(looks_so), r"^\d+$").all()
-            else "numeric"
+    if any(numerals.matching(x.cast(pa.string()), r"^0\d+$").any() for x in written):
+        return "categorical"
+    if _has_strings(table, key) and numerals.matching(texts.filter(looks_so), r"^\d+$").all():
+        raise ValueError(
+            f"The column {key.name!r} of {table.name} has whole numbers as strings, such as "
+            f"{texts[int(looks_so.argmax())].as_py()!r}. Name it in `categorical` or in `numeric`."
         )
-    is_padded = any(numerals.matching(x.cast(pa.string()), r"^0\d+$").any() for x in written)
-    return "categorical" if is_padded else "numeric"
+    return "numeric"
 
 
 def _has_strings(table: Table, key: Key) -> bool:

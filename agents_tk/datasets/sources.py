@@ -18,6 +18,7 @@ import pyarrow.parquet
 
 from agents_tk.core.rules import suggestion
 from agents_tk.datasets.columns import plain_name
+from exporters.formats.versioned import DAMAGE
 
 Chunk = Mapping[str, Any]
 ROWS_A_CHUNK = 2**14
@@ -259,10 +260,21 @@ class JsonLines(_TextFile):
         except UnicodeError:
             raise self._not_unicode() from None
 
+    def _standard(self, number: int, line: str) -> str:
+        """Python writes a missing number as NaN, which JSON and Arrow lack."""
+        try:
+            record = json.loads(line, parse_constant=lambda x: None if x == "NaN" else float(x))
+            return json.dumps(dict(record.items()), allow_nan=False)
+        except DAMAGE:
+            raise ValueError(
+                f"{self.name}, line {number}: it must be one JSON object, with finite numbers, and "
+                f"is {line.strip()!r:.80}. Mend or remove it."
+            ) from None
+
     def _tables(self) -> Iterator[Any]:
         lines = self._lines()
         while some := list(itertools.islice(lines, ROWS_A_CHUNK)):
-            data = "\n".join(line for _, line in some).encode()
+            data = "\n".join(self._standard(*x) if "NaN" in x[1] else x[1] for x in some).encode()
             read = pa.json.ReadOptions(block_size=len(data) + 1)
             try:
                 table = pa.json.read_json(pa.BufferReader(data), read)
@@ -273,11 +285,12 @@ class JsonLines(_TextFile):
                     )
                     table = pa.json.read_json(pa.BufferReader(data), read, parse)
             except pa.ArrowInvalid as error:
-                cause, _, row = str(error).partition(" in row ")
+                for pair in some:
+                    self._standard(*pair)
+                cause, _, row = str(error).removeprefix("JSON parse error: ").partition(" in row ")
                 line = some[min(int(row), len(some) - 1) if row.isdecimal() else 0][0]
                 raise ValueError(
-                    f"{self.name}, line {line}: {cause.rstrip('.')}. Each line must be one JSON "
-                    "object, and each key must keep to one type."
+                    f"{self.name}, line {line}: {cause.rstrip('.')}. Keep each key to one type."
                 ) from None
             yield pa.table(dict(flattened(zip(table.column_names, table.columns, strict=True))))
 

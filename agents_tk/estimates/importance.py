@@ -47,6 +47,18 @@ def doubly_robust(rows: Rows) -> tuple[float, np.ndarray]:
     return float(terms.mean()), (terms - terms.mean()) / len(terms)
 
 
+def centred(rows: Rows, is_first_fold: np.ndarray) -> Rows:
+    """Shifts each fold's predictions by the other's mean error on the policy's own actions.
+
+    The model has been fitted to all actions alike, and what it misses there is the most costly.
+    """
+    shift = np.zeros(len(rows.reward))
+    for fold in (is_first_fold, ~is_first_fold):
+        weights, errors = rows.weight[~fold], (rows.reward - rows.predicted)[~fold]
+        shift[fold] = weights @ errors / (weights.sum() or 1)
+    return rows._replace(predicted=rows.predicted + shift, expected=rows.expected + shift)
+
+
 def judged(rows: Rows, method: str) -> Estimate:
     """Returns an estimate whose interval also allows for what the log has not shown."""
     value, errors = (doubly_robust if method == DOUBLY_ROBUST else importance_weighting)(rows)
@@ -56,8 +68,11 @@ def judged(rows: Rows, method: str) -> Estimate:
     shortfall, noise = 1 - float(rows.weight.mean()), float(rows.weight.std()) / math.sqrt(count)
     is_off = abs(shortfall) > _ERRORS * noise
     unsupported = max(float(rows.untried.mean()), shortfall * is_off, 0.0)
+    # The share of one heavy row, such as those that most of the variance comes from.
+    moments = [float((rows.weight**power).sum()) for power in (1, 2, 3)]
+    influence = moments[2] / moments[1] / moments[0] if effective else 1.0
     below, above = (
-        _wilson_slack(gap / max(effective, 1), errors) + unsupported * gap
+        _wilson_slack(gap * influence, errors) + unsupported * gap
         for gap in np.abs([value - least, most - value]).tolist()
     )
     slack = (below, above) if effective and most > least else (math.inf, math.inf)

@@ -13,6 +13,9 @@ class RewardModel:
     """A ridge regression for each action. No row is predicted by a fit that has seen it.
 
     So it need not be right: a poor one costs the estimate precision, and gives it no bias.
+
+    Attributes:
+        fold: For each of the log's steps, 0 or 1.
     """
 
     def __init__(self, data: Dataset) -> None:
@@ -20,7 +23,7 @@ class RewardModel:
         sample = sample_of(data.rows, specs)
         self._vectors = Vectors(specs, [x[sample] for x in leaves(data.steps.observation)])
         generator = np.random.default_rng(0)
-        self._fold = generator.integers(_FOLDS, size=len(data.keys))
+        self.fold = generator.integers(_FOLDS, size=len(data.keys))
         rows = generator.permutation(data.rows)[:_MOST_ROWS]
         terms = np.concatenate([self._terms(x) for x in in_pieces(rows, rows_at_once(specs))])
         arm, reward = data.steps.action[rows] - data.spec.action.minimum, data.steps.reward[rows]
@@ -29,7 +32,7 @@ class RewardModel:
         self._means = np.zeros(_FOLDS)
         order = np.argsort(arm, kind="stable")
         for fold in range(_FOLDS):
-            is_held = self._fold[rows] == fold
+            is_held = self.fold[rows] == fold
             self._means[fold] = mean = reward[~is_held].sum() / max((~is_held).sum(), 1)
             for own in np.split(order, np.flatnonzero(np.diff(arm[order])) + 1):
                 fitted, held = own[~is_held[own]], own[is_held[own]]
@@ -45,7 +48,7 @@ class RewardModel:
     def predict(self, rows: np.ndarray) -> np.ndarray:
         """Returns the `[rows, actions]` rewards."""
         by_fold = self._terms(rows) @ self._coefficients.swapaxes(1, 2) + self._means[:, None, None]
-        return by_fold[self._fold[rows], np.arange(len(rows))]
+        return by_fold[self.fold[rows], np.arange(len(rows))]
 
     def _terms(self, rows: np.ndarray) -> np.ndarray:
         vectors = self._vectors([x[rows] for x in leaves(self._data.steps.observation)])

@@ -108,8 +108,8 @@ class Recipe:
             has_moved = name == "env" and is_address(value) and is_address(self.env)
             if not (name in _LIMITS or has_moved or value == before.get(name)):
                 raise ValueError(
-                    f"This run has {name} = {before.get(name)!r}, so it cannot resume with {value!r}. "
-                    "Leave that out, or start another run."
+                    f"This run has {name} = {before.get(name)!r}, so it cannot resume with "
+                    f"{value!r}. Leave that out, or start another run."
                 )
         assert wanted is not None
         return wanted

@@ -103,7 +103,7 @@ class Estimator:
             found = (
                 fitted_q.judged(asked, self.data, self._seed)
                 if self.method == FITTED_Q
-                else self._weighted(asked)
+                else importance.judged(self.weighed(asked), self.method)
             )
         return self._with_notes(found, policy)
 
@@ -116,7 +116,8 @@ class Estimator:
             importance.Rows(reward, ones, 0 * ones, reward, reward), self.method
         )
 
-    def _weighted(self, asked: Asked) -> Estimate:
+    def weighed(self, asked: Asked) -> importance.Rows:
+        """Returns what the estimates of one decision are worked out from."""
         steps, spec = self.data.steps, self.data.spec
         arms, count = steps.action - spec.action.minimum, len(choice_names(spec.action))
         was_tried = np.bincount(arms[self.data.rows], minlength=count) > 0
@@ -137,7 +138,12 @@ class Estimator:
                     (chances * values).sum(1) + elsewhere,
                 )
             )
-        return importance.judged(importance.Rows(*np.hstack(parts)), self.method)
+        found = importance.Rows(*np.hstack(parts))
+        return (
+            importance.centred(found, self._model.fold[self.data.rows] == 0)
+            if self._model
+            else found
+        )
 
     def _with_notes(self, found: Estimate, policy: Any) -> Estimate:
         if self.method == FITTED_Q and not self.data.has_episodes:
