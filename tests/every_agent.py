@@ -16,6 +16,7 @@ def make(kind, env=None, **settings):
         return atk.Distiller(make("PPO"), make("PPO"))
     if kind == "Dreamer":
         settings |= {"recurrent_units": 8, "recurrent_blocks": 2, "latents": 2}
-    if kind in ("DQN", "SAC", "TD3", "Dreamer"):
+    if kind in ("DQN", "SAC", "TD3", "Dreamer", "IQL", "NeuralBandit"):
         settings |= {"replay_capacity": 2000}
-    return getattr(atk, kind)(env or ENVS[kind], **{"seed": 0, "hidden_units": [8]} | settings)
+    sizes = {} if kind == "LinearBandit" else {"hidden_units": [8]}
+    return getattr(atk, kind)(env or ENVS[kind], **{"seed": 0} | sizes | settings)

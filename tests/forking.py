@@ -99,6 +99,7 @@ def _run(arguments, cwd, variables, own_group, outputs):
     first, *rest = arguments
     sys.argv = rest if first in ("-c", "-m") else arguments
     if first == "-c":
+        sys.path.insert(0, "")
         exec(rest[0], {"__name__": "__main__"})
     elif first == "-m":
         runpy.run_module(rest[0], run_name="__main__")

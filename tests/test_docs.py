@@ -15,8 +15,10 @@ from tests.helpers import ROOT
 from tests.outsiders import as_a_user, serving
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
-# The page whose Python needs the commands before it, and is needed by those after it.
-IN_TURN = "production.md"
+# The pages whose Python needs the commands before it, and is needed by those after it.
+IN_TURN = "production.md", "logs.md"
+# The examples that the tutorials import.
+MODULES = "inventory", "offers"
 # What each example's last line must report at least.
 LEAST_RETURNS = {
     "quickstart": 475,
@@ -49,13 +51,13 @@ def commands(page):
     for language, text in re.findall(r"```(\w+)\n(.*?)```", PAGES[page].read_text(), re.DOTALL):
         lines = [x for x in text.splitlines() if language == "sh" and x.startswith("agents-tk ")]
         found += [["-m", "agents_tk", *shlex.split(x, comments=True)[1:]] for x in lines]
-        found += [["-c", text]] if (page, language) == (IN_TURN, "python") else []
+        found += [["-c", text]] if page in IN_TURN and language == "python" else []
     return found
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "name", sorted({path.stem for path in ROOT.glob("examples/*.py")} - {"inventory"})
+    "name", sorted({path.stem for path in ROOT.glob("examples/*.py")} - {*MODULES})
 )
 def test_example_learns(name, tmp_path):
     # What a newcomer runs first has none of the tests' savings.
@@ -65,7 +67,7 @@ def test_example_learns(name, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [x for x in PAGES if blocks(x, "python") and x != IN_TURN])
+@pytest.mark.parametrize("page", [x for x in PAGES if blocks(x, "python") and x not in IN_TURN])
 def test_python_blocks_run_and_write_what_they_name(page, tmp_path):
     code = "\n".join(blocks(page, "python"))
     forked("-c", code, cwd=tmp_path)
@@ -79,7 +81,8 @@ def test_python_blocks_run_and_write_what_they_name(page, tmp_path):
 def test_commands_run(page, tmp_path):
     """A server gets free ports, and the lines after it get its address."""
     output, addresses = "", {}
-    shutil.copy(ROOT / "examples" / "inventory.py", tmp_path)
+    for name in MODULES:
+        shutil.copy(ROOT / "examples" / f"{name}.py", tmp_path)
     with contextlib.ExitStack() as servers:
         for words in commands(page):
             if words[2:3] == ["serve"]:
@@ -90,8 +93,13 @@ def test_commands_run(page, tmp_path):
                 words = [word.replace(usual, actual) for word in words]
             # Which episodes a canary gets is left to chance, and so is what `drift` finds.
             output += forked(*words, cwd=tmp_path, check=words[2:3] != ["drift"]).stdout
+    if page == "logs.md":
+        assert "runs/offers is better than logged" in output
+        assert "Version 1 is live.\n007\n" in output
+        assert (tmp_path / "models/offers/staged/2").exists()
+        return
     assert "mean return" in output
-    if page == IN_TURN:
+    if page == "production.md":
         assert re.search(
             r"Version 2: \d+ decisions.*\n1 +live +canary .*\n2 +withdrawn", output, re.S
         )

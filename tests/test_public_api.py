@@ -18,13 +18,13 @@ def arguments(function):
 
 def test_public_names():
     assert " ".join(atk.__all__) == (
-        "DQN IMPALA PPO PQN SAC TD3 Agent AlphaZero CheckpointManager Curriculum Distiller Dreamer "
-        "EnvSpec Game Gate League Simulators TensorEnv TrainingSession algorithms callbacks "
-        "check_agent compare envs evaluate explain imitate layers "
-        "load_episodes maths schedules search world_models"
+        "DQN IMPALA IQL PPO PQN SAC TD3 Agent AlphaZero CheckpointManager Curriculum Dataset "
+        "Distiller Dreamer EnvSpec Game Gate League LinearBandit NeuralBandit Simulators TensorEnv "
+        "TrainingSession algorithms callbacks check_agent compare envs estimate evaluate explain "
+        "imitate layers load_episodes maths read_dataset schedules search world_models"
     )
     assert " ".join(atk.algorithms.__all__) == (
-        "ActorCritic Batch DeterministicPolicy EpsilonGreedySettings LayerMaker Logs Nest "
+        "ActorCritic Batch Critics DeterministicPolicy EpsilonGreedySettings LayerMaker Logs Nest "
         "OffPolicy OffPolicySettings OnPolicy OnPolicySettings PolicyGradient "
         "PolicyGradientSettings QPolicy Replay RewardOffset RewardUnit Rollout Sample Seed "
         "SquashedGaussianPolicy TargetWeights Tensor TimeStep Trajectory Transition TwinCritic "
@@ -85,16 +85,21 @@ def test_public_arguments():
         atk.PPO.set_parameter: "name value",
         atk.PPO.act: "observation state action_mask greedy",
         atk.PPO.export: "base allow_changes wrappers_applied stage metadata",
-        atk.Gate: "env episodes metric mode greedy seed env_options info_keys max_episode_steps",
+        atk.Gate: "env episodes metric mode greedy seed env_options info_keys max_episode_steps "
+        "method",
+        atk.estimate: "policy data method greedy seed",
+        atk.read_dataset: "source observation action reward propensity episode terminated "
+        "truncated action_mask per_arm arms categorical numeric missing_reward decimal",
+        atk.Dataset.split: "share seed",
         atk.Gate.check: "base version allow_changes",
         atk.Gate.promote: "base version allow_changes",
         atk.evaluate: "policy env episodes greedy seed env_options info_keys per_episode "
         "max_episode_steps verbose record",
         atk.compare: "policies env episodes metric mode greedy seed env_options info_keys "
-        "max_episode_steps",
+        "max_episode_steps method",
         atk.explain: "policy env steps seed env_options",
         atk.TensorEnv.step_info: "state",
-        atk.EnvSpec: "observation action action_mask",
+        atk.EnvSpec: "observation action action_mask arm_features",
         atk.EnvSpec.from_spaces: "observation_space action_space masked",
         atk.PPO.compile_report: "",
         atk.PPO.list_parameters: "",
@@ -197,7 +202,7 @@ def test_public_arguments():
         atk.envs.check_env: "env steps env_options",
         atk.envs.make: "name",
         atk.envs.make_atari: "name frameskip max_episode_steps options",
-        exporters.ArraySpec: "shape dtype minimum maximum categorical name",
+        exporters.ArraySpec: "shape dtype minimum maximum categorical name categories fill",
         exporters.AsyncPolicySaver: "policy_saver",
         exporters.AsyncPolicySaver.save: "export_dir blocking",
         exporters.AsyncPolicySaver.save_checkpoint: "export_dir blocking",
@@ -215,7 +220,7 @@ def test_public_arguments():
         exporters.find_drift: "path log last reference",
         exporters.list_versions: "base",
         exporters.promote: "base version allow_changes if_live",
-        exporters.read_decisions: "path",
+        exporters.read_decisions: "path later",
         exporters.rollback: "base label",
         exporters.set_label: "base label version allow_changes",
         exporters.convert_policy: "path out format",
@@ -231,6 +236,11 @@ def test_public_arguments():
 def test_public_networks():
     expected = dict.fromkeys(["PPO", "DQN", "IMPALA", "PQN", "AlphaZero"], "encoder network")
     expected |= dict.fromkeys(["SAC", "TD3"], "encoder actor critics") | {"Dreamer": "encoder"}
+    expected |= {
+        "IQL": "encoder network critics",
+        "LinearBandit": "encoder",
+        "NeuralBandit": "encoder",
+    }
     assert {name: " ".join(getattr(atk, name).network_names) for name in expected} == expected
 
 
@@ -258,7 +268,13 @@ def test_public_settings_and_flags():
         "random_moves value_lambda",
         atk.IMPALA: f"{critic} v_trace_lambda ratio_clip upgo_coefficient",
         atk.PQN: f"{on_policy} {epsilon} normalize_rewards q_lambda",
-        atk.DQN: f"{replay} {epsilon} double dueling quantiles",
+        atk.DQN: f"{replay} {epsilon} double dueling quantiles conservative_coefficient",
+        atk.IQL: f"{replay} expectile advantage_weight",
+        atk.LinearBandit: "rollout_length image_layout reward_clip epsilon alpha ridge method",
+        atk.NeuralBandit: "learning_rate rollout_length hidden_units activation "
+        "normalize_observations image_layout max_gradient_norm reward_clip batch_size "
+        "replay_capacity warmup_steps updates_per_step prioritized priority_exponent "
+        "importance_exponent pixel_storage epsilon alpha ridge",
         atk.SAC: f"{replay} noise_correlation temperature learn_temperature target_entropy",
         atk.TD3: f"{replay} noise_correlation policy_delay exploration_noise target_noise "
         "target_noise_clip",
@@ -281,21 +297,23 @@ def test_public_settings_and_flags():
         for name, command in commands.commands.items()
     }
     playing = "--env --env-option --seed --agent --device --debug"
-    gating = "--gate --episodes --metric --mode --env-option --info-key --greedy "
+    gating = "--gate --episodes --metric --mode --env-option --info-key --config --greedy "
+    columns = "--observation --action --reward --propensity --episode --terminated --truncated "
+    columns += "--action-mask --per-arm --arms --categorical --numeric --missing-reward --decimal"
     gating += "--max-episode-steps --seed --allow-changes --device --debug"
     assert flags == {
         "train": "env --config --resume --agent --out --preset --env-option --info-key "
-        "--steps --seed --num-envs --processes "
+        f"{columns} --steps --seed --num-envs --processes "
         "--workers --max-lag --epochs --anneal-learning-rate --validation-episodes "
-        "--monitor --monitor-mode --target-return --time-budget "
+        "--validation-split --monitor --monitor-mode --target-return --time-budget "
         "--checkpoint-seconds --keep-checkpoints --wrappers-applied --ray-address --seeds "
         "--allow-changes "
         "--device --log-level --managed --quiet --debug",
         "check": "env --env-option --steps --json --device --debug",
         "sweep": "--config --trials --jobs --prune --out --resume --device --quiet --debug env "
-        "--agent --preset --env-option --info-key --steps --seed --num-envs --processes "
-        "--workers --max-lag "
-        "--epochs --anneal-learning-rate --validation-episodes --monitor --monitor-mode "
+        f"--agent --preset --env-option --info-key {columns} --steps --seed --num-envs "
+        "--processes --workers --max-lag --epochs --anneal-learning-rate --validation-episodes "
+        "--validation-split --monitor --monitor-mode "
         "--target-return --time-budget --checkpoint-seconds --keep-checkpoints --wrappers-applied",
         "control": "run command words --episodes --expected-revision --timeout --json --debug",
         "mcp": "run --enable --disable --debug",
@@ -303,7 +321,9 @@ def test_public_settings_and_flags():
         "evaluate": "policy --episodes --info-key --greedy --max-episode-steps --per-episode "
         f"--video --record --json {playing}",
         "compare": "named --episodes --metric --mode --info-key --greedy --max-episode-steps "
-        f"--json {playing}",
+        f"--json --config {playing}",
+        "estimate": f"policy data --greedy --json --config {columns} --seed --agent --device "
+        "--debug",
         "explain": f"policy --out --steps {playing}",
         "report": f"runs --baseline --episodes --out --info-key {playing}",
         "export": "path --format --out --allow-changes --wrappers-applied --stage --metadata "
@@ -317,5 +337,6 @@ def test_public_settings_and_flags():
         "serve": "base --name --rest-port --grpc-port --host --label --all-versions --embedded "
         "--device --debug",
     }
+    assert "method" in [parameter.name for parameter in commands.commands["estimate"].params]
     assert "simulations" in [parameter.name for parameter in commands.commands["export"].params]
     assert {parameter.name for parameter in commands.commands["train"].params} >= set(settings)

@@ -28,12 +28,12 @@ class Replay:
         """Returns the number of steps that it holds."""
         return int(buffer.size()) if (buffer := self._buffer()) else 0
 
-    def add(self, steps: Rollout | Dataset) -> None:
+    def add(self, rollout: Rollout | Dataset) -> None:
         """Stores what `collect` has returned, or a dataset. They count, and move the statistics."""
-        if isinstance(steps, Dataset):
-            self._loop.fill(steps, self._add)
+        if isinstance(rollout, Dataset):
+            self._loop.fill(rollout, self._add)
         else:
-            self._loop.train(steps, self._add)
+            self._loop.train(rollout, self._add)
 
     def sample(self) -> Sample:
         """Draws `batch_size` steps, or with memory sequences, for `train_on_batch`."""

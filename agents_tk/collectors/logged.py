@@ -9,7 +9,7 @@ from agents_tk.collectors.acting import ActingStep
 from agents_tk.collectors.base import Carry, Collector, PolicyOwner
 from agents_tk.core.tensors import map_nest, merge_axes, split_axes
 from agents_tk.core.types import Nest, Rollout, Seed, Tensor, TimeStep, Transition
-from agents_tk.datasets.dataset import NO_SUCCESSOR, Dataset, rows_of
+from agents_tk.datasets.dataset import NO_SUCCESSOR, Dataset, rows_of, stream
 from agents_tk.envs.source import EnvSource
 from agents_tk.policies.base import state_at
 from exporters.formats.arrays import as_places
@@ -34,7 +34,7 @@ class DatasetCollector(Collector):
 
     def attach(self, length: int, acting_step: Callable[[], ActingStep] | None = None) -> None:
         data, starts = self._data, self._data.episode_starts
-        ranks = np.random.default_rng(self._owner.seed).permutation(len(starts))
+        ranks = stream("order", self._owner.seed).permutation(len(starts))
         sizes = np.diff(starts, append=len(data))
         self._order = data.rows[np.argsort(np.repeat(ranks, sizes), kind="stable")]
         self._actions = map_nest(np.asarray, self.policy.from_env(data.steps.action))

@@ -19,8 +19,6 @@ from exporters.formats.terminal import printable
 NO_SUCCESSOR = -1
 _SHARE = Rule(float, above=0, at_most=1)
 _MOST_LISTED = 40
-# Apart from the stream that a user may have made the log with, from the same seed.
-_STREAM = 0x5B11
 
 
 class Steps(NamedTuple):
@@ -164,10 +162,15 @@ class Dataset:
 
     def _draws(self, seed: int) -> np.ndarray:
         """Each step has its episode's. Rows that are added to a log change no earlier draw."""
-        return np.random.default_rng([seed, _STREAM]).random(len(self.keys))[self._starts()]
+        return stream("split", seed).random(len(self.keys))[self._starts()]
 
     def _digest(self, count: int) -> str:
         return hashlib.sha256(self.keys[:count].tobytes()).hexdigest()[:32]
+
+
+def stream(use: str, seed: int = 0) -> np.random.Generator:
+    """Returns random numbers apart from those that a simulated log may have had from this seed."""
+    return np.random.default_rng([seed, zlib.crc32(use.encode())])
 
 
 def leaves(nest: Nest) -> list[Any]:

@@ -144,7 +144,7 @@ class Table:
         if not source.is_typed and self.decimal != ",":
             values = numerals.plain(texts, source.has_commas_free and not self.decimal)
             if values is not None:
-                self._has_points = self._has_points or bool((values % 1 > 0).any())
+                self._has_points = self._has_points or bool((values > np.floor(values)).any())
                 with np.errstate(over="ignore"):
                     return values.astype(np.float32)
         return min(texts, texts.dictionary_encode(), key=lambda x: x.nbytes)

@@ -8,7 +8,7 @@ import numpy as np
 from agents_tk.core.specs import as_served, choice_counts
 from agents_tk.core.types import Nest
 from agents_tk.datasets.conforming import inputs_for
-from agents_tk.datasets.dataset import Dataset, choice_names, leaves, rows_of
+from agents_tk.datasets.dataset import Dataset, choice_names, leaves, rows_of, stream
 from exporters.formats.arrays import MASK_KEY, as_values, cast_batch
 from exporters.formats.specs import ArraySpec, PolicySpec, leaves_like, named_leaves, pack
 from exporters.runtime.interface import PROBABILITIES
@@ -36,7 +36,7 @@ class Asked:
         )
         self.spec = PolicySpec(observation, action, own.action_mask, getattr(own, "state", ()))
         self._inputs = inputs_for(data, self.spec)
-        self._generator = np.random.default_rng(seed)
+        self._generator = stream("actions", seed)
 
     def actions(self, rows: np.ndarray) -> list[np.ndarray]:
         """Returns the leaves of an action for each of these rows of the log's observations."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from agents_tk.datasets.dataset import stream
 from exporters.formats.specs import ArraySpec
 
 _MOST_CATEGORIES, _WIDEST = 128, 256
@@ -36,7 +37,7 @@ class Vectors:
             self._moments.append((mean, np.where(deviation > 0, deviation, math.inf)))
         self._projection = None
         if (width := self([x[:1] for x in sample]).shape[1]) > _WIDEST:
-            draws = np.random.default_rng(0).standard_normal((width, _WIDEST), np.float32)
+            draws = stream("projection").standard_normal((width, _WIDEST), np.float32)
             self._projection = draws / math.sqrt(_WIDEST)
 
     def __call__(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
@@ -57,7 +58,7 @@ class Vectors:
 def sample_of(rows: np.ndarray, specs: Sequence[ArraySpec]) -> np.ndarray:
     """Returns enough of the rows to measure, from all over the log."""
     most = min(_ROWS_TO_MEASURE, 4 * rows_at_once(specs))
-    return rows if len(rows) <= most else np.random.default_rng(0).choice(rows, most, False)
+    return rows if len(rows) <= most else stream("sample").choice(rows, most, False)
 
 
 def rows_at_once(specs: Sequence[ArraySpec], more: int = 0) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from agents_tk.datasets.conforming import actions_for
-from agents_tk.datasets.dataset import NO_SUCCESSOR, Dataset, choice_names, leaves
+from agents_tk.datasets.dataset import NO_SUCCESSOR, Dataset, choice_names, leaves, stream
 from agents_tk.estimates.asking import Asked
 from agents_tk.estimates.features import Vectors, in_pieces, rows_at_once, sample_of
 from agents_tk.estimates.q_fitting import FITS, Problem, fitted_returns
@@ -29,7 +29,7 @@ _ONLY_A_MODEL = (
 
 def judged(asked: Asked, data: Dataset, seed: int) -> Estimate:
     """Fits the values several times, each time with other weights on the episodes."""
-    steps, generator = data.steps, np.random.default_rng(seed)
+    steps, generator = data.steps, stream("rows", seed)
     starts, weights = data.episode_starts, _bootstrap(data, seed)
     lengths = np.diff(starts, append=len(data))
     episode = np.repeat(np.arange(len(starts)), lengths)
@@ -82,7 +82,7 @@ def of_the_log(data: Dataset, seed: int) -> Estimate:
 
 def _bootstrap(data: Dataset, seed: int) -> np.ndarray:
     """Returns each fit's weight on each episode (Rubin 1981)."""
-    return np.random.default_rng([seed, FITS]).exponential(size=(FITS, len(data.episode_starts)))
+    return stream("bootstrap", seed).exponential(size=(FITS, len(data.episode_starts)))
 
 
 def _estimate(data: Dataset, values: np.ndarray, effective: float, is_bounded: bool) -> Estimate:

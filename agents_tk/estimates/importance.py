@@ -72,7 +72,7 @@ def judged(rows: Rows, method: str) -> Estimate:
     moments = [float((rows.weight**power).sum()) for power in (1, 2, 3)]
     influence = moments[2] / moments[1] / moments[0] if effective else 1.0
     below, above = (
-        _wilson_slack(gap * influence, errors) + unsupported * gap
+        _wilson_slack(gap * influence, errors) + unsupported * (most - least)
         for gap in np.abs([value - least, most - value]).tolist()
     )
     slack = (below, above) if effective and most > least else (math.inf, math.inf)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from agents_tk.datasets.dataset import Dataset, choice_names, leaves
+from agents_tk.datasets.dataset import Dataset, choice_names, leaves, stream
 from agents_tk.estimates.features import Vectors, in_pieces, rows_at_once, sample_of
 
 _FOLDS, _MOST_ROWS = 2, 2**17
@@ -22,7 +22,7 @@ class RewardModel:
         self._data, specs = data, leaves(data.spec.observation)
         sample = sample_of(data.rows, specs)
         self._vectors = Vectors(specs, [x[sample] for x in leaves(data.steps.observation)])
-        generator = np.random.default_rng(0)
+        generator = stream("folds")
         self.fold = generator.integers(_FOLDS, size=len(data.keys))
         rows = generator.permutation(data.rows)[:_MOST_ROWS]
         terms = np.concatenate([self._terms(x) for x in in_pieces(rows, rows_at_once(specs))])

@@ -97,6 +97,6 @@ class ProgressBar(FitCallback):
         if "rating" in logs:
             parts.append(f"rating {logs['rating']:.0f}")
         if "val_episode_return" in logs:
-            parts.append(f"validation {number(logs['val_episode_return'])}")
+            parts.append(f"validation {number(logs['val_episode_return'], '', score is None)}")
         time_left = tqdm.format_interval(max(self._total - done, 0) / speed)
         return "  ".join([*parts, f"{speed:,.0f} steps/s", f"ETA {time_left}"])

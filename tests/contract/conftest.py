@@ -10,8 +10,9 @@ from exporters.runtime.internals import concrete_functions
 from tests.helpers import small_agent
 from tests.toy_envs import TWO, UNIT
 
-# AlphaZero takes only games, and Dreamer is slow to trace. Each has tests of its own.
-KINDS = [name.upper() for name in AGENT_SETTINGS if name not in ("alphazero", "dreamer")]
+# AlphaZero takes only games, and Dreamer is slow to trace. Each has tests of its own, as have
+# the agents for logs.
+KINDS = ["PPO", "DQN", "PQN", "SAC", "TD3", "IMPALA"]
 
 
 @dataclasses.dataclass

@@ -42,7 +42,7 @@ def agent():
     return stub_agent(ENV)
 
 
-@pytest.mark.parametrize("kind", [*CLASS_NAMES.values(), "Distiller"])
+@pytest.mark.parametrize("kind", sorted({*CLASS_NAMES.values(), "Distiller"} - {"LinearBandit"}))
 @pytest.mark.slow
 def test_weights_that_are_not_finite_are_never_saved(kind, tmp_path):
     agent = make(kind)

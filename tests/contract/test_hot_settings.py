@@ -17,11 +17,12 @@ LIMITS = {
     "ratio_clip": (1e6, 0.5),
     "target_noise_clip": (1e6, 1e-4),
 }
-OTHERS = {"learning_rate": 0.0, "free_nats": 1e6}
+OTHERS = {"learning_rate": 0.0, "free_nats": 1e6, "expectile": 0.9}
 SMALL = {
     "learning_rate": 0.02,
     "intrinsic_reward": "counts",
     "upgo_coefficient": 1.0,
+    "conservative_coefficient": 1.0,
     "free_nats": 0.0,
     "rollout_length": 8,
     "update_epochs": 3,
@@ -36,7 +37,8 @@ SMALL = {
 }
 
 
-@pytest.mark.parametrize("kind", KINDS)
+# CartPole's rewards are all equal, and so teach a bandit nothing.
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if "Bandit" not in kind])
 @pytest.mark.filterwarnings("ignore:The learning rate is 0")
 @pytest.mark.slow
 def test_each_changes_what_is_learnt_with_no_new_trace(kind):

@@ -163,6 +163,8 @@ def test_a_minari_dataset_by_its_id_or_as_an_object(vault_expert, tmp_path, monk
     spec = atk.EnvSpec.from_spaces(**own, masked=True)
     for source in (dataset, "vault/expert-v0"):
         assert_nests_close(read_demonstrations(source, spec), read_demonstrations(path, spec))
+        assert atk.read_dataset(source).spec == atk.read_dataset(path).spec
+        np.testing.assert_equal(atk.read_dataset(source).steps, atk.read_dataset(path).steps)
     cartpole = gymnasium.make("CartPole-v1")
     with pytest.raises(ValueError, match="Episode 0 of 'vault/expert-v0': `observations`"):
         atk.imitate(small_agent(cartpole), "vault/expert-v0")
