@@ -35,7 +35,7 @@ class DQN(OffPolicy):
         }
         return QPolicy(self.spec, self.settings, self.layer_maker, **self.user_networks() | heads)
 
-    def offline_note(self) -> str | None:
+    def offline_note(self, has_episodes: bool) -> str | None:
         if self.settings.conservative_coefficient is not None:
             return None
         return (

@@ -91,7 +91,8 @@ class Agent(LearningModel):
         xla_start.start()
         super().__init__(name=arguments.pop("name", type(self).__name__.lower()))
         networks = {name: arguments.pop(name, None) for name in self.network_names}
-        arguments = (self.Settings.for_logs if isinstance(env, Dataset) else {}) | arguments
+        if is_logged := isinstance(env, Dataset):
+            arguments = self.Settings.for_logs | arguments
         self.settings = self.Settings.from_arguments(arguments, self.network_names)
         require_apart(networks)
         # In a closure, or Keras would save them under this name too.
@@ -107,7 +108,7 @@ class Agent(LearningModel):
             with EnvSource(env) as source:
                 self.spec, wrappers = source.spec, source.wrappers
                 self.train_state.note_env(source, is_learnt=False)
-        require_servable(self.spec, type(self).__name__, self.settings.actions)
+        require_servable(self.spec, type(self).__name__, self.settings.actions, is_logged)
         # int64, because TensorFlow keeps int32 variables on the host.
         self.iterations = self.add_weight((), "zeros", "int64", trainable=False, name="iterations")
         self.env_steps = self.add_weight((), "zeros", "int64", trainable=False, name="env_steps")

@@ -95,9 +95,14 @@ class LearningModel(StoredModel, abc.ABC):
         """Says what a run that continues has lost, apart from its envs."""
         return None
 
-    def offline_note(self) -> str | None:
+    def offline_note(self, has_episodes: bool) -> str | None:
         """Says why it may learn badly from a dataset."""
-        return None
+        if not (has_episodes and self.settings.discount == 0):
+            return None
+        return (
+            f"This dataset has episodes, and {type(self).__name__} goes by each step's own reward "
+            "alone. If a decision affects the later ones, use IQL."
+        )
 
     def warm_up_note(self, updates: int, last_start: int) -> str | None:
         """Says if a `fit` was all warm-up. Its last iteration began after `last_start` steps."""

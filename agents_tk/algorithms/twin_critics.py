@@ -49,7 +49,7 @@ class TwinCritic(OffPolicy):
         """Returns the critics' updates for each one of the actor."""
         return 1
 
-    def offline_note(self) -> str | None:
+    def offline_note(self, has_episodes: bool) -> str | None:
         if not type(self).__module__.startswith("agents_tk."):  # A user's may be made for this.
             return None
         return (

@@ -48,6 +48,10 @@ def train_seeds(count: int, values: dict[str, Any], config: Path | None, flags: 
             f"{summary['confidence']:.0%} interval of {low:.2f} to {high:.2f}; "
             f"median {summary['median']:.2f}"
         )
+        if names_dataset(recipe.env):
+            click.echo(
+                "That is the seeds' spread alone. For the log's own, see `agents-tk estimate`."
+            )
     click.echo(root / seeds.SUMMARY)
 
 

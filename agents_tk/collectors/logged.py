@@ -1,5 +1,6 @@
 """Collecting from a dataset, whose steps have been played already."""
 
+import hashlib
 from collections.abc import Callable
 
 import numpy as np
@@ -70,7 +71,9 @@ class DatasetCollector(Collector):
         return carry._replace(env_state=carry.env_state + length, policy_state=state), rollout
 
     def fingerprint(self) -> str:
-        return f"{self._data.mark()} {len(self._data)}"
+        data = self._data
+        parts = repr(data.mark()).encode(), data.rows.tobytes(), data.steps.reward.tobytes()
+        return hashlib.sha256(b"".join(parts)).hexdigest()
 
     def _time_step(self, rows: np.ndarray, first: np.ndarray) -> TimeStep:
         steps, spec = self._data.steps, self._data.spec

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from agents_tk.core.specs import MAX_CATEGORIES
 from agents_tk.datasets import cells
 from agents_tk.datasets.columns import plain_name
 from agents_tk.datasets.dataset import choice_names
@@ -34,11 +35,11 @@ class Offers:
         for part in table.parts[key]:
             lists = part if part.type.num_fields else pc.split_pattern_regex(part, r"\s*\|\s*")
             owners, items = np.asarray(pc.list_parent_indices(lists)), lists.flatten()
-            if pa.types.is_boolean(items.type):
-                is_on = np.asarray(items.fill_null(False))
-                places = np.arange(len(owners)) - np.searchsorted(owners, owners)
-                owners, items = owners[is_on], pa.array(places[is_on])
             items = items.cast(pa.string()).fill_null("")
+            if _are_flags(lists, items):
+                is_on = np.asarray(pc.is_in(pc.utf8_lower(items), pa.array(["1", "true"])))
+                places = np.arange(len(owners)) - np.searchsorted(owners, owners)
+                owners, items = owners[is_on], pa.array(places[is_on]).cast(pa.string())
             is_named = np.asarray(pc.not_equal(items, ""))
             rows.append(start + owners[is_named])
             names.append(items.filter(is_named))
@@ -48,17 +49,33 @@ class Offers:
 
     def masks(self, table: Table, key: Key, spec: ArraySpec, action: np.ndarray) -> np.ndarray:
         """Returns `[rows, choices]` flags. Each row must offer the action that it has taken."""
-        places = {name: place for place, name in enumerate(choice_names(spec))}
+        places = choice_names(spec)
         table.require_room(table.rows, len(places))
         masks = np.zeros((table.rows, len(places)), bool)
-        masks[self.rows, np.array([places[x] for x in self.names], int)[self.codes]] = True
+        masks[self.rows, np.array(_places(spec, self.names), int)[self.codes]] = True
         for row in np.flatnonzero(~masks[np.arange(table.rows), action])[:1].tolist():
             problem = (
-                f"it does not list the row's own action, {list(places)[action[row]]!r}. List every "
+                f"it does not list the row's own action, {places[action[row]]!r}. List every "
                 "action that was on offer, as in a|b|c."
             )
             raise table.fault(key, row, problem)
         return masks
+
+
+def _are_flags(lists: Any, items: Any) -> bool:
+    """Lists of 0 and 1 are ids only if they read so: as `0`, `1` and `0|1` do."""
+    lengths = np.asarray(pc.list_value_length(lists).fill_null(0))
+    if pa.types.is_boolean(lists.type.value_type):
+        return True
+    if np.ptp(lengths) or lengths[0] < 2 or {*pc.unique(items).to_pylist()} - {"0", "1"}:
+        return False
+    return items.to_pylist() != ["0", "1"] * len(lengths)
+
+
+def _places(spec: ArraySpec, names: Sequence[str]) -> list[int]:
+    """An id may be written as `3.0`."""
+    places = {name: place for place, name in enumerate(choice_names(spec))}
+    return [places[x if x in places else x.partition(".")[0]] for x in names]
 
 
 def read_action(
@@ -69,7 +86,15 @@ def read_action(
         values = cells.numbers(table, key)
         for row in np.argwhere(np.isnan(values))[:1, 0].tolist():
             raise table.fault(key, row, "the action is missing. Fill it in, or remove the row.")
-        return ArraySpec(values.shape[1:], "float32", values.min(0), values.max(0)), values
+        # A list of integers is several choices, as of a MultiDiscrete space.
+        items = [getattr(x, "value_type", pa.null()) for x in table.types[key]] or [pa.null()]
+        is_choice = (
+            not kind and all(map(pa.types.is_integer, items)) and np.ptp(values) < MAX_CATEGORIES
+        )
+        values = values.astype(np.int64) if is_choice else values
+        return ArraySpec(
+            values.shape[1:], values.dtype, values.min(0), values.max(0), bool(is_choice)
+        ), values
     texts = table.texts(key)
     for row in np.flatnonzero(pc.equal(texts, ""))[:1].tolist():
         raise table.fault(key, row, "the action is missing. Fill it in, or remove the row.")
@@ -118,13 +143,17 @@ def arm_names(table: Table, key: Key) -> list[str]:
 
 def arm_features(table: Table, key: Key, spec: ArraySpec, kinds: Kinds) -> ArraySpec:
     """Returns the features of each choice: numbers standardised, and categories one-hot."""
-    rows = {name: row for row, name in enumerate(arm_names(table, key))}
-    for name in (name for name in choice_names(spec) if name not in rows):
-        raise ValueError(f"{table.name} has no row for the action {name!r}. Add one.")
+    rows = np.full(len(names := choice_names(spec)), -1)
+    listed = arm_names(table, key)
+    rows[_places(spec, listed)] = range(len(listed))
+    if rows.min() < 0:
+        raise ValueError(
+            f"{table.name} has no row for the action {names[rows.argmin()]!r}. Add one."
+        )
     parts: list[Any] = []
     for other in sorted(table.parts.keys() - {key}, key=lambda x: plain_name(x.name)):
         leaf, values = cells.observed(table, other, kinds(other.name))
-        values = as_places(leaf, values)[[rows[name] for name in choice_names(spec)]]
+        values = as_places(leaf, values)[rows]
         if leaf.categories:
             # A category that one arm alone has, such as its title, says no more than its name.
             shared = np.flatnonzero(np.bincount(values) > 1)

@@ -45,11 +45,12 @@ def _parsed(table: Table, key: Key, part: Any, start: int) -> np.ndarray:
     if part.type.num_fields:
         return table.array(key, part, start)
     texts = part.cast(pa.string())
-    is_plain = bool(table.types[key]) or table.decimal == "." or not table.has_commas_free
+    source = table.source_of(start)
+    is_plain = table.decimal == "." or not source.has_commas_free
     if table.decimal != "," and (values := numerals.plain(texts, not is_plain)) is not None:
         return values
-    if not (mark := table.decimal_mark(texts)):
-        for row in np.flatnonzero(numerals.ambiguous(texts, table.has_commas_free))[:1].tolist():
+    if not (mark := table.decimal_mark(texts, source)):
+        for row in np.flatnonzero(numerals.ambiguous(texts, source.has_commas_free))[:1].tolist():
             problem = (
                 f"{texts[row].as_py()!r} may have a decimal mark, or a separator of thousands. "
                 'Give the mark, as `decimal="."` or `decimal=","`.'
@@ -87,8 +88,9 @@ def names_of(table: Table, key: Key, found: Any, codes: np.ndarray, is_declared:
             f"is {MAX_CATEGORIES - 1:,}. Leave it out, or join the rare ones into one."
         )
     names = found.to_pylist()
-    if not _has_strings(table, key) and numerals.matching(found, _ID).all():
-        return [int(name.partition(".")[0]) for name in names]
+    if not _has_strings(table, key) and numerals.matching(found, f"^$|{_ID}").all():
+        ids = [name.partition(".")[0] for name in names]
+        return ids if "" in ids else list(map(int, ids))
     spellings: dict[str, str] = {}
     for place, name in enumerate(() if is_declared else names):
         plain = unicodedata.normalize("NFKC", name).casefold().removesuffix(".")

@@ -1,7 +1,6 @@
 """Logged steps in memory."""
 
 import dataclasses
-import hashlib
 import reprlib
 import zlib
 from collections.abc import Iterable, Mapping
@@ -13,6 +12,7 @@ from agents_tk.core.rules import SEED, Rule
 from agents_tk.core.specs import EnvSpec
 from agents_tk.core.types import Nest
 from agents_tk.core.wording import number
+from agents_tk.datasets.origins import Origins
 from exporters.formats.specs import ArraySpec, named_leaves, pack
 from exporters.formats.terminal import printable
 
@@ -47,7 +47,7 @@ class Dataset:
         columns: The options that would read a like table in the same way.
         steps: All that was read, which the parts of a `split` share.
         rows: Which of those steps are this dataset's.
-        keys: A number for each step, by which it is known again.
+        origins: Where each of the steps has come from.
         splits: The seed of each split that has led to it, and the range of draws that it has kept.
     """
 
@@ -56,21 +56,8 @@ class Dataset:
     columns: Mapping[str, Any]
     steps: Steps
     rows: np.ndarray
-    keys: np.ndarray
+    origins: Origins
     splits: tuple[tuple[int, float, float], ...] = ()
-
-    @classmethod
-    def of(cls, spec: EnvSpec, steps: Steps, name: str, columns: Mapping[str, Any]) -> Self:
-        """Returns all of the steps."""
-        keys = steps.reward.astype(np.float32) + np.pi * steps.first.astype(float)
-        for (_, leaf), rows in zip(
-            named_leaves(spec.action, ""), leaves(steps.action), strict=True
-        ):
-            # By name, since a longer log may have more categories.
-            names = np.array([zlib.crc32(x.encode()) % 2**20 for x in choice_names(leaf)])
-            rows = names[rows - leaf.minimum] if len(names) else rows
-            keys += rows.reshape(len(rows), -1).sum(1, float)
-        return cls(spec, name, columns, steps, np.arange(len(keys)), keys)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -102,7 +89,8 @@ class Dataset:
                 f"A share of {share:g} of the {len(ordered):,} episode(s) of {self.name} would "
                 "leave one part empty. Choose another, or give more rows."
             )
-        edge = float(ordered[count])
+        # Sources have the same draws, so some may be equal.
+        edge = float(ordered[count] if ordered[count] > ordered[0] else np.nextafter(ordered[0], 1))
         rest, held = (
             dataclasses.replace(
                 self,
@@ -114,24 +102,19 @@ class Dataset:
         return rest, held
 
     def mark(self) -> dict[str, Any]:
-        """Returns plain values by which `unseen` knows these rows again, in a longer log too."""
-        count = len(self.keys)
-        return {
-            "rows": count,
-            "sha256": self._digest(count),
-            "splits": list(map(list, self.splits)),
-        }
+        """Returns plain values by which `unseen` knows these rows again."""
+        sources = [trace.mark() for trace in self.origins.traces]
+        return {"sources": sources, "splits": list(map(list, self.splits))}
 
     def unseen(self, marks: Iterable[Mapping[str, Any]]) -> Self:
         """Returns the episodes that begin in none of the marked datasets. There may be none."""
-        is_seen = np.zeros(len(self.keys), bool)
+        is_seen = np.zeros(len(self.steps.first), bool)
         for mark in marks:
-            if (count := mark["rows"]) <= len(self.keys) and mark["sha256"] == self._digest(count):
-                inside = self._starts() < count
-                for seed, low, high in mark["splits"]:
-                    draws = self._draws(seed)
-                    inside &= (draws >= low) & (draws < high)
-                is_seen |= inside
+            inside, is_edited = self.origins.find(mark["sources"])
+            for seed, low, high in mark["splits"]:
+                inside &= (low <= (draws := self._draws(seed))) & (draws < high)
+            # Where rows have moved, there is no telling which were held out.
+            is_seen |= (inside | is_edited)[self._starts()]
         return dataclasses.replace(self, rows=self.rows[~is_seen[self.rows]])
 
     def __repr__(self) -> str:
@@ -158,14 +141,12 @@ class Dataset:
         return "\n".join(map(printable, lines))
 
     def _starts(self) -> np.ndarray:
-        return np.maximum.accumulate(np.arange(len(self.keys)) * self.steps.first)
+        return np.maximum.accumulate(np.arange(len(self.steps.first)) * self.steps.first)
 
     def _draws(self, seed: int) -> np.ndarray:
-        """Each step has its episode's. Rows that are added to a log change no earlier draw."""
-        return stream("split", seed).random(len(self.keys))[self._starts()]
-
-    def _digest(self, count: int) -> str:
-        return hashlib.sha256(self.keys[:count].tobytes()).hexdigest()[:32]
+        """Each step has its episode's, which no other row or source changes."""
+        records = self.origins.record[self._starts()]
+        return stream("split", seed).random(records.max() + 1)[records]
 
 
 def stream(use: str, seed: int = 0) -> np.random.Generator:
@@ -193,9 +174,8 @@ def choice_names(spec: ArraySpec) -> list[str]:
 def _kind(spec: ArraySpec, is_action: bool = False) -> str:
     if spec.categories:
         shown = ", ".join(map(reprlib.repr, spec.categories[:5]))
-        return f"{len(spec.categories):,} categories: {shown}" + ", ..." * (
-            len(spec.categories) > 5
-        )
+        more = ", ..." * (len(spec.categories) > 5)
+        return f"{len(spec.categories):,} categories: {shown}{more}"
     if is_action and not spec.shape:
         return (
             f"{'ids' if spec.categorical else 'numbers'} from {spec.minimum:g} to {spec.maximum:g}"

@@ -21,17 +21,21 @@ _OBSERVATION, _ACTION = "observation", "action"
 _KEYS = {x: x for x in ("reward", "episode", "terminated", "truncated", "action_mask")} | {
     "propensity": "probability"
 }
-_BYTES_TO_LOOK_AT = 2**20
+_BYTES_TO_LOOK_AT, _LINES_TO_LOOK_AT = 2**20, 5
 
 
 def is_decision_log(path: Path) -> bool:
     """Whether one of its first lines is a client's. The very first may have been cut short."""
+    return any({VERSION_KEY, ID, "time"} <= x.keys() for x in _objects(path, _LINES_TO_LOOK_AT))
+
+
+def _objects(path: Path, most: int | None = None) -> Iterator[dict[str, Any]]:
     with path.open("rb") as file:
-        for line in itertools.islice(iter(lambda: file.readline(64 * _BYTES_TO_LOOK_AT), b""), 5):
+        for line in itertools.islice(
+            iter(lambda: file.readline(64 * _BYTES_TO_LOOK_AT), b""), most
+        ):
             with contextlib.suppress(*DAMAGE):
-                if {VERSION_KEY, ID, "time"} <= json.loads(line).keys():
-                    return True
-    return False
+                yield dict(json.loads(line).items())
 
 
 class DecisionLogs(Source):
@@ -76,9 +80,19 @@ class DecisionLogs(Source):
 
     def chunks(self, names: Sequence[str]) -> Iterator[Chunk]:
         lines, keys = read_decisions(*self._paths), {name.partition("/")[0] for name in names}
+        firsts = {
+            next((x.get(ID) for x in _objects(path) if _OBSERVATION in x), None)
+            for path in self._paths
+        }
+        self._starts, done = [0], 0
         while some := list(itertools.islice(lines, ROWS_A_CHUNK)):
+            self._starts += [i for i, x in enumerate(some, done) if i and x[ID] in firsts]
+            done += len(some)
             columns = self._columns(some, sorted(keys))
             yield {name: columns.get(name, pa.nulls(len(some))) for name in names}
+
+    def file_starts(self) -> list[int]:
+        return self._starts
 
     def place(self, record: int) -> str:
         decision = next(itertools.islice(read_decisions(*self._paths), record, None))[ID]

@@ -11,6 +11,7 @@ from agents_tk.core.specs import EnvSpec, require_match
 from agents_tk.core.tensors import map_nest
 from agents_tk.datasets.columns import MINARI
 from agents_tk.datasets.dataset import Dataset, Steps, leaves
+from agents_tk.datasets.origins import Origins
 from agents_tk.recordings import checks
 from agents_tk.recordings.demonstrations import load_minari
 from agents_tk.recordings.episodes import Episode, load_recording
@@ -19,7 +20,7 @@ from exporters.formats.arrays import LARGEST_FLOAT, MASK_KEY, RowError
 
 def read_episodes(given: Sequence[Any], name: str) -> Dataset:
     """Does the work of `read_dataset`, for whole episodes."""
-    specs, episodes = [], []
+    specs, episodes, ends = [], [], []
     for source in given:
         spec, found = load_recording(source) if isinstance(source, Path) else _from_minari(source)
         specs.append(spec)
@@ -30,6 +31,7 @@ def read_episodes(given: Sequence[Any], name: str) -> Dataset:
             except ValueError as error:
                 step = f", step {error.row}" if isinstance(error, RowError) else ""
                 raise ValueError(f"Episode {index} of '{source}'{step}: {error}") from None
+        ends.append(sum(len(episode[2]) for episode in episodes))
     if not episodes:
         raise ValueError(f"{name} holds no episode.")
     lengths = np.array([len(episode[2]) for episode in episodes])
@@ -43,7 +45,8 @@ def read_episodes(given: Sequence[Any], name: str) -> Dataset:
     first[lengths.cumsum() - lengths] = True
     following[lengths.cumsum() - 1] = count + np.arange(len(lengths))
     steps = Steps._make((*seen, action, reward, None, first, terminated, following))
-    return Dataset.of(specs[0], steps, name, {})
+    origins = Origins.of(specs[0], seen[0], action, np.diff(ends, prepend=0).tolist())
+    return Dataset(specs[0], name, {}, steps, np.arange(count), origins)
 
 
 def _from_minari(source: Any) -> tuple[EnvSpec, Any]:

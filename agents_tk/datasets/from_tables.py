@@ -13,8 +13,9 @@ from agents_tk.core.specs import PER_ARM, EnvSpec
 from agents_tk.core.types import Nest
 from agents_tk.datasets import arms, cells, columns, sources
 from agents_tk.datasets.columns import DROP, Columns, plain_name
-from agents_tk.datasets.dataset import NO_SUCCESSOR, Dataset, Steps, rows_of
+from agents_tk.datasets.dataset import NO_SUCCESSOR, Dataset, Steps, choice_names, rows_of
 from agents_tk.datasets.decision_logs import DecisionLogs, is_decision_log
+from agents_tk.datasets.origins import Origins
 from agents_tk.datasets.sources import Source
 from agents_tk.datasets.table import Key, Table
 from exporters.formats.arrays import MASK_KEY
@@ -42,7 +43,13 @@ def _opened(given: Sequence[Any], wanted: Columns) -> list[Source]:
         lacking = [x for x in ("observation", "action", "reward") if not getattr(wanted, x)]
         raise ValueError(
             f"Name the table's columns for {' and '.join(f'`{x}`' for x in lacking)}, as in "
-            'observation=["age", "country"], action="item", reward="click".'
+            'observation=["age", "country"], action="item", reward="click". The command line has '
+            "flags of these names."
+        )
+    if logs and wanted.per_arm and not all(is_log):
+        raise ValueError(
+            "A client's log does not say which arm each row of `per_arm` is for, so it cannot be "
+            "joined to a table. Read the two apart, and `fit` one agent on each in turn."
         )
     names = [*wanted.observation, *wanted.action, wanted.reward or ""]
     tables = [_source(x, names) for x, flag in zip(given, is_log, strict=True) if not flag]
@@ -133,7 +140,8 @@ class _Reader:
         following = np.where(is_last, NO_SUCCESSOR, np.arange(1, len(order) + 1))
         chances = None if propensity is None else propensity[order]
         steps = Steps._make((*by_row, chances, first, terminated, following))
-        return Dataset.of(spec, steps, name, self._recorded(pairs))
+        origins = Origins.of(spec, observation, action, table.sizes()).take(order)
+        return Dataset(spec, name, self._recorded(pairs), steps, np.arange(len(order)), origins)
 
     def _kind(self, name: str) -> str | None:
         return self._kinds.get(plain_name(name))
@@ -193,7 +201,7 @@ class _Reader:
             x.name: arms.read_action(table, x, self._kind(x.name), others) for x in self._actions
         }
         spec, action = _nests(pairs) if more else pairs[key.name]
-        if (offers or arm_table or self._per_arm) and (more or not spec.categorical):
+        if (offers or arm_table or self._per_arm) and (more or not choice_names(spec)):
             raise ValueError(
                 "`action_mask`, `per_arm` and `arms` need one column of actions that are "
                 "categories. Join the columns into one, or name it in `categorical`."

@@ -47,6 +47,10 @@ class Source(abc.ABC):
     def chunks(self, names: Sequence[str]) -> Iterator[Chunk]:
         """Yields these columns, some records at a time."""
 
+    def file_starts(self) -> list[int]:
+        """Returns the record with which each of its files begins, once it has been read."""
+        return [0]
+
     def place(self, record: int) -> str:
         """Says where a record stands, for a person to find it."""
         return f"row {record}, counted from 0"
@@ -98,6 +102,8 @@ class Frame(Source):
         if not self._is_pandas:
             return self._frame[name]
         values = self._frame.iloc[:, self.header.index(name)]
+        if values.dtype == "category" and values.cat.categories.dtype.name.startswith("interval"):
+            values = values.cat.rename_categories(str)  # As from `pandas.cut`.
         try:
             return pa.array(values, from_pandas=True)
         except (pa.ArrowException, OverflowError):  # Its cells are of several types.

@@ -2,6 +2,7 @@
 
 import bisect
 import collections
+import contextlib
 import functools
 import math
 from collections.abc import Collection, Iterator, Sequence
@@ -55,7 +56,9 @@ class Table:
         self.types: dict[Key, set[Any]] = collections.defaultdict(set)
         self._kept: list[list[np.ndarray]] = []
         self._ends: list[int] = []
-        self._has_points = False
+        self._has_points: set[Source] = set()
+        self._first_parts: dict[Source, list[Any]] = {}
+        self._shown_mark = functools.cache(self._find_mark)
         self.is_served = all(source.is_served for source in sources)
         self.rows = 0
         self.require_room(sum(source.rows for source in sources), 4 * len(keys))
@@ -85,28 +88,31 @@ class Table:
         place = source.place(int(np.flatnonzero(np.concatenate(self._kept[index]))[row]))
         return ValueError(f"{source.name}, {place}, column {key.name!r}: {problem}")
 
-    @property
-    def has_commas_free(self) -> bool:
-        """Whether it may be from a spreadsheet that writes decimal commas."""
-        return any(source.has_commas_free for source in self.sources)
+    def sizes(self) -> list[int]:
+        """Returns how many rows each file has given."""
+        pairs = zip(self.sources, [0, *self._ends], strict=False)
+        starts = {start + x for source, start in pairs for x in source.file_starts()}
+        return np.diff(sorted({*starts, self.rows})).tolist()
 
-    def decimal_mark(self, texts: Any) -> str | None:
-        """Returns the mark of some texts: the user's, or that which they or the rest prove."""
+    def source_of(self, row: int) -> Source:
+        """Returns the source that a row is from."""
+        return self.sources[bisect.bisect_right(self._ends, row)]
+
+    def decimal_mark(self, texts: Any, source: Source) -> str | None:
+        """Returns the mark of some texts: the user's, or that which their source or they prove."""
         own = (mark for mark in ".," if numerals.proves(texts, mark))
-        return self.decimal or self._shown_mark or next(own, None)
+        return self.decimal or self._shown_mark(source) or next(own, None)
 
-    @functools.cached_property
-    def _shown_mark(self) -> str | None:
+    def _find_mark(self, source: Source) -> str | None:
         """Categories may have any marks, so only the columns that look like numbers count."""
-        if self._has_points:
+        if source in self._has_points:
             return "."
         votes = collections.Counter[str]()
-        for parts in self.parts.values():
-            for part in parts[:1]:
-                if isinstance(part, pa.Array) and not _is_list(part.type):
-                    texts = part.cast(pa.string())
-                    if numerals.matching(texts, numerals.LOOKS_LIKE_A_NUMBER).mean() > 0.5:
-                        votes.update(mark for mark in ".," if numerals.proves(texts, mark))
+        for part in self._first_parts[source]:
+            if isinstance(part, pa.Array) and not _is_list(part.type):
+                texts = part.cast(pa.string())
+                if numerals.matching(texts, numerals.LOOKS_LIKE_A_NUMBER).mean() > 0.5:
+                    votes.update(mark for mark in ".," if numerals.proves(texts, mark))
         return votes.most_common(1)[0][0] if votes else None
 
     def _add(self, source: Source, chunk: dict[Key, Any], as_text: Collection[Key]) -> None:
@@ -124,6 +130,7 @@ class Table:
             if source.is_typed and column.null_count < count:
                 self.types[key].add(column.type)
             self.parts[key].append(self._compact(source, key, column, key in as_text))
+        self._first_parts.setdefault(source, [parts[-1] for parts in self.parts.values()])
         self.rows += count
         row_bytes = math.ceil(sum(parts[-1].nbytes for parts in self.parts.values()) / count)
         # A compressed file does not tell its size, so this is asked again as it is read.
@@ -144,7 +151,8 @@ class Table:
         if not source.is_typed and self.decimal != ",":
             values = numerals.plain(texts, source.has_commas_free and not self.decimal)
             if values is not None:
-                self._has_points = self._has_points or bool((values > np.floor(values)).any())
+                if (values > np.floor(values)).any():
+                    self._has_points.add(source)
                 with np.errstate(over="ignore"):
                     return values.astype(np.float32)
         return min(texts, texts.dictionary_encode(), key=lambda x: x.nbytes)
@@ -190,6 +198,9 @@ def _tidied(column: Any) -> Any:
 
 
 def _as_text(column: Any) -> Any:
+    if pa.types.is_floating(column.type):  # pandas makes floats of ids that have a gap.
+        with contextlib.suppress(pa.ArrowInvalid):
+            column = column.cast(pa.int64())
     return pc.utf8_trim_whitespace(column.cast(pa.string())).fill_null("")
 
 

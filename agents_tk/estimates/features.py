@@ -1,11 +1,11 @@
 """A log's values as plain vectors, for the models that estimates fit."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from agents_tk.datasets.dataset import stream
+from agents_tk.datasets.dataset import Dataset, leaves, stream
 from exporters.formats.specs import ArraySpec
 
 _MOST_CATEGORIES, _WIDEST = 128, 256
@@ -53,6 +53,24 @@ class Vectors:
                 parts += [x[:, None] == kinds for x, kinds in zip(values.T, known, strict=True)]
         joined = np.hstack(parts, dtype=np.float32)
         return joined if self._projection is None else joined @ self._projection
+
+
+Reader = Callable[[np.ndarray], np.ndarray]
+
+
+def reader(
+    vectors: Vectors, arrays_of: Callable[[np.ndarray], Sequence[np.ndarray]], size: int
+) -> Reader:
+    """Returns a function from the numbers of any rows to their vectors, `size` at a time."""
+    return lambda rows: np.vstack([vectors(arrays_of(x)) for x in in_pieces(rows, size)])
+
+
+def observation_reader(data: Dataset) -> Reader:
+    """Returns a `reader` of a log's observations."""
+    specs, arrays = leaves(data.spec.observation), leaves(data.steps.observation)
+    sample = sample_of(data.rows, specs)
+    vectors = Vectors(specs, [x[sample] for x in arrays])
+    return reader(vectors, lambda rows: [x[rows] for x in arrays], rows_at_once(specs))
 
 
 def sample_of(rows: np.ndarray, specs: Sequence[ArraySpec]) -> np.ndarray:

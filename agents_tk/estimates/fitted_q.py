@@ -1,14 +1,21 @@
 """The return of a policy from logged episodes, and whether they can support that."""
 
 import math
-from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from agents_tk.datasets.conforming import actions_for
 from agents_tk.datasets.dataset import NO_SUCCESSOR, Dataset, choice_names, leaves, stream
 from agents_tk.estimates.asking import Asked
-from agents_tk.estimates.features import Vectors, in_pieces, rows_at_once, sample_of
+from agents_tk.estimates.features import (
+    Reader,
+    Vectors,
+    observation_reader,
+    reader,
+    rows_at_once,
+    sample_of,
+)
 from agents_tk.estimates.q_fitting import FITS, Problem, fitted_returns
 from agents_tk.estimates.result import (
     FEWEST_EFFECTIVE_ROWS,
@@ -16,9 +23,10 @@ from agents_tk.estimates.result import (
     MOST_UNSUPPORTED,
     Estimate,
 )
+from agents_tk.estimates.support import CANDIDATES, PROBES, lonely_share
 
 _MOST_ROWS, _MOST_STARTS, _FEWEST_EPISODES = 2**17, 2**13, 10
-_PROBES, _CANDIDATES, _NEIGHBOURS = 1000, 20_000, 100
+_NEIGHBOURS = 100
 # Two actions are alike if their squared distance is under this share of the logged ones' variance.
 _ALIKE = 0.5
 _ONLY_A_MODEL = (
@@ -35,7 +43,7 @@ def judged(asked: Asked, data: Dataset, seed: int) -> Estimate:
     episode = np.repeat(np.arange(len(starts)), lengths)
     places = generator.permutation(len(data))[:_MOST_ROWS]
     rows, begun = data.rows[places], generator.permutation(len(starts))[:_MOST_STARTS]
-    seen, taken, chosen = _readers(asked, data)
+    seen, (taken, chosen) = observation_reader(data), _action_readers(asked, data)
     horizon, has_next = int(lengths.max()), steps.following[rows] != NO_SUCCESSOR
     # An end that comes only when time is up says nothing of what its step would have led to.
     is_last = ~has_next & (
@@ -55,7 +63,7 @@ def judged(asked: Asked, data: Dataset, seed: int) -> Estimate:
         weights[:, begun],
     )
     count = max(len(choice_names(leaf)) for leaf in leaves(asked.spec.action))
-    agreeing, unsupported = _support(observed, actions, chosen(rows[:_PROBES]), count)
+    agreeing, unsupported = _support(observed, actions, chosen(rows[:PROBES]), count)
     is_bounded = data.has_episodes and unsupported <= MOST_UNSUPPORTED
     found = _estimate(
         data, fitted_returns(problem, horizon, seed), agreeing * len(data), is_bounded
@@ -75,9 +83,24 @@ def judged(asked: Asked, data: Dataset, seed: int) -> Estimate:
 
 def of_the_log(data: Dataset, seed: int) -> Estimate:
     """Returns the log's own mean return, with errors that pair with those of `judged`."""
-    weights, returns = _bootstrap(data, seed), data.returns
-    draws = weights @ returns / weights.sum(1)
-    return _estimate(data, draws - draws.mean() + returns.mean(), len(data), len(returns) > 1)
+    draws = np.array([_logged_return(data, weights) for weights in _bootstrap(data, seed)])
+    values = draws - draws.mean() + _logged_return(data)
+    return _estimate(data, values, len(data), len(data.episode_starts) > 1)
+
+
+def _logged_return(data: Dataset, weights: Any = 1.0) -> float:
+    """Episodes that were cut off go on as the others did (Kaplan and Meier 1958).
+
+    So it is over as many steps as a policy's estimate is.
+    """
+    lengths = np.diff(starts := data.episode_starts, append=len(data))
+    times = np.arange(len(data)) - np.repeat(starts, lengths)
+    weights = np.repeat(np.broadcast_to(weights, lengths.shape), lengths)
+    rewards, ends = (
+        np.bincount(times, weights * x[data.rows]) / np.bincount(times, weights)
+        for x in (data.steps.reward, data.steps.terminated)
+    )
+    return float(rewards @ np.append(1, np.cumprod(1 - ends)[:-1]))
 
 
 def _bootstrap(data: Dataset, seed: int) -> np.ndarray:
@@ -88,43 +111,28 @@ def _bootstrap(data: Dataset, seed: int) -> np.ndarray:
 def _estimate(data: Dataset, values: np.ndarray, effective: float, is_bounded: bool) -> Estimate:
     # Each fit varies about as much as another log would, so their spread is the standard error.
     errors, slack = (values - values.mean()) / math.sqrt(FITS), 0.0 if is_bounded else math.inf
-    figures = float(values.mean()), FITTED_Q, len(data), effective, float(data.returns.mean())
+    figures = float(values.mean()), FITTED_Q, len(data), effective, _logged_return(data)
     return Estimate(*figures, errors, (slack, slack), is_return=data.has_episodes)
 
 
-def _readers(asked: Asked, data: Dataset) -> list[Callable[[np.ndarray], np.ndarray]]:
-    """Returns the vectors of rows' observations, of their logged actions, and of the policy's."""
-    specs, observation = leaves(data.spec.observation), leaves(data.steps.observation)
-    sample, actions = sample_of(data.rows, specs), actions_for(data, asked.spec)
-    seen = Vectors(specs, [x[sample] for x in observation])
-    done = Vectors(leaves(asked.spec.action), [x[sample] for x in actions])
-
-    def of_rows(
-        vectors: Vectors, read: Callable[[np.ndarray], list[np.ndarray]]
-    ) -> Callable[[np.ndarray], np.ndarray]:
-        return lambda rows: np.vstack(
-            [vectors(read(x)) for x in in_pieces(rows, rows_at_once(specs))]
-        )
-
-    return [
-        of_rows(seen, lambda rows: [x[rows] for x in observation]),
-        of_rows(done, lambda rows: [x[rows] for x in actions]),
-        of_rows(done, asked.actions),
-    ]
+def _action_readers(asked: Asked, data: Dataset) -> tuple[Reader, Reader]:
+    """Returns readers of the logged actions, and of the policy's."""
+    specs, actions = leaves(data.spec.observation), actions_for(data, asked.spec)
+    sample, size = sample_of(data.rows, specs), rows_at_once(specs)
+    vectors = Vectors(leaves(asked.spec.action), [x[sample] for x in actions])
+    taken = reader(vectors, lambda rows: [x[rows] for x in actions], size)
+    return taken, reader(vectors, asked.actions, size)
 
 
 def _support(
     observed: np.ndarray, taken: np.ndarray, chosen: np.ndarray, choices: int
 ) -> tuple[float, float]:
     """Returns the shares of rows that have the `chosen` action, and no neighbour with it."""
-    observed, taken = observed[:_CANDIDATES], taken[:_CANDIDATES]
+    observed, taken = observed[:CANDIDATES], taken[:CANDIDATES]
     limit = _ALIKE * taken.var(0).sum() + 1e-6
-    count = min(max(_NEIGHBOURS, 10 * choices), len(observed))
+
+    def has_match(row: int, near: np.ndarray) -> bool:
+        return bool((np.square(taken[near] - chosen[row]).sum(1) < limit).any())
+
     agrees = np.square(chosen - taken[: len(chosen)]).sum(1) < limit
-    sizes, is_supported = np.square(observed).sum(1), agrees.copy()
-    for row in np.flatnonzero(~agrees):
-        distances = sizes - 2 * observed @ observed[row]
-        # All that are as near as the furthest, since a table's rows are often equal.
-        near = distances <= np.partition(distances, count - 1)[count - 1] + 1e-4
-        is_supported[row] = (np.square(taken[near] - chosen[row]).sum(1) < limit).any()
-    return float(agrees.mean()), 1 - float(is_supported.mean())
+    return float(agrees.mean()), lonely_share(observed, max(_NEIGHBOURS, 10 * choices), has_match)

@@ -18,6 +18,7 @@ from agents_tk.estimates.result import (
     effective_rows,
     reach,
 )
+from agents_tk.estimates.support import lonely_share
 
 # The mean weight must be this many standard errors from 1 for that to be no chance.
 _ERRORS = 3.0
@@ -59,7 +60,17 @@ def centred(rows: Rows, is_first_fold: np.ndarray) -> Rows:
     return rows._replace(predicted=rows.predicted + shift, expected=rows.expected + shift)
 
 
-def judged(rows: Rows, method: str) -> Estimate:
+def unmatched_share(weights: np.ndarray, observed: np.ndarray) -> float:
+    """Returns the share of rows near which the log has never done what the policy would.
+
+    The mean weight shows that too, but with many actions only in a very long log.
+    """
+    # So many that about 10 should have.
+    count = math.ceil(10 * len(weights) / max(effective_rows(weights), 1))
+    return lonely_share(observed, count, lambda _, near: bool(weights[near].any()))
+
+
+def judged(rows: Rows, method: str, unmatched: float = 0.0) -> Estimate:
     """Returns an estimate whose interval also allows for what the log has not shown."""
     value, errors = (doubly_robust if method == DOUBLY_ROBUST else importance_weighting)(rows)
     count, effective = len(rows.reward), effective_rows(rows.weight)
@@ -67,7 +78,7 @@ def judged(rows: Rows, method: str) -> Estimate:
     # Weights average 1 if the log could take every action that the policy does.
     shortfall, noise = 1 - float(rows.weight.mean()), float(rows.weight.std()) / math.sqrt(count)
     is_off = abs(shortfall) > _ERRORS * noise
-    unsupported = max(float(rows.untried.mean()), shortfall * is_off, 0.0)
+    unsupported = max(float(rows.untried.mean()), shortfall * is_off, unmatched)
     # The share of one heavy row, such as those that most of the variance comes from.
     moments = [float((rows.weight**power).sum()) for power in (1, 2, 3)]
     influence = moments[2] / moments[1] / moments[0] if effective else 1.0

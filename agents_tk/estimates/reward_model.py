@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from agents_tk.datasets.dataset import Dataset, choice_names, leaves, stream
-from agents_tk.estimates.features import Vectors, in_pieces, rows_at_once, sample_of
+from agents_tk.datasets.dataset import Dataset, choice_names, stream
+from agents_tk.estimates.features import observation_reader
 
 _FOLDS, _MOST_ROWS = 2, 2**17
 _RIDGES = 10.0 ** np.arange(-1, 7)
@@ -19,13 +19,11 @@ class RewardModel:
     """
 
     def __init__(self, data: Dataset) -> None:
-        self._data, specs = data, leaves(data.spec.observation)
-        sample = sample_of(data.rows, specs)
-        self._vectors = Vectors(specs, [x[sample] for x in leaves(data.steps.observation)])
+        self._vectors = observation_reader(data)
         generator = stream("folds")
-        self.fold = generator.integers(_FOLDS, size=len(data.keys))
+        self.fold = generator.integers(_FOLDS, size=len(data.steps.first))
         rows = generator.permutation(data.rows)[:_MOST_ROWS]
-        terms = np.concatenate([self._terms(x) for x in in_pieces(rows, rows_at_once(specs))])
+        terms = self._terms(rows)
         arm, reward = data.steps.action[rows] - data.spec.action.minimum, data.steps.reward[rows]
         shape = _FOLDS, len(choice_names(data.spec.action)), terms.shape[1]
         solutions, errors = np.zeros((len(_RIDGES), *shape), np.float32), np.zeros(len(_RIDGES))
@@ -51,6 +49,5 @@ class RewardModel:
         return by_fold[self.fold[rows], np.arange(len(rows))]
 
     def _terms(self, rows: np.ndarray) -> np.ndarray:
-        vectors = self._vectors([x[rows] for x in leaves(self._data.steps.observation)])
         # Large, so that an action's own mean is shrunk less than its slopes.
-        return np.pad(vectors, [(0, 0), (1, 0)], constant_values=10)
+        return np.pad(self._vectors(rows), [(0, 0), (1, 0)], constant_values=10)

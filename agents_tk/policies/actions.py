@@ -164,16 +164,20 @@ class ActionLayout:
         return tf.nest.pack_sequence_as(self._structure, parts)
 
 
-def require_servable(spec: EnvSpec, name: str, kind: str) -> None:
+def require_servable(spec: EnvSpec, name: str, kind: str, is_logged: bool) -> None:
     """Raises unless an agent that serves this `kind` of action can act in the env."""
     obstacles = _obstacles(spec)
     if obstacles.get(kind):
         able = [
             CLASS_NAMES[key] for key, x in AGENT_SETTINGS.items() if obstacles.get(x.actions) == []
         ]
+        fix = f"For this env, use {' or '.join(able)}."
+        if is_logged:
+            argument = "categorical" if kind == "discrete" else "numeric"
+            fix = f"Name its column in `{argument}`, or use IQL."
         raise ValueError(
             f"{name} needs {kind} actions{' in a Box' if kind == 'bounded' else ''}, and "
-            f"{obstacles[kind][0]}. For this env, use {' or '.join(able)}."
+            f"{obstacles[kind][0]}. {fix}"
         )
 
 

@@ -57,7 +57,8 @@ class BanditPolicy(ValuePolicy):
         ):
             raise ValueError(
                 f"The observation's {PER_ARM!r} must have a row of features for each of the "
-                f"{self._arms} actions. Received: {own}"
+                f"{self._arms} actions. Received: {own}. If a client's log lacks some action, make "
+                "the agent from the served agent's `spec`."
             )
         self._own_size = own.shape[1] if own else 0
         fixed = env_spec.arm_features or ArraySpec((self._arms, 0))

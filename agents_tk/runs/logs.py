@@ -5,21 +5,26 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from agents_tk.datasets.columns import MINARI, RECORDING_SUFFIX, Columns, suffix_of
+from agents_tk.datasets.columns import JSON_SUFFIXES, MINARI, RECORDING_SUFFIX, Columns, suffix_of
 
 HELD_OUT = 0.2
 
 
 def holds_episodes(name: str, columns: Mapping[str, Any]) -> bool:
-    """Whether a dataset is of episodes, as far as is known without reading it."""
-    is_table = not (name.startswith(MINARI) or suffix_of(name) == RECORDING_SUFFIX)
-    return not is_table or bool(columns.keys() & {"episode", "terminated", "truncated"})
+    """Whether a dataset is of episodes. Only a client's log has to be read to tell."""
+    if not _is_table(name) or columns.keys() & {"episode", "terminated", "truncated"}:
+        return True
+    return suffix_of(name) in JSON_SUFFIXES and open_dataset(name, columns).has_episodes
+
+
+def _is_table(name: str) -> bool:
+    return not (name.startswith(MINARI) or suffix_of(name) == RECORDING_SUFFIX)
 
 
 def open_dataset(name: str, columns: Mapping[str, Any], policies: Iterable[Any] = ()) -> Any:
     """Returns the `Dataset`. By default a table has the columns that the policies learnt from."""
     known: dict[str, Any] = {}
-    for policy in policies if not holds_episodes(name, {}) else ():
+    for policy in policies if _is_table(name) else ():
         for key, value in (
             getattr(policy, "env_notes", {}).get("env_data", {}).get("columns", {}).items()
         ):

@@ -119,7 +119,8 @@ def agent_in(values: Mapping[str, Any]) -> str:
     """Returns the agent that some settings name, or else the one that suits their env."""
     if "agent" in values or not names_dataset(env := values.get("env")):
         return normalized(values.get("agent", "ppo"))
-    return "iql" if logs.holds_episodes(str(env).strip(), values) else "neural-bandit"
+    columns = {name: x for name, x in values.items() if name in COLUMNS}
+    return "iql" if logs.holds_episodes(str(env).strip(), columns) else "neural-bandit"
 
 
 def _for_dataset(
@@ -127,8 +128,10 @@ def _for_dataset(
 ) -> dict[str, Any]:
     """Returns the defaults that differ for a dataset."""
     values = find_settings(agent).for_logs | {"validation_split": logs.HELD_OUT}
+    values["anneal_learning_rate"] = agent == "iql"  # Or its last policy is a matter of luck.
     # An estimate from episodes takes some seconds.
-    values |= {"epochs": 4} if logs.holds_episodes(name, columns) else {}
+    if "epochs" not in given and logs.holds_episodes(name, columns):
+        values["epochs"] = 4
     if "steps" not in given:
         values["steps"] = max(DEFAULT_STEPS, len(logs.open_dataset(name, columns)))
     return values

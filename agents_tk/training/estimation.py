@@ -1,18 +1,20 @@
 """Scoring a policy of any kind from a log, without playing it."""
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from agents_tk.core.rules import SEED, Rule
-from agents_tk.datasets.dataset import Dataset, choice_names
+from agents_tk.datasets.dataset import Dataset, choice_names, stream
 from agents_tk.envs.options import EnvRecord
 from agents_tk.estimates import fitted_q, importance
 from agents_tk.estimates.asking import Asked
-from agents_tk.estimates.features import in_pieces, rows_at_once
+from agents_tk.estimates.features import in_pieces, observation_reader, rows_at_once
 from agents_tk.estimates.result import DOUBLY_ROBUST, FITTED_Q, NAMES, Estimate
 from agents_tk.estimates.reward_model import RewardModel
+from agents_tk.estimates.support import CANDIDATES
 from agents_tk.training import baselines, notices
 from agents_tk.training.evaluation import Figures
 from exporters.formats.specs import ArraySpec, named_leaves
@@ -92,20 +94,21 @@ class Estimator:
             return self._of_the_log()
         is_random = isinstance(policy, str)
         asked = Asked(None if is_random else policy, self.data, greedy, self._seed)
-        if not (is_random or baselines.follows_its_inputs(policy)) or (
-            asked.spec.state and self.data.has_episodes
-        ):
-            raise ValueError(
-                "No estimate follows a policy's memory through episodes that it would not have "
-                "played. Put what matters of the past into the observation, or score it on an env."
-            )
+        _require_no_memory(policy, asked, self.data)
         with drawing_from(self._seed), playing_only(False):
-            found = (
-                fitted_q.judged(asked, self.data, self._seed)
-                if self.method == FITTED_Q
-                else importance.judged(self.weighed(asked), self.method)
-            )
+            if self.method == FITTED_Q:
+                found = fitted_q.judged(asked, self.data, self._seed)
+            else:
+                rows, (places, observed) = self.weighed(asked), self._sample
+                unmatched = importance.unmatched_share(rows.weight[places], observed)
+                found = importance.judged(rows, self.method, unmatched)
         return self._with_notes(found, policy)
+
+    @functools.cached_property
+    def _sample(self) -> tuple[np.ndarray, np.ndarray]:
+        """Some places among the rows, in random order, and their observations as vectors."""
+        places = stream("support").permutation(len(self.data))[:CANDIDATES]
+        return places, observation_reader(self.data)(self.data.rows[places])
 
     def _of_the_log(self) -> Estimate:
         if self.method == FITTED_Q:
@@ -151,6 +154,11 @@ class Estimator:
                 f"{self._obstacle or 'fitted Q leaves out its propensities'}. So the value is only "
                 "a model's, which takes the log's policy to have gone by the observation alone."
             )
+        if self.method != FITTED_Q and self.data.has_episodes:
+            found = found.noting(
+                "This is the reward of one decision in the log's own situations. It leaves out "
+                "what a decision does to the later ones of its episode."
+            )
         if (
             not self._unseen
             and len(self.data.unseen(EnvRecord.behind(policy).data.get("marks", ()))) < self._given
@@ -170,6 +178,16 @@ class Estimator:
         return found
 
 
+def _require_no_memory(policy: Any, asked: Asked, data: Dataset) -> None:
+    is_plain = isinstance(policy, str) or baselines.follows_its_inputs(policy)
+    if not is_plain or (asked.spec.state and data.has_episodes):
+        raise ValueError(
+            "No estimate follows a policy's memory through episodes that it would not have "
+            "played. Put what matters of the past into the observation, or score it on an env. To "
+            "train it, validate on an env, or give --validation-split 0."
+        )
+
+
 class Validator:
     """Stands in for an `Evaluator` in `fit`."""
 
@@ -177,7 +195,8 @@ class Validator:
         self._agent, self._data = agent, data
         self._estimator: Estimator | None = None
         self._has_warned = False
-        Asked(agent, data, True, 0)  # So that a log which does not fit costs no training.
+        # Now, so that a log which does not fit costs no training.
+        _require_no_memory(agent, Asked(agent, data, True, 0), data)
 
     def run(self, seed: int) -> Figures:
         """Returns the estimate and its interval."""

@@ -94,7 +94,7 @@ def fit(
         state.note_env(source)
         trainer.wrappers, trainer.info_keys = wrappers, source.info_keys
         ends = _plan_epochs(steps, run.steps_per_iteration, epochs)
-        if source.is_logged and (note := learner.offline_note()):
+        if source.is_logged and (note := learner.offline_note(source.env.has_episodes)):
             notices.warn(note)
         if verbosity:
             progress.announce(learner, source.twin_of)
