@@ -1,6 +1,6 @@
 """IQL on logs of mixed quality: beside the logs and cloning, and for speed beside d3rlpy.
 
-Usage: python benchmarks/offline.py FOLDER [logs] [scores] [speed]
+Usage: python benchmarks/offline.py FOLDER [logs] [scores] [speed] [--envs ENV ...]
 
 The logs are kept in FOLDER, so that each part can run by itself.
 """
@@ -10,6 +10,7 @@ import json
 import statistics
 import subprocess
 import time
+import warnings
 from pathlib import Path
 
 from imitation import report, score
@@ -28,9 +29,9 @@ def recordings(folder, env):
     return [folder / f"{env}-{index}.npz" for index in range(len(STAGES))]
 
 
-def logs(folder):
+def logs(folder, envs):
     folder.mkdir(parents=True, exist_ok=True)
-    for env in ENVS:
+    for env in envs:
         if (paths := recordings(folder, env))[-1].exists():
             continue
         agent = atk.PPO.from_preset(env, seed=0)
@@ -43,24 +44,26 @@ def logs(folder):
             print(f"{env} after {share:.0%} of training: {score:.1f}", flush=True)
 
 
-def scores(folder):
-    for env in ENVS:
+def scores(folder, envs):
+    settings = {"n_step": 5, "learning_rate": atk.schedules.Linear(3e-4, 0, STEPS)}
+    for env in envs:
         data, held_out = atk.read_dataset(recordings(folder, env)).split()
         print(f"| {env}: the {len(data):,} logged steps | {data.returns.mean():.1f} | |")
         rows = {"cloning": [], "IQL": []}
         for seed in SEEDS:
             atk.imitate(clone := atk.IQL(data, seed=seed), data, verbose=0)
             rows["cloning"].append(score(clone, env))
-            (agent := atk.IQL(data, seed=seed)).fit(data, STEPS, verbose=0)
+            (agent := atk.IQL(data, seed=seed, **settings)).fit(data, STEPS, verbose=0)
             rows["IQL"].append(score(agent, env))
             print(f"Seed {seed} scores {rows['IQL'][-1]:.1f}.", atk.estimate(agent, held_out))
         for title, found in rows.items():
             report(f"{env}: {title}", found)
 
 
-def speed(folder):
-    """Each has its own copy of the data, and they take turns."""
-    paths = recordings(folder, "Hopper-v5")
+def speed(folder, envs):
+    """On the last env. Each has its own copy of the data, and they take turns."""
+    warnings.filterwarnings("ignore", "Training has not yet drawn")
+    paths = recordings(folder, envs[-1])
     script = Path(__file__).parent / "contenders" / "d3rlpy_peer.py"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     agent = atk.IQL(data := atk.read_dataset(paths), seed=0)
@@ -88,9 +91,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}")
+    parser.add_argument("--envs", nargs="+", default=ENVS)
     arguments = parser.parse_args()
     for name in arguments.parts or parts:
-        parts[name](arguments.folder)
+        parts[name](arguments.folder, arguments.envs)
 
 
 if __name__ == "__main__":

@@ -59,7 +59,11 @@ class IQL(OffPolicy):
         with self.target.in_use():
             q = self.critics(self.features(sample), self._encoded(sample.action))
         following = self.policy.value(self.next_features(sample))
-        return {"q": tf.reduce_min(q, 0), "return": sample.reward + sample.discount * following}
+        return {
+            "q": tf.reduce_min(q, 0),
+            "return": sample.reward + sample.discount * following,
+            "discount": sample.discount,
+        }
 
     def loss(self, batch: Batch) -> Logs:
         settings, targets = self.settings, batch.targets
@@ -71,19 +75,26 @@ class IQL(OffPolicy):
         side = tf.where(advantage < 0, 1 - settings.expectile, settings.expectile)
         # In their own standard deviations, so that the setting suits rewards of any size.
         size = tf.sqrt(batch.mean(tf.square(advantage))) + 1e-8
-        exponent = tf.minimum(
-            settings.advantage_weight * advantage / size, math.log(LARGEST_WEIGHT)
-        )
+        exponent = self._advantage_weight(targets["discount"]) * advantage / size
+        weight = tf.stop_gradient(tf.exp(tf.minimum(exponent, math.log(LARGEST_WEIGHT))))
         losses = {
             "critic_loss": tf.reduce_sum(tf.square(q - targets["return"]), 0) / 2,
             "value_loss": side * tf.square(advantage),
-            "actor_loss": -tf.stop_gradient(tf.exp(exponent)) * distribution.log_prob(batch.action),
+            "actor_loss": -weight * distribution.log_prob(batch.action),
         }
         return losses | {
             "loss": tf.add_n(list(losses.values())),
             "q_value": tf.reduce_mean(q, 0) * self.reward_unit.unit(),
             "td_error": tf.reduce_mean(tf.abs(q - targets["return"]), 0),
         }
+
+    def _advantage_weight(self, discount: Tensor) -> float | Tensor:
+        if self.settings.advantage_weight is not None:
+            return self.settings.advantage_weight
+        # Bootstrapped advantages are mostly noise, and the mean of the few continuous actions
+        # that they happen to favour may be like none in the log.
+        is_noisy = tf.reduce_any(discount > 0) & bool(self.policy.action_layout.continuous_size)
+        return tf.where(is_noisy, 1.0, 3.0)
 
     def _encoded(self, action: Nest) -> Tensor:
         layout = self.policy.action_layout

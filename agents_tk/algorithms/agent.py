@@ -205,8 +205,7 @@ class Agent(LearningModel):
         Args:
             env: A Gymnasium id, a `gymnasium.Env`, a `VectorEnv`, a `TensorEnv`, a TF-Agents
                 `PyEnvironment`, or a function that makes one. An id with a compiled twin uses that.
-                Or `Simulators`, or an address: `tcp://...`, `shm://...` or `godot://...`.
-                Or a dataset from `read_dataset`.
+                Or a dataset, `Simulators`, or an address: `tcp://`, `shm://` or `godot://`.
             steps: Env steps to take over all envs, or rows to draw, rounded up to whole iterations.
             epochs: How many periods to cut them into. Each ends with validation, logging and the
                 callbacks' epoch hooks. The default is 10, or one an iteration if that is fewer.

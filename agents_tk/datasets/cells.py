@@ -56,6 +56,9 @@ def _parsed(table: Table, key: Key, part: Any, start: int) -> np.ndarray:
                 'Give the mark, as `decimal="."` or `decimal=","`.'
             )
             raise table.fault(key, start + row, problem)
+    for row in np.flatnonzero(numerals.in_other_currency(texts))[:1].tolist():
+        problem = f"{texts[row].as_py()!r:.60} is in another currency than those above. Convert it."
+        raise table.fault(key, start + row, problem)
     values, is_bad = numerals.parse(texts, mark or ".")
     for row in np.flatnonzero(is_bad)[:1].tolist():
         fix = ", or name the column in `categorical`" * (

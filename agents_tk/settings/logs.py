@@ -85,5 +85,9 @@ class IQLSettings(OffPolicySettings):
         at_most=1,
     )
     advantage_weight: Coefficient = setting(
-        3.0, "How much more the better actions are imitated. 0 is plain cloning.", at_least=0
+        None,
+        "How much more the better actions are imitated. 0 is plain cloning. None: 3, or 1 for "
+        "episodes of continuous actions.",
+        float,
+        at_least=0,
     )

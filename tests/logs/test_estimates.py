@@ -93,6 +93,45 @@ def test_rows_that_were_trained_on_are_left_out(trained, tmp_path):
     assert exploring.effective_rows > expected.effective_rows
 
 
+def test_trained_rows_are_known_however_their_source_is_read_again():
+    first, second = shop(600, 1), shop(400, 2)
+    marks = [read([first, second]).split(0.25)[0].mark()]
+    unseen = [len(read(x).unseen(marks)) for x in (first, second)]
+    assert sum(unseen) == 250
+    assert len(read([second, first]).unseen(marks)) == 250
+    assert len(read(first.assign(click=True)).unseen(marks)) == unseen[0]
+    assert len(read(pd.concat([first, shop(50, 3)])).unseen(marks)) == unseen[0] + 50
+    assert len(read(first.drop(index=500)).unseen(marks)) == 0
+    assert len(read(shop(600, 3)).unseen(marks)) == 600
+
+
+def test_an_episode_that_has_grown_since_training_is_not_new():
+    frame = shop(500).assign(who=np.arange(500) % 100)
+    marks = [read(frame[:400], episode="who").mark()]
+    assert len(read(frame, episode="who").unseen(marks)) == 0
+
+
+def test_an_action_that_some_rows_never_offered_is_noticed():
+    generator = np.random.default_rng(0)
+    offered = np.where((age := generator.random(20_000)) < 0.12, 19, 20)
+    item, click = generator.integers(offered), generator.random(20_000)
+    frame = pd.DataFrame({"age": age, "item": item, "click": click, "p": 1 / offered})
+    data = read(frame, observation="age")
+    assert [atk.estimate(lambda _, x=x: x, data).can_tell for x in (18, 19)] == [True, False]
+
+
+@pytest.mark.slow
+def test_episodes_that_were_cut_off_do_not_make_the_log_look_poor():
+    lengths = np.arange(600) % 9 + 2
+    frame = pd.DataFrame({"who": np.repeat(np.arange(600), lengths), "x": 0.0, "r": 1.0})
+    frame = frame.assign(a=np.arange(len(frame)) % 2, cut=frame.who.diff(-1) != 0)
+    names = {"observation": "x", "action": "a", "reward": "r", "episode": "who"}
+    data = atk.read_dataset(frame, truncated="cut", **names)
+    found = atk.estimate(lambda _: 1, data)
+    # Every step pays 1, so any policy gets 9 from the longest, and the episodes average 5.
+    assert (found.value, found.logged) == pytest.approx((9, 9), abs=0.2)
+
+
 def test_compare_pairs_the_estimates(trained):
     agent, data, _ = trained
     result = atk.compare({"agent": agent, "same": agent, "now": "logged", "chance": "random"}, data)

@@ -78,6 +78,22 @@ def test_the_losses_of_iql_by_hand():
         np.testing.assert_allclose(agent.loss(batch)[name], rows, rtol=1e-3, atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("action", "episode", "weight"), [("size", "who", 1.0), ("size", None, 3.0), ("id", "who", 3.0)]
+)
+def test_iql_trusts_its_advantages_less_in_episodes_of_continuous_actions(action, episode, weight):
+    rows = np.arange(200)
+    frame = pd.DataFrame({"who": rows // 5, "x": rows, "id": rows % 3, "size": np.sin(rows)})
+    data = atk.read_dataset(
+        frame.assign(r=np.cos(rows)), observation="x", action=action, reward="r", episode=episode
+    )
+    losses = []
+    for settings in ({}, {"advantage_weight": weight}):
+        agent = small_agent(data, kind="IQL", **settings)
+        losses.append(agent.loss(first_batch(agent, data)[1])["actor_loss"])
+    np.testing.assert_allclose(*losses, rtol=1e-5)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("kind", "settings"), [("IQL", {"expectile": 0.9}), ("DQN", {})])
 def test_an_export_goes_the_way_that_the_log_seldom_did(kind, settings, tmp_path):

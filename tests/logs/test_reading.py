@@ -135,6 +135,7 @@ def test_other_files_that_cannot_be_read_name_the_cause(read):
         ),
         ("x;a;r\n1.234;b;0\n", "a.csv", "line 2, column 'x': '1.234' may have a decimal mark"),
         ("x,a,r\n2027-01-01,b,0\n", "a.csv", "holds dates"),
+        ("x,a,r\n1,b,$3\n1,b,4\n1,b,¥300\n", "a.csv", "line 4, column 'r': .* another currency"),
         ("x,a,r\n", "a.csv", "no rows"),
         ("", "a.csv", "is empty"),
         ("PK", "a.xlsx", "is a workbook"),
@@ -180,6 +181,18 @@ def test_an_action_is_a_category_or_a_quantity(read):
         3,
         2**53 + 1,
     )
+
+
+def test_ids_and_flags_survive_what_pandas_does_to_them(read):
+    names = {"observation": "x", "action": "a", "reward": "r", "propensity": None}
+    data = read("x,a,r\n1.0,a,1\n,b,0\n2.0,a,0\n", categorical="x", **names)
+    assert data.spec.observation["x"].categories == ("", "1", "2")
+    frame = pd.DataFrame({"x": pd.cut([1, 9], [0, 5, 10]), "a": [0, 1], "r": 0})
+    data = atk.read_dataset(frame.assign(on=[[1, 0], [0, 1]]), action_mask="on", **names)
+    assert data.spec.observation["x"].categories == ("(0, 5]", "(5, 10]")
+    assert data.steps.action_mask.tolist() == [[1, 0], [0, 1]]
+    data = atk.read_dataset(frame.assign(a=[[2, 0], [0, 1]]), **names)
+    assert data.spec.action == ArraySpec((2,), "int64", 0, [2, 1], True)
 
 
 def test_a_missing_reward_is_filled_in_or_dropped(read):
