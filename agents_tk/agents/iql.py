@@ -75,7 +75,7 @@ class IQL(OffPolicy):
         side = tf.where(advantage < 0, 1 - settings.expectile, settings.expectile)
         # In their own standard deviations, so that the setting suits rewards of any size.
         size = tf.sqrt(batch.mean(tf.square(advantage))) + 1e-8
-        exponent = self._advantage_weight(targets["discount"]) * advantage / size
+        exponent = self._advantage_weight(batch) * advantage / size
         weight = tf.stop_gradient(tf.exp(tf.minimum(exponent, math.log(LARGEST_WEIGHT))))
         losses = {
             "critic_loss": tf.reduce_sum(tf.square(q - targets["return"]), 0) / 2,
@@ -88,13 +88,13 @@ class IQL(OffPolicy):
             "td_error": tf.reduce_mean(tf.abs(q - targets["return"]), 0),
         }
 
-    def _advantage_weight(self, discount: Tensor) -> float | Tensor:
+    def _advantage_weight(self, batch: Batch) -> float | Tensor:
         if self.settings.advantage_weight is not None:
             return self.settings.advantage_weight
         # Bootstrapped advantages are mostly noise, and the mean of the few continuous actions
         # that they happen to favour may be like none in the log.
-        is_noisy = tf.reduce_any(discount > 0) & bool(self.policy.action_layout.continuous_size)
-        return tf.where(is_noisy, 1.0, 3.0)
+        bootstraps = batch.mean(batch.targets["discount"]) > 0
+        return tf.where(bootstraps & bool(self.policy.action_layout.continuous_size), 1.0, 3.0)
 
     def _encoded(self, action: Nest) -> Tensor:
         layout = self.policy.action_layout

@@ -45,7 +45,8 @@ def test_random_games_go_as_in_pettingzoo(name, module):
 
 class AlwaysCentre:
     def __init__(self):
-        self.spec = PolicySpec(**vars(small_agent("tictactoe").spec))
+        spec = small_agent("tictactoe").spec
+        self.spec = PolicySpec(spec.observation, spec.action, action_mask=spec.action_mask)
 
     def act(self, observation, state=None, action_mask=None, greedy=True):
         return np.full(len(action_mask), 4), ()

@@ -59,7 +59,7 @@ def stage(base, *weights):
 def test_the_rule(gaps, mode, words):
     live = {"episode_return": np.zeros(4), "cost": np.full(4, 100.0)}
     figures = {"version 1": live, "version 2": live | {"cost": live["cost"] + gaps}}
-    passed, reason = gate.judge(Comparison("cost", mode, figures), 2, 1)
+    passed, reason = gate.judge(Comparison("cost", mode, figures), 2, "version 1")
     assert (passed, words in reason) == (words == "passes", True)
 
 
