@@ -114,7 +114,8 @@ class Parquet(Source):
     """A file of Apache Parquet."""
 
     def __init__(self, path: Path) -> None:
-        self._file = pa.parquet.ParquetFile(path, pre_buffer=False)
+        # With no buffer, it reads a whole row group at once, which may be the whole file.
+        self._file = pa.parquet.ParquetFile(path, pre_buffer=False, buffer_size=2**16)
         self.name, self.rows = f"'{path}'", self._file.metadata.num_rows
         self.header = self._file.schema_arrow.names
 
