@@ -128,8 +128,8 @@ def test_episodes_that_were_cut_off_do_not_make_the_log_look_poor():
     names = {"observation": "x", "action": "a", "reward": "r", "episode": "who"}
     data = atk.read_dataset(frame, truncated="cut", **names)
     found = atk.estimate(lambda _: 1, data)
-    # Every step pays 1, so any policy gets 9 from the longest, and the episodes average 5.
-    assert (found.value, found.logged) == pytest.approx((9, 9), abs=0.2)
+    # Every step pays 1, so any policy gets 10 over the longest, and the episodes average 6.
+    assert (found.value, found.logged) == pytest.approx((10, 10), abs=0.2)
 
 
 def test_compare_pairs_the_estimates(trained):
