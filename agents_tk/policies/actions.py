@@ -12,6 +12,7 @@ from agents_tk.core.types import Nest, Seed, Tensor
 from agents_tk.maths.distributions import Categorical, Distribution, Joint, Normal
 from agents_tk.maths.propensities import Placement, gaussian_log_chance
 from agents_tk.settings import AGENT_SETTINGS, CLASS_NAMES
+from agents_tk.settings.logs import BanditSettings, IQLSettings
 from exporters.formats.specs import ArraySpec, named_leaves
 from exporters.formats.wrapper_stack import Affine
 from exporters.runtime.info import Info
@@ -169,7 +170,10 @@ def require_servable(spec: EnvSpec, name: str, kind: str, is_logged: bool) -> No
     obstacles = _obstacles(spec)
     if obstacles.get(kind):
         able = [
-            CLASS_NAMES[key] for key, x in AGENT_SETTINGS.items() if obstacles.get(x.actions) == []
+            CLASS_NAMES[key]
+            for key, x in AGENT_SETTINGS.items()
+            # Bandits and IQL suit only some problems, so they are no advice for an env.
+            if obstacles.get(x.actions) == [] and not issubclass(x, BanditSettings | IQLSettings)
         ]
         fix = f"For this env, use {' or '.join(able)}."
         if is_logged:
