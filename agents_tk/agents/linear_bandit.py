@@ -9,9 +9,7 @@ from agents_tk.collectors.logged import new_rows
 from agents_tk.core.tensors import merge_axes, weighted_mean
 from agents_tk.core.types import Rollout, Seed, Tensor
 from agents_tk.policies.bandits import LinearPolicy
-from agents_tk.settings.logs import LinearBanditSettings
-
-STEPS_PER_ROLLOUT = 32
+from agents_tk.settings.logs import STEPS_PER_ROLLOUT, LinearBanditSettings
 
 
 class LinearBandit(Agent):

@@ -7,9 +7,8 @@ from agents_tk.algorithms import Batch, Logs, OffPolicy, Rollout, Sample, Seed, 
 from agents_tk.collectors.logged import new_rows
 from agents_tk.core.tensors import merge_axes
 from agents_tk.policies.bandits import NeuralPolicy
-from agents_tk.settings.logs import NeuralBanditSettings
+from agents_tk.settings.logs import STEPS_PER_ROLLOUT, NeuralBanditSettings
 
-STEPS_PER_ROLLOUT = 32
 # The precision of the prior on each weight, at a `ridge` of 1.
 _PRECISION = 60.0
 # It counts as if there were this many more rows, or all weights would die before a signal shows.

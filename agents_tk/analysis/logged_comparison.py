@@ -27,6 +27,8 @@ class LoggedComparison(Comparison):
 
     estimates: dict[str, Estimate]
 
+    _ALIKE, _ADVICE, _IS_FINE = "act alike in every row", "", True
+
     @property
     def scores(self) -> dict[str, dict[str, float]]:
         return self._ranked(
@@ -79,18 +81,8 @@ class LoggedComparison(Comparison):
         ]
         return [*super().verdicts(), *notes]
 
-    def verdict(self, one: str, other: str) -> str:
-        if (better := self.better(one, other)) == other:
-            one, other = other, one
-        mean, low, high = self.difference(one, other)
-        if low == high == 0:
-            return f"{one} and {other} act alike in every row."
-        gap = f"{number(mean, '+', is_fine=True)} ({interval(low, high, is_fine=True)})"
-        return (
-            f"{one} is better than {other}: {gap}."
-            if better
-            else f"Cannot tell {one} from {other}: {gap}."
-        )
+    def _scope(self, one: str, other: str) -> str:
+        return ""
 
 
 def compare_on_log(

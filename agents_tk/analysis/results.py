@@ -39,6 +39,11 @@ class Comparison:
     mode: str
     per_episode: dict[str, Figures]
 
+    # How a verdict is worded.
+    _ALIKE = "score the same in every episode"
+    _ADVICE = " More episodes would narrow that."
+    _IS_FINE = False
+
     @property
     def scores(self) -> dict[str, dict[str, float]]:
         """For each policy, from the best to the worst, what `evaluate` would return."""
@@ -93,17 +98,21 @@ class Comparison:
             one, other = other, one
         mean, low, high = self.difference(one, other)
         if low == high == 0:
-            return f"{one} and {other} score the same in every episode."
-        gap = f"{number(mean, '+')} ({interval(low, high)})"
-        both = ~np.isnan(self.per_episode[one][self.metric] - self.per_episode[other][self.metric])
-        if not both.all():
-            gap += f", in the {both.sum()} episodes in which both have that figure"
+            return f"{one} and {other} {self._ALIKE}."
+        gap = f"{number(mean, '+', self._IS_FINE)} ({interval(low, high, self._IS_FINE)})"
+        gap += self._scope(one, other)
         if better is not None:
             return f"{one} is better than {other}: {gap}."
-        return f"Cannot tell {one} from {other}: {gap}. More episodes would narrow that."
+        return f"Cannot tell {one} from {other}: {gap}.{self._ADVICE}"
 
     def __str__(self) -> str:
         return "\n".join([table(self.rows()), "", self.heading(), *self.verdicts()])
+
+    def _scope(self, one: str, other: str) -> str:
+        both = ~np.isnan(self.per_episode[one][self.metric] - self.per_episode[other][self.metric])
+        if both.all():
+            return ""
+        return f", in the {both.sum()} episodes in which both have that figure"
 
     def _ranked(self, scores: dict[str, dict[str, float]]) -> dict[str, dict[str, float]]:
         sign = -1 if self.mode == "max" else 1

@@ -8,6 +8,8 @@ from agents_tk.settings.shared import AgentSettings, Coefficient
 
 # So that the served policy's own log can tell what another policy is worth.
 SERVED_EPSILON = 0.05
+# Online, a bandit updates after this many steps of all its envs.
+STEPS_PER_ROLLOUT = 32
 
 
 class BanditSettings(AgentSettings):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from agents_tk.core.rules import SEED, Rule
-from agents_tk.datasets.dataset import Dataset, choice_names, stream
+from agents_tk.datasets.dataset import Dataset, choice_names, leaves, stream
 from agents_tk.envs.options import EnvRecord
 from agents_tk.estimates import fitted_q, importance
 from agents_tk.estimates.asking import Asked
@@ -17,7 +17,7 @@ from agents_tk.estimates.reward_model import RewardModel
 from agents_tk.estimates.support import CANDIDATES
 from agents_tk.training import baselines, notices
 from agents_tk.training.evaluation import Figures
-from exporters.formats.specs import ArraySpec, named_leaves
+from exporters.formats.specs import ArraySpec
 from exporters.runtime.acting import drawing_from, playing_only
 from exporters.saving.folding import wrappers_of
 
@@ -126,7 +126,7 @@ class Estimator:
         was_tried = np.bincount(arms[self.data.rows], minlength=count) > 0
         assert steps.propensity is not None
         parts = []
-        size = rows_at_once([leaf for _, leaf in named_leaves(asked.spec.observation, "")], count)
+        size = rows_at_once(leaves(asked.spec.observation), count)
         for rows in in_pieces(self.data.rows, size):
             chances, taken = asked.chances(rows), (np.arange(len(rows)), arms[rows])
             values = self._model.predict(rows) if self._model else np.zeros_like(chances)
