@@ -29,15 +29,22 @@ def recordings(folder, env):
     return [folder / f"{env}-{index}.npz" for index in range(len(STAGES))]
 
 
+def stages(folder, env):
+    """The exports of the policies that have made the recordings."""
+    return [path.with_suffix("") for path in recordings(folder, env)]
+
+
 def logs(folder, envs):
     folder.mkdir(parents=True, exist_ok=True)
     for env in envs:
         if (paths := recordings(folder, env))[-1].exists():
             continue
         agent = atk.PPO.from_preset(env, seed=0)
+        planned = agent.planned_steps or STEPS
         for index, (share, path) in enumerate(zip(STAGES, paths, strict=True)):
-            if (steps := round(share * agent.planned_steps) - int(agent.env_steps.numpy())) > 0:
+            if (steps := round(share * planned) - int(agent.env_steps.numpy())) > 0:
                 agent.fit(env, steps, verbose=0)
+            agent.export(stages(folder, env)[index])
             path.unlink(missing_ok=True)
             options = {"episodes": EPISODES_A_STAGE, "greedy": False, "seed": 10_000 * (index + 1)}
             score = agent.evaluate(env, record=path, verbose=0, **options)["episode_return"]
@@ -86,16 +93,16 @@ def speed(folder, envs):
     print("Updates a second: {:.0f} here, {:.0f} in d3rlpy.".format(*speeds), "Ratios:", ratios)
 
 
-def main():
-    parts = {part.__name__: part for part in (logs, scores, speed)}
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(usage, envs, *functions):
+    parts = {part.__name__: part for part in functions}
+    parser = argparse.ArgumentParser(description=usage)
     parser.add_argument("folder", type=Path)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}")
-    parser.add_argument("--envs", nargs="+", default=ENVS)
+    parser.add_argument("--envs", nargs="+", default=envs)
     arguments = parser.parse_args()
     for name in arguments.parts or parts:
         parts[name](arguments.folder, arguments.envs)
 
 
 if __name__ == "__main__":
-    main()
+    main(__doc__, ENVS, logs, scores, speed)

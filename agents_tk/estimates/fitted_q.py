@@ -26,12 +26,14 @@ from agents_tk.estimates.result import (
 from agents_tk.estimates.support import CANDIDATES, PROBES, lonely_share
 
 _MOST_ROWS, _MOST_STARTS, _FEWEST_EPISODES = 2**17, 2**13, 10
-_NEIGHBOURS = 100
-# Two actions are alike if their squared distance is under this share of the logged ones' variance.
-_ALIKE = 0.5
+_NEIGHBOURS, _ROUNDING = 100, 1e-10
 _ONLY_A_MODEL = (
     "The interval is the spread of a few fitted models. It misses any error that they share, as "
     "they do where the observation leaves out something that matters."
+)
+_CONTINUOUS = (
+    "its actions are continuous, so it lacks the policy's very own, and a model's guess at them "
+    "can be far off. Score the policy on an env, or in a canary."
 )
 
 
@@ -64,14 +66,19 @@ def judged(asked: Asked, data: Dataset, seed: int) -> Estimate:
     )
     count = max(len(choice_names(leaf)) for leaf in leaves(asked.spec.action))
     agreeing, unsupported = _support(observed, actions, chosen(rows[:PROBES]), count)
-    is_bounded = data.has_episodes and unsupported <= MOST_UNSUPPORTED
+    # One decision that the log has not tried makes a guess of the rest of its episode.
+    guessed = 1 - float(np.mean((1 - unsupported) ** lengths))
+    is_bounded = data.has_episodes and guessed <= MOST_UNSUPPORTED
     found = _estimate(
         data, fitted_returns(problem, horizon, seed), agreeing * len(data), is_bounded
     )
-    if unsupported > MOST_UNSUPPORTED:
+    if guessed > MOST_UNSUPPORTED and any(x.dtype.kind == "f" for x in leaves(asked.spec.action)):
+        return found.doubting(_CONTINUOUS)
+    if guessed > MOST_UNSUPPORTED:
         return found.doubting(
-            f"for about {unsupported:.0%} of its observations, no like row has the policy's "
-            "action. Log with more exploration, or train a policy that keeps closer to the log."
+            f"about {guessed:.0%} of its episodes have an observation for which no like row has "
+            "the policy's action. Log with more exploration, or train a policy that keeps closer "
+            "to the log."
         )
     if found.effective_rows < FEWEST_EFFECTIVE_ROWS or len(starts) < _FEWEST_EPISODES:
         return found.doubting(
@@ -127,12 +134,14 @@ def _action_readers(asked: Asked, data: Dataset) -> tuple[Reader, Reader]:
 def _support(
     observed: np.ndarray, taken: np.ndarray, chosen: np.ndarray, choices: int
 ) -> tuple[float, float]:
-    """Returns the shares of rows that have the `chosen` action, and no neighbour with it."""
+    """Returns the shares of rows that have the `chosen` action, and no neighbour with it.
+
+    A near action is no support: a small, steady bias in each step can topple what the log kept up.
+    """
     observed, taken = observed[:CANDIDATES], taken[:CANDIDATES]
-    limit = _ALIKE * taken.var(0).sum() + 1e-6
 
     def has_match(row: int, near: np.ndarray) -> bool:
-        return bool((np.square(taken[near] - chosen[row]).sum(1) < limit).any())
+        return bool((np.square(taken[near] - chosen[row]).sum(1) < _ROUNDING).any())
 
-    agrees = np.square(chosen - taken[: len(chosen)]).sum(1) < limit
+    agrees = np.square(chosen - taken[: len(chosen)]).sum(1) < _ROUNDING
     return float(agrees.mean()), lonely_share(observed, max(_NEIGHBOURS, 10 * choices), has_match)
