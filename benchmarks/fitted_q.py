@@ -12,7 +12,7 @@ from offline import logs, main, recordings, stages
 
 import agents_tk as atk
 
-ENVS = "Blackjack-v1", "Taxi-v4", "Acrobot-v1", "LunarLander-v3"
+ENVS = "Blackjack-v1", "Taxi-v4", "Acrobot-v1"
 STEPS, EPISODES = 50_000, 100
 
 
@@ -23,7 +23,8 @@ def policies(folder, envs):
         for weight in (1, 10):
             agent = atk.IQL(env, seed=0, advantage_weight=weight, hidden_units=(64, 64))
             agent.fit(data, max(STEPS, len(data)), verbose=0)
-            exports.append(agent.export(folder / f"{env}-iql-{weight}"))
+            exports.append(folder / f"{env}-iql-{weight}")
+            agent.export(exports[-1])
         truths = {
             str(policy): atk.evaluate(policy, env, episodes=EPISODES, seed=1000)["episode_return"]
             for policy in [*exports, "random"]

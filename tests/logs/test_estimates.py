@@ -190,6 +190,31 @@ def test_episodes_of_one_length_are_not_cut_twice():
 
 
 @pytest.mark.slow
+def test_one_untried_decision_makes_a_guess_of_its_whole_episode():
+    time = np.arange(6000) % 40
+    # Only in one row of 40, the first of each episode, has the log never tried action 1.
+    action = np.random.default_rng(0).integers(2, size=6000) * (time > 0)
+    frame = pd.DataFrame({"who": np.arange(6000) // 40, "first": time == 0, "a": action})
+    data = atk.read_dataset(
+        frame.assign(r=frame.a), observation="first", action="a", reward="r", episode="who"
+    )
+    tried = atk.estimate(lambda seen: int(not seen["first"]), data)
+    assert (tried.can_tell, tried.value) == (True, pytest.approx(39, abs=1))
+    untried = atk.estimate(lambda _: 1, data)
+    assert (untried.can_tell, untried.low) == (False, -math.inf)
+
+
+@pytest.mark.slow
+def test_a_near_continuous_action_is_no_support():
+    action = np.random.default_rng(0).uniform(-1, 1, 2000)
+    frame = pd.DataFrame({"who": np.arange(2000) // 5, "x": 0.0, "a": action, "r": action})
+    data = atk.read_dataset(frame, observation="x", action="a", reward="r", episode="who")
+    found = atk.estimate(lambda _: 0.5, data)
+    assert (found.value, found.can_tell) == (pytest.approx(2.5, abs=0.2), False)
+    assert "actions are continuous" in str(found)
+
+
+@pytest.mark.slow
 def test_without_propensities_there_is_only_a_models_guess():
     data = read(shop(4000), propensity=None)
     found = atk.estimate(best, data)
