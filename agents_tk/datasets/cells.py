@@ -20,6 +20,7 @@ _RARE = 0.1
 
 def numbers(table: Table, key: Key, dtype: Any = np.float32) -> np.ndarray:
     """Returns a column's numbers, with NaN for a missing one. Any other cell is an error."""
+    _require_one_currency(table, key)
     parts, start = [], 0
     for part in table.parts[key]:
         if isinstance(part, pa.Array):
@@ -41,6 +42,19 @@ def numbers(table: Table, key: Key, dtype: Any = np.float32) -> np.ndarray:
     return values
 
 
+def _require_one_currency(table: Table, key: Key) -> None:
+    """Over the whole column, which may come from several files."""
+    currency, start = "", 0
+    for part in table.parts[key]:
+        if isinstance(part, pa.Array) and not part.type.num_fields:
+            signs = numerals.currencies(texts := part.cast(pa.string()))
+            currency = currency or "".join(signs.drop_null()[:1].to_pylist())
+            for row in np.flatnonzero(pc.not_equal(signs, currency).fill_null(False))[:1].tolist():
+                problem = f"{texts[row].as_py()!r:.60} is in another currency than those above."
+                raise table.fault(key, start + row, f"{problem} Convert it.")
+        start += len(part)
+
+
 def _parsed(table: Table, key: Key, part: Any, start: int) -> np.ndarray:
     if part.type.num_fields:
         return table.array(key, part, start)
@@ -56,9 +70,6 @@ def _parsed(table: Table, key: Key, part: Any, start: int) -> np.ndarray:
                 'Give the mark, as `decimal="."` or `decimal=","`.'
             )
             raise table.fault(key, start + row, problem)
-    for row in np.flatnonzero(numerals.in_other_currency(texts))[:1].tolist():
-        problem = f"{texts[row].as_py()!r:.60} is in another currency than those above. Convert it."
-        raise table.fault(key, start + row, problem)
     values, is_bad = numerals.parse(texts, mark or ".")
     for row in np.flatnonzero(is_bad)[:1].tolist():
         fix = ", or name the column in `categorical`" * (

@@ -67,11 +67,9 @@ def ambiguous(texts: Any, has_commas_free: bool) -> np.ndarray:
     return matching(_bare(texts), rf"^[+-]?[1-9]\d{{0,2}}[,{'.' * has_commas_free}]\d{{3}}$")
 
 
-def in_other_currency(texts: Any) -> np.ndarray:
-    """Returns which texts have another currency sign than the first that has one."""
-    signs = pc.struct_field(pc.extract_regex(texts, r"(?P<sign>\p{Sc})"), 0)
-    first = signs.drop_null()[:1].to_pylist() or [""]
-    return np.asarray(pc.not_equal(signs, first[0]).fill_null(False))
+def currencies(texts: Any) -> Any:
+    """Returns each text's currency sign, or null."""
+    return pc.struct_field(pc.extract_regex(texts, r"(?P<sign>\p{Sc})"), 0)
 
 
 def parse(texts: Any, mark: str) -> tuple[np.ndarray, np.ndarray]:

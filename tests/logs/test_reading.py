@@ -183,6 +183,15 @@ def test_an_action_is_a_category_or_a_quantity(read):
     )
 
 
+def test_files_that_are_read_as_one_have_one_currency(tmp_path):
+    for name, reward in {"a": "$3", "b": "4", "c": "$5", "d": "¥300"}.items():
+        (tmp_path / f"{name}.csv").write_text(f"x,a,r\n1,{name},{reward}\n", "utf-8")
+    paths, names = sorted(tmp_path.iterdir()), {"observation": "x", "action": "a", "reward": "r"}
+    assert atk.read_dataset(paths[:3], **names).returns.tolist() == [3, 4, 5]
+    with pytest.raises(ValueError, match=r"d\.csv', line 2, column 'r': '¥300' is in another"):
+        atk.read_dataset(paths, **names)
+
+
 def test_ids_and_flags_survive_what_pandas_does_to_them(read):
     names = {"observation": "x", "action": "a", "reward": "r", "propensity": None}
     data = read("x,a,r\n1.0,a,1\n,b,0\n2.0,a,0\n", categorical="x", **names)
