@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 FOLDER = Path(__file__).resolve().parents[1] / ".peers"
 _BASELINES = ("torch==2.13.0", "stable-baselines3==2.9.2", "gymnasium==1.4.0")
+_ENVS = ("bsuite", "minigrid", "opencv-python-headless")
 _REJAX = ("rejax==0.1.3", "gymnax==0.0.9", "brax==0.14.2", "mujoco==3.9.0", "mujoco-mjx==3.9.0")
 
 
@@ -20,9 +21,7 @@ class Peer(NamedTuple):
 
 # TF-Agents needs Python 3.11 or older, and the newest JAX 3.12 or newer.
 PEERS = {
-    "stable-baselines3": Peer(
-        "3.11", (*_BASELINES, "gymnasium[mujoco,atari]", "opencv-python-headless")
-    ),
+    "stable-baselines3": Peer("3.11", (*_BASELINES, "gymnasium[atari,box2d,mujoco]", *_ENVS)),
     # With no extra, since TensorFlow and Keras import whatever they find.
     "agents-tk": Peer("3.11", (str(FOLDER.parent),)),
     "sbx": Peer("3.11", (*_BASELINES, "sbx-rl==0.28.0", "jax==0.10.2")),
