@@ -27,6 +27,7 @@ class Stub(atk.PPO):
 def small_agent(env, xla=False, kind="PPO", **arguments):
     """An agent with short rollouts. Leaving XLA out saves its compile time."""
     defaults = {"seed": 0, "rollout_length": 16, "hidden_units": (16,)}
+    defaults["anneal_learning_rate"] = False  # So that two calls of `fit` equal a long one.
     kind = getattr(atk, kind) if isinstance(kind, str) else kind
     if not kind.replays:
         defaults |= {"update_epochs": 2}

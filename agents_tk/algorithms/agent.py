@@ -14,6 +14,7 @@ from agents_tk.algorithms.compiling import OWN_LOSS
 from agents_tk.algorithms.learning import LearningModel
 from agents_tk.algorithms.storage import USERS_PACKAGE
 from agents_tk.core import xla_start
+from agents_tk.core.annealing import FitSpan
 from agents_tk.core.coefficients import Coefficients
 from agents_tk.core.deferred import KERAS_PACKAGE
 from agents_tk.core.logs import LogVector
@@ -113,6 +114,7 @@ class Agent(LearningModel):
         self.iterations = self.add_weight((), "zeros", "int64", trainable=False, name="iterations")
         self.env_steps = self.add_weight((), "zeros", "int64", trainable=False, name="env_steps")
         self.coefficients = Coefficients(self.settings, self.env_steps.value)
+        self.fit_span = FitSpan(self.env_steps.value)
         self.trainer = Trainer(self, self.train_state)
         self._own_loop, self.layer_maker = OwnLoop(self.trainer), LayerMaker(self.seed)
 
@@ -167,9 +169,9 @@ class Agent(LearningModel):
 
         Args:
             env: The env's id.
-            steps: The env steps that it will train for, over which a preset may lower the learning
-                rate to 0. None: the preset's. They become `planned_steps`.
-            **arguments: The constructor's, `num_envs` and `anneal_learning_rate`. They override it.
+            steps: The env steps that it will train for, in all calls of `fit`. Its learning rate
+                is annealed over them. None: the preset's. They become `planned_steps`.
+            **arguments: The constructor's, and `num_envs`. They override the preset.
         """
         return presets.make_agent(cls, env, steps, arguments)
 

@@ -1,17 +1,19 @@
 """An agent's side of Keras's `compile`: its optimizer, and how much of training XLA compiles."""
 
+import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, TypeAlias
 
 import keras
 import tensorflow as tf
 
+from agents_tk.core.annealing import FitSpan
 from agents_tk.core.coefficients import Coefficients
 from agents_tk.core.randomness import RootSeed
 from agents_tk.core.replicas import Replicas
 from agents_tk.core.rules import COUNT_OR_AUTO
-from agents_tk.core.types import Tensor
+from agents_tk.core.types import Logs, Tensor
 from agents_tk.networks.inspection import UPDATING_LAYERS, has_convolutions, why_not_xla
 from agents_tk.policies.exportable import ExportablePolicy, seeded_actor
 from agents_tk.settings.shared import AgentSettings
@@ -51,6 +53,7 @@ class CompiledModel(keras.Model):
     policy: ExportablePolicy
     settings: AgentSettings
     coefficients: Coefficients
+    fit_span: FitSpan
     replicas: Replicas
     seed: int
     root_seed: RootSeed
@@ -149,6 +152,12 @@ class CompiledModel(keras.Model):
             if isinstance(owner.learning_rate, keras.Variable):
                 owner.learning_rate.assign(rate)
 
+    def annealing_logs(self) -> Logs:
+        """Returns the rate that the next iteration is to learn at, if this `fit` lowers that."""
+        if self._annealed_rates() and (share := float(self.fit_span.share_left())) < 1:
+            return {"learning_rate": float(f"{self.learning_rates()[0] * share:.7g}")}
+        return {}
+
     def gradients(
         self, tape: tf.GradientTape, loss: Tensor, variables: Sequence[keras.Variable]
     ) -> Gradients:
@@ -166,6 +175,25 @@ class CompiledModel(keras.Model):
         """Returns the trainable variables that are not these layers'."""
         left_out = {id(x) for layer in layers for x in layer.trainable_variables}
         return [x for x in self.trainable_variables if id(x) not in left_out]
+
+    def _annealed_rates(self) -> list[keras.Variable]:
+        settings = self.settings
+        if not settings.anneal_learning_rate or callable(settings.learning_rate):
+            return []
+        rates = (owner.learning_rate for owner in rate_owners(self.optimizer))
+        return [rate for rate in rates if isinstance(rate, keras.Variable)]
+
+    @contextlib.contextmanager
+    def _annealing(self) -> Iterator[None]:
+        """Lowers the rates for one iteration. Whoever saves or sets them sees the full ones."""
+        full = [(rate, tf.identity(rate.value)) for rate in self._annealed_rates()]
+        for rate, value in full:
+            rate.assign(value * self.fit_span.share_left())
+        try:
+            yield
+        finally:
+            for rate, value in full:
+                rate.assign(value)
 
     def _places(self, variables: Sequence[keras.Variable]) -> tuple[int, ...]:
         place = {id(variable): index for index, variable in enumerate(self.trainable_variables)}

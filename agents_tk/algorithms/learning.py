@@ -114,9 +114,10 @@ class LearningModel(StoredModel, abc.ABC):
         """Passes a rollout to `learn`, and counts it. `totals` are of the episodes that it ends."""
         seed_random_layers(self, iteration_seed(self, LAYERS))
         rollout, means = self._rewarded(rollout, totals)
-        updates, logs = self._while_learning(
-            learn or self.learn, rollout, iteration_seed(self, LEARN)
-        )
+        with self._annealing():
+            updates, logs = self._while_learning(
+                learn or self.learn, rollout, iteration_seed(self, LEARN)
+            )
         if means:
             logs += self.log_vector.pack(means) * tf.cast(updates, tf.float32)
         self.iterations.assign_add(1)
@@ -183,10 +184,13 @@ class LearningModel(StoredModel, abc.ABC):
             bonus = self.coefficients["intrinsic_coefficient"] * bonus
             reward += tf.reshape(bonus, reward.shape)
             logs["intrinsic_reward"] = weighted_mean(bonus, merge_axes(weights))
-        if hasattr(self, "reward_offset") and self.coefficients.normalize_rewards:
+        if self._has_reward_offset():
             ends = data.terminated, weights, totals.episodes, totals.lengths
             self.reward_offset.update(reward, *ends)
         return rollout._replace(transitions=data._replace(reward=reward)), logs
+
+    def _has_reward_offset(self) -> bool:
+        return hasattr(self, "reward_offset") and self.coefficients.normalize_rewards
 
     def _offset_return(self) -> Tensor:
         """Returns what the `reward_offset`, which values leave out, adds to a return.

@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from agents_tk.algorithms.agent import Agent
 from agents_tk.algorithms.compiling import Gradients
+from agents_tk.algorithms.hindsight import Hindsight, as_if_reached
 from agents_tk.algorithms.learning import Batch
 from agents_tk.algorithms.replay import Replay, with_gaps_marked
 from agents_tk.buffers.replay import ReplayBuffer, Sample
@@ -20,6 +21,8 @@ from agents_tk.collectors.totals import Totals
 from agents_tk.core.randomness import derive
 from agents_tk.core.tensors import map_nest, merge_axes, run_if, split_axes
 from agents_tk.core.types import Logs, Nest, Rollout, Seed, Tensor, TimeStep
+from agents_tk.envs.goals import GoalRules, require_goals
+from agents_tk.envs.source import EnvSource
 from agents_tk.networks.images import find_layout
 from agents_tk.networks.reward_scaling import RewardOffset, RewardUnit
 from agents_tk.networks.target import TargetWeights
@@ -33,6 +36,7 @@ from agents_tk.training.saving import InsideWarmUp
 STEPS_PER_ROLLOUT = 64
 UPDATES_PER_EXECUTION = 256
 SMALLEST_HOST_IMAGE = 4096
+_ASKS_THE_ENV = "XLA cannot call the env's `compute_reward`, which `hindsight` does."
 
 
 class Update(NamedTuple):
@@ -142,6 +146,10 @@ class OffPolicy(Agent):
                 self._buffer = ReplayBuffer(example, num_envs, self.settings, self._host_images())
         return self._buffer
 
+    def require_playable(self, source: EnvSource) -> None:
+        if self._hindsight:
+            self._hindsight.rules = GoalRules(source)
+
     def prepare(self, num_envs: int, length: int | None = None) -> int:
         settings = self.settings
         length = length or settings.rollout_length or max(1, STEPS_PER_ROLLOUT // num_envs)
@@ -156,6 +164,8 @@ class OffPolicy(Agent):
                 "XLA cannot reach the images that replay keeps in host memory. Compile without "
                 '`jit_compile=True`, or make the agent with `pixel_storage="device"`.'
             )
+        if self.jit_compile and self._hindsight:
+            raise ValueError(f"{_ASKS_THE_ENV} Compile without `jit_compile=True`.")
         self.buffer(num_envs)
         self._prepare_anchor()
         if not self.updates.numpy():
@@ -239,8 +249,14 @@ class OffPolicy(Agent):
         self.reward_offset = RewardOffset(name="reward_offset")
         self.reward_unit = RewardUnit(lambda: settings.normalize_rewards, name="reward_unit")
         self.policy.value_scale = lambda: (self.reward_unit.unit(), self._offset_return())
-        self._buffer = None
+        self._buffer, self._hindsight = None, Hindsight() if settings.hindsight else None
+        if self._hindsight:
+            require_goals(self.spec)
         self.first_checksums: str = " ".join(self._checksums())
+
+    def _has_reward_offset(self) -> bool:
+        """Under another goal an episode may end, though no real one has."""
+        return super()._has_reward_offset() and not self._hindsight
 
     def _loss_and_errors(self, batch: Batch) -> tuple[Logs, Tensor]:
         """Calls `loss`. Returns its terms as scalars, and the rows of "td_error" apart."""
@@ -269,14 +285,20 @@ class OffPolicy(Agent):
         # Each row keeps the memory that it was taken with, so no window has to clear any.
         memory = state_at(data.step, data.extras)
         self._replay.add(data._replace(step=data.step._replace(memory=()), extras=memory))
-        self.policy.normalizer.update(
-            *merge_axes((data.step.observation, tf.cast(data.valid, tf.float32)))
-        )
+        observation, weights = merge_axes((data.step.observation, tf.cast(data.valid, tf.float32)))
+        self.policy.normalizer.update(observation, weights)
+        if self._hindsight:  # Or a goal that the env never changes would be ignored.
+            self.policy.normalizer.update(as_if_reached(observation), weights)
         self.reward_unit.update(data, self.reward_offset.value)
         return tf.constant(0), self.log_vector.zeros()
 
     def _sample(self, seed: Seed) -> Sample:
-        return self._replay.sample(seed, self.coefficients["discount"], self.reward_unit)
+        settings, unit = self.coefficients, self.reward_unit
+        sample = self._replay.sample(seed, settings["discount"], unit)
+        if not self._hindsight:
+            return sample
+        self._hindsight.require_rules()
+        return self._hindsight.relabelled(sample, self._replay, seed, settings, unit)
 
     def _train_on(self, sample: Sample, seed: Seed) -> Tensor:
         self.updates.assign_add(1)
@@ -353,4 +375,4 @@ class OffPolicy(Agent):
     def _why_not_xla_loops(self) -> str | None:
         if self._host_images():
             return "XLA cannot reach the images that replay keeps in host memory."
-        return super()._why_not_xla_loops()
+        return _ASKS_THE_ENV if self._hindsight else super()._why_not_xla_loops()

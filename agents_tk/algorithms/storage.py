@@ -8,7 +8,7 @@ import os
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import keras
 import numpy as np
@@ -21,13 +21,15 @@ from agents_tk.core.specs import EnvSpec
 from agents_tk.envs.options import EnvRecord
 from agents_tk.networks.stored import completed, loading
 from agents_tk.policies.finite import require_finite
+from agents_tk.settings.earlier import as_stored
+from agents_tk.settings.shared import AgentSettings
 from agents_tk.training.state import TrainState
 from exporters.formats.specs import nests_from_json, spec_to_json
 from exporters.formats.staging import replacing
 from exporters.formats.versioned import DAMAGE, StoredFormat
 from exporters.formats.wrapper_stack import WrapperStack
 
-FORMAT = StoredFormat("agent", 2)
+FORMAT = StoredFormat("agent", 3)
 # Apart from ours, so that a user's `PPO` cannot take the place of the built-in one.
 USERS_PACKAGE = f"{KERAS_PACKAGE}_user"
 _EPOCHS = "agents_tk_epochs"
@@ -40,6 +42,7 @@ class _Weights(list[Any]):
 class StoredModel(TunableModel):
     """The config, assets and atomic saving of `Agent`."""
 
+    Settings: ClassVar[type[AgentSettings]]
     spec: EnvSpec
     train_state: TrainState
 
@@ -84,6 +87,7 @@ class StoredModel(TunableModel):
     def from_config(cls, config: dict[str, Any]) -> Self:
         FORMAT.checked(config)
         arguments = keras.saving.deserialize_keras_object(config["arguments"])
+        arguments = as_stored(arguments, cls.Settings.fields())
         # A game is saved as a built-in name or as an object. `module:factory` would be imported.
         if isinstance(game := arguments.get("game"), str) and ":" in game:
             raise ValueError(
@@ -207,6 +211,16 @@ def require_imported(path: Path) -> None:
             f"'{path}' holds a {name}, which is no built-in agent. Import that class first, or on "
             f"the command line add --agent module:{name}."
         )
+
+
+def saved_settings(path: Path, kind: type[AgentSettings]) -> dict[str, Any]:
+    """Returns the settings in a `.keras` file, without making its agent. A schedule is a dict."""
+    with zipfile.ZipFile(path) as archive:
+        arguments = json.loads(archive.read("config.json"))["config"]["arguments"]
+    fields = kind.fields()
+    values = {name: x for name, x in as_stored(arguments, fields).items() if name in fields}
+    lists = (name for name in values if fields[name].metadata["rule"].kind is tuple)
+    return values | {x: tuple(keras.saving.deserialize_keras_object(values[x])) for x in lists}
 
 
 class _WeightsInMemory(io.BytesIO):

@@ -194,8 +194,7 @@ class ReplayBuffer:
         """Draws a batch, with each reward passed through `scale`. Something must be stored."""
         settings, columns, length = self._settings, self._columns, self._length
         starts, importance = self._sampler.draw(settings.batch_size, self.size(), seed)
-        # Each env's newest row has an age of 0.
-        age = (self._position() - 1 - starts) % self._slots // self.num_envs
+        age = self._age(starts)
         older = self.size() // self.num_envs - 1 - age
         reach = length + settings.n_step - 1
         ahead = self._unbroken(starts, np.arange(1, reach), age)
@@ -233,6 +232,16 @@ class ReplayBuffer:
             read(columns.step, window if settings.recurrent else window[:1]),
             *merge_axes(rows),
         )
+
+    def transitions(self, slots: Tensor) -> Transition:
+        """Returns what some slots hold."""
+        return map_nest(lambda column: column.read(slots), self._columns)
+
+    def later_slots(self, slots: Tensor, places: Tensor, most: int) -> Tensor:
+        """Picks a row from each one's own to the last of its episode, by `places` from 0 to 1."""
+        ahead = self._unbroken(slots, np.arange(1, most), self._age(slots))
+        rows = tf.cast(places * tf.cast(ahead + 1, tf.float32), tf.int32)
+        return self._moved(slots, tf.minimum(rows, ahead))
 
     def update_priorities(self, sample: Sample, errors: Tensor) -> None:
         """Takes the `[L * B]` errors of a sample. A sequence counts with its largest."""
@@ -272,6 +281,10 @@ class ReplayBuffer:
 
     def _position(self) -> Tensor:
         return tf.cast(self._written % self._slots, tf.int32)
+
+    def _age(self, slots: Tensor) -> Tensor:
+        """Counts the later rows of each one's env."""
+        return (self._position() - 1 - slots) % self._slots // self.num_envs
 
     def _moved(self, slots: Tensor, rows: Tensor) -> Tensor:
         return (slots + rows * self.num_envs) % self._slots

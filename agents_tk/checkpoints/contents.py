@@ -1,7 +1,7 @@
 """An agent's whole state, as the files of a checkpoint."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,8 @@ import numpy as np
 
 from agents_tk.algorithms.agent import Agent
 from agents_tk.algorithms.off_policy import OffPolicy
-from agents_tk.algorithms.storage import require_imported
+from agents_tk.algorithms.storage import require_imported, saved_settings
+from agents_tk.core.rules import REBUILD
 from agents_tk.envs.options import EnvRecord
 from agents_tk.networks.stored import completed
 from exporters.formats.specs import spec_to_json
@@ -68,11 +69,12 @@ def restore(agent: Agent, folder: Path, goes_back: bool) -> None:
     An agent that `goes_back` in its own run also loses the settings that it has changed since.
     """
     state, layout = read_state(folder), json.loads(json.dumps(_layout(agent)))
+    settings = saved_settings(path, agent.Settings) if (path := folder / AGENT).exists() else {}
     state["trainable"] = completed(agent, state["trainable"], lambda _: False)
     shapes = completed(agent, state["layout"]["networks"], lambda weight: list(weight.shape))
     for part, saved in (state["layout"] | {"networks": shapes}).items():
         if layout.get(part) != saved:
-            raise _mismatch(folder, part)
+            raise _mismatch(folder, part, _other_shapes(agent, settings))
     if state["trainable"] != [weight.trainable for weight in agent.weights]:
         for weight, trainable in zip(agent.weights, state["trainable"], strict=True):
             weight.trainable = trainable
@@ -93,7 +95,12 @@ def restore(agent: Agent, folder: Path, goes_back: bool) -> None:
             replay.clear()  # Or it would be regrouped, only to be overwritten.
         if state["replay_envs"] and (replay := agent.buffer(state["replay_envs"])):
             replay.load(folder / REPLAY)
-    agent.load_as_saved(folder / (AGENT if (folder / AGENT).exists() else WEIGHTS))
+    rates = agent.learning_rates()
+    agent.load_as_saved(path if settings else folder / WEIGHTS)
+    if isinstance(settings.get("learning_rate"), dict) and not callable(
+        agent.settings.learning_rate
+    ):
+        agent.set_learning_rates(rates)  # The saved one is only where a schedule had come to.
     agent.load_assets(folder)
     agent.train_state.set_log_state(state["logs"])
 
@@ -118,8 +125,19 @@ def _shapes(variables: list[keras.Variable]) -> list[list[int]]:
     return [list(variable.shape) for variable in variables]
 
 
-def _mismatch(folder: Path, part: str) -> ValueError:
+def _other_shapes(agent: Agent, saved: Mapping[str, Any]) -> list[str]:
+    """Lists the saved settings that only a new agent can have. Their defaults may have changed."""
+    fields = agent.settings.fields()
+    return [
+        f"{name}={value!r}"
+        for name, value in saved.items()
+        if fields[name].metadata["change"] == REBUILD and value != getattr(agent.settings, name)
+    ]
+
+
+def _mismatch(folder: Path, part: str, settings: Sequence[str] = ()) -> ValueError:
+    how = f", with {', '.join(settings)}" if settings else ""
     return ValueError(
         f"The agent in the checkpoint '{folder}' differs from this one in its {part}. Make this "
-        "agent as that one was made, or use another folder."
+        f"agent as that one was made{how}, or use another folder."
     )

@@ -87,11 +87,11 @@ class CheckpointManager:
         return agent
 
     def is_best(self, logs: Mapping[str, Any] | None) -> bool:
-        """Whether these logs beat the best checkpoint's."""
+        """Whether these logs match or beat the best checkpoint's, since the later knows more."""
         if not (logs and self._monitor):
             return False
         score, best = monitored(self._monitor, dict(logs)), self._best_score
-        is_better = best is None or (score > best if self._mode == "max" else score < best)
+        is_better = best is None or (score >= best if self._mode == "max" else score <= best)
         return is_better and math.isfinite(score)
 
     @functools.cached_property

@@ -62,14 +62,14 @@ def export(
     """
     use_device(device)
     import_own_agent(agent)
-    actions = import_quietly()
+    actions, say = import_quietly(), click.echo
     format_name = format_name or _SUFFIXES.get(out.suffix.lower() if out else "", "savedmodel")
     if format_name == "savedmodel":
-        result = actions.export(path, out, simulations, metadata, stage=stage, **consent)
+        result = actions.export(path, out, simulations, metadata, say, stage=stage, **consent)
     elif simulations or stage or metadata:
         flag = "--simulations" if simulations else "--stage" if stage else "--metadata"
         raise click.UsageError(f"{flag} needs the savedmodel format.")
     else:
         with without_noise():
-            result = actions.convert(path, out, format_name, **consent)
+            result = actions.convert(path, out, format_name, say, **consent)
     click.echo(f"Exported the policy to {result}")

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 import keras
 
+from agents_tk.core.types import Logs
+
 
 class FitCallback(keras.callbacks.Callback):
     """An epoch's hooks have all run by the next `on_train_batch_begin`, so save or stop there.
@@ -15,6 +17,10 @@ class FitCallback(keras.callbacks.Callback):
     def steps_until_due(self, env_steps: int) -> float:
         """Returns the env steps after which it wants its batch hooks called, at the latest."""
         return math.inf
+
+    def allows_validation(self, logs: Logs) -> bool:
+        """Whether the epoch that has ended with these logs may be validated."""
+        return True
 
     def on_fit_exit(self, error: BaseException | None) -> None:
         """Is called last, however `fit` ends, and even if it has not begun."""

@@ -14,6 +14,7 @@ import exporters
 from agents_tk.algorithms.agent import Agent
 from agents_tk.algorithms.storage import require_imported
 from agents_tk.checkpoints import contents, folders
+from agents_tk.runs import best
 from agents_tk.runs.folder import RunFolder
 from agents_tk.runs.plots import read_log
 from agents_tk.training.consent import Consent
@@ -24,12 +25,15 @@ from exporters.formats.versioned import DAMAGE, damaged, reading, require_intact
 from exporters.runtime import inspection
 from exporters.saving.conversion import require_format
 
+Say = Callable[[str], None] | None
+
 
 def export(
     path: Path,
     base: Path | None,
     simulations: int | None = None,
     metadata: dict[str, str] | None = None,
+    say: Say = None,
     **consent: bool,
 ) -> str:
     """Exports the agent of a run or a `.keras` file, and returns the new version's path."""
@@ -40,12 +44,8 @@ def export(
         base = run.policy
     # Only a name: an export travels, and the rest of a path may be private.
     notes = metadata_record(metadata) | {"source": (run.root if run else path).resolve().name}
-    agent: Any = load_agent(path)
-    if run:
-        with contextlib.suppress(OSError, ValueError):
-            steps, log = int(agent.env_steps.numpy()), read_log(run.log)
-            row = {name: y for name, pairs in log.items() for x, y in pairs if x == steps}
-            notes |= last_score(row, steps)
+    agent: Any = _to_export(path, say)
+    notes |= score(run, agent) if run else {}
     if hasattr(agent, "export_search"):
         return agent.export_search(base, notes, Consent(**consent), simulations or 0)
     if simulations:
@@ -53,13 +53,35 @@ def export(
     return agent.export_version(base, notes, Consent(**consent))
 
 
-def convert(path: Path, out: Path | None, format_name: str, **consent: Any) -> str:
+def best_of(run: RunFolder, last: Agent, say: Say = None) -> Agent:
+    """Returns the run's agent that is to be exported, and says which that is."""
+    checkpoint, reason = best.choose(run, int(last.env_steps.numpy()))
+    if say and reason:
+        say(reason)
+    return contents.make_agent(checkpoint) if checkpoint else last
+
+
+def score(run: RunFolder, agent: Agent) -> dict[str, Any]:
+    """Returns what the run has logged of this agent, as a part of a manifest."""
+    with contextlib.suppress(OSError, ValueError):
+        steps, log = int(agent.env_steps.numpy()), read_log(run.log)
+        row = {name: y for name, pairs in log.items() for x, y in pairs if x == steps}
+        return last_score(row, steps)
+    return {}
+
+
+def _to_export(path: Path, say: Say = None) -> Agent:
+    agent, run = load_agent(path), RunFolder(path)
+    return best_of(run, agent, say) if run.record.is_file() else agent
+
+
+def convert(path: Path, out: Path | None, format_name: str, say: Say = None, **consent: Any) -> str:
     """Converts the policy of a run, a `.keras` file or an export, and returns the file's path."""
     require_format(format_name)
     if out is None and not RunFolder(path).record.exists():
         raise ValueError("Name the file to write with --out.")
     with tempfile.TemporaryDirectory() as scratch:
-        source = load_agent(path).export(scratch, **consent) if _holds_agent(path) else path
+        source = _to_export(path, say).export(scratch, **consent) if _holds_agent(path) else path
         return exporters.convert_policy(source, out or path, format_name)
 
 
@@ -90,7 +112,7 @@ def load_policy(path: Path) -> Any:
     """Loads a run's newest export, or else the export or the agent that is there."""
     if versions.numbered(RunFolder(path).policy):
         return _read_export(exporters.load_policy, RunFolder(path).policy)
-    return load_agent(path) if _holds_agent(path) else _read_export(exporters.load_policy, path)
+    return _to_export(path) if _holds_agent(path) else _read_export(exporters.load_policy, path)
 
 
 def load_agent(path: Path) -> Agent:

@@ -12,11 +12,13 @@ import tomli_w
 from agents_tk.core.env_arguments import NONE
 from agents_tk.core.rules import Rule, parse_text, suggestion
 from agents_tk.runs.agent_classes import find_settings, is_own, normalized
+from agents_tk.runs.run_settings import RunSettings
 from agents_tk.settings import AGENT_SETTINGS
+from agents_tk.settings.earlier import as_stored
 from exporters.formats.staging import replacing
 from exporters.formats.versioned import VERSION_KEY, StoredFormat
 
-FORMAT = StoredFormat("settings", 1)
+FORMAT = StoredFormat("settings", 2)
 LARGEST_FILE, DEEPEST = 2**20, 16
 KIND, SWEEP = "kind", "sweep"
 # Their keys are the user's own.
@@ -65,9 +67,19 @@ def read(path: Path, known: Collection[str], agent: str | None = None) -> dict[s
     for agent in sorted(agents):
         if (named := normalized(values.setdefault("agent", agent))) != agent:
             raise ValueError(f"'{path}' is for {named}, and has a [{agent}] heading. Keep one.")
-    if (version := parse_text(values.pop(VERSION_KEY, 1))) not in range(1, FORMAT.version + 1):
+    version = parse_text(values.pop(VERSION_KEY, FORMAT.version))
+    if version not in range(1, FORMAT.version + 1):
         raise FORMAT.refusal(version, path)
-    return values
+    is_a_runs = values.get("preset") is False and "agent" in values
+    return stored(values) if version < FORMAT.version and is_a_runs else values
+
+
+def stored(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Takes all the values of a run, which an earlier release may have written, as today's."""
+    names = RunSettings.fields() | find_settings(normalized(values["agent"])).fields()
+    # Every run had this, even of an agent with no learning rate.
+    lost = {"anneal_learning_rate"} - names.keys()
+    return {name: x for name, x in as_stored(values, names).items() if name not in lost}
 
 
 def checked(name: str, value: Any, rule: Rule) -> Any:

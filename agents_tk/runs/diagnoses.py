@@ -11,6 +11,7 @@ from agents_tk.core.wording import number
 from agents_tk.datasets.columns import names_dataset
 
 LEAST_EPOCHS = 6
+_RETURNS = "val_episode_return", "episode_return"
 # A choice that is made more than 199 times in 200, and a standard deviation of 0.03.
 _FLAT_ENTROPY, _NARROW_ENTROPY = 0.03, -2.1
 _NOTHING_EXPLAINED, _LARGE_KL, _RUNAWAY = 0.1, 0.1, 10
@@ -64,7 +65,7 @@ def diagnose(
     if epochs and "loss" not in columns:
         detail = "All its steps were warm-up. Train for longer, or lower warmup_steps."
         return [Diagnosis("The agent has not been updated.", detail)]
-    returns = columns.get("val_episode_return", columns.get("episode_return", np.zeros(0)))
+    returns = max((columns.get(x, np.zeros(0)) for x in _RETURNS), key=len)
     if min(len(returns), len(columns.get("episode_return", ()))) < LEAST_EPOCHS:
         detail = f"A diagnosis takes the returns of {LEAST_EPOCHS} epochs."
         return [Diagnosis("The run is too short to judge.", detail)]
@@ -95,7 +96,7 @@ def _of_returns(
         yield Diagnosis(
             "The return has fallen from its best.",
             f"It was {number(best)}, and has ended at {number(last)}.{kept} Next time, try "
-            "--anneal-learning-rate.",
+            "a lower learning_rate, with --anneal-learning-rate.",
         )
     elif late - start <= margin:
         yield Diagnosis(

@@ -20,7 +20,7 @@ from agents_tk.runs.recipe import Recipe
 from exporters.formats.staging import remove_scratch, replacing
 from exporters.formats.versioned import StoredFormat, reading
 
-FORMAT = StoredFormat("run", 2)
+FORMAT = StoredFormat("run", 3)
 DEFAULT_PARENT = Path("runs")
 _KINDS = {"env": str, "agent": str, "settings": dict, "run": dict}
 _WAY_OUT = (
@@ -151,7 +151,7 @@ class RunFolder:
         if is_own(values["agent"]):
             find_settings(values["agent"])  # A missing module is no damage to the record.
         with reading(self.record, _WAY_OUT):
-            return Recipe.resolve(values)
+            return Recipe.resolve(config_file.stored(values))
 
     def setup(self) -> dict[str, Any]:
         """Returns the recipe's values, and imports no module that the folder names."""

@@ -78,9 +78,9 @@ def curves(runs: Sequence[RunFolder], metric: str) -> list[Curve]:
 
 
 def preferred(runs: Sequence[RunFolder], name: str) -> str:
-    """Returns validation's column of a figure, unless a run has only training's."""
+    """Returns validation's column of a figure, unless a run has training's for more epochs."""
     logs = [read_log(run.log) for run in runs]
-    is_validated = all(f"val_{name}" in log for log in logs if name in log)
+    is_validated = all(len(log.get(f"val_{name}", ())) >= len(log.get(name, ())) for log in logs)
     return f"val_{name}" if is_validated and any(f"val_{name}" in log for log in logs) else name
 
 

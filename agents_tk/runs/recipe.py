@@ -19,6 +19,7 @@ from agents_tk.settings import AGENT_SETTINGS
 from agents_tk.settings.presets import DEFAULT_STEPS, find_preset
 from agents_tk.settings.shared import AgentSettings
 
+VALIDATION_EPISODES = 20
 KEYS = dict.fromkeys(
     ["env", "agent", "out", "preset", *config_file.TABLES, *COLUMNS, *RunSettings.fields()]
 ) | {name: None for settings in AGENT_SETTINGS.values() for name in settings.fields()}
@@ -81,6 +82,9 @@ class Recipe:
         if values.get("seed") is None:
             values["seed"] = secrets.randbelow(2**31)
         run = RunSettings(**{x: values.pop(x) for x in RunSettings.fields() if x in values})
+        is_open = run.validation_episodes is None and not names_dataset(env)
+        if is_open and (run.monitor or "").startswith("val_"):
+            run.change({"validation_episodes": VALIDATION_EPISODES})
         if run.workers and run.num_envs and "num_envs" not in given:
             run.change({"num_envs": run.num_envs + -run.num_envs % run.workers})
         if run.workers and (run.num_envs or 0) % run.workers:
@@ -128,7 +132,6 @@ def _for_dataset(
 ) -> dict[str, Any]:
     """Returns the defaults that differ for a dataset."""
     values = find_settings(agent).for_logs | {"validation_split": logs.HELD_OUT}
-    values["anneal_learning_rate"] = agent == "iql"  # Or its last policy is a matter of luck.
     # An estimate from episodes takes some seconds.
     if "epochs" not in given and logs.holds_episodes(name, columns):
         values["epochs"] = 4

@@ -33,7 +33,8 @@ class RunLog(FitCallback):
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         rate = self.model.list_parameters().get("learning_rate")  # A linear bandit has none.
         head = {"epoch": len(self._rows), "env_steps": int(logs["env_steps"])}
-        self._rows.append(head | logs | head | ({"learning_rate": rate["value"]} if rate else {}))
+        rates = {"learning_rate": rate["value"]} | self.model.annealing_logs() if rate else {}
+        self._rows.append(head | logs | head | rates)
         self._write()
 
     def on_fit_exit(self, error: BaseException | None) -> None:

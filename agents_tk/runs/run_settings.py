@@ -22,11 +22,12 @@ class RunSettings(BaseSettings):
     workers: int = setting(0, "Ray actors that share out the envs.", at_least=0)
     max_lag: int = setting(4, "Versions by which a worker's rollout may be old.", at_least=0)
     epochs: int = setting(20, "Most times to log and checkpoint.", at_least=1)
-    anneal_learning_rate: bool = setting(
-        False, "Lower the learning rate linearly to 0, unless it has a schedule."
-    )
-    validation_episodes: int = setting(
-        0, "Episodes to score the greedy policy on after each epoch.", at_least=0
+    validation_episodes: int | None = setting(
+        None,
+        "Episodes to score the greedy policy on after each epoch. None: 10, after as many epochs "
+        "as cost little.",
+        int,
+        at_least=0,
     )
     validation_split: float = setting(
         0.0,
@@ -44,6 +45,9 @@ class RunSettings(BaseSettings):
         is_free_text=True,
     )
     monitor_mode: str = setting("max", "Which end of the monitor is best.", choices=MODE.choices)
+    export: str = setting(
+        "best", "Export the best policy by validation, or the last.", choices=("best", "last")
+    )
     target_return: float | None = setting(
         None, "Stop at this mean return: that of validation, if there is any.", float, REBUILD
     )
@@ -62,7 +66,7 @@ class RunSettings(BaseSettings):
 
     @property
     def is_validated(self) -> bool:
-        """Whether the logs have validation's figures."""
+        """Whether every epoch's logs have validation's figures."""
         return bool(self.validation_episodes or self.validation_split)
 
     def scored_return(self) -> str:

@@ -10,7 +10,6 @@ import keras
 
 from agents_tk import callbacks, schedules
 from agents_tk.algorithms.agent import Agent
-from agents_tk.algorithms.presets import annealed
 from agents_tk.checkpoints import contents, folders
 from agents_tk.collectors.portable import PortablePolicy
 from agents_tk.control.session import TrainingSession
@@ -21,6 +20,7 @@ from agents_tk.core.types import Logs
 from agents_tk.datasets.columns import names_dataset
 from agents_tk.envs.options import with_options
 from agents_tk.external.opened import is_for_simulators
+from agents_tk.runs import actions, best
 from agents_tk.runs.agent_classes import find_class
 from agents_tk.runs.config_file import KIND, ScheduleTable
 from agents_tk.runs.folder import RunFolder
@@ -29,7 +29,6 @@ from agents_tk.runs.recipe import Recipe
 from agents_tk.runs.run_log import RunLog
 from agents_tk.training import saving
 from agents_tk.training.consent import Consent
-from agents_tk.training.evaluation import DEFAULT_EPISODES
 from agents_tk.training.progress import Verbosity
 from exporters.formats import versions
 from exporters.formats.manifest import read_manifest
@@ -87,21 +86,15 @@ def train(
     seed_globals(recipe.run.seed or 0, IMPORTING)
     agent, run = make_agent(recipe, _saved_spec(folder, recipe)), recipe.run
     env: Any = recipe.env
-    validation_env = env if run.validation_episodes else None
-    is_scored = True
+    is_unasked = best.is_validated_unasked(recipe, agent.spec)
+    validation_env = env if run.validation_episodes or is_unasked else None
     if names_dataset(env):
-        env, is_scored = open_dataset(env, recipe.columns), run.is_validated
+        env = open_dataset(env, recipe.columns)
         if verbose:
             print(env)
         if run.validation_split:
             env, validation_env = env.split(run.validation_split)
-    checkpoint = callbacks.Checkpoint(
-        folder.checkpoints,
-        keep=run.keep_checkpoints,
-        monitor=run.monitored() if is_scored else run.monitor,
-        mode=run.monitor_mode,
-        every_seconds=run.checkpoint_seconds,
-    )
+    checkpoint = best.RunCheckpoint(folder, recipe, is_unasked)
     consent = Consent(allow_changes, run.wrappers_applied)
     listeners: list[Any] = [
         _ExportCheck(consent, folder.policy),
@@ -128,7 +121,7 @@ def train(
         env_options=recipe.env_options,
         info_keys=recipe.info_keys,
         validation_env=validation_env,
-        validation_episodes=run.validation_episodes or DEFAULT_EPISODES,
+        validation_episodes=run.validation_episodes or best.EPISODES,
         callbacks=listeners,
         verbose=verbose,
         processes=run.processes,
@@ -146,15 +139,15 @@ def train(
     except saving.LastSaveError as error:
         # The agent is about to go with this process, and without its replay it may still fit.
         try:
-            error.add_note(f"The policy has been exported to {_keep(agent, folder, consent)}")
+            error.add_note(f"The policy has been exported to {_keep(agent, folder, consent, 0)}")
         except (OSError, ValueError) as other:
             error.add_note(f"Also: {other}")
         raise
-    return _keep(agent, folder, consent)
+    return _keep(agent, folder, consent, verbose)
 
 
-def _keep(agent: Agent, folder: RunFolder, consent: Consent) -> str:
-    """Saves and exports the agent, each though the other fails, and returns the export's path."""
+def _keep(agent: Agent, folder: RunFolder, consent: Consent, verbose: Verbosity) -> str:
+    """Saves the last agent and exports the best, each though the other fails."""
     paths: list[str] = []
 
     def save() -> None:
@@ -163,19 +156,21 @@ def _keep(agent: Agent, folder: RunFolder, consent: Consent) -> str:
 
     def export() -> None:
         with saving.at_the_end(f"The export to '{folder.policy}'"):
+            chosen = actions.best_of(folder, agent, print if verbose else None)
             paths.append(
-                _published(agent, folder) or agent.export(folder.policy, **consent._asdict())
+                _published(agent, chosen, folder)
+                or chosen.export_version(folder.policy, actions.score(folder, chosen), consent)
             )
 
     saving.try_all([save, export])
     return paths[0]
 
 
-def _published(agent: Agent, folder: RunFolder) -> str | None:
+def _published(agent: Agent, chosen: Agent, folder: RunFolder) -> str | None:
     """A finished run that is resumed has nothing new to publish, even after a rollback."""
     agent.require_update()
     for newest in list(versions.every_version(folder.policy).values())[-1:]:
-        if not agent.history.epoch and read_manifest(newest).get("env_steps") == agent.env_steps:
+        if not agent.history.epoch and read_manifest(newest).get("env_steps") == chosen.env_steps:
             return str(newest)
     return None
 
@@ -201,8 +196,6 @@ def make_agent(recipe: Recipe, spec: EnvSpec | None = None) -> Agent:
         name: _schedule(name, value) if isinstance(value, ScheduleTable) else value
         for name, value in vars(recipe.settings).items()
     }
-    if recipe.run.anneal_learning_rate:
-        settings["learning_rate"] = annealed(settings["learning_rate"], recipe.run.steps)
     env = open_dataset(recipe.env, recipe.columns) if names_dataset(recipe.env) else recipe.env
     env = spec or with_options(env, recipe.env_options)
     return find_class(recipe.agent)(env, seed=recipe.run.seed, **settings)

@@ -23,6 +23,7 @@ class DistillerSettings(OnPolicySettings):
 
     # Teachers take the place of any clone.
     anchor_steps: int = 0
+    anneal_learning_rate: bool = False
     temperature: Coefficient = setting(
         1.0, "Softens the teachers' distributions, or below 1 sharpens them.", above=0
     )

@@ -38,6 +38,7 @@ class LinearBanditSettings(BanditSettings):
     for_logs: ClassVar[dict[str, Any]] = {"epsilon": SERVED_EPSILON, "rollout_length": 16}
     # It is solved, and standardises its features as it solves.
     learning_rate: ClassVar[float] = 1.0  # type: ignore[misc]
+    anneal_learning_rate: ClassVar[bool] = False  # type: ignore[misc]
     max_gradient_norm: ClassVar[None] = None  # type: ignore[misc]
     hidden_units: ClassVar[tuple[int, ...]] = ()  # type: ignore[misc]
     activation: ClassVar[str] = "relu"  # type: ignore[misc]
@@ -67,9 +68,11 @@ class NeuralBanditSettings(BanditSettings, OffPolicySettings):
     target_update_rate: ClassVar[float] = 1.0  # type: ignore[misc]
     sequence_length: ClassVar[int] = 1  # type: ignore[misc]
     burn_in: ClassVar[int] = 0  # type: ignore[misc]
+    hindsight: ClassVar[bool] = False  # type: ignore[misc]
 
     hidden_units: tuple[int, ...] = (64, 64)
     learning_rate: Coefficient = 3e-3
+    anneal_learning_rate: bool = False  # A bandit's last rewards teach as much as its first.
     batch_size: int = 128
     replay_capacity: int = 100_000
     warmup_steps: int = 32
@@ -77,6 +80,9 @@ class NeuralBanditSettings(BanditSettings, OffPolicySettings):
 
 class IQLSettings(OffPolicySettings):
     """IQL's hyperparameters."""
+
+    # A log cannot say what another goal would have paid.
+    hindsight: ClassVar[bool] = False  # type: ignore[misc]
 
     learning_rate: Coefficient = 3e-4
     updates_per_step: float = 0.25

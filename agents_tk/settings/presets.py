@@ -3,21 +3,19 @@
 from typing import Any
 
 DEFAULT_STEPS = 200_000
-_ANNEALED = {"anneal_learning_rate": True}
 # Against itself it always scores about the same, so it is also scored against a random player.
-_GAME = {"validation_episodes": 200, **_ANNEALED}
+_GAME = {"validation_episodes": 200}
 _PENDULUM = {
     "steps": 20_000,
     "discount": 0.98,
     "hidden_units": (128, 128),
     "batch_size": 128,
     "learning_rate": 1e-3,
-    **_ANNEALED,
 }
 # The convolutional encoder ends in a hidden layer already.
 _ATARI = {"steps": 10_000_000, "hidden_units": (), "reward_clip": 1.0}
 _MINATAR_GAMES = "Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders"
-_MINATAR = {"steps": 4_000_000, "num_envs": 128, "hidden_units": (), "minibatches": 8, **_ANNEALED}
+_MINATAR = {"steps": 4_000_000, "num_envs": 128, "hidden_units": (), "minibatches": 8}
 
 
 def _for_minatar(**values: Any) -> dict[str, dict[str, Any]]:
@@ -28,12 +26,11 @@ def _for_minatar(**values: Any) -> dict[str, dict[str, Any]]:
 # MinAtar and Brax only Asterix, Breakout and hopper.
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "ppo": {
-        "CartPole-v1": {"steps": 100_000, **_ANNEALED},
+        "CartPole-v1": {"steps": 100_000},
         "CartPoleNoVelocity-v1": {
             "steps": 300_000,
             "recurrent": "gru",
             "update_epochs": 4,
-            **_ANNEALED,
         },
         "tictactoe": {
             "steps": 1_000_000,
@@ -45,8 +42,8 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "entropy_coefficient": 0.3,
             **_GAME,
         },
-        "Acrobot-v1": {"steps": 1_000_000, "update_epochs": 4, **_ANNEALED},
-        "Pendulum-v1": {"steps": 300_000, "discount": 0.95, "initial_log_std": -0.5, **_ANNEALED},
+        "Acrobot-v1": {"steps": 1_000_000, "update_epochs": 4},
+        "Pendulum-v1": {"steps": 300_000, "discount": 0.95, "initial_log_std": -0.5},
         "LunarLander-v3": {
             "steps": 1_000_000,
             "rollout_length": 256,
@@ -54,13 +51,11 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "gae_lambda": 0.98,
             "entropy_coefficient": 0.01,
             "update_epochs": 4,
-            **_ANNEALED,
         },
         "Taxi-v4": {
             "steps": 1_000_000,
             "entropy_coefficient": 0.01,
             "update_epochs": 4,
-            **_ANNEALED,
         },
         "Hopper-v5": {
             "steps": 1_000_000,
@@ -69,7 +64,6 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "discount": 0.993,
             "gae_lambda": 0.98,
             "initial_log_std": -0.3,
-            **_ANNEALED,
         },
         "ALE/*": {
             **_ATARI,
@@ -79,7 +73,6 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "learning_rate": 2.5e-4,
             "clip_range": 0.1,
             "entropy_coefficient": 0.01,
-            **_ANNEALED,
         },
         **_for_minatar(
             rollout_length=64,
@@ -107,7 +100,6 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "discount": 0.993,
             "gae_lambda": 0.97,
             "initial_log_std": -0.3,
-            **_ANNEALED,
         },
         # With a shorter horizon, it rushes at each fruit and traps itself.
         "jumanji/Snake-v1": {
@@ -122,7 +114,6 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "discount": 0.999,
             "gae_lambda": 0.9,
             "entropy_coefficient": 0.003,
-            **_ANNEALED,
         },
     },
     "dqn": {
@@ -134,7 +125,6 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "target_update_period": 200,
             "final_epsilon": 0.02,
             "epsilon_decay_steps": 8000,
-            **_ANNEALED,
         },
         "Acrobot-v1": {
             "steps": 100_000,
@@ -144,7 +134,6 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "target_update_period": 250,
             "final_epsilon": 0.1,
             "epsilon_decay_steps": 10_000,
-            **_ANNEALED,
         },
         "MountainCar-v0": {
             "steps": 120_000,
@@ -154,7 +143,6 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "replay_capacity": 20_000,
             "target_update_period": 300,
             "final_epsilon": 0.07,
-            **_ANNEALED,
         },
         "LunarLander-v3": {
             "steps": 200_000,
@@ -162,7 +150,6 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "updates_per_step": 0.5,
             "target_update_period": 250,
             "epsilon_decay_steps": 30_000,
-            **_ANNEALED,
         },
         "ALE/*": {
             **_ATARI,
@@ -208,13 +195,12 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "num_envs": 4,
             "free_nats": 0.1,
             "reconstruction_coefficient": 3.0,
-            **_ANNEALED,
         },
-        "Pendulum-v1": {"steps": 10_000, "num_envs": 4, "discount": 0.98, **_ANNEALED},
+        "Pendulum-v1": {"steps": 10_000, "num_envs": 4, "discount": 0.98},
     },
-    "impala": {"CartPole-v1": {"steps": 1_000_000, **_ANNEALED}},
+    "impala": {"CartPole-v1": {"steps": 1_000_000}},
     "pqn": {
-        "CartPole-v1": {"steps": 500_000, **_ANNEALED},
+        "CartPole-v1": {"steps": 500_000},
         **_for_minatar(
             rollout_length=32,
             update_epochs=2,
@@ -245,7 +231,6 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "updates_per_step": 0.5,
             "temperature": 0.1,
             "noise_correlation": 0.9,
-            **_ANNEALED,
         },
         "HalfCheetah-v5": {"steps": 100_000, "num_envs": 1, "warmup_steps": 10_000},
     },

@@ -45,6 +45,7 @@ class OffPolicySettings(AgentSettings):
     importance_exponent: float = setting(
         0.5, "How much of their bias is weighted away.", change=REBUILD, at_least=0, at_most=1
     )
+    hindsight: bool = setting(False, "In a goal env, also replay steps with the goals they led to.")
     target_update_period: int = setting(
         1, "Updates between two moves of the target networks.", change=RECOMPILE, at_least=1
     )
@@ -70,6 +71,11 @@ class OffPolicySettings(AgentSettings):
             raise ValueError(
                 f"`warmup_steps` is {self.warmup_steps}, but `replay_capacity` is only "
                 f"{self.replay_capacity}, so no update would ever run. Change either."
+            )
+        if self.hindsight and (self.recurrent or self.frame_stack > 1):
+            raise ValueError(
+                "A memory would still hold the goal that `hindsight` replaces. Leave out "
+                f"`{'recurrent' if self.recurrent else 'frame_stack'}`."
             )
 
 

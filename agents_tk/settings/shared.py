@@ -22,6 +22,11 @@ class AgentSettings(BaseSettings):
     learning_rate: Coefficient = setting(
         1e-3, "Step size of the default Adam optimizer.", at_least=0
     )
+    anneal_learning_rate: bool = setting(
+        True,
+        "Lower the rate linearly to 0 over each `fit`, unless it has a schedule.",
+        change=RECOMPILE,
+    )
     rollout_length: int | None = setting(
         None,
         "Steps of each env in an iteration. None: the agent chooses, by the number of envs.",

@@ -8,6 +8,7 @@ from typing import Any
 
 import keras
 
+from agents_tk.core.callback import FitCallback
 from agents_tk.core.rules import suggestion
 from agents_tk.core.types import Logs
 from agents_tk.envs.figures import SUCCESS_RATE
@@ -32,6 +33,15 @@ class Hooks(keras.callbacks.CallbackList):
         for callback in self.callbacks:
             if isinstance(callback, keras.callbacks.TensorBoard):
                 continue_batch_count(callback, iterations)
+
+    def set_the_rate(self) -> bool:
+        """Whether one of the callbacks looks after the learning rate."""
+        kinds = keras.callbacks.LearningRateScheduler, keras.callbacks.ReduceLROnPlateau
+        return any(isinstance(callback, kinds) for callback in self.callbacks)
+
+    def allow_validation(self, logs: Logs) -> bool:
+        """Whether all of them do."""
+        return all(x.allows_validation(logs) for x in self.callbacks if isinstance(x, FitCallback))
 
     def on_train_batch_end(self, batch: int, logs: Logs) -> None:
         if "loss" in logs and not self._awaited(logs):

@@ -7,6 +7,7 @@ import keras
 
 from agents_tk.collectors.base import PolicyOwner
 from agents_tk.collectors.totals import Totals
+from agents_tk.core.annealing import FitSpan
 from agents_tk.core.coefficients import Coefficients
 from agents_tk.core.logs import LogVector
 from agents_tk.core.randomness import derive
@@ -21,6 +22,7 @@ class Learner(PolicyOwner, Protocol):
     """`Agent` documents the members."""
 
     coefficients: Coefficients
+    fit_span: FitSpan
     log_vector: LogVector
 
     # Keras's.
@@ -44,6 +46,8 @@ class Learner(PolicyOwner, Protocol):
     def learning_rates(self) -> list[float]: ...
 
     def set_learning_rates(self, rates: Sequence[float]) -> None: ...
+
+    def annealing_logs(self) -> Logs: ...
 
     def metric_logs(self) -> Logs: ...
 

@@ -109,7 +109,8 @@ def fit(
             num_envs=collector.num_envs,
         )
         resources.push(lambda _, error, __: collector.end(error, trainer.done >= ends[-1]))
-        run.train(ends, initial_step, hooks)
+        resources.callback(learner.fit_span.set)
+        run.train(steps, ends, initial_step, hooks)
     return learner.history
 
 
@@ -153,7 +154,7 @@ class _Run:
         self._rate_check = notices.RateCheck(self._learner)
         self._prepare()
 
-    def train(self, ends: list[int], initial_step: int, hooks: Hooks) -> None:
+    def train(self, steps: int, ends: list[int], initial_step: int, hooks: Hooks) -> None:
         """Runs the epochs. `ends` has the step of this call at which each is over."""
         learner, trainer, state = self._learner, self._trainer, self._trainer.state
         learner.stop_training, trainer.interrupted = False, 0
@@ -174,6 +175,8 @@ class _Run:
             state.epochs = max(state.epochs, past)
             state.first_epoch = state.epochs - past
             hooks.count_on(state.first_epoch + len(ends), int(learner.iterations.numpy()))
+            if not hooks.set_the_rate():
+                learner.fit_span.set(int(learner.env_steps.numpy()) - trainer.done, steps)
             try:
                 logs = self._train_epochs(starts, hooks)
             finally:
@@ -207,7 +210,7 @@ class _Run:
             hooks.on_epoch_begin(epoch)
             if epoch_logs := self._train_epoch(bounds[index - 1], bounds[index], hooks):
                 logs = epoch_logs
-                if self._evaluator:
+                if self._evaluator and hooks.allow_validation(logs):
                     logs |= self._validate(self._evaluator, hooks, not has_diverged(logs))
                 state.update_logs.begin_epoch()
                 state.epochs = epoch + 1
@@ -322,6 +325,7 @@ class _Run:
             "env_steps": int(learner.env_steps.numpy()),
             **trainer.episode_logs(),
             **getattr(state.update_logs, self._aggregation),
+            **learner.annealing_logs(),
             **learner.coefficients.logs(self._scheduled),
             **learner.policy.schedule_logs(),
             **self._collector.logs(),

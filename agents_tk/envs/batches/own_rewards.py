@@ -16,13 +16,13 @@ from agents_tk.envs.wrapping.wrapper_watch import parts_in_doubt
 from exporters.formats.arrays import LARGEST_FLOAT
 
 _RECORDERS = wrappers.RecordEpisodeStatistics, wrappers.vector.RecordEpisodeStatistics
-_CHANGERS = (
+REWARD_WRAPPERS = (
     gymnasium.RewardWrapper,
     VectorRewardWrapper,
     wrappers.NormalizeReward,
     wrappers.vector.NormalizeReward,
 )
-_MARKS = *_RECORDERS, *_CHANGERS
+_MARKS = *_RECORDERS, *REWARD_WRAPPERS
 # In the process of one of a vector env's members: its meter, and what keeps that going.
 _LASTING: list[tuple["Meter", contextlib.ExitStack]] = []
 
@@ -139,7 +139,7 @@ def _payers(layers: Sequence[Any]) -> list[Any]:
 def _kind(wrapper: Any) -> str:
     if isinstance(wrapper, _RECORDERS):
         return "recorder"
-    if isinstance(wrapper, _CHANGERS):
+    if isinstance(wrapper, REWARD_WRAPPERS):
         return "changer"
     return "unknown" if parts_in_doubt(type(wrapper)) else ""
 

@@ -11,16 +11,15 @@ from agents_tk.external.opened import is_address
 from agents_tk.runs import config_file
 from agents_tk.runs.agent_classes import find_settings, normalized
 from agents_tk.runs.config_file import SWEEP
-from agents_tk.runs.recipe import KEYS, Recipe
+from agents_tk.runs.recipe import KEYS, VALIDATION_EPISODES, Recipe
 from agents_tk.runs.run_settings import RunSettings
 from agents_tk.runs.sweeps import ranges
 from agents_tk.runs.sweeps.ranges import Choices, Range, shown
 from agents_tk.settings import AGENT_SETTINGS
 from agents_tk.settings.presets import find_preset
 
-VALIDATION_EPISODES = 20
 # A run's other settings say what the task is, or how it is scored and saved.
-_RUN_SETTINGS = "steps", "num_envs", "anneal_learning_rate", "max_lag"
+_RUN_SETTINGS = "steps", "num_envs", "max_lag"
 _COMBINATIONS = 200
 
 
@@ -117,7 +116,7 @@ def _with_validation(values: dict[str, Any]) -> dict[str, Any]:
         return values
     merged = (find_preset(agent, env) if values.get("preset", True) else {}) | values
     is_validated = str(parse_text(merged.get("monitor")) or "val_").startswith("val_")
-    if is_validated and parse_text(merged.get("validation_episodes", 0)) == 0:
+    if is_validated and parse_text(merged.get("validation_episodes")) in (0, None):
         return values | {"validation_episodes": VALIDATION_EPISODES}
     return values
 

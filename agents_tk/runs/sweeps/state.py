@@ -15,12 +15,13 @@ import agents_tk
 from agents_tk.core.files import exclusive, give_back
 from agents_tk.core.rules import COUNT, Rule
 from agents_tk.runs.agent_classes import find_settings, is_own
+from agents_tk.runs.config_file import stored
 from agents_tk.runs.folder import RunFolder
 from agents_tk.runs.sweeps.space import Space
 from exporters.formats.staging import remove_scratch, replacing
 from exporters.formats.versioned import StoredFormat, reading
 
-FORMAT = StoredFormat("sweep", 1)
+FORMAT = StoredFormat("sweep", 2)
 UNFINISHED, COMPLETE, PRUNED, FAILED = "unfinished", "complete", "pruned", "failed"
 _STATE = Rule(str, choices=(UNFINISHED, COMPLETE, PRUNED, FAILED))
 _WAY_OUT = "Restore it from a backup. Without it, each trial is still a run folder."
@@ -39,7 +40,7 @@ class Trial:
 
     @property
     def score(self) -> float:
-        """The last, since that is of the policy that is exported."""
+        """The last, since the best of many is partly luck."""
         return self.curve[-1][1]
 
 
@@ -141,7 +142,7 @@ class SweepFolder:
         if is_own(agent):
             find_settings(agent)  # A missing module is no damage to the record.
         with reading(self.record, _WAY_OUT):
-            space = Space.resolve(record["settings"])
+            space = Space.resolve(stored(record["settings"]))
             trials = [_trial(space, *entry) for entry in enumerate(record["trials"])]
             prune = Rule(bool).check("prune", record["prune"])
             return Sweep(space, COUNT.check("count", record["count"]), prune, trials)
