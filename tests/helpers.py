@@ -34,6 +34,8 @@ def small_agent(env, xla=False, kind="PPO", **arguments):
     else:
         defaults |= {"batch_size": 32, "warmup_steps": 8, "updates_per_step": 1 / 16}
         defaults |= {"replay_capacity": 20_000}
+    if issubclass(kind, atk.DQN):  # Or each length of a first `fit` would need a trace.
+        defaults["epsilon_decay_steps"] = 20_000
     agent = kind(env, **defaults | arguments)
     agent.compile(jit_compile=xla)
     return agent

@@ -17,8 +17,8 @@ from tests.outsiders import as_a_user, serving
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 # The pages whose Python needs the commands before it, and is needed by those after it.
 IN_TURN = "production.md", "logs.md"
-# The examples that the tutorials import.
-MODULES = "inventory", "offers"
+# The examples that the manual imports.
+MODULES = "bit_flipping", "inventory", "offers"
 # What each example's last line must report at least.
 LEAST_RETURNS = {
     "quickstart": 475,
@@ -43,6 +43,11 @@ LEAST_RETURNS = {
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", PAGES[page].read_text(), re.DOTALL)
+
+
+def copy_modules(folder):
+    for name in MODULES:
+        shutil.copy(ROOT / "examples" / f"{name}.py", folder)
 
 
 def commands(page):
@@ -70,6 +75,7 @@ def test_example_learns(name, tmp_path):
 @pytest.mark.parametrize("page", [x for x in PAGES if blocks(x, "python") and x not in IN_TURN])
 def test_python_blocks_run_and_write_what_they_name(page, tmp_path):
     code = "\n".join(blocks(page, "python"))
+    copy_modules(tmp_path)
     forked("-c", code, cwd=tmp_path)
     named = re.findall(r'"(models/\w+|\w+\.keras)"', code)
     assert named or "check_env" in code  # Which raises, and writes nothing.
@@ -81,8 +87,7 @@ def test_python_blocks_run_and_write_what_they_name(page, tmp_path):
 def test_commands_run(page, tmp_path):
     """A server gets free ports, and the lines after it get its address."""
     output, addresses = "", {}
-    for name in MODULES:
-        shutil.copy(ROOT / "examples" / f"{name}.py", tmp_path)
+    copy_modules(tmp_path)
     with contextlib.ExitStack() as servers:
         for words in commands(page):
             if words[2:3] == ["serve"]:

@@ -246,20 +246,21 @@ def test_public_networks():
 
 def test_public_settings_and_flags():
     shared = (
-        "discount learning_rate rollout_length hidden_units activation recurrent recurrent_units "
-        "frame_stack "
-        "normalize_observations image_layout max_gradient_norm reward_clip anchor_steps "
+        "discount learning_rate anneal_learning_rate rollout_length hidden_units activation "
+        "recurrent recurrent_units frame_stack normalize_observations standardize_pixels "
+        "image_layout max_gradient_norm reward_clip anchor_steps "
         "intrinsic_reward intrinsic_coefficient hash_bits"
     )
     on_policy = f"{shared} update_epochs minibatches sequence_length"
     critic = f"{on_policy} entropy_coefficient value_coefficient normalize_rewards initial_log_std"
-    critic += " critic_warmup_steps"
+    critic += " correlated_steps critic_warmup_steps"
     replay = (
         f"{shared} normalize_rewards batch_size replay_capacity warmup_steps updates_per_step "
-        "n_step prioritized priority_exponent importance_exponent "
+        "n_step prioritized priority_exponent importance_exponent hindsight "
         "target_update_period target_update_rate "
         "sequence_length burn_in pixel_storage"
     )
+    twins = f"{replay} correlated_steps noise_correlation"
     epsilon = "epsilon initial_epsilon final_epsilon epsilon_decay_steps"
     expected = {
         atk.PPO: f"{critic} gae_lambda clip_range value_clip_range dual_clip target_kl "
@@ -268,18 +269,21 @@ def test_public_settings_and_flags():
         "random_moves value_lambda",
         atk.IMPALA: f"{critic} v_trace_lambda ratio_clip upgo_coefficient",
         atk.PQN: f"{on_policy} {epsilon} normalize_rewards q_lambda",
-        atk.DQN: f"{replay} {epsilon} double dueling quantiles conservative_coefficient",
-        atk.IQL: f"{replay} expectile advantage_weight",
+        atk.DQN: f"{replay} {epsilon} layer_normalization double dueling quantiles "
+        "conservative_coefficient",
+        atk.IQL: f"{replay.replace(' hindsight', '')} expectile advantage_weight",
         atk.LinearBandit: "rollout_length image_layout reward_clip epsilon alpha ridge method",
-        atk.NeuralBandit: "learning_rate rollout_length hidden_units activation "
-        "normalize_observations image_layout max_gradient_norm reward_clip batch_size "
+        atk.NeuralBandit: "learning_rate anneal_learning_rate rollout_length hidden_units "
+        "activation normalize_observations standardize_pixels image_layout max_gradient_norm "
+        "reward_clip batch_size "
         "replay_capacity warmup_steps updates_per_step prioritized priority_exponent "
         "importance_exponent pixel_storage epsilon alpha ridge",
-        atk.SAC: f"{replay} noise_correlation temperature learn_temperature target_entropy",
-        atk.TD3: f"{replay} noise_correlation policy_delay exploration_noise target_noise "
-        "target_noise_clip",
+        atk.SAC: f"{twins} temperature learn_temperature target_entropy",
+        atk.TD3: f"{twins} policy_delay exploration_noise target_noise target_noise_clip",
         atk.Dreamer: " ".join(
-            x for x in replay.split() if x not in ["recurrent", "n_step", "burn_in"]
+            x
+            for x in replay.split()
+            if x not in ["recurrent", "n_step", "burn_in", "hindsight", "standardize_pixels"]
         )
         + " entropy_coefficient recurrent_blocks latents latent_classes free_nats "
         "representation_coefficient reconstruction_coefficient imagined_rollouts imagined_steps "
@@ -304,16 +308,16 @@ def test_public_settings_and_flags():
     assert flags == {
         "train": "env --config --resume --agent --out --preset --env-option --info-key "
         f"{columns} --steps --seed --num-envs --processes "
-        "--workers --max-lag --epochs --anneal-learning-rate --validation-episodes "
-        "--validation-split --monitor --monitor-mode --target-return --time-budget "
+        "--workers --max-lag --epochs --validation-episodes "
+        "--validation-split --monitor --monitor-mode --export --target-return --time-budget "
         "--checkpoint-seconds --keep-checkpoints --wrappers-applied --ray-address --seeds "
         "--allow-changes "
         "--device --log-level --managed --quiet --debug",
         "check": "env --env-option --steps --json --device --debug",
         "sweep": "--config --trials --jobs --prune --out --resume --device --quiet --debug env "
         f"--agent --preset --env-option --info-key {columns} --steps --seed --num-envs "
-        "--processes --workers --max-lag --epochs --anneal-learning-rate --validation-episodes "
-        "--validation-split --monitor --monitor-mode "
+        "--processes --workers --max-lag --epochs --validation-episodes "
+        "--validation-split --monitor --monitor-mode --export "
         "--target-return --time-budget --checkpoint-seconds --keep-checkpoints --wrappers-applied",
         "control": "run command words --episodes --expected-revision --timeout --json --debug",
         "mcp": "run --enable --disable --debug",

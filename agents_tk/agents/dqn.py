@@ -32,6 +32,7 @@ class DQN(OffPolicy):
         heads: dict[str, Any] = {
             "dueling": self.settings.dueling,
             "quantiles": self.settings.quantiles,
+            "layer_normalization": self.settings.layer_normalization,
         }
         return QPolicy(self.spec, self.settings, self.layer_maker, **self.user_networks() | heads)
 

@@ -44,7 +44,7 @@ from exporters import PolicySaver
 from exporters.formats.manifest import metadata_record
 from exporters.formats.wrapper_stack import WrapperStack
 from exporters.runtime.acting import Actor
-from exporters.runtime.internals import all_layers, outside_any_scope
+from exporters.runtime.internals import outside_any_scope
 
 # Keras's `fit` calls these, and an agent's never would.
 _NEVER_CALLED = "train_step", "test_step", "compute_loss", "compute_metrics"
@@ -74,7 +74,6 @@ class Agent(LearningModel):
     Settings: ClassVar[type[AgentSettings]] = AgentSettings
     # The constructor's arguments that are Keras models.
     network_names: ClassVar[tuple[str, ...]] = ("encoder", "network")
-    planned_steps: int | None = None
 
     def __init__(
         self,
@@ -110,6 +109,7 @@ class Agent(LearningModel):
                 self.spec, wrappers = source.spec, source.wrappers
                 self.train_state.note_env(source, is_learnt=False)
         require_servable(self.spec, type(self).__name__, self.settings.actions, is_logged)
+        self._choose_for_task()
         # int64, because TensorFlow keeps int32 variables on the host.
         self.iterations = self.add_weight((), "zeros", "int64", trainable=False, name="iterations")
         self.env_steps = self.add_weight((), "zeros", "int64", trainable=False, name="env_steps")
@@ -234,6 +234,7 @@ class Agent(LearningModel):
         Returns:
             A Keras `History`, with the logs of each epoch.
         """
+        self._choose_for_fit(steps)
         self.follow_changes()
         with outside_any_scope(), self._own_loop.set_aside():
             return loop.fit(
@@ -385,18 +386,3 @@ class Agent(LearningModel):
 
     def _make_state(self) -> None:
         """Makes whatever a base class keeps besides the networks."""
-
-    def _require_built(self, networks: dict[str, Any]) -> None:
-        name, inside = type(self).__name__, set(map(id, all_layers(self)))
-        for key, given in networks.items():
-            if any(x is not None and id(x) not in inside for x in keras.tree.flatten(given)):
-                raise ValueError(
-                    f"{name} has not used its `{key}`. In `make_policy`, pass "
-                    "`**self.user_networks()` on to the policy."
-                )
-        for layer in self.layers:
-            if not layer.built:
-                raise ValueError(
-                    f"The layer '{layer.name}' has no weights yet, so it would not be trained. In "
-                    "`make_networks`, call it once, as on `self.policy.example_features()`."
-                )

@@ -22,6 +22,7 @@ from agents_tk.envs.source import EnvSource
 from agents_tk.networks.inspection import own_metrics, seed_random_layers
 from agents_tk.training.learner import LAYERS, LEARN, iteration_seed
 from exporters.formats.wrapper_stack import WrapperStack
+from exporters.runtime.internals import all_layers
 
 
 @dataclasses.dataclass(frozen=True)
@@ -164,6 +165,21 @@ class LearningModel(StoredModel, abc.ABC):
     def log_names(self) -> list[str]:
         """Names the figures of its updates. All are known once learning has been traced."""
         return [*self.log_vector.names, *self.metric_logs()]
+
+    def _require_built(self, networks: dict[str, Any]) -> None:
+        name, inside = type(self).__name__, set(map(id, all_layers(self)))
+        for key, given in networks.items():
+            if any(x is not None and id(x) not in inside for x in keras.tree.flatten(given)):
+                raise ValueError(
+                    f"{name} has not used its `{key}`. In `make_policy`, pass "
+                    "`**self.user_networks()` on to the policy."
+                )
+        for layer in self.layers:
+            if not layer.built:
+                raise ValueError(
+                    f"The layer '{layer.name}' has no weights yet, so it would not be trained. In "
+                    "`make_networks`, call it once, as on `self.policy.example_features()`."
+                )
 
     def _while_learning(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """An algorithm reads `self.settings`, in which a plain float would be frozen by a trace."""

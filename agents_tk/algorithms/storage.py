@@ -43,7 +43,6 @@ class StoredModel(TunableModel):
     """The config, assets and atomic saving of `Agent`."""
 
     Settings: ClassVar[type[AgentSettings]]
-    spec: EnvSpec
     train_state: TrainState
 
     @property

@@ -3,8 +3,13 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
+import keras
+
 from agents_tk.algorithms.compiling import CompiledModel, has_own_schedule
-from agents_tk.core.rules import HOT, IMMUTABLE, OTHER_NAMES, RECOMPILE, suggestion
+from agents_tk.core.rules import AUTO, COUNT, HOT, IMMUTABLE, OTHER_NAMES, RECOMPILE, suggestion
+from agents_tk.core.specs import EnvSpec
+from agents_tk.networks.images import find_layout
+from agents_tk.settings.shared import Task
 
 _TYPES = {int: "integer", float: "number", bool: "boolean", str: "string", tuple: "list"}
 _SEED = {"type": "integer", "range": "", "class": IMMUTABLE, "meaning": "Fixes the whole run."}
@@ -12,6 +17,9 @@ _SEED = {"type": "integer", "range": "", "class": IMMUTABLE, "meaning": "Fixes t
 
 class TunableModel(CompiledModel):
     """The settings of `Agent`."""
+
+    spec: EnvSpec
+    planned_steps: int | None = None
 
     def list_parameters(self) -> dict[str, dict[str, Any]]:
         """Returns each setting's `value`, `type`, `range`, `meaning` and `class`, by its name.
@@ -54,7 +62,7 @@ class TunableModel(CompiledModel):
         state.changed = before | state.changed
         self.coefficients.refresh()
         self.follow_settings(values)
-        if any(needs == RECOMPILE for _, needs in checked.values()):
+        if any(needs == RECOMPILE and x != before[name] for name, (x, needs) in checked.items()):
             self._forget_traces()
 
     def check_parameter(self, name: str, value: Any) -> tuple[Any, str]:
@@ -67,12 +75,44 @@ class TunableModel(CompiledModel):
         if name == "seed" or (needs := self._class_of(name, value)) == IMMUTABLE:
             why = " It follows the optimizer's own schedule." * (name == "learning_rate")
             raise ValueError(f"`{name}` is immutable, so it cannot be changed in this run.{why}")
-        return fields[name].metadata["rule"].check(name, value), needs
+        value = fields[name].metadata["rule"].check(name, value)
+        if isinstance(value, str) and value == AUTO:
+            value = self._for_task([name]).get(name, value)
+        return value, needs
 
     def follow_settings(self, changed: Collection[str] = ()) -> None:
         """Updates the weights that follow a schedule, or one of the `changed` settings."""
         self.policy.follow_schedule(self.env_steps.value, self.coefficients)
         self._follow_learning_rate("learning_rate" in changed)
+
+    def _choose_for_task(self) -> None:
+        """Gives a value to each setting that is "auto"."""
+        self._chosen: dict[str, Any] = self._for_task(
+            [name for name, x in vars(self.settings).items() if isinstance(x, str) and x == AUTO]
+        )
+        self.settings.change(self._chosen)
+
+    def _choose_for_fit(self, steps: int) -> None:
+        """Those that still have that value follow the length of an agent's first `fit`."""
+        if self.env_steps.numpy():
+            return
+        names = [name for name, x in self._chosen.items() if getattr(self.settings, name) == x]
+        values = self._for_task(names, self.planned_steps or COUNT.check("steps", steps))
+        # As changes, which checkpoints keep for a run that resumes with another length.
+        changes = {name: x for name, x in values.items() if self._class_of(name, x) == RECOMPILE}
+        self.set_parameters(changes)
+        self._chosen = self._chosen | changes
+
+    def _for_task(self, names: Collection[str], steps: int = 0) -> dict[str, Any]:
+        layout = self.settings.image_layout
+        task = Task(
+            # A model of the user's may read them in any way.
+            all(x is None for x in self._user_networks().values())
+            and any(find_layout(x, layout) for x in keras.tree.flatten(self.spec.observation)),
+            any(x.dtype.kind == "f" for x in keras.tree.flatten(self.spec.action)),
+            steps,
+        )
+        return {name: x for name, x in self.settings.for_task(task).items() if name in names}
 
     def _refuse_as_setting(self, name: str) -> None:
         """Raises if an attribute would look like a setting, and be ignored."""

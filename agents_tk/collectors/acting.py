@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from agents_tk.core.tensors import split_axes
 from agents_tk.core.types import Nest, Seed, Tensor, TimeStep
 from agents_tk.policies.base import Policy
 from exporters.formats.specs import pack
@@ -39,7 +38,7 @@ class ActingStep:
         example = policy.example_step(num_envs), state, policy.noise(num_envs, seed)
 
         def draw(tensors: list[Tensor]) -> list[Tensor]:
-            return [split_axes(policy.noise(length * num_envs, tensors[0]), length)]
+            return [policy.rollout_noise(length, num_envs, tensors[0])]
 
         def act(tensors: list[Tensor]) -> list[Tensor]:
             chosen = policy.explore(*tf.nest.pack_sequence_as(example, tensors))

@@ -9,7 +9,7 @@ from agents_tk.collectors.acting import ActingStep
 from agents_tk.collectors.base import Carry, Collector
 from agents_tk.collectors.selfplay.arena import Arena
 from agents_tk.core.randomness import derive
-from agents_tk.core.tensors import merge_axes, scan, split_axes
+from agents_tk.core.tensors import merge_axes, scan
 from agents_tk.core.types import Nest, Rollout, Seed, Tensor, Transition
 from agents_tk.envs.batches import tensor_infos
 from agents_tk.envs.batches.auto_reset import AutoReset
@@ -46,7 +46,7 @@ class CompiledCollector(Collector):
             following = Carry(env_state, outcome.following_step, chosen.state, running)
             return following, (Transition.of(carry.step, chosen, outcome), outcome.own_reward, done)
 
-        noise = split_axes(self.policy.noise(length * self.num_envs, derive(seed, 0)), length)
+        noise = self.policy.rollout_noise(length, self.num_envs, derive(seed, 0))
         seeds = derive(derive(seed, 1), tf.range(length)[:, None])
         last, (transitions, own, done) = scan(advance, carry, (noise, seeds), differentiable=False)
         figures = tensor_infos.sums_and_counts(merge_axes(done)) if self.figure_names else ()

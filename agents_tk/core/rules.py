@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Self, dataclass_transform, get_origin
 
 # What it takes to change a setting of an agent that exists.
 HOT, RECOMPILE, REBUILD, IMMUTABLE = "hot", "recompile", "rebuild", "immutable"
+AUTO: Any = "auto"
 _LARGEST_NUMBER = 1e38  # About the largest float32.
 _WORDS = {"none": None, "null": None, "true": True, "false": False}
 # What other toolkits and papers call some settings.
@@ -169,6 +170,13 @@ def same_as(owner: type, name: str, default: Any = dataclasses.MISSING) -> Any:
     (field,) = (field for field in dataclasses.fields(owner) if field.name == name)
     default = field.default if default is dataclasses.MISSING else default
     return dataclasses.field(default=default, metadata=field.metadata)
+
+
+def automatic(owner: type, name: str) -> Any:
+    """Declares a field that another settings class has, with a default that follows the task."""
+    metadata = same_as(owner, name).metadata
+    rule = dataclasses.replace(metadata["rule"], choices=(AUTO,))
+    return dataclasses.field(default=AUTO, metadata=metadata | {"rule": rule})
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

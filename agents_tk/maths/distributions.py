@@ -117,11 +117,9 @@ def squashed_normal(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tenso
     return tf.tanh(unsquashed), -sum_last(surprise)
 
 
-def correlated_noise(last: Tensor, first: Tensor, correlation: float, fresh: Tensor) -> Tensor:
+def correlated_noise(last: Tensor, first: Tensor, correlation: Tensor, fresh: Tensor) -> Tensor:
     """Advances `[B, D]` standard normal Ornstein-Uhlenbeck noise, which restarts at `first`."""
-    if correlation == 0:
-        return fresh
-    return select(first, fresh, correlation * last + math.sqrt(1 - correlation**2) * fresh)
+    return select(first, fresh, correlation * last + (1 - correlation**2) ** 0.5 * fresh)
 
 
 class Joint:

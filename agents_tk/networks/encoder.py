@@ -55,15 +55,22 @@ def scale_pixels(spec: ArraySpec, pixels: Tensor) -> Tensor:
 class DefaultEncoder(keras.layers.Layer):
     """Joins one-hot categories, the features of images, and everything else flattened.
 
-    With several `frames`, it takes the stacks of a `FrameStacker`.
+    With several `frames`, it takes the stacks of a `FrameStacker`. With `by_pixel`, images come
+    standardised.
     """
 
     def __init__(
-        self, spec: EnvSpec, image_layout: str, maker: LayerMaker, frames: int = 1, **kwargs: Any
+        self,
+        spec: EnvSpec,
+        image_layout: str,
+        maker: LayerMaker,
+        frames: int = 1,
+        by_pixel: bool = False,
+        **kwargs: Any,
     ) -> None:
         super().__init__(autocast=False, **kwargs)
         self.spec = spec
-        self.image_layout, self.frames = image_layout, frames
+        self.image_layout, self.frames, self.by_pixel = image_layout, frames, by_pixel
         layouts = [find_layout(leaf, image_layout) for leaf in tf.nest.flatten(spec.observation)]
         self.image_networks = [convolutional_network(one, maker) for one in layouts if one]
 
@@ -79,7 +86,7 @@ class DefaultEncoder(keras.layers.Layer):
                 parts.append(_one_hot(spec, value, self.frames))
             elif layout := find_layout(spec, self.image_layout):
                 pixels = tf.cast(value, tf.float32)
-                if holds_pixels(spec, self.image_layout):
+                if holds_pixels(spec, self.image_layout) and not self.by_pixel:
                     pixels = scale_pixels(spec, pixels)
                 layout = layout.stacked(self.frames) if self.frames > 1 else layout
                 parts.append(next(networks)(layout.to_channels_last(pixels)))

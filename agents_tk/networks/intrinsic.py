@@ -2,6 +2,7 @@
 
 import abc
 import math
+from collections.abc import Collection
 from typing import Any
 
 import keras
@@ -46,7 +47,7 @@ class IntrinsicReward(keras.layers.Layer, abc.ABC):
     def bonus(self, data: Transition, normalizer: keras.Layer, weights: Tensor) -> Tensor:
         """Records a rollout's `[T * B]` rows, and returns their bonuses."""
         observations = merge_axes((data.step.observation, data.next_step.observation))
-        before, after = (self.code(x, normalizer(x)) for x in observations)
+        before, after = (self.code(x, normalizer(x), normalizer.positions) for x in observations)
         parts = [
             tf.clip_by_value((x + 1) / 2 * ACTION_PARTS, 0, ACTION_PARTS - 1)
             if x.dtype.is_floating
@@ -56,16 +57,19 @@ class IntrinsicReward(keras.layers.Layer, abc.ABC):
         action = tf.concat([flatten_rows(tf.cast(x, tf.int32)) for x in parts], 1)
         return self.record(before, action, after, weights)
 
-    def code(self, observation: Nest, standardized: Nest) -> Tensor:
-        """Returns `[N, K]` integers, which are equal for observations that count as one state."""
+    def code(self, observation: Nest, standardized: Nest, places: Collection[int] = ()) -> Tensor:
+        """Returns `[N, K]` integers, which are equal for observations that count as one state.
+
+        `places` are those of the leaves that the statistics have standardised.
+        """
         exact, rest = [], []
         leaves = map(tf.nest.flatten, (self.spec.observation, observation, standardized))
-        for is_exact, leaf, raw, value in zip(self._is_exact, *leaves, strict=True):
-            if is_exact:
+        for place, (leaf, raw, value) in enumerate(zip(*leaves, strict=True)):
+            if self._is_exact[place]:
                 exact.append(flatten_rows(tf.cast(raw, tf.int32)))
                 continue
             value = tf.cast(value, tf.float32)
-            if holds_pixels(leaf, self._layout):
+            if holds_pixels(leaf, self._layout) and place not in places:
                 value = scale_pixels(leaf, value)
             rest.append(flatten_rows(value))
         if rest:

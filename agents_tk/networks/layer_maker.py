@@ -16,9 +16,15 @@ class LayerMaker:
     With `layer_normalization`, each hidden layer is normalised before its activation.
     """
 
-    def __init__(self, seed: int | None, layer_normalization: bool = False) -> None:
+    def __init__(
+        self, seed: int | np.random.Generator | None, layer_normalization: bool = False
+    ) -> None:
         self._layer_normalization = layer_normalization
         self._generator = np.random.default_rng(seed)
+
+    def normalizing(self) -> "LayerMaker":
+        """Returns one with `layer_normalization`, whose seeds come from the same stream."""
+        return LayerMaker(self._generator, layer_normalization=True)
 
     def orthogonal(self, gain: float = math.sqrt(2)) -> keras.initializers.Initializer:
         """Returns a newly seeded initializer."""

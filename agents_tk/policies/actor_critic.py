@@ -9,12 +9,14 @@ import keras
 import tensorflow as tf
 
 from agents_tk.core.specs import EnvSpec, require_match, without_keys
+from agents_tk.core.tensors import run_if, scan
 from agents_tk.core.types import Choice, Nest, Seed, Tensor, TimeStep
-from agents_tk.maths.distributions import Joint
+from agents_tk.maths.distributions import Joint, correlated_noise
 from agents_tk.networks.encoder import DefaultEncoder
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.user_layers import call_layer, require_layer, require_outputs
 from agents_tk.networks.wiring import refuse_activation
+from agents_tk.policies.base import EARLY_CORRELATION
 from agents_tk.policies.exportable import ExportablePolicy, Workings
 from agents_tk.settings.shared import AgentSettings
 from exporters.formats.wrapper_stack import Affine
@@ -45,6 +47,7 @@ class ActorCritic(ExportablePolicy):
         hidden = tuple(key for key in (PRIVILEGED, REWARD_PARTS) if options.get(key))
         _require_fit(env_spec, options, hidden, network)
         super().__init__(env_spec, settings, maker, encoder, network is not None, hidden)
+        self._correlated_steps = lambda: options.get("correlated_steps")
         self.network = require_layer("network", network)
         self.value_shape = (
             env_spec.observation[REWARD_PARTS].shape if REWARD_PARTS in hidden else ()
@@ -61,7 +64,9 @@ class ActorCritic(ExportablePolicy):
             ]
         if PRIVILEGED in hidden:
             extra = dataclasses.replace(env_spec, observation=env_spec.observation[PRIVILEGED])
-            self.privileged_encoder = DefaultEncoder(extra, settings.image_layout, maker)
+            self.privileged_encoder = DefaultEncoder(
+                extra, settings.image_layout, maker, by_pixel=self.by_pixel
+            )
         self.log_std = None
         if size := layout.continuous_size:
             initializer = keras.initializers.Constant(options.get("initial_log_std", 0.0))
@@ -72,6 +77,18 @@ class ActorCritic(ExportablePolicy):
 
     def noise(self, batch_size: Tensor, seed: Seed) -> Tensor:
         return self.action_layout.noise(batch_size, seed)
+
+    def rollout_noise(self, length: int, num_envs: int, seed: Seed) -> Tensor:
+        noise, layout = super().rollout_noise(length, num_envs, seed), self.action_layout
+        if not (layout.continuous_size and (steps := self._correlated_steps())):
+            return noise
+
+        def advance(last: Tensor, row: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+            return (now := correlated_noise(last, row[0], correlation, row[1])), now
+
+        correlation = tf.constant(EARLY_CORRELATION * layout.is_mean, tf.float32)
+        rows = tf.broadcast_to(tf.range(length)[:, None] == 0, (length, num_envs)), noise
+        return run_if(self.is_new(steps), lambda: scan(advance, noise[0], rows)[1], noise)
 
     def scores(self, features: Nest) -> Tensor:
         outputs = (

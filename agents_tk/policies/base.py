@@ -13,7 +13,12 @@ from agents_tk.core.specs import EnvSpec, as_served, without_keys
 from agents_tk.core.tensors import flatten_rows, map_nest, merge_axes, scan, select, split_axes
 from agents_tk.core.types import Choice, Logs, Nest, PolicyStep, Seed, Tensor, TimeStep
 from agents_tk.envs.tensor_env import TensorEnv
-from agents_tk.networks.encoder import DefaultEncoder, pixels_to_stretch, wants_statistics
+from agents_tk.networks.encoder import (
+    DefaultEncoder,
+    holds_pixels,
+    pixels_to_stretch,
+    wants_statistics,
+)
 from agents_tk.networks.frame_stack import FrameStacker
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.memory import Memory
@@ -23,6 +28,9 @@ from agents_tk.networks.wiring import raw_leaves, recording_raw_readers
 from agents_tk.policies.actions import ActionLayout
 from agents_tk.settings.shared import AgentSettings
 from exporters.formats.specs import ArraySpec, PolicySpec
+
+# Of a new policy's noise on continuous actions, from step to step. White noise builds no momentum.
+EARLY_CORRELATION = 0.9
 
 
 class Policy(keras.Model, abc.ABC):
@@ -57,28 +65,31 @@ class Policy(keras.Model, abc.ABC):
         seen = dataclasses.replace(env_spec, observation=self.without_hidden(env_spec.observation))
         self.action_layout = ActionLayout(env_spec)
         default_encoder = encoder is None and not (own_network and settings.recurrent is None)
+        layout, frames = settings.image_layout, settings.frame_stack
+        leaves = tf.nest.flatten(env_spec.observation)
+        is_on = settings.normalize_observations
+        self.by_pixel = is_on and default_encoder and settings.standardize_pixels
         shapes = [
             leaf.shape
-            if settings.normalize_observations
-            and wants_statistics(leaf, settings.image_layout, own_encoder=not default_encoder)
+            if (is_on and wants_statistics(leaf, layout, own_encoder=not default_encoder))
+            or (self.by_pixel and holds_pixels(leaf, layout))
             else None
-            for leaf in tf.nest.flatten(env_spec.observation)
+            for leaf in leaves
         ]
         images = {
             place: pixels
-            for place, leaf in enumerate(tf.nest.flatten(env_spec.observation))
-            if settings.normalize_observations
+            for place, leaf in enumerate(leaves)
+            if is_on
             and default_encoder
-            and (pixels := pixels_to_stretch(leaf, settings.image_layout))
+            and not self.by_pixel
+            and (pixels := pixels_to_stretch(leaf, layout))
         }
         self.normalizer = ObservationNormalizer(shapes, images, name="normalizer")
-        layout, frames = settings.image_layout, settings.frame_stack
         self.stacker = FrameStacker(seen.observation, frames, layout) if frames > 1 else None
         if default_encoder:
             shown = without_keys(seen.observation, self.own_keys)
-            encoder = DefaultEncoder(
-                dataclasses.replace(seen, observation=shown), layout, maker, frames, name="encoder"
-            )
+            spec = dataclasses.replace(seen, observation=shown)
+            encoder = DefaultEncoder(spec, layout, maker, frames, self.by_pixel, name="encoder")
         self.encoder = require_layer("encoder", encoder)
         self._has_own_encoder = not (default_encoder or encoder is None)
         self.projection: Any = None
@@ -96,6 +107,14 @@ class Policy(keras.Model, abc.ABC):
     @abc.abstractmethod
     def choose(self, features: Nest, action_mask: Nest, noise: Tensor | None) -> Choice:
         """Chooses an action. Without noise, it is the greedy one."""
+
+    def rollout_noise(self, length: int, num_envs: int, seed: Seed) -> Tensor:
+        """Draws the `[T, B, N]` noise for the steps of a rollout."""
+        return split_axes(self.noise(length * num_envs, seed), length)
+
+    def is_new(self, steps: int) -> Tensor:
+        """Whether it has learnt from fewer steps. Unlike an agent's count, workers have this."""
+        return self.normalizer.count < steps
 
     def call(self, step: TimeStep, state: Nest = (), noise: Tensor | None = None) -> PolicyStep:
         """Takes one acting step for a batch."""

@@ -16,6 +16,7 @@ from agents_tk.maths.propensities import gaussian_log_chance
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.networks.user_layers import call_layer, require_layer, require_outputs
 from agents_tk.networks.wiring import refuse_activation
+from agents_tk.policies.base import EARLY_CORRELATION
 from agents_tk.policies.exportable import ExportablePolicy, Workings
 from agents_tk.settings.replay import TwinCriticSettings
 from agents_tk_client.drawing import LOG_STD_RANGE
@@ -71,7 +72,10 @@ class BoundedPolicy(ExportablePolicy):
     def explore(self, step: TimeStep, state: Nest, noise: Tensor) -> PolicyStep:
         memory, last_noise = state
         features, next_memory = self.features(step, memory)
-        noise = correlated_noise(last_noise, step.first, self.settings.noise_correlation, noise)
+        later = self.settings.noise_correlation
+        is_new = self.is_new(self.settings.correlated_steps)
+        correlation = tf.where(is_new, max(later, EARLY_CORRELATION), later)
+        noise = correlated_noise(last_noise, step.first, correlation, noise)
         # This is uniform from -1 to 1, and keeps the noise's correlation.
         at_random = tf.math.erf(noise / math.sqrt(2))
         action = tf.where(self.warming_up > 0, at_random, self.action(features, noise))

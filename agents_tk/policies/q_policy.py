@@ -31,6 +31,7 @@ class QPolicy(ValuePolicy):
         *,
         dueling: bool = False,
         quantiles: int = 1,
+        layer_normalization: bool = False,
     ) -> None:
         if not isinstance(settings, EpsilonGreedySettings):
             raise TypeError(
@@ -44,6 +45,7 @@ class QPolicy(ValuePolicy):
         if network is None:
             outputs = (len(self.choices) + dueling) * quantiles
             hidden = settings.hidden_units, settings.activation
+            maker = maker.normalizing() if layer_normalization else maker
             network = maker.perceptron(*hidden, outputs, 0.1, "q_network")
         self.network = require_layer("network", network)
         self.epsilon = self.add_weight((), "zeros", "float32", trainable=False, autocast=False)

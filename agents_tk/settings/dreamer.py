@@ -15,6 +15,7 @@ class DreamerSettings(OffPolicySettings):
     recurrent: ClassVar[str] = "gru"  # type: ignore[misc]
     n_step: ClassVar[int] = 1  # type: ignore[misc]
     burn_in: ClassVar[int] = 0  # type: ignore[misc]
+    standardize_pixels: ClassVar[bool] = False  # type: ignore[misc]
     hindsight: ClassVar[bool] = False  # type: ignore[misc]
 
     hidden_units: tuple[int, ...] = (64, 64)

@@ -4,7 +4,12 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 # How agents and runs behaved before each of these settings existed.
-_BEFORE = {"anneal_learning_rate": False, "export": "last"}
+_BEFORE = {
+    "anneal_learning_rate": False,
+    "correlated_steps": 0,
+    "layer_normalization": False,
+    "export": "last",
+}
 
 
 def as_stored(values: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:

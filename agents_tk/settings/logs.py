@@ -43,6 +43,7 @@ class LinearBanditSettings(BanditSettings):
     hidden_units: ClassVar[tuple[int, ...]] = ()  # type: ignore[misc]
     activation: ClassVar[str] = "relu"  # type: ignore[misc]
     normalize_observations: ClassVar[bool] = False  # type: ignore[misc]
+    standardize_pixels: ClassVar[bool] = False  # type: ignore[misc]
 
     method: str = setting(
         "thompson",

@@ -1,7 +1,9 @@
 """The hyperparameters of the agents that learn from each rollout."""
 
-from agents_tk.core.rules import IMMUTABLE, RECOMPILE, same_as, setting
-from agents_tk.settings.shared import AgentSettings, Coefficient
+from typing import Any
+
+from agents_tk.core.rules import IMMUTABLE, RECOMPILE, automatic, same_as, setting
+from agents_tk.settings.shared import AgentSettings, Coefficient, Task
 
 
 class OnPolicySettings(AgentSettings):
@@ -40,6 +42,12 @@ class PolicyGradientSettings(OnPolicySettings):
         at_least=-20,
         at_most=5,
     )
+    correlated_steps: int = setting(
+        10_000,
+        "The agent's first env steps, in which noise on continuous actions keeps its direction.",
+        change=RECOMPILE,
+        at_least=0,
+    )
     critic_warmup_steps: int = setting(
         0,
         "The agent's first env steps, in which only the critic learns.",
@@ -51,6 +59,9 @@ class PolicyGradientSettings(OnPolicySettings):
 class PPOSettings(PolicyGradientSettings):
     """PPO's hyperparameters."""
 
+    discount: Coefficient = 0.995
+    update_epochs: int = automatic(OnPolicySettings, "update_epochs")
+    entropy_coefficient: Coefficient = automatic(PolicyGradientSettings, "entropy_coefficient")
     gae_lambda: Coefficient = setting(
         0.95, "Trades bias (0) against variance (1) in advantages.", at_least=0, at_most=1
     )
@@ -76,6 +87,14 @@ class PPOSettings(PolicyGradientSettings):
         super().__post_init__()
         if self.reward_parts and self.intrinsic_reward:
             raise ValueError("An intrinsic reward is none of the `reward_parts`. Leave either out.")
+
+    def for_task(self, task: Task) -> dict[str, Any]:
+        return {
+            # With images the passes take most of the time, and only a short run needs many.
+            "update_epochs": 4 if task.has_images and task.steps >= 500_000 else 10,
+            # A Gaussian's entropy has no ceiling, so a bonus would keep it wide.
+            "entropy_coefficient": 0.0 if task.has_continuous_actions else 0.01,
+        }
 
 
 class IMPALASettings(PolicyGradientSettings):

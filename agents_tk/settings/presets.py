@@ -14,6 +14,15 @@ _PENDULUM = {
 }
 # The convolutional encoder ends in a hidden layer already.
 _ATARI = {"steps": 10_000_000, "hidden_units": (), "reward_clip": 1.0}
+_ATARI_PPO = {
+    **_ATARI,
+    "standardize_pixels": True,
+    "rollout_length": 64,
+    "update_epochs": 3,
+    "minibatches": 4,
+    "learning_rate": 3e-4,
+    "discount": 0.99,
+}
 _MINATAR_GAMES = "Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders"
 _MINATAR = {"steps": 4_000_000, "num_envs": 128, "hidden_units": (), "minibatches": 8}
 
@@ -30,6 +39,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         "CartPoleNoVelocity-v1": {
             "steps": 300_000,
             "recurrent": "gru",
+            "discount": 0.99,
             "update_epochs": 4,
         },
         "tictactoe": {
@@ -39,24 +49,14 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "activation": "relu",
             "learning_rate": 2e-3,
             "update_epochs": 4,
+            "discount": 0.99,
             "entropy_coefficient": 0.3,
             **_GAME,
         },
         "Acrobot-v1": {"steps": 1_000_000, "update_epochs": 4},
         "Pendulum-v1": {"steps": 300_000, "discount": 0.95, "initial_log_std": -0.5},
-        "LunarLander-v3": {
-            "steps": 1_000_000,
-            "rollout_length": 256,
-            "discount": 0.999,
-            "gae_lambda": 0.98,
-            "entropy_coefficient": 0.01,
-            "update_epochs": 4,
-        },
-        "Taxi-v4": {
-            "steps": 1_000_000,
-            "entropy_coefficient": 0.01,
-            "update_epochs": 4,
-        },
+        "LunarLander-v3": {"steps": 1_000_000},
+        "Taxi-v4": {"steps": 1_000_000, "discount": 0.99, "update_epochs": 4},
         "Hopper-v5": {
             "steps": 1_000_000,
             "minibatches": 16,
@@ -65,15 +65,8 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "gae_lambda": 0.98,
             "initial_log_std": -0.3,
         },
-        "ALE/*": {
-            **_ATARI,
-            "num_envs": 8,
-            "rollout_length": 128,
-            "update_epochs": 4,
-            "learning_rate": 2.5e-4,
-            "clip_range": 0.1,
-            "entropy_coefficient": 0.01,
-        },
+        "ALE/*": _ATARI_PPO,
+        "ALE/Pong-v5": {**_ATARI_PPO, "steps": 2_000_000},
         **_for_minatar(
             rollout_length=64,
             update_epochs=3,
@@ -89,6 +82,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "rollout_length": 64,
             "update_epochs": 3,
             "learning_rate": 1e-3,
+            "discount": 0.99,
             "entropy_coefficient": 0.1,
         },
         "brax/*": {
@@ -117,15 +111,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         },
     },
     "dqn": {
-        "CartPole-v1": {
-            "steps": 50_000,
-            "n_step": 5,
-            "dueling": True,
-            "updates_per_step": 0.5,
-            "target_update_period": 200,
-            "final_epsilon": 0.02,
-            "epsilon_decay_steps": 8000,
-        },
+        "CartPole-v1": {"steps": 50_000},
         "Acrobot-v1": {
             "steps": 100_000,
             "normalize_observations": False,
@@ -135,15 +121,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "final_epsilon": 0.1,
             "epsilon_decay_steps": 10_000,
         },
-        "MountainCar-v0": {
-            "steps": 120_000,
-            "discount": 0.98,
-            "learning_rate": 3e-3,
-            "n_step": 5,
-            "replay_capacity": 20_000,
-            "target_update_period": 300,
-            "final_epsilon": 0.07,
-        },
+        "MountainCar-v0": {"steps": 120_000},
         "LunarLander-v3": {
             "steps": 200_000,
             "dueling": True,
@@ -222,16 +200,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     },
     "sac": {
         "Pendulum-v1": _PENDULUM,
-        "MountainCarContinuous-v0": {
-            "steps": 50_000,
-            "hidden_units": (64, 64),
-            "batch_size": 128,
-            "learning_rate": 1e-3,
-            "warmup_steps": 5000,
-            "updates_per_step": 0.5,
-            "temperature": 0.1,
-            "noise_correlation": 0.9,
-        },
+        "MountainCarContinuous-v0": {"steps": 50_000},
         "HalfCheetah-v5": {"steps": 100_000, "num_envs": 1, "warmup_steps": 10_000},
     },
     "td3": {"Pendulum-v1": _PENDULUM},

@@ -2,9 +2,9 @@
 
 from typing import Any, ClassVar
 
-from agents_tk.core.rules import REBUILD, RECOMPILE, same_as, setting
+from agents_tk.core.rules import AUTO, REBUILD, RECOMPILE, automatic, same_as, setting
 from agents_tk.settings.on_policy import OnPolicySettings, PolicyGradientSettings
-from agents_tk.settings.shared import AgentSettings, Coefficient
+from agents_tk.settings.shared import AgentSettings, Coefficient, Task
 
 
 class OffPolicySettings(AgentSettings):
@@ -67,7 +67,7 @@ class OffPolicySettings(AgentSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.warmup_steps > self.replay_capacity:
+        if self.warmup_steps != AUTO and self.warmup_steps > self.replay_capacity:
             raise ValueError(
                 f"`warmup_steps` is {self.warmup_steps}, but `replay_capacity` is only "
                 f"{self.replay_capacity}, so no update would ever run. Change either."
@@ -105,15 +105,19 @@ class EpsilonGreedySettings(AgentSettings):
 class DQNSettings(EpsilonGreedySettings, OffPolicySettings):
     """DQN's hyperparameters."""
 
-    for_logs: ClassVar[dict[str, Any]] = {"conservative_coefficient": 1.0}
+    # A log's later actions are another policy's, so its targets sum fewer rewards.
+    for_logs: ClassVar[dict[str, Any]] = {"conservative_coefficient": 1.0, "n_step": 3}
     hidden_units: tuple[int, ...] = (128, 128)
     max_gradient_norm: Coefficient = 10.0
     batch_size: int = 128
     replay_capacity: int = 100_000
     updates_per_step: float = 0.25
-    n_step: int = 3
-    target_update_period: int = 100
+    n_step: int = 5
+    target_update_period: int = 50
     target_update_rate: Coefficient = 1.0
+    final_epsilon: float = 0.02
+    epsilon_decay_steps: int = automatic(EpsilonGreedySettings, "epsilon_decay_steps")
+    layer_normalization: bool = setting(True, "Put LayerNorm in the Q-network's hidden layers.")
     double: bool = setting(
         True, "Choose the next action with the online network.", change=RECOMPILE
     )
@@ -127,6 +131,9 @@ class DQNSettings(EpsilonGreedySettings, OffPolicySettings):
         float,
         at_least=0,
     )
+
+    def for_task(self, task: Task) -> dict[str, Any]:
+        return {"epsilon_decay_steps": max(task.steps * 3 // 20, 5000) if task.steps else 20_000}
 
 
 class PQNSettings(EpsilonGreedySettings, OnPolicySettings):
@@ -148,6 +155,8 @@ class TwinCriticSettings(OffPolicySettings):
 
     actions = "bounded"
     learning_rate: Coefficient = 5e-4
+    warmup_steps: int = automatic(OffPolicySettings, "warmup_steps")
+    correlated_steps: int = same_as(PolicyGradientSettings, "correlated_steps")
     noise_correlation: float = setting(
         0.0,
         "Correlation of the exploration noise from one step to the next.",
@@ -156,12 +165,20 @@ class TwinCriticSettings(OffPolicySettings):
         at_most=1,
     )
 
+    def for_task(self, task: Task) -> dict[str, Any]:
+        # The actor's noise soon narrows, so a far goal is found in the warm-up or never.
+        return {"warmup_steps": min(max(task.steps // 10, 1000), 10_000, self.replay_capacity)}
+
 
 class SACSettings(TwinCriticSettings):
     """SAC's hyperparameters."""
 
+    learning_rate: Coefficient = 1e-3
+    batch_size: int = 128
+    n_step: int = 3
+    target_update_rate: Coefficient = 0.02
     temperature: float = setting(
-        1.0, "Weight of the entropy, at least at first.", above=0, schedule=False
+        0.1, "Weight of the entropy, at least at first.", above=0, schedule=False
     )
     learn_temperature: bool = setting(True, "Adjust it to keep the target entropy.")
     target_entropy: Coefficient = setting(

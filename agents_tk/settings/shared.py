@@ -1,11 +1,19 @@
 """The hyperparameters that every agent has."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from agents_tk.core.rules import RECOMPILE, BaseSettings, setting
 
 # A number or a schedule, and for some None.
 Coefficient = Any
+
+
+class Task(NamedTuple):
+    """What the settings that are left at "auto" follow."""
+
+    has_images: bool
+    has_continuous_actions: bool
+    steps: int = 0  # Of the first `fit`, or 0 while there has been none.
 
 
 class AgentSettings(BaseSettings):
@@ -50,6 +58,9 @@ class AgentSettings(BaseSettings):
     normalize_observations: bool = setting(
         True, "Standardise observations by running statistics, which are exported."
     )
+    standardize_pixels: bool = setting(
+        False, "Standardise each pixel too, so that what moves stands out from a still background."
+    )
     image_layout: str = setting(
         "auto",
         "Which axis of an image holds its channels. auto: the smaller end.",
@@ -77,3 +88,7 @@ class AgentSettings(BaseSettings):
     hash_bits: int = setting(
         16, "Random planes that cut floats and images into states for it.", at_least=1, at_most=256
     )
+
+    def for_task(self, task: Task) -> dict[str, Any]:
+        """Returns a value for each setting that may be "auto"."""
+        return {}
