@@ -11,6 +11,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from typing import NamedTuple
 
 EPISODES = 50
@@ -22,12 +23,13 @@ class Row(NamedTuple):
     target: float
     seeds: int = 5
     flags: tuple[str, ...] = ()
+    judged: Callable[[list[float]], float] = statistics.median
 
 
-UNTUNED = ("--no-preset", "--steps", "200000")
+UNTUNED = ("--no-preset",)
 ROWS = {
     "ppo-cartpole": Row("ppo", "CartPole-v1", 490),
-    "ppo-cartpole-untuned": Row("ppo", "CartPole-v1", 475, flags=UNTUNED),
+    "ppo-cartpole-untuned": Row("ppo", "CartPole-v1", 475, 10, UNTUNED, min),
     "ppo-acrobot": Row("ppo", "Acrobot-v1", -85),
     "ppo-pendulum": Row("ppo", "Pendulum-v1", -200),
     "ppo-lunar-lander": Row("ppo", "LunarLander-v3", 220),
@@ -35,6 +37,7 @@ ROWS = {
     "ppo-cartpole-no-velocity": Row("ppo", "CartPoleNoVelocity-v1", 450),
     "ppo-hopper": Row("ppo", "Hopper-v5", 2200, seeds=3),
     "dqn-cartpole": Row("dqn", "CartPole-v1", 475),
+    "dqn-cartpole-untuned": Row("dqn", "CartPole-v1", 475, 10, UNTUNED, min),
     "dqn-acrobot": Row("dqn", "Acrobot-v1", -90),
     "dqn-mountain-car": Row("dqn", "MountainCar-v0", -120),
     "dqn-lunar-lander": Row("dqn", "LunarLander-v3", 150),
@@ -82,7 +85,7 @@ def main():
         for name, row in rows.items():
             scores = [run.result() for run in runs[name]]
             median = statistics.median(scores)
-            missed |= median < row.target
+            missed |= row.judged(scores) < row.target
             listed = ", ".join(f"{value:.1f}" for value in scores)
             print(f"| {name} | {median:.1f} | {row.target} | {listed} |", flush=True)
     sys.exit(missed)

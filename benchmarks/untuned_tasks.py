@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 
 TUNE, REPORT = "tune", "report"
-SEEDS = {"ppo": 3, "dqn": 5, "sac": 3}
+SEEDS = {"ppo": 3, "dqn": 3, "sac": 3}
 EPISODES = 50
 
 # Where a task's best known return is from.
@@ -43,9 +43,9 @@ TASKS = [
     Task(TUNE, "ppo", "Hopper-v5", 1_000_000, 3524.9, PRESET),
     Task(TUNE, "ppo", DOOR_KEY, 100_000, 1.0, CEILING),
     Task(TUNE, "ppo", "gymnax/Asterix-MinAtar", 1_000_000, 20.9, PRESET),
-    Task(REPORT, "ppo", "Acrobot-v1", 1_000_000, -73.5, ZOO),
+    Task(REPORT, "ppo", "Acrobot-v1", 200_000, -73.5, ZOO_LONGER),
     Task(REPORT, "ppo", "MountainCarContinuous-v0", 50_000, 94.7, ZOO_SAC),
-    Task(REPORT, "ppo", "LunarLanderContinuous-v3", 1_000_000, 270.9, ZOO),
+    Task(REPORT, "ppo", "LunarLanderContinuous-v3", 500_000, 270.9, ZOO_LONGER),
     Task(REPORT, "ppo", "Walker2d-v5", 1_000_000, 3478.8, ZOO),
     Task(REPORT, "ppo", EMPTY_ROOM, 50_000, 0.971, EARLIER),
     Task(REPORT, "ppo", CATCH, 50_000, 1.0, CEILING),

@@ -13,6 +13,7 @@ from agents_tk.collectors.base import example_transition
 from agents_tk.runs import config_file
 from agents_tk.runs.folder import RunFolder
 from agents_tk.runs.recipe import KEYS, Recipe
+from agents_tk.runs.sweeps.state import SweepFolder
 from tests.data.make_samples import (
     INPUTS,
     answer,
@@ -152,6 +153,19 @@ def test_a_run_and_an_agent_keep_their_envs_options():
     assert Recipe.resolve(config_file.read(run.settings, KEYS)) == run.recipe()
     assert (run.recipe().env_options, run.recipe().info_keys) == (options, {"a": "sum"})
     assert keras.saving.load_model(run.agent).env_options == options
+
+
+def test_a_run_an_agent_and_a_sweep_keep_their_annealing_and_what_was_chosen():
+    run = RunFolder(DATA / "version-3" / "chosen")
+    assert Recipe.resolve(config_file.read(run.settings, KEYS)) == run.recipe()
+    assert (run.recipe().run.export, run.recipe().settings.epsilon_decay_steps) == ("best", "auto")
+    agent = keras.saving.load_model(run.agent)
+    assert (agent.settings.anneal_learning_rate, agent.settings.epsilon_decay_steps) == (True, 5000)
+    expected = json.loads((run.root / "expected.json").read_text())
+    assert answer(agent, "dqn") == expected["answer"]
+    assert total(agent.weights) == pytest.approx(expected["weights"])
+    old, new = (SweepFolder(x).load().space.base for x in (DATA / "sweep-1", run.root))
+    assert (old.settings.correlated_steps, new.settings.correlated_steps) == (0, 10_000)
 
 
 def test_a_newer_or_damaged_run_record_is_named(tmp_path):

@@ -286,9 +286,10 @@ class OffPolicy(Agent):
         memory = state_at(data.step, data.extras)
         self._replay.add(data._replace(step=data.step._replace(memory=()), extras=memory))
         observation, weights = merge_axes((data.step.observation, tf.cast(data.valid, tf.float32)))
-        self.policy.normalizer.update(observation, weights)
-        if self._hindsight:  # Or a goal that the env never changes would be ignored.
-            self.policy.normalizer.update(as_if_reached(observation), weights)
+        # Without the second, a goal that the env never changes would be ignored.
+        views = [observation, as_if_reached(observation)] if self._hindsight else [observation]
+        for view in views:
+            self.policy.normalizer.update(view, weights / len(views))
         self.reward_unit.update(data, self.reward_offset.value)
         return tf.constant(0), self.log_vector.zeros()
 

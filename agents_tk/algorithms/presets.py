@@ -17,13 +17,15 @@ def make_agent(kind: Any, env: str, steps: int | None, arguments: Mapping[str, A
     preset = find_preset(next((key for key, x in CLASS_NAMES.items() if x in ours), ""), env)
     arguments = dict(arguments)
     num_envs = OPTIONAL_COUNT.check("num_envs", arguments.pop("num_envs", preset.get("num_envs")))
+    has_length = bool(steps or preset)
     steps = OPTIONAL_COUNT.check("steps", steps) or preset.get("steps", DEFAULT_STEPS)
     values = {name: x for name, x in preset.items() if name in kind.Settings.fields()} | arguments
     rate, anneals = (
         values.get(name, getattr(kind.Settings, name))
         for name in ("learning_rate", "anneal_learning_rate")
     )
-    if anneals and not callable(rate):  # As a schedule, it may span several calls of `fit`.
+    # As a schedule, it may span several calls of `fit`.
+    if anneals and has_length and not callable(rate):
         values["learning_rate"] = schedules.Linear(rate, 0, steps)
     agent = kind(env, **values)
     agent.planned_steps, agent.train_state.num_envs = steps, num_envs

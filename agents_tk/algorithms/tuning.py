@@ -20,6 +20,7 @@ class TunableModel(CompiledModel):
 
     spec: EnvSpec
     planned_steps: int | None = None
+    auto_settings: dict[str, Any]  # The values of those that were left at "auto".
 
     def list_parameters(self) -> dict[str, dict[str, Any]]:
         """Returns each setting's `value`, `type`, `range`, `meaning` and `class`, by its name.
@@ -60,6 +61,9 @@ class TunableModel(CompiledModel):
         before, state = {name: getattr(self.settings, name) for name in values}, self.trainer.state
         self.settings.change({name: value for name, (value, _) in checked.items()})
         state.changed = before | state.changed
+        self.auto_settings = {
+            name: x for name, x in self.auto_settings.items() if name not in values
+        }
         self.coefficients.refresh()
         self.follow_settings(values)
         if any(needs == RECOMPILE and x != before[name] for name, (x, needs) in checked.items()):
@@ -85,23 +89,23 @@ class TunableModel(CompiledModel):
         self.policy.follow_schedule(self.env_steps.value, self.coefficients)
         self._follow_learning_rate("learning_rate" in changed)
 
+    def take_choices(self, values: Mapping[str, Any]) -> None:
+        """Gives these values to those of the settings that were left at "auto"."""
+        values = {name: x for name, x in values.items() if self.auto_settings.get(name, x) != x}
+        chosen, changed = self.auto_settings | values, self.trainer.state.changed
+        self.set_parameters(values)
+        self.auto_settings, self.trainer.state.changed = chosen, changed
+
     def _choose_for_task(self) -> None:
-        """Gives a value to each setting that is "auto"."""
-        self._chosen: dict[str, Any] = self._for_task(
+        self.auto_settings = self._for_task(
             [name for name, x in vars(self.settings).items() if isinstance(x, str) and x == AUTO]
         )
-        self.settings.change(self._chosen)
+        self.settings.change(self.auto_settings)
 
     def _choose_for_fit(self, steps: int) -> None:
-        """Those that still have that value follow the length of an agent's first `fit`."""
-        if self.env_steps.numpy():
-            return
-        names = [name for name, x in self._chosen.items() if getattr(self.settings, name) == x]
-        values = self._for_task(names, self.planned_steps or COUNT.check("steps", steps))
-        # As changes, which checkpoints keep for a run that resumes with another length.
-        changes = {name: x for name, x in values.items() if self._class_of(name, x) == RECOMPILE}
-        self.set_parameters(changes)
-        self._chosen = self._chosen | changes
+        if not self.env_steps.numpy():
+            steps = self.planned_steps or COUNT.check("steps", steps)
+            self.take_choices(self._for_task(self.auto_settings, steps))
 
     def _for_task(self, names: Collection[str], steps: int = 0) -> dict[str, Any]:
         layout = self.settings.image_layout

@@ -11,7 +11,7 @@ import numpy as np
 from agents_tk.algorithms.agent import Agent
 from agents_tk.algorithms.off_policy import OffPolicy
 from agents_tk.algorithms.storage import require_imported, saved_settings
-from agents_tk.core.rules import REBUILD
+from agents_tk.core.rules import HOT, REBUILD, RECOMPILE
 from agents_tk.envs.options import EnvRecord
 from agents_tk.networks.stored import completed
 from exporters.formats.specs import spec_to_json
@@ -41,6 +41,7 @@ def write(agent: Agent, folder: Path, notes: Mapping[str, Any]) -> None:
         "env": agent.env_notes,
         "first_checksums": getattr(agent, "first_checksums", None),
         "changed": keras.saving.serialize_keras_object(changed),
+        "auto_settings": dict(agent.auto_settings),
         "logs": agent.train_state.log_state(),
         **notes,
     }
@@ -82,6 +83,10 @@ def restore(agent: Agent, folder: Path, goes_back: bool) -> None:
     if state["optimizer"] != _shapes(agent.optimizer.variables):
         raise _mismatch(folder, "optimizer")
     # Before the weights, some of which these would set.
+    if "auto_settings" in state:
+        agent.take_choices(state["auto_settings"])
+    else:
+        agent.set_parameters(_earlier_defaults(agent, settings))
     undone = agent.train_state.changed if goes_back else {}
     agent.set_parameters(undone | keras.saving.deserialize_keras_object(state["changed"]))
     agent.__dict__["seed"] = state["seed"]
@@ -123,6 +128,18 @@ def _layout(agent: Agent) -> dict[str, Any]:
 
 def _shapes(variables: list[keras.Variable]) -> list[list[int]]:
     return [list(variable.shape) for variable in variables]
+
+
+def _earlier_defaults(agent: Agent, saved: Mapping[str, Any]) -> dict[str, Any]:
+    """An earlier release's run keeps its values of the settings that the script leaves alone."""
+    fields, now, classes = agent.settings.fields(), vars(agent.settings), agent.list_parameters()
+    return {
+        name: value
+        for name, value in saved.items()
+        if classes[name]["class"] in (HOT, RECOMPILE)
+        and not isinstance(value, dict)
+        and value != now[name] == agent.auto_settings.get(name, fields[name].default)
+    }
 
 
 def _other_shapes(agent: Agent, saved: Mapping[str, Any]) -> list[str]:

@@ -15,6 +15,7 @@ from agents_tk.cli.reporting import debug_option, without_noise
 from agents_tk.cli.train import train
 from agents_tk.core.rules import COUNT, Rule, parse_text
 from agents_tk.runs import config_file
+from agents_tk.runs.agent_classes import normalized
 from agents_tk.runs.config_file import SWEEP
 from agents_tk.runs.folder import RunFolder
 from agents_tk.runs.recipe import KEYS, read_settings
@@ -160,7 +161,10 @@ def _settle(folder: SweepFolder, wanted: dict[str, Any] | None, typed: dict[str,
     if wanted and not folder.record.exists():
         return Sweep(Space.resolve(wanted), DEFAULT_TRIALS, prune=True)
     state = folder.load()
-    wanted = wanted or config_file.overlaid(state.space.values(), typed | {"preset": False})
+    wanted = wanted or typed
+    # Beneath are its own settings, since the defaults and presets may have changed.
+    if normalized(wanted.get("agent", state.space.base.agent)) == state.space.base.agent:
+        wanted = config_file.overlaid(state.space.values(), wanted | {"preset": False})
     if parse_text(wanted.get("seed")) is None:
         wanted = wanted | {"seed": state.space.base.run.seed}
     state.space.require_same(Space.resolve(wanted))

@@ -70,9 +70,10 @@ def _samples(space: gymnasium.Space) -> list[Any]:
 def _require_neutral(wrapper: Any) -> None:
     """The env's method would be asked in the wrapper's units, or would answer in its own."""
     changes = isinstance(wrapper, REWARD_WRAPPERS) and "rewards"
-    if isinstance(wrapper, gymnasium.ObservationWrapper):
+    is_vector = isinstance(wrapper, gymnasium.vector.VectorObservationWrapper)
+    if is_vector or isinstance(wrapper, gymnasium.ObservationWrapper):
         inner = _samples(wrapper.env.observation_space)[0]
-        outer = wrapper.observation(copy.deepcopy(inner))
+        outer = (wrapper.observations if is_vector else wrapper.observation)(copy.deepcopy(inner))
         is_same = isinstance(inner, dict) and all(
             key in inner and np.allclose(inner[key], outer[key]) for key in (ACHIEVED, DESIRED)
         )

@@ -93,6 +93,8 @@ class League:
                     f"{type(agent).__name__} has no opponent, so it cannot be in a league."
                 )
             require_twin(name, agent, self._members[0].agent if self._members else agent)
+            # Each round is a `fit`, and would end at a rate of 0.
+            agent.set_parameter("anneal_learning_rate", False)
             self._members.append(kind(name, agent, self._roster))
         self.agents = {member.name: member.agent for member in self._members}
         self._referee = payoffs.Referee(game, self._members[0].agent, GAMES_PER_PAIR)
@@ -113,6 +115,8 @@ class League:
             For each round of this call, each member's last logs by its name.
         """
         steps, verbosity, history = COUNT.check("steps", steps), resolve_verbosity(verbose), []
+        for agent in self.agents.values():  # For the settings that follow the first `fit`.
+            agent.planned_steps = agent.planned_steps or steps // len(self.agents)
         with exclusive(self._folder) if self._folder else contextlib.nullcontext():
             while self.env_steps < steps:
                 history.append(

@@ -44,13 +44,20 @@ def export(
         base = run.policy
     # Only a name: an export travels, and the rest of a path may be private.
     notes = metadata_record(metadata) | {"source": (run.root if run else path).resolve().name}
-    agent: Any = _to_export(path, say)
+    agent = _to_export(path, say)
     notes |= score(run, agent) if run else {}
+    return publish(agent, base, notes, Consent(**consent), simulations or 0)
+
+
+def publish(
+    agent: Agent, base: Path, notes: dict[str, Any], consent: Consent, simulations: int = 0
+) -> str:
+    """Exports an agent, with a search of that size if it has one."""
     if hasattr(agent, "export_search"):
-        return agent.export_search(base, notes, Consent(**consent), simulations or 0)
+        return agent.export_search(base, notes, consent, simulations)
     if simulations:
         raise ValueError(f"{type(agent).__name__} has no search, so leave --simulations out.")
-    return agent.export_version(base, notes, Consent(**consent))
+    return agent.export_version(base, notes, consent)
 
 
 def best_of(run: RunFolder, last: Agent, say: Say = None) -> Agent:

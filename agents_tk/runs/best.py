@@ -5,8 +5,6 @@ import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import gymnasium
-
 from agents_tk.callbacks.checkpoint import Checkpoint
 from agents_tk.checkpoints import contents, folders
 from agents_tk.collectors.selfplay.arena import Arena
@@ -21,12 +19,12 @@ from agents_tk.external.opened import is_address
 from agents_tk.runs.folder import RunFolder
 from agents_tk.runs.plots import read_log
 from agents_tk.runs.recipe import Recipe
+from agents_tk.training.saving import InsideWarmUp
 
 EPISODES = 10
-# Unasked, validation stops for a while once it has taken this many of a Python env's steps for
-# each one of training's.
+# Unasked, validation stops for a while once it has taken this many steps for each of training's.
 STEP_SHARE = 0.5
-_RETURN, _EXPORTS_BEST = "val_episode_return", "exports_best"
+_RETURN, _IS_RANKED = "val_episode_return", "is_ranked"
 
 
 class Choice(NamedTuple):
@@ -41,10 +39,10 @@ def is_validated_unasked(recipe: Recipe, spec: Any) -> bool:
     run, env = recipe.run, recipe.env
     if run.validation_episodes is not None or run.monitor or names_dataset(env) or is_address(env):
         return False
-    if ":" not in env or env.rpartition(":")[2] in gymnasium.registry:
+    if ":" not in env:
         return True
     with EnvSource(with_options(env, recipe.env_options), spec) as source:
-        return not source.has_own_count and run.num_envs != 1
+        return source.is_installed or not (source.has_own_count or run.num_envs == 1)
 
 
 class RunCheckpoint(Checkpoint):
@@ -71,15 +69,17 @@ class RunCheckpoint(Checkpoint):
         rows = self.manager.metadata.get("log", [])
         taken = EPISODES * sum(row.get("val_episode_length", 0) for row in rows)
         is_last = self.model.stop_training or logs["env_steps"] >= self._run.steps
-        is_compiled = self.model.trainer.collector.traceable
-        return is_last or is_compiled or taken <= STEP_SHARE * logs["env_steps"]
+        return is_last or taken <= STEP_SHARE * logs["env_steps"]
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         source = self.model.trainer.collector.source
-        self.manager.metadata[_EXPORTS_BEST] = (
-            self._run.export == "best" and self._is_by_validation and _can_rank(source)
-        )
-        super().on_epoch_end(epoch, {_RETURN: math.nan} | logs if self._is_unasked else logs)
+        self.manager.metadata[_IS_RANKED] = self._is_by_validation and _can_rank(source)
+        logs = {_RETURN: math.nan} | logs if self._is_unasked else logs
+        try:
+            self.model.require_update()
+        except InsideWarmUp:  # An untrained policy is never exported, so it cannot be the best.
+            logs = logs | {name: math.nan for name in logs if name.startswith("val_")}
+        super().on_epoch_end(epoch, logs)
 
 
 def _can_rank(source: EnvSource) -> bool:
@@ -89,19 +89,20 @@ def _can_rank(source: EnvSource) -> bool:
 
 
 def choose(run: RunFolder, env_steps: int) -> Choice:
-    """Sets the best checkpoint against the policy after `env_steps`, if that was validated too."""
+    """Sets the best checkpoint against the policy after `env_steps`."""
     if not (folder := folders.first_whole(folders.listed(run.checkpoints / folders.BEST))):
         return Choice()
     state, last = contents.read_state(folder), None
     (monitor, mode), best = state["monitor"], state["score"]
     with contextlib.suppress(OSError, ValueError):
         last = dict(map(tuple, read_log(run.log).get(monitor, ()))).get(env_steps)
-    if last is None or not state["metadata"].get(_EXPORTS_BEST):
+    if not state["metadata"].get(_IS_RANKED) or run.recipe().run.export == "last":
         return Choice()
-    if last >= best if mode == "max" else last <= best:
+    if last is not None and (last >= best if mode == "max" else last <= best):
         return Choice(None, f"The last policy is the best, with a {monitor} of {number(last)}.")
+    other = "was not validated" if last is None else f"has {number(last)}"
     return Choice(
         folder,
         f"The best policy is that after {state['env_steps']:,} steps, with a {monitor} of "
-        f"{number(best)}. The last, after {env_steps:,}, has {number(last)}.",
+        f"{number(best)}. The last, after {env_steps:,}, {other}.",
     )

@@ -92,11 +92,11 @@ def _of_returns(
     has_trained = training.gain > _CLEAR * training.noise
     start = min(first, training.values[0]) if has_trained else first
     if best - last > max(margin, 0.25 * (best - min(start, values.min()))):
-        kept = " `agents-tk export RUN/checkpoints/best` exports the best." * keeps_best
+        kept = " The best is in RUN/checkpoints/best." * keeps_best
         yield Diagnosis(
             "The return has fallen from its best.",
             f"It was {number(best)}, and has ended at {number(last)}.{kept} Next time, try "
-            "a lower learning_rate, with --anneal-learning-rate.",
+            "a lower learning_rate.",
         )
     elif late - start <= margin:
         yield Diagnosis(

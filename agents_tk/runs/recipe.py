@@ -33,6 +33,7 @@ _LIMITS = (
     "time_budget",
     "checkpoint_seconds",
     "keep_checkpoints",
+    "export",
     "wrappers_applied",
 )
 

@@ -159,7 +159,7 @@ def _keep(agent: Agent, folder: RunFolder, consent: Consent, verbose: Verbosity)
             chosen = actions.best_of(folder, agent, print if verbose else None)
             paths.append(
                 _published(agent, chosen, folder)
-                or chosen.export_version(folder.policy, actions.score(folder, chosen), consent)
+                or actions.publish(chosen, folder.policy, actions.score(folder, chosen), consent)
             )
 
     saving.try_all([save, export])

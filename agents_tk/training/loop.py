@@ -306,7 +306,12 @@ class _Run:
         started = time.perf_counter()
         trainer.leave()
         self._rate_check.before_execution()
-        position, report = self._program.execute(trainer.position, count)
+        rates = learner.learning_rates()
+        try:
+            position, report = self._program.execute(trainer.position, count)
+        except BaseException:
+            learner.set_learning_rates(rates)  # The failed iteration has left them annealed.
+            raise
         seconds, self._waited = time.perf_counter() - started + self._waited, 0.0
         count -= report.remaining
         self._steps_per_env += count * self._program.length

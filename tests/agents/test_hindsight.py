@@ -106,6 +106,7 @@ def test_a_goal_that_the_env_never_changes_still_counts():
     near, far = (Corridor().reset(seed=0)[0] | {"desired_goal": np.array([x])} for x in (1.0, 30.0))
     values = [agent.act_with_info(x)[2]["q_values"] for x in (near, far)]
     assert np.abs(values[0] - values[1]).max() > 1e-3
+    assert agent.policy.normalizer.count.numpy() == 64
 
 
 class NeedsInfo(Corridor):
@@ -116,7 +117,7 @@ class NeedsInfo(Corridor):
         return info["distance"]
 
 
-def halved(env):
+def halved(env, wrappers=wrappers):
     def change(observation):
         return {key: x / 2 for key, x in observation.items()}
 
@@ -139,6 +140,12 @@ class Silent(Corridor):
 def test_an_env_that_cannot_price_another_goal_is_refused(env, message):
     with pytest.raises(ValueError, match=message):
         small_agent(env, kind="DQN", hindsight=True).fit(env, 64, verbose=0)
+
+
+def test_a_vector_wrapper_that_changes_the_goals_is_refused():
+    env = halved(gymnasium.vector.SyncVectorEnv([Corridor] * 2), wrappers.vector)
+    with pytest.raises(ValueError, match="TransformObservation changes the goals"):
+        small_agent(Corridor, kind="DQN", hindsight=True).fit(env, 64, verbose=0)
 
 
 def test_what_cannot_go_with_it_is_refused():

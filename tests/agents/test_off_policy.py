@@ -43,7 +43,7 @@ def test_an_emptied_buffer_warms_up_again_without_random_actions():
     with pytest.warns(UserWarning, match="Replay has restarted empty, and warms up for 96 steps"):
         history = agent.fit(ENV, 96, num_envs=3, verbose=0).history
     assert len(history["loss"]) == 1
-    assert history["epsilon"] == pytest.approx([0.05] * 2)
+    assert history["epsilon"] == pytest.approx([0.02] * 2)
 
 
 def test_the_target_moves_by_its_rate_once_a_period():

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import exporters
-from agents_tk.runs import actions
+from agents_tk.runs import actions, best
 from agents_tk.runs.folder import RunFolder
 from tests.forking import forked
 from tests.helpers import DATA
@@ -43,15 +43,21 @@ class Scripted(atk.PPO):
         action = tf.gather([0.25, 0.75, 0.75, 0.5, 1.0], self.iterations.value)
         self.policy.actor.layers[-1].bias.assign([action])
         return tf.constant(1), self.log_vector.pack({"loss": 0.0})
+
+class Worse(atk.TD3):
+    def actor_loss(self, batch, seed):
+        return {"loss": self.policy.action(batch.features, None, training=True)[:, 0]}
+
+gymnasium.register("Dial-v0", Dial)
 """
 AGENT = "--agent", "own:Scripted"
 
 
-def train(folder, *flags, steps=128, num_envs=2):
+def train(folder, *flags, steps=128, num_envs=2, env="own:Dial"):
     (folder / "own.py").write_text(OWN)
     sizes = "--steps", steps, "--num-envs", num_envs, "--rollout-length", 32 // num_envs
     flags = *AGENT, *sizes, "--hidden-units", "[]", "--out", "run", *flags
-    return forked(WITHOUT_XLA, "train", "own:Dial", *flags, cwd=folder)
+    return forked(WITHOUT_XLA, "train", env, *flags, cwd=folder)
 
 
 def exported(path):
@@ -87,6 +93,26 @@ def test_every_way_to_export_a_run_gives_its_best(tmp_path):
     assert exported(tmp_path / "run/policy/2") == (1.0, 160)
 
 
+def test_a_run_may_resume_to_export_its_last(tmp_path):
+    train(tmp_path)
+    train(tmp_path, "--resume", "--export", "last")
+    assert exported(tmp_path / "run/policy/2") == (0.5, 128)
+
+
+def test_the_best_wins_if_the_last_was_never_validated(tmp_path):
+    train(tmp_path, "--agent", "ppo", "--learning-rate", 0, "--initial-log-std", -5)
+    checkpoint, reason = best.choose(RunFolder(tmp_path / "run"), 130)
+    assert checkpoint.name.endswith("step-128")
+    assert reason.endswith("The last, after 130, was not validated.")
+
+
+def test_a_policy_from_the_warm_up_is_never_the_best(tmp_path):
+    flags = "--agent", "own:Worse", "--warmup-steps", 64, "--batch-size", 2
+    train(tmp_path, *flags, "--updates-per-step", 1 / 32)
+    assert validations(tmp_path)[0] == 0
+    assert exported(tmp_path / "run/policy/1")[0] < 0
+
+
 @pytest.mark.parametrize(
     ("flags", "num_envs", "scores"),
     [
@@ -101,6 +127,11 @@ def test_the_last_is_exported_if(flags, num_envs, scores, tmp_path):
     result = train(tmp_path, *flags, num_envs=num_envs)
     assert (validations(tmp_path), result.stderr) == (scores, "")
     assert exported(tmp_path / "run/policy/1") == (0.5, 128)
+
+
+def test_an_env_that_there_is_one_of_is_not_made_again_by_its_id(tmp_path):
+    train(tmp_path, num_envs=1, env="own:Dial-v0")
+    assert validations(tmp_path) == [None] * 4
 
 
 def test_validation_that_nobody_asked_for_waits_for_training_to_catch_up(tmp_path):

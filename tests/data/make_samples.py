@@ -17,6 +17,8 @@ import agents_tk as atk
 import exporters
 from agents_tk.runs.folder import RunFolder
 from agents_tk.runs.recipe import Recipe
+from agents_tk.runs.sweeps.space import Space
+from agents_tk.runs.sweeps.state import Sweep, SweepFolder
 from tests.toy_envs import Bandit, Vault
 
 DREAMER = {"warmup_steps": 0, "recurrent_units": 2, "recurrent_blocks": 2, "latents": 1}
@@ -145,11 +147,28 @@ def write_options(folder):
     )
 
 
+def write_chosen(folder):
+    """An annealed run with a setting at "auto", and the record of a sweep that has not begun."""
+    flags = "--agent dqn --steps 64 --num-envs 2 --rollout-length 16 --hidden-units 3 --seed 0"
+    flags += " --warmup-steps 0 --replay-capacity 64 --batch-size 4 --keep-checkpoints 1 --quiet"
+    command = f"train GridWorld-v0 {flags} --out".split()
+    subprocess.run([sys.executable, "-m", "agents_tk", *command, folder], check=True)
+    for part in ("tensorboard", "control", "policy", "checkpoints"):
+        shutil.rmtree(folder / part, ignore_errors=True)
+    (folder / ".lock").unlink()
+    agent = keras.saving.load_model(folder / "agent.keras")
+    expected = {"answer": answer(agent, "dqn"), "weights": total(agent.weights)}
+    (folder / "expected.json").write_text(json.dumps(expected, indent=2) + "\n")
+    space = Space.resolve({"env": "GridWorld-v0", "seed": 0, "sweep": {"discount": [0.9, 0.99]}})
+    SweepFolder(folder).save(Sweep(space, 2, prune=True))
+
+
 def main(folder):
+    folder.mkdir()
+    write_chosen(folder / "chosen")
     write_options(folder / "options")
     write_scaling(folder / "scaling")
     write_clone(folder / "clone")
-    folder.mkdir()
     write_wrapped(folder / "wrapped")
     if "--wrapped" in sys.argv:
         return

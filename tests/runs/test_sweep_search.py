@@ -10,6 +10,7 @@ import tomllib
 
 import pytest
 
+from agents_tk.cli.sweep import _settle
 from agents_tk.runs.config_file import SWEEP
 from agents_tk.runs.recipe import Recipe, read_settings
 from agents_tk.runs.sweeps import results, search
@@ -146,7 +147,7 @@ def test_trials_are_scored_by_validation_unless_the_monitor_is_of_training():
     assert scoring() == scoring(validation_episodes=0, monitor="none") == ("val_episode_return", 20)
     assert scoring(env="tictactoe") == ("val_episode_return", 200)
     assert scoring(monitor="val_info/a", info_keys={"a": "sum"}) == ("val_info/a", 20)
-    assert scoring(monitor="episode_return") == ("episode_return", 0)
+    assert scoring(monitor="episode_return") == ("episode_return", None)
 
 
 def test_the_table_ranks_trials_and_holds_no_formula(tmp_path):
@@ -174,6 +175,9 @@ def test_a_stored_sweep_opens_and_a_damaged_or_newer_one_is_named(tmp_path):
     assert [trial.state for trial in sweep.trials] == [COMPLETE, PRUNED, FAILED, "unfinished"]
     assert sweep.best().params == {"learning_rate": 1e-3, "hidden_units": (64, 64)}
     assert (sweep.best().score, sweep.count, sweep.space.base.env) == (2.0, 5, "GridWorld-v0")
+    # Its own file would now mean other defaults.
+    file = {"env": "GridWorld-v0", "steps": 16, "sweep": sweep.space.values()["sweep"]}
+    assert _settle(folder, file, {}).space.base.settings.discount == 0.99
     record = json.loads(folder.record.read_text())
     first = record["trials"][0]
     faults = [{"curve": []}, {"state": "won"}, {"params": {}}, {"curve": [[1, math.nan]]}]
@@ -181,6 +185,6 @@ def test_a_stored_sweep_opens_and_a_damaged_or_newer_one_is_named(tmp_path):
         folder.record.write_text(json.dumps(record | change))
         with pytest.raises(ValueError, match=r"sweep\.json' is damaged"):
             folder.load()
-    folder.record.write_text(json.dumps(record | {"format_version": 2}))
-    with pytest.raises(ValueError, match="has sweep format 2"):
+    folder.record.write_text(json.dumps(record | {"format_version": 3}))
+    with pytest.raises(ValueError, match="has sweep format 3"):
         folder.load()

@@ -6,6 +6,7 @@ import pytest
 import tensorflow as tf
 
 import agents_tk as atk
+from tests.data.make_samples import make_league
 from tests.helpers import DATA, all_weights, same_weights, small_agent
 
 ENV, ITERATION = "CartPole-v1", 32
@@ -57,6 +58,29 @@ def test_a_schedule_or_a_callback_has_the_rate_to_itself():
     agent = climber()
     assert climb(agent, callbacks=[keras.callbacks.ReduceLROnPlateau("loss", patience=9)]) == 4
     assert climb(agent, callbacks=[keras.callbacks.LearningRateScheduler(lambda _: 3.0)]) == 12
+
+
+def test_an_error_in_an_update_leaves_the_full_rate():
+    class Failing(Slope):
+        def learn(self, rollout, seed):
+            tf.debugging.assert_less(self.iterations.value, tf.constant(2, self.iterations.dtype))
+            return super().learn(rollout, seed)
+
+    agent = Failing(ENV, seed=0, rollout_length=16, hidden_units=())
+    agent.compile(keras.optimizers.SGD(1.0), jit_compile=False)
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        climb(agent)
+    assert agent.learning_rates() == [1]
+
+
+def test_an_env_with_no_preset_has_no_length_unless_it_is_given():
+    rates = [atk.PPO.from_preset("GridWorld-v0", steps=x).settings.learning_rate for x in (None, 9)]
+    assert (rates[0], rates[1](9)) == (1e-3, 0)
+
+
+def test_a_league_learns_at_a_constant_rate():
+    league = make_league(None)
+    assert league.agents["main-0"].settings.anneal_learning_rate is False
 
 
 class Crash(keras.callbacks.Callback):
