@@ -167,7 +167,8 @@ class TwinCriticSettings(OffPolicySettings):
 
     def for_task(self, task: Task) -> dict[str, Any]:
         # The actor's noise soon narrows, so a far goal is found in the warm-up or never.
-        return {"warmup_steps": min(max(task.steps // 10, 1000), 10_000, self.replay_capacity)}
+        # After one of 10,000 steps, Hopper stays in the habit of falling.
+        return {"warmup_steps": min(max(task.steps // 10, 1000), 5000, self.replay_capacity)}
 
 
 class SACSettings(TwinCriticSettings):

@@ -39,10 +39,10 @@ def test_only_discrete_actions_get_an_entropy_bonus(action, bonus):
 
 def test_exploration_lasts_for_a_share_of_the_first_fit():
     sac = atk.SAC(env := "Pendulum-v1", hidden_units=(), replay_capacity=20_000)
-    found = [begin(sac, env, steps).warmup_steps for steps in (5000, 50_000, 10**6)]
-    assert found == [1000, 5000, 10_000]
-    sac.set_parameter("warmup_steps", 10_000)
-    assert begin(sac, env, 50_000).warmup_steps == 10_000
+    found = [begin(sac, env, steps).warmup_steps for steps in (5000, 30_000, 10**6)]
+    assert found == [1000, 3000, 5000]
+    sac.set_parameter("warmup_steps", 5000)
+    assert begin(sac, env, 30_000).warmup_steps == 5000
     dqn = atk.DQN(env := "CartPole-v1", hidden_units=())
     assert [begin(dqn, env, x).epsilon_decay_steps for x in (100, 10**5)] == [5000, 15_000]
     assert begin(atk.DQN.from_preset(env, steps=200_000), env, 100).epsilon_decay_steps == 30_000
