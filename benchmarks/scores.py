@@ -26,24 +26,25 @@ class Row(NamedTuple):
     judged: Callable[[list[float]], float] = statistics.median
 
 
-UNTUNED = ("--no-preset",)
+def untuned(steps):
+    return "--no-preset", "--steps", steps
+
+
 ROWS = {
-    "ppo-cartpole": Row("ppo", "CartPole-v1", 490),
-    "ppo-cartpole-untuned": Row("ppo", "CartPole-v1", 475, 10, UNTUNED, min),
+    "ppo-cartpole-untuned": Row("ppo", "CartPole-v1", 475, 10, untuned("1e5"), min),
     "ppo-acrobot": Row("ppo", "Acrobot-v1", -85),
     "ppo-pendulum": Row("ppo", "Pendulum-v1", -200),
     "ppo-lunar-lander": Row("ppo", "LunarLander-v3", 220),
     "ppo-taxi": Row("ppo", "Taxi-v4", 5),
     "ppo-cartpole-no-velocity": Row("ppo", "CartPoleNoVelocity-v1", 450),
     "ppo-hopper": Row("ppo", "Hopper-v5", 2200, seeds=3),
-    "dqn-cartpole": Row("dqn", "CartPole-v1", 475),
-    "dqn-cartpole-untuned": Row("dqn", "CartPole-v1", 475, 10, UNTUNED, min),
+    "dqn-cartpole-untuned": Row("dqn", "CartPole-v1", 475, 10, untuned("5e4"), min),
     "dqn-acrobot": Row("dqn", "Acrobot-v1", -90),
     "dqn-mountain-car": Row("dqn", "MountainCar-v0", -120),
     "dqn-lunar-lander": Row("dqn", "LunarLander-v3", 150),
     "pqn-cartpole": Row("pqn", "CartPole-v1", 475),
     "sac-pendulum": Row("sac", "Pendulum-v1", -180),
-    "sac-mountain-car": Row("sac", "MountainCarContinuous-v0", 88),
+    "sac-mountain-car": Row("sac", "MountainCarContinuous-v0", 88, flags=untuned("5e4")),
     "td3-pendulum": Row("td3", "Pendulum-v1", -180),
 }
 

@@ -5,13 +5,6 @@ from typing import Any
 DEFAULT_STEPS = 200_000
 # Against itself it always scores about the same, so it is also scored against a random player.
 _GAME = {"validation_episodes": 200}
-_PENDULUM = {
-    "steps": 20_000,
-    "discount": 0.98,
-    "hidden_units": (128, 128),
-    "batch_size": 128,
-    "learning_rate": 1e-3,
-}
 # The convolutional encoder ends in a hidden layer already.
 _ATARI = {"steps": 10_000_000, "hidden_units": (), "reward_clip": 1.0}
 _ATARI_PPO = {
@@ -41,6 +34,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "recurrent": "gru",
             "discount": 0.99,
             "update_epochs": 4,
+            "entropy_coefficient": 0.0,
         },
         "tictactoe": {
             "steps": 1_000_000,
@@ -53,7 +47,12 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "entropy_coefficient": 0.3,
             **_GAME,
         },
-        "Acrobot-v1": {"steps": 1_000_000, "update_epochs": 4},
+        "Acrobot-v1": {
+            "steps": 1_000_000,
+            "discount": 0.99,
+            "update_epochs": 4,
+            "entropy_coefficient": 0.0,
+        },
         "Pendulum-v1": {"steps": 300_000, "discount": 0.95, "initial_log_std": -0.5},
         "LunarLander-v3": {"steps": 1_000_000},
         "Taxi-v4": {"steps": 1_000_000, "discount": 0.99, "update_epochs": 4},
@@ -199,11 +198,30 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         },
     },
     "sac": {
-        "Pendulum-v1": _PENDULUM,
+        "Pendulum-v1": {"steps": 20_000},
         "MountainCarContinuous-v0": {"steps": 50_000},
-        "HalfCheetah-v5": {"steps": 100_000, "num_envs": 1, "warmup_steps": 10_000},
+        "HalfCheetah-v5": {
+            "steps": 100_000,
+            "num_envs": 1,
+            "warmup_steps": 10_000,
+            "learning_rate": 5e-4,
+            "anneal_learning_rate": False,
+            "batch_size": 256,
+            "n_step": 1,
+            "target_update_rate": 0.005,
+            "temperature": 1.0,
+            "correlated_steps": 0,
+        },
     },
-    "td3": {"Pendulum-v1": _PENDULUM},
+    "td3": {
+        "Pendulum-v1": {
+            "steps": 20_000,
+            "discount": 0.98,
+            "hidden_units": (128, 128),
+            "batch_size": 128,
+            "learning_rate": 1e-3,
+        }
+    },
 }
 
 

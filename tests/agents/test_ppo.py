@@ -50,7 +50,8 @@ def test_an_uneven_box_is_explored_to_its_peak_and_exported_in_env_units(tmp_pat
             action_space=spaces.Box(np.float32([0, -5]), np.float32([1, 50])), reward=reward
         )
 
-    agent = atk.PPO(make, seed=0)
+    # Clipping pulls the mean to the near bound until the noise is small, which takes the full rate.
+    agent = atk.PPO(make, seed=0, anneal_learning_rate=False)
     agent.fit(make, 120_000, verbose=0)
     action, _ = exporters.load_policy(agent.export(tmp_path)).act([0.0])
     assert [np.min(tried, axis=0).tolist(), np.max(tried, axis=0).tolist()] == [[0, -5], [1, 50]]

@@ -116,9 +116,8 @@ def test_an_uneven_box_is_explored_to_its_peak_and_exported_in_env_units(tmp_pat
 def test_exploration_has_its_correlation_but_the_export_has_no_state(kind, correlation):
     tried = []
     env = Bandit(UNIT, UNIT, lambda _, action: tried.append(action[0]) or 0, length=1000)
-    agent = small_agent(
-        env, kind=kind, noise_correlation=correlation, warmup_steps=1000, learning_rate=0
-    )
+    noise = {"noise_correlation": correlation, "correlated_steps": 0}
+    agent = small_agent(env, kind=kind, warmup_steps=1000, learning_rate=0, **noise)
     agent.fit(env, 2000, verbose=0)
     for actions in (tried[:1000], tried[1008:]):
         assert np.corrcoef(actions[1:], actions[:-1])[0, 1] == pytest.approx(correlation, abs=0.1)
