@@ -11,7 +11,7 @@ from scores import agents_tk
 
 EPISODES, SEEDS = 100, 3
 ROWS = {
-    "bits": ("dqn", "examples.bit_flipping:BitFlipping", 50_000),
+    "bits": ("dqn", "examples.bit_flipping:BitFlipping", 200_000),
     "fetch": ("sac", "gymnasium_robotics:FetchReach-v4", 20_000),
 }
 

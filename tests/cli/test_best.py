@@ -108,7 +108,7 @@ def test_the_best_wins_if_the_last_was_never_validated(tmp_path):
 
 def test_a_policy_from_the_warm_up_is_never_the_best(tmp_path):
     flags = "--agent", "own:Worse", "--warmup-steps", 64, "--batch-size", 2
-    train(tmp_path, *flags, "--updates-per-step", 1 / 32)
+    train(tmp_path, *flags, "--updates-per-step", 1 / 32, "--policy-delay", 1)
     assert validations(tmp_path)[0] == 0
     assert exported(tmp_path / "run/policy/1")[0] < 0
 

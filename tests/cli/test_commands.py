@@ -88,7 +88,11 @@ def test_train_leaves_a_whole_run_and_no_noise(trained):
 @pytest.mark.slow
 def test_evaluate_and_export_agree_however_the_policy_is_named(trained, folder):
     run = shutil.copytree(trained[0], folder / "run")
-    assert agents_tk("export", run, cwd=folder).stdout == f"Exported the policy to {run}/policy/2\n"
+    which, where = agents_tk("export", run, cwd=folder).stdout.splitlines()
+    assert ("val_episode_return of" in which, where) == (
+        True,
+        f"Exported the policy to {run}/policy/2",
+    )
     results = [
         json.loads(agents_tk("evaluate", path, "--json", "--episodes", 4, cwd=folder).stdout)
         for path in (run, run / "policy" / "1", run / "checkpoints")
@@ -128,7 +132,8 @@ def test_a_run_is_inspected_served_and_scored_through_the_server(trained, folder
 def test_a_run_is_converted_without_noise(trained, folder, name, file):
     flags = ("--format", name, "--out", "small") if name == "litert" else ("--out", f"small/{file}")
     result = agents_tk("export", trained[0], *flags, cwd=folder)
-    assert (result.stdout, result.stderr) == (f"Exported the policy to small/{file}\n", "")
+    assert result.stdout.splitlines()[1:] == [f"Exported the policy to small/{file}"]
+    assert not result.stderr
     assert (folder / "small" / file).stat().st_size > 4 * 32 * 32
 
 

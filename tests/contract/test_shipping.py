@@ -193,7 +193,7 @@ def test_no_observation_from_training_is_in_an_export(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("kind", "settings", "epsilon"), [("DQN", {}, 0.05), ("PQN", {"epsilon": 0.3}, 0.3)]
+    ("kind", "settings", "epsilon"), [("DQN", {}, 0.02), ("PQN", {"epsilon": 0.3}, 0.3)]
 )
 @pytest.mark.slow
 def test_a_q_policy_draws_and_describes_its_real_exploration(kind, settings, epsilon, tmp_path):

@@ -166,7 +166,7 @@ def test_a_signal_a_resume_and_a_stop(tmp_path):
     assert f"agents-tk train --resume --out {tmp_path}" in result.stdout
     assert client.ask(tmp_path, "status")["error"] == "Interrupted by SIGINT."
     changed = refusal_to_resume(tmp_path, "--discount", 0.5)
-    assert "has discount = 0.99, so it cannot resume with 0.5" in changed
+    assert "has discount = 0.995, so it cannot resume with 0.5" in changed
     assert f"the run has taken {env_steps:,}" in refusal_to_resume(tmp_path, "--steps", 5)
 
     with training(tmp_path, "--resume") as process:

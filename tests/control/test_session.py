@@ -134,7 +134,7 @@ def test_parameters_have_classes_and_the_snapshot_has_timings(live):
     assert classes == ["hot", "recompile", "recompile", "rebuild", "immutable"]
     assert (parameters["update_epochs"]["type"], parameters["update_epochs"]["range"]) == (
         "integer",
-        "a whole number, at least 1",
+        "a whole number, at least 1, or 'auto'",
     )
     assert (snapshot["state"], snapshot["metrics"]["env_steps"]) == (
         "paused",

@@ -133,7 +133,7 @@ def test_a_run_keeps_them_as_written_and_flags_join_the_files(tmp_path):
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        ({"monitor": "val_info/a"}, "needs validation"),
+        ({"monitor": "val_info/a", "validation_episodes": 0}, "needs validation"),
         ({"monitor": "info/Cost"}, "Add --info-key Cost=last"),
         ({"monitor": "cost", "info_keys": {"cost": "sum"}}, "Did you mean `info/cost`"),
         ({"info_keys": {"cost": "summ"}}, "'cost' must be summed up by .* Did you mean `sum`"),
@@ -148,7 +148,10 @@ def test_from_preset_makes_what_the_command_would():
     ours = atk.DQN.from_preset("CartPole-v1", seed=3, discount=0.9)
     values = {"env": "CartPole-v1", "agent": "dqn", "seed": 3, "discount": 0.9}
     theirs = training.make_agent(Recipe.resolve(values))
-    assert ours.get_config()["arguments"] == theirs.get_config()["arguments"]
+    # The command's one `fit` anneals just as this schedule does.
+    rate, arguments = ours.settings.learning_rate, ours.get_config()["arguments"]
+    assert arguments | {"learning_rate": 1e-3} == theirs.get_config()["arguments"]
+    assert [float(rate(x)) for x in (0, 50_000)] == pytest.approx([1e-3, 0])
     assert same_weights(ours.get_weights(), theirs.get_weights())
     assert (ours.planned_steps, ours.settings.n_step) == (50_000, 5)
     short = atk.PPO.from_preset("tictactoe", steps=1000)
