@@ -71,7 +71,10 @@ def read(path: Path, known: Collection[str], agent: str | None = None) -> dict[s
     if version not in range(1, FORMAT.version + 1):
         raise FORMAT.refusal(version, path)
     is_a_runs = values.get("preset") is False and "agent" in values
-    return stored(values) if version < FORMAT.version and is_a_runs else values
+    try:
+        return stored(values) if version < FORMAT.version and is_a_runs else values
+    except ValueError as error:
+        raise ValueError(f"In '{path}': {error}") from None
 
 
 def stored(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -101,6 +101,7 @@ class IMPALASettings(PolicyGradientSettings):
     """IMPALA's hyperparameters."""
 
     learning_rate: Coefficient = 2e-3
+    anneal_learning_rate: bool = False  # Its few updates need the full rate.
     rollout_length: int | None = 32
     update_epochs: int = 1
     minibatches: int | None = 1

@@ -175,7 +175,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         },
         "Pendulum-v1": {"steps": 10_000, "num_envs": 4, "discount": 0.98},
     },
-    "impala": {"CartPole-v1": {"steps": 1_000_000}},
+    "impala": {"CartPole-v1": {"steps": 1_000_000, "anneal_learning_rate": True}},
     "pqn": {
         "CartPole-v1": {"steps": 500_000},
         **_for_minatar(

@@ -68,7 +68,7 @@ def test_a_file_in_a_code_page_is_refused_with_the_way_out(recipe):
         ("clip_range = { start = 1 }", "needs a `kind`"),
         ('clip_range = { kind = "Liner" }', "Did you mean `Linear`?"),
         ('clip_range = { kind = "linear", stat = 1 }', "Did you mean `start`?"),
-        ("format_version = 2", "format 2.*Upgrade"),
+        ("format_version = 3", "format 3.*Upgrade"),
         pytest.param("a = " + "[" * 5000, "nested more than 16 deep", id="deep"),
         pytest.param("#" * 2**20, "over 1 MiB", id="large"),
     ],

@@ -20,7 +20,7 @@ def test_seeds_join_in_a_band_and_other_settings_get_a_line_of_their_own(tmp_pat
     with pytest.warns(UserWarning, match="d' has logged no"):
         both, alone = lines = plots.curves(runs, "episode_return")
     assert (both.steps.tolist(), both.runs.tolist()) == ([10, 20, 30], [[0, 2, 4], [2, 6, 8]])
-    assert both.label == "PPO on $Toy_v0$, discount=0.99 (mean and range of 2 runs)"
+    assert both.label == "PPO on $Toy_v0$, discount=0.995 (mean and range of 2 runs)"
     plots.draw({"episode_return": lines}, tmp_path / "curves.svg")
     assert alone.label in (tmp_path / "curves.svg").read_text()
     with pytest.raises(ValueError, match="Did you mean `episode_return`"):
