@@ -109,7 +109,7 @@ def test_replay_never_joins_two_workers_episodes_and_an_envs_error_has_its_trace
     sample = agent.buffer().sample([0, 0], 1.0)
     gaps = (sample.next_step.observation - sample.steps.observation[0])[:, 0]
     assert gaps.numpy().tolist() == sample.reward.numpy().tolist()
-    assert set(sample.reward.numpy()) == {1, 2, 3}
+    assert set(sample.reward.numpy()) == {1, 2, 3, 4, 5}
 
 
 @pytest.mark.slow
