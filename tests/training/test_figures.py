@@ -227,7 +227,7 @@ def test_any_figure_can_be_monitored_though_the_first_epoch_has_none(tmp_path):
     with (tmp_path / "log.csv").open() as file:
         assert [row["info/sales"] for row in csv.DictReader(file)] == ["NA", *["210.0"] * 3]
     assert "success_rate" in (tmp_path / "log.csv").read_text()
-    assert checkpoint.manager.load_checkpoint(best=True).env_steps.numpy() == 32
+    assert checkpoint.manager.load_checkpoint(best=True).env_steps.numpy() == 64
     logs = checkpoint.manager.load_checkpoint().train_state.episodes.logs(
         InfoKeys({"sales": "sum"})
     )
