@@ -59,7 +59,7 @@ class RunCheckpoint(Checkpoint):
             mode=run.monitor_mode,
             every_seconds=run.checkpoint_seconds,
         )
-        self._is_unasked, self._is_by_validation = is_unasked, str(monitor).startswith("val_")
+        self._is_unasked, self._monitor = is_unasked, str(monitor)
 
     def allows_validation(self, logs: Logs) -> bool:
         if not self._is_unasked:
@@ -73,12 +73,12 @@ class RunCheckpoint(Checkpoint):
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         source = self.model.trainer.collector.source
-        self.manager.metadata[_IS_RANKED] = self._is_by_validation and _can_rank(source)
+        self.manager.metadata[_IS_RANKED] = self._monitor.startswith("val_") and _can_rank(source)
         logs = {_RETURN: math.nan} | logs if self._is_unasked else logs
         try:
             self.model.require_update()
         except InsideWarmUp:  # An untrained policy is never exported, so it cannot be the best.
-            logs = logs | {name: math.nan for name in logs if name.startswith("val_")}
+            logs = logs | dict.fromkeys(logs.keys() & {self._monitor}, math.nan)
         super().on_epoch_end(epoch, logs)
 
 

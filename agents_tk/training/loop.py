@@ -305,8 +305,7 @@ class _Run:
         learner, trainer, state = self._learner, self._trainer, self._trainer.state
         started = time.perf_counter()
         trainer.leave()
-        self._rate_check.before_execution()
-        rates = learner.learning_rates()
+        self._rate_check.before_execution(rates := learner.learning_rates())
         try:
             position, report = self._program.execute(trainer.position, count)
         except BaseException:

@@ -40,9 +40,9 @@ class RateCheck:
         self._learner, self._has_warned = learner, False
         self._weights: list[np.ndarray] | None = None
 
-    def before_execution(self) -> None:
+    def before_execution(self, rates: list[float]) -> None:
         """A rate of 0 may be the foot of a warm-up or of a cycle, so the weights decide."""
-        is_suspect = not (self._has_warned or any(self._learner.learning_rates()))
+        is_suspect = not (self._has_warned or any(rates))
         self._weights = self._read_weights() if is_suspect else None
 
     def after_execution(self) -> None:

@@ -1,7 +1,7 @@
 # Each agent learns to walk to a ball and pick it up. The game is for Godot 3, needs no screen, and
 # speaks Godot RL Agents' protocol itself. A game with that plugin needs no such code.
 #
-#   agents-tk train godot://127.0.0.1:11008 --steps 60000 &
+#   agents-tk train godot://127.0.0.1:11008 --steps 120000 &
 #   godot3-server --path examples/godot -s fetch.gd --port=11008
 extends SceneTree
 

@@ -106,11 +106,20 @@ def test_the_best_wins_if_the_last_was_never_validated(tmp_path):
     assert reason.endswith("The last, after 130, was not validated.")
 
 
+WORSE = "--agent", "own:Worse", "--warmup-steps", 64, "--batch-size", 2, "--policy-delay", 1
+
+
 def test_a_policy_from_the_warm_up_is_never_the_best(tmp_path):
-    flags = "--agent", "own:Worse", "--warmup-steps", 64, "--batch-size", 2
-    train(tmp_path, *flags, "--updates-per-step", 1 / 32, "--policy-delay", 1)
+    train(tmp_path, *WORSE, "--updates-per-step", 1 / 32)
     assert validations(tmp_path)[0] == 0
     assert exported(tmp_path / "run/policy/1")[0] < 0
+
+
+def test_nor_is_it_the_best_by_a_figure_from_training(tmp_path):
+    earliest = "--monitor", "env_steps", "--monitor-mode", "min"
+    train(tmp_path, *WORSE, "--updates-per-step", 1 / 32, *earliest)
+    (kept,) = (tmp_path / "run/checkpoints/best").glob("*step*")
+    assert kept.name.endswith("step-64")
 
 
 @pytest.mark.parametrize(

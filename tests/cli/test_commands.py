@@ -85,14 +85,16 @@ def test_train_leaves_a_whole_run_and_no_noise(trained):
     assert list((run / "tensorboard").glob("events.*"))
 
 
+def which_policy(trained):
+    """The line in which `train` has said what it exported."""
+    return next(x for x in trained[1].stdout.splitlines() if "val_episode_return of" in x)
+
+
 @pytest.mark.slow
 def test_evaluate_and_export_agree_however_the_policy_is_named(trained, folder):
     run = shutil.copytree(trained[0], folder / "run")
-    which, where = agents_tk("export", run, cwd=folder).stdout.splitlines()
-    assert ("val_episode_return of" in which, where) == (
-        True,
-        f"Exported the policy to {run}/policy/2",
-    )
+    said = agents_tk("export", run, cwd=folder).stdout
+    assert said == f"{which_policy(trained)}\nExported the policy to {run}/policy/2\n"
     results = [
         json.loads(agents_tk("evaluate", path, "--json", "--episodes", 4, cwd=folder).stdout)
         for path in (run, run / "policy" / "1", run / "checkpoints")
@@ -132,7 +134,7 @@ def test_a_run_is_inspected_served_and_scored_through_the_server(trained, folder
 def test_a_run_is_converted_without_noise(trained, folder, name, file):
     flags = ("--format", name, "--out", "small") if name == "litert" else ("--out", f"small/{file}")
     result = agents_tk("export", trained[0], *flags, cwd=folder)
-    assert result.stdout.splitlines()[1:] == [f"Exported the policy to small/{file}"]
+    assert result.stdout == f"{which_policy(trained)}\nExported the policy to small/{file}\n"
     assert not result.stderr
     assert (folder / "small" / file).stat().st_size > 4 * 32 * 32
 

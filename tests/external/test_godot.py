@@ -192,6 +192,6 @@ def test_a_real_game_learns(tmp_path):
         return output
 
     address = f"godot://127.0.0.1:{(port := free_port())}"
-    output = with_game(0, "train", address, "--steps", 60_000, "--seed", 0, "--out", "run")
+    output = with_game(0, "train", address, "--steps", 120_000, "--seed", 0, "--out", "run")
     assert float(output.partition("return ")[2].split()[0]) < 0.3
     assert json.loads(with_game(1, "evaluate", "run", "--json"))["episode_return"] > 1

@@ -1,4 +1,5 @@
 import collections
+import sys
 
 import keras
 import numpy as np
@@ -89,6 +90,20 @@ def test_the_equilibrium_by_hand():
 
 
 @pytest.mark.slow
+@pytest.mark.slow
+def test_a_leagues_rounds_are_parts_of_one_long_run(monkeypatch):
+    def make_agent(seed):
+        return atk.DQN(GAME, seed=seed, hidden_units=(4,), warmup_steps=0, batch_size=4)
+
+    league = atk.League(GAME, make_agent, league_exploiters=0, snapshot_steps=64)
+    monkeypatch.setattr(league, "_end_round", sys.exit)  # One round is enough.
+    with pytest.raises(SystemExit):
+        league.fit(200_000, verbose=0)
+    for agent in league.agents.values():
+        assert agent.settings.epsilon_decay_steps == 15_000  # 15% of its half of the steps.
+        assert not agent.settings.anneal_learning_rate
+
+
 def test_a_league_follows_its_rules_and_resumes(tmp_path):
     def make_league():
         def make_agent(seed):
