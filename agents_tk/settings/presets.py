@@ -65,7 +65,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "initial_log_std": -0.3,
         },
         "ALE/*": _ATARI_PPO,
-        "ALE/Pong-v5": {**_ATARI_PPO, "steps": 2_000_000},
+        "ALE/Pong-v5": {**_ATARI_PPO, "steps": 3_000_000},
         **_for_minatar(
             rollout_length=64,
             update_epochs=3,
@@ -111,23 +111,9 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     },
     "dqn": {
         "CartPole-v1": {"steps": 50_000},
-        "Acrobot-v1": {
-            "steps": 100_000,
-            "normalize_observations": False,
-            "replay_capacity": 50_000,
-            "updates_per_step": 0.5,
-            "target_update_period": 250,
-            "final_epsilon": 0.1,
-            "epsilon_decay_steps": 10_000,
-        },
+        "Acrobot-v1": {"steps": 100_000},
         "MountainCar-v0": {"steps": 120_000},
-        "LunarLander-v3": {
-            "steps": 200_000,
-            "dueling": True,
-            "updates_per_step": 0.5,
-            "target_update_period": 250,
-            "epsilon_decay_steps": 30_000,
-        },
+        "LunarLander-v3": {"steps": 200_000},
         "ALE/*": {
             **_ATARI,
             "num_envs": 4,
