@@ -24,8 +24,8 @@ def _for_minatar(**values: Any) -> dict[str, dict[str, Any]]:
     return {f"gymnax/{game}-MinAtar": _MINATAR | values for game in _MINATAR_GAMES}
 
 
-# By agent, then by env. `benchmarks/` measures all but Atari's, IMPALA's only with workers, and of
-# MinAtar and Brax only Asterix, Breakout and hopper.
+# By agent, then by env. `benchmarks/` measures all but Atari's and HalfCheetah's, IMPALA's only
+# with workers, and of MinAtar and Brax only Asterix, Breakout and hopper.
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "ppo": {
         "CartPole-v1": {"steps": 100_000},
@@ -47,12 +47,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "entropy_coefficient": 0.3,
             **_GAME,
         },
-        "Acrobot-v1": {
-            "steps": 1_000_000,
-            "discount": 0.99,
-            "update_epochs": 4,
-            "entropy_coefficient": 0.0,
-        },
+        "Acrobot-v1": {"steps": 1_000_000},
         "Pendulum-v1": {"steps": 300_000, "discount": 0.95, "initial_log_std": -0.5},
         "LunarLander-v3": {"steps": 1_000_000},
         "Taxi-v4": {"steps": 1_000_000, "discount": 0.99, "update_epochs": 4},
