@@ -180,6 +180,6 @@ def test_a_signal_a_resume_and_a_stop(tmp_path):
     rows = list(csv.DictReader((tmp_path / "log.csv").read_text().splitlines()))
     steps = [int(row["env_steps"]) for row in rows]
     assert steps == list(range(1008, 1008 * len(rows) + 1, 1008))
-    assert float(rows[-1]["learning_rate"]) == pytest.approx(0.5**10, rel=0.01)
+    assert float(rows[-1]["learning_rate"]) == pytest.approx(0.5**10 * (1 - steps[-1] / 1e9))
     board = EventAccumulator(str(tmp_path / "tensorboard"), tensor_size_guidance={"scalars": 0})
     assert [event.step for event in board.Reload().Tensors("episode_return")] == steps

@@ -90,7 +90,6 @@ def test_the_equilibrium_by_hand():
 
 
 @pytest.mark.slow
-@pytest.mark.slow
 def test_a_leagues_rounds_are_parts_of_one_long_run(monkeypatch):
     def make_agent(seed):
         return atk.DQN(GAME, seed=seed, hidden_units=(4,), warmup_steps=0, batch_size=4)
@@ -104,6 +103,7 @@ def test_a_leagues_rounds_are_parts_of_one_long_run(monkeypatch):
         assert not agent.settings.anneal_learning_rate
 
 
+@pytest.mark.slow
 def test_a_league_follows_its_rules_and_resumes(tmp_path):
     def make_league():
         def make_agent(seed):
