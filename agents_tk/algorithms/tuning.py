@@ -1,5 +1,6 @@
 """Listing and changing the settings of an agent that exists."""
 
+import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -108,12 +109,12 @@ class TunableModel(CompiledModel):
             self.take_choices(self._for_task(self.auto_settings, steps))
 
     def _for_task(self, names: Collection[str], steps: int = 0) -> dict[str, Any]:
-        layout = self.settings.image_layout
+        layout, actions = self.settings.image_layout, keras.tree.flatten(self.spec.action)
         task = Task(
             # A model of the user's may read them in any way.
             all(x is None for x in self._user_networks().values())
             and any(find_layout(x, layout) for x in keras.tree.flatten(self.spec.observation)),
-            any(x.dtype.kind == "f" for x in keras.tree.flatten(self.spec.action)),
+            sum(math.prod(x.shape) for x in actions if x.dtype.kind == "f"),
             steps,
         )
         return {name: x for name, x in self.settings.for_task(task).items() if name in names}

@@ -93,7 +93,7 @@ class PPOSettings(PolicyGradientSettings):
             # With images the passes take most of the time, and only a short run needs many.
             "update_epochs": 4 if task.has_images and task.steps >= 500_000 else 10,
             # A Gaussian's entropy has no ceiling, so a bonus would keep it wide.
-            "entropy_coefficient": 0.0 if task.has_continuous_actions else 0.01,
+            "entropy_coefficient": 0.0 if task.continuous_size else 0.01,
         }
 
 

@@ -156,7 +156,7 @@ class TwinCriticSettings(OffPolicySettings):
     actions = "bounded"
     learning_rate: Coefficient = 5e-4
     warmup_steps: int = automatic(OffPolicySettings, "warmup_steps")
-    correlated_steps: int = same_as(PolicyGradientSettings, "correlated_steps")
+    correlated_steps: int = automatic(PolicyGradientSettings, "correlated_steps")
     noise_correlation: float = setting(
         0.0,
         "Correlation of the exploration noise from one step to the next.",
@@ -166,9 +166,13 @@ class TwinCriticSettings(OffPolicySettings):
     )
 
     def for_task(self, task: Task) -> dict[str, Any]:
-        # The actor's noise soon narrows, so a far goal is found in the warm-up or never.
-        # After one of 10,000 steps, Hopper stays in the habit of falling.
-        return {"warmup_steps": min(max(task.steps // 10, 1000), 5000, self.replay_capacity)}
+        return {
+            # The actor's noise soon narrows, so a far goal is found in the warm-up or never.
+            # After one of 10,000 steps, Hopper stays in the habit of falling.
+            "warmup_steps": min(max(task.steps // 10, 1000), 5000, self.replay_capacity),
+            # With such steps in its replay, HalfCheetah mostly settles on a poor gait.
+            "correlated_steps": 10_000 if task.continuous_size <= 2 else 0,
+        }
 
 
 class SACSettings(TwinCriticSettings):

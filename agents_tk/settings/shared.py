@@ -12,7 +12,7 @@ class Task(NamedTuple):
     """What the settings that are left at "auto" follow."""
 
     has_images: bool
-    has_continuous_actions: bool
+    continuous_size: int  # How many of the action's elements are continuous.
     steps: int = 0  # Of the first `fit`, or 0 while there has been none.
 
 

@@ -62,6 +62,18 @@ def test_a_later_fit_and_a_longer_resumed_run_keep_what_the_first_chose(tmp_path
     assert fit(make(2000), 90_000) == 2000
 
 
+@pytest.mark.parametrize("kind", [atk.SAC, atk.TD3])
+def test_replay_agents_correlate_their_noise_only_for_one_or_two_elements(kind):
+    def steps(action, **settings):
+        spec = EnvSpec.from_spaces(VECTOR, action)
+        return kind(spec, hidden_units=(), **settings).settings.correlated_steps
+
+    pair = spaces.Box(-1, 1, (2,))
+    actions = pair, VECTOR, spaces.Tuple([pair, pair]), spaces.Box(-1, 1, (2, 2))
+    assert [steps(x) for x in actions] == [10_000, 0, 0, 0]
+    assert steps(VECTOR, correlated_steps=50) == 50
+
+
 def correlation(agent):
     actions = agent.collect("Pendulum-v1", 64 * 100, num_envs=64).transitions.action.numpy()
     return np.corrcoef(actions[1:].ravel(), actions[:-1].ravel())[0, 1], actions.std()
