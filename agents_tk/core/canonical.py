@@ -33,7 +33,8 @@ def _add(name: str, found: dict[str, Any]) -> str:
     if name not in found:
         function = function_definition(name)
         for node in function.node_def:
-            for value in node.attr.values():
+            # The map's own order changes from trace to trace, and twins are numbered as met.
+            for _, value in sorted(node.attr.items()):
                 if (kind := value.WhichOneof("value")) in ("func", "list"):
                     for called in [value.func] if kind == "func" else value.list.func:
                         called.name = called.name and _add(called.name, found)

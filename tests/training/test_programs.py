@@ -1,8 +1,10 @@
 """Equal traces share one XLA program, in a process and through the user's cache folder."""
 
+import copy
 import dataclasses
 import gc
 import os
+import types
 import weakref
 import zipfile
 
@@ -38,6 +40,22 @@ def test_a_name_stands_for_the_ops_and_constants_and_not_for_the_variables():
     assert [float(x([tf.constant(1.0)])[0]) for x in programs] == [127, 154]
     del programs[0]
     assert float(programs[0]([tf.constant(60.0)])[0]) == 170
+
+
+def test_equal_branches_are_numbered_in_one_order_in_every_process(monkeypatch):
+    """Protobuf gives a node's attributes in any order. With eight, luck would hardly sort them."""
+    branch = tf.function(lambda: tf.constant(1.0)).get_concrete_function().function_def
+    caller, keys = type(branch)(), "abcdefgh"
+    node = caller.node_def.add(name="choose", op="Case")
+    for key in reversed(keys):
+        node.attr[key].func.name = key
+
+    def definition(name):
+        return copy.deepcopy(caller if name == "caller" else branch)
+
+    monkeypatch.setattr(canonical, "function_definition", definition)
+    (node,) = canonical.definitions(types.SimpleNamespace(name=b"caller"))[-1].node_def
+    assert "".join(node.attr[key].func.name[-1] for key in keys) == "01234567"
 
 
 def test_an_op_that_xla_lacks_is_named_as_it_was_traced():
