@@ -1,6 +1,5 @@
 """Listing and changing the settings of an agent that exists."""
 
-import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -10,6 +9,7 @@ from agents_tk.algorithms.compiling import CompiledModel, has_own_schedule
 from agents_tk.core.rules import AUTO, COUNT, HOT, IMMUTABLE, OTHER_NAMES, RECOMPILE, suggestion
 from agents_tk.core.specs import EnvSpec
 from agents_tk.networks.images import find_layout
+from agents_tk.policies.actions import ActionLayout
 from agents_tk.settings.shared import Task
 
 _TYPES = {int: "integer", float: "number", bool: "boolean", str: "string", tuple: "list"}
@@ -109,12 +109,12 @@ class TunableModel(CompiledModel):
             self.take_choices(self._for_task(self.auto_settings, steps))
 
     def _for_task(self, names: Collection[str], steps: int = 0) -> dict[str, Any]:
-        layout, actions = self.settings.image_layout, keras.tree.flatten(self.spec.action)
+        layout = self.settings.image_layout
         task = Task(
             # A model of the user's may read them in any way.
             all(x is None for x in self._user_networks().values())
             and any(find_layout(x, layout) for x in keras.tree.flatten(self.spec.observation)),
-            sum(math.prod(x.shape) for x in actions if x.dtype.kind == "f"),
+            ActionLayout(self.spec).continuous_size,
             steps,
         )
         return {name: x for name, x in self.settings.for_task(task).items() if name in names}

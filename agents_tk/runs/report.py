@@ -9,16 +9,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import tensorflow as tf
-
 from agents_tk.analysis import episode_plot
 from agents_tk.analysis.explanation import Explanation
 from agents_tk.analysis.results import Comparison
 from agents_tk.core.figures import drawing
-from agents_tk.core.specs import choice_counts
 from agents_tk.core.wording import number
 from agents_tk.datasets.columns import names_dataset
 from agents_tk.envs.figures import SUCCESS_RATE
+from agents_tk.policies.actions import ActionLayout
 from agents_tk.runs import markup, plots
 from agents_tk.runs.actions import load_policy
 from agents_tk.runs.config_file import TABLES
@@ -191,10 +189,8 @@ class Report:
 
     def _continuous_size(self, name: str) -> int | None:
         with contextlib.suppress(ImportError, OSError, ValueError):
-            action = (self._policies.get(name) or load_policy(self._runs[name].root)).spec.action
-            return sum(
-                math.prod(x.shape) for x in tf.nest.flatten(action) if not choice_counts(x).size
-            )
+            policy = self._policies.get(name) or load_policy(self._runs[name].root)
+            return ActionLayout(policy.spec).continuous_size
         return None
 
 

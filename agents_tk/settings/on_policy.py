@@ -5,6 +5,8 @@ from typing import Any
 from agents_tk.core.rules import IMMUTABLE, RECOMPILE, automatic, same_as, setting
 from agents_tk.settings.shared import AgentSettings, Coefficient, Task
 
+CORRELATED_STEPS = 10_000
+
 
 class OnPolicySettings(AgentSettings):
     """The hyperparameters of agents that learn from each rollout and then drop it."""
@@ -43,7 +45,7 @@ class PolicyGradientSettings(OnPolicySettings):
         at_most=5,
     )
     correlated_steps: int = setting(
-        10_000,
+        CORRELATED_STEPS,
         "The agent's first env steps, in which noise on continuous actions keeps its direction.",
         change=RECOMPILE,
         at_least=0,

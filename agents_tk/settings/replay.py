@@ -3,7 +3,7 @@
 from typing import Any, ClassVar
 
 from agents_tk.core.rules import AUTO, REBUILD, RECOMPILE, automatic, same_as, setting
-from agents_tk.settings.on_policy import OnPolicySettings, PolicyGradientSettings
+from agents_tk.settings.on_policy import CORRELATED_STEPS, OnPolicySettings, PolicyGradientSettings
 from agents_tk.settings.shared import AgentSettings, Coefficient, Task
 
 
@@ -171,7 +171,7 @@ class TwinCriticSettings(OffPolicySettings):
             # After one of 10,000 steps, Hopper stays in the habit of falling.
             "warmup_steps": min(max(task.steps // 10, 1000), 5000, self.replay_capacity),
             # With such steps in its replay, HalfCheetah mostly settles on a poor gait.
-            "correlated_steps": 10_000 if task.continuous_size <= 2 else 0,
+            "correlated_steps": CORRELATED_STEPS if task.continuous_size <= 2 else 0,
         }
 
 

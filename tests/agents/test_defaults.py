@@ -12,6 +12,8 @@ from tests.helpers import DATA, Stub, small_agent
 
 VECTOR, IMAGE = spaces.Box(-1, 1, (3,)), spaces.Box(0, 255, (6, 6, 1), np.uint8)
 CHOICE = spaces.Discrete(2)
+# Integers of a wide range are drawn from a Gaussian.
+FEW_INTEGERS, MANY_INTEGERS = (spaces.Box(0, x, (3,), np.int32) for x in (5, 1000))
 
 
 class Stop(keras.callbacks.Callback):
@@ -26,7 +28,14 @@ def begin(agent, env, steps):
 
 
 @pytest.mark.parametrize(
-    ("action", "bonus"), [(CHOICE, 0.01), (VECTOR, 0), (spaces.Tuple([CHOICE, VECTOR]), 0)]
+    ("action", "bonus"),
+    [
+        (CHOICE, 0.01),
+        (FEW_INTEGERS, 0.01),
+        (MANY_INTEGERS, 0),
+        (VECTOR, 0),
+        (spaces.Tuple([CHOICE, VECTOR]), 0),
+    ],
 )
 def test_only_discrete_actions_get_an_entropy_bonus(action, bonus):
     agent = atk.PPO(spec := EnvSpec.from_spaces(VECTOR, action))
@@ -69,8 +78,8 @@ def test_replay_agents_correlate_their_noise_only_for_one_or_two_elements(kind):
         return kind(spec, hidden_units=(), **settings).settings.correlated_steps
 
     pair = spaces.Box(-1, 1, (2,))
-    actions = pair, VECTOR, spaces.Tuple([pair, pair]), spaces.Box(-1, 1, (2, 2))
-    assert [steps(x) for x in actions] == [10_000, 0, 0, 0]
+    actions = pair, VECTOR, spaces.Tuple([pair, pair]), spaces.Box(-1, 1, (2, 2)), MANY_INTEGERS
+    assert [steps(x) for x in actions] == [10_000, 0, 0, 0, 0]
     assert steps(VECTOR, correlated_steps=50) == 50
 
 
