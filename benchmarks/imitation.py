@@ -94,7 +94,9 @@ def maze():
         for half in (1, 2):
             for agent in agents:
                 agent.fit(env, MAZE_STEPS, verbose=0)
-            report(f"Maze: {bonus}, {half * MAZE_STEPS:,}", [score(x, env) for x in agents], 0)
+            # A score is unclipped, so the steps of an episode that never arrives cost 1.2.
+            arrives = [score(x, env) > -1 for x in agents]
+            report(f"Maze: {bonus}, {half * MAZE_STEPS:,}", arrives, 0)
 
 
 def main():
