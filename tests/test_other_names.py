@@ -48,6 +48,7 @@ def test_each_name_in_the_manuals_tables_is_answered_with_ours():
         (lambda x: x.learn(1000), r"To train, call `fit\(env, steps\)`"),
         (lambda x: x.learn(total_timesteps=1000), r"To train, call `fit\(env, steps\)`"),
         (lambda _: atk.DQN(ENV).learn(1000), r"To train, call `fit\(env, steps\)`"),
+        (lambda _: atk.LinearBandit(ENV).learn(1000), r"To train, call `fit\(env, steps\)`"),
         (lambda x: x.fit(ENV, total_timesteps=1000), "Did you mean `steps`"),
         (lambda x: x.fit(ENV, 1000, n_envs=4), "Did you mean `num_envs`"),
         (lambda x: x.fit(ENV, 1000, tb_log_name="a"), "TensorBoard"),

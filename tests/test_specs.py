@@ -55,5 +55,5 @@ def test_only_the_bounds_of_measurements_may_differ():
     spec = atk.EnvSpec.from_spaces(UNIT, UNIT)
     wide = spaces.Box(-9, 9, (1,))
     require_match(spec, atk.EnvSpec.from_spaces(wide, UNIT))
-    with pytest.raises(ValueError, match=r"`action` is float32\[1\] in -1\. to 1\. in the policy"):
+    with pytest.raises(ValueError, match=r"`action` is float32\[1\] in -1 to 1 in the policy"):
         require_match(spec, atk.EnvSpec.from_spaces(UNIT, wide))

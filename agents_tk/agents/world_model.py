@@ -9,7 +9,7 @@ import tensorflow as tf
 from agents_tk.buffers.replay import Sample
 from agents_tk.core.coefficients import Coefficients
 from agents_tk.core.randomness import uniform
-from agents_tk.core.tensors import map_nest, merge_axes, scan, split_axes
+from agents_tk.core.tensors import map_nest, merge_axes, own_function, scan, split_axes
 from agents_tk.core.types import Logs, Nest, Seed, Tensor, TimeStep
 from agents_tk.networks.layer_maker import LayerMaker
 from agents_tk.policies.dreaming import DreamingPolicy
@@ -56,7 +56,7 @@ class WorldModel(keras.layers.Layer):
         for head in (self.decoder, self.continuation):
             head.build((None, policy.feature_size))
         # Single steps, so that one trace serves episodes of any length.
-        steps = [tf.function(x, autograph=False) for x in (self._observe_one, self._foresee_one)]
+        steps = [own_function(x) for x in (self._observe_one, self._foresee_one)]
         self._traced_steps = lambda: steps
         self.built = True
 

@@ -17,7 +17,7 @@ from agents_tk.core.annealing import FitSpan
 from agents_tk.core.coefficients import Coefficients
 from agents_tk.core.deferred import KERAS_PACKAGE
 from agents_tk.core.logs import LogVector
-from agents_tk.core.other_names import ENV_FIRST, with_hints
+from agents_tk.core.other_names import ENV_FIRST, USE_FIT, with_hints
 from agents_tk.core.randomness import RootSeed
 from agents_tk.core.replicas import Replicas
 from agents_tk.core.rules import SEED
@@ -160,6 +160,8 @@ class Agent(SteppingModel):
                     f"`{cls.__name__}.Settings` must be a subclass of `{base.__name__}.Settings`, "
                     f"which is {needed.__name__}."
                 )
+        if "learn" in vars(cls):  # In Stable-Baselines3, that is the call which trains.
+            cls.learn = with_hints(USE_FIT)(cls.learn)  # type: ignore[method-assign]
         if cls.__doc__ and cls.__doc__.rstrip().endswith("Settings:"):
             cls.__doc__ = cls.__doc__.rstrip(" ") + cls.Settings.describe()
         if not inspect.isabstract(cls):

@@ -13,6 +13,7 @@ from agents_tk.core.coefficients import Coefficients
 from agents_tk.core.randomness import RootSeed
 from agents_tk.core.replicas import Replicas
 from agents_tk.core.rules import COUNT_OR_AUTO
+from agents_tk.core.tensors import own_function
 from agents_tk.core.types import Logs, Tensor
 from agents_tk.networks.inspection import UPDATING_LAYERS, has_convolutions, why_not_xla
 from agents_tk.policies.exportable import ExportablePolicy, seeded_actor
@@ -264,7 +265,7 @@ class CompiledModel(keras.Model):
 
     def _alone(self, function: Callable[..., Any]) -> Callable[..., Any]:
         if self._xla.updates_alone:
-            return tf.function(function, jit_compile=True, autograph=False)
+            return own_function(function, jit_compile=True)
         return function
 
     def _compile_options(self) -> dict[str, Any]:

@@ -14,7 +14,6 @@ from agents_tk.algorithms.learning import Batch
 from agents_tk.algorithms.replay import Replay
 from agents_tk.algorithms.replay_agent import ReplayAgent
 from agents_tk.buffers.replay import Sample
-from agents_tk.core.other_names import USE_FIT, with_hints
 from agents_tk.core.randomness import derive
 from agents_tk.core.tensors import map_nest, run_if, split_axes
 from agents_tk.core.types import Logs, Nest, Rollout, Seed, Tensor, TimeStep
@@ -252,7 +251,6 @@ class OffPolicy(ReplayAgent):
         self.reset_metrics()
         return self._own_loop.logs(self._own_loop.compiled(self._train_alone)(sample).numpy())
 
-    @with_hints(USE_FIT)
     def learn(self, rollout: Rollout, seed: Seed) -> tuple[Tensor, Tensor]:
         def update(done: Tensor, sums: Tensor) -> tuple[Tensor, Tensor]:
             sample = self._sample(derive(seed, 2 * done))

@@ -10,7 +10,6 @@ import tensorflow as tf
 
 from agents_tk.algorithms.agent import Agent
 from agents_tk.algorithms.learning import Batch
-from agents_tk.core.other_names import USE_FIT, with_hints
 from agents_tk.core.randomness import permutations
 from agents_tk.core.replicas import part_of
 from agents_tk.core.tensors import (
@@ -237,7 +236,6 @@ class OnPolicy(Agent):
         self._prepare_anchor()
         return length
 
-    @with_hints(USE_FIT)
     def learn(self, rollout: Rollout, seed: Seed) -> tuple[Tensor, Tensor]:
         data, normalizer = rollout.transitions, self.policy.normalizer
         observations = merge_axes(data.step.observation)

@@ -8,7 +8,6 @@ import tensorflow as tf
 
 from agents_tk.algorithms.learning import Batch
 from agents_tk.algorithms.on_policy import OnPolicy, Sequences, Trajectory
-from agents_tk.core.other_names import USE_FIT, with_hints
 from agents_tk.core.tensors import count_to, map_nest, merge_axes, run_if, select, split_axes
 from agents_tk.core.types import Logs, Nest, Rollout, Seed, Tensor, Transition
 from agents_tk.envs.game import Game
@@ -179,7 +178,6 @@ class PolicyGradient(OnPolicy):
             )
         return super().prepare(num_envs, length)
 
-    @with_hints(USE_FIT)
     def learn(self, rollout: Rollout, seed: Seed) -> tuple[Tensor, Tensor]:
         with self._held_in_warm_up(self.policy.normalizer.weights):
             return super().learn(rollout, seed)

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from agents_tk.collectors.acting import ActingStep
 from agents_tk.collectors.base import Carry, Collector, PolicyOwner
-from agents_tk.core.tensors import map_nest, merge_axes, split_axes
+from agents_tk.core.tensors import map_nest, merge_axes, own_function, split_axes
 from agents_tk.core.types import Nest, Rollout, Seed, Tensor, TimeStep, Transition
 from agents_tk.datasets.dataset import NO_SUCCESSOR, Dataset, rows_of, stream
 from agents_tk.envs.source import EnvSource
@@ -39,7 +39,7 @@ class DatasetCollector(Collector):
         sizes = np.diff(starts, append=len(data))
         self._order = data.rows[np.argsort(np.repeat(ranks, sizes), kind="stable")]
         self._actions = map_nest(np.asarray, self.policy.from_env(data.steps.action))
-        self._remember = tf.function(self._memories, autograph=False)
+        self._remember = own_function(self._memories)
 
     def start(self, seed: Seed) -> Carry:
         return Carry._make(

@@ -10,7 +10,7 @@ import tensorflow as tf
 from agents_tk.collectors.acting import ActingStep
 from agents_tk.collectors.base import Carry, Collector, PolicyOwner, example_transition
 from agents_tk.collectors.portable import PortablePolicy, read_state, why_not_portable
-from agents_tk.core.tensors import map_nest, merge_axes, select
+from agents_tk.core.tensors import map_nest, merge_axes, own_function, select
 from agents_tk.core.types import Logs, Nest, Rollout, Seed, Tensor, TimeStep, Transition
 from agents_tk.envs.source import EnvSource
 from agents_tk.external.batch import Arrays
@@ -37,8 +37,8 @@ class OutsideCollector(Collector):
         owner, policy = self._owner, self.policy
         if reason := why_not_portable(policy):
             raise ValueError(f"No simulator can run this policy. {reason} Use another agent.")
-        self._from_env = tf.function(policy.from_env, autograph=False)
-        self._review = tf.function(self._reviewed, autograph=False)
+        self._from_env = own_function(policy.from_env)
+        self._review = own_function(self._reviewed)
         self._has_log_probs = "log_prob" in (example_transition(policy, 1).extras or ())
         iterations = int(owner.iterations.numpy())
         self._exchange.begin(PortablePolicy(policy), iterations, drops_stale=not owner.replays)

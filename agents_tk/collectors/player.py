@@ -1,6 +1,5 @@
 """Some of the envs, played apart from the learner: by a worker, or for one replica."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ from agents_tk.collectors.compiled import CompiledCollector
 from agents_tk.collectors.python import PythonCollector
 from agents_tk.collectors.totals import with_totals
 from agents_tk.core.randomness import make_seed
-from agents_tk.core.tensors import map_nest
+from agents_tk.core.tensors import map_nest, own_function
 from agents_tk.core.types import Rollout, Seed
 from agents_tk.envs.processes.stepper import ALONE, Plan
 from agents_tk.envs.source import EnvSource
@@ -53,8 +52,7 @@ class Player:
         collector.attach(share.length, lambda: ActingStep(policy, *share))
         self._collect, self._follow = collector.collect, with_totals
         if not share.run_eagerly:
-            # TensorFlow would count every player's one trace against the function they share.
-            self._follow = tf.function(functools.partial(with_totals), autograph=False)
+            self._follow = own_function(with_totals)
             if collector.traceable:
                 self._collect = _on_this_device(collector.collect, policy, share.jit_compile)
         self._carry = collector.start(self._next_seed())
@@ -111,4 +109,4 @@ def _on_this_device(
         with keras.StatelessScope(own):
             return function(*arguments)
 
-    return tf.function(placed, jit_compile=jit_compile, autograph=False)
+    return own_function(placed, jit_compile)

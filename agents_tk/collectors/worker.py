@@ -16,6 +16,7 @@ from agents_tk.collectors.player import Player, Share
 from agents_tk.collectors.ray_cluster import import_ray
 from agents_tk.core.deferred import KERAS_PACKAGE
 from agents_tk.core.randomness import make_seed
+from agents_tk.core.tensors import own_function
 from agents_tk.core.types import Rollout
 from agents_tk.envs.options import WithOptions
 from agents_tk.envs.source import EnvSource
@@ -100,6 +101,6 @@ class Worker:
         words = make_seed(*self._seed).view(np.uint32)
         random.seed(words.tobytes())
         np.random.seed(words)
-        self._assign = tf.function(assign, autograph=False)
+        self._assign = own_function(assign)
         self._source = EnvSource(env, info_keys=info_keys)
         return Player(policy, self._source, share, self._seed)

@@ -16,6 +16,14 @@ FEW = 8
 map_nest = tf.nest.map_structure
 
 
+def own_function(function: Callable[..., Any], jit_compile: bool | None = None) -> Any:
+    """Returns a `tf.function` whose traces are counted apart from those of the same code.
+
+    TensorFlow would add up one trace for each agent or env, and warn of retracing at the fifth.
+    """
+    return tf.function(functools.partial(function), jit_compile=jit_compile, autograph=False)
+
+
 def count_to(limit: Tensor | int) -> Tensor:
     """Returns `tf.range(limit)`, in a form that does not put every number into an XLA program."""
     if not in_xla() or tf.is_tensor(limit):

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from agents_tk.core import xla_start
 from agents_tk.core.randomness import derive, integers, make_seed, uniform
-from agents_tk.core.tensors import map_nest
+from agents_tk.core.tensors import map_nest, own_function
 from agents_tk.core.types import Seed, Tensor
 from exporters.runtime.devices import find_devices
 
@@ -59,7 +59,7 @@ def fitted_returns(problem: Problem, horizon: int, seed: int) -> np.ndarray:
 @functools.lru_cache(maxsize=8)
 def _program(shapes: Any) -> Any:
     """One for each size of log, so that other policies, and later epochs, compile nothing."""
-    return tf.function(functools.partial(_fit), jit_compile=True, autograph=False)
+    return own_function(_fit, jit_compile=True)
 
 
 def _fit(problem: Problem, start: Any, horizon: Tensor, updates: Tensor, seed: Seed) -> Tensor:

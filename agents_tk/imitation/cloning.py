@@ -12,7 +12,7 @@ from agents_tk.algorithms.preferences import distribution_of
 from agents_tk.core.callback import FitCallback
 from agents_tk.core.randomness import make_seed
 from agents_tk.core.rules import COUNT, Rule
-from agents_tk.core.tensors import map_nest, merge_axes, split_axes, weighted_mean
+from agents_tk.core.tensors import map_nest, merge_axes, own_function, split_axes, weighted_mean
 from agents_tk.core.types import Logs, Nest, Tensor, TimeStep
 from agents_tk.datasets.conforming import conformed
 from agents_tk.datasets.dataset import Dataset, rows_of
@@ -200,7 +200,7 @@ class _MemoryRefresher(keras.callbacks.Callback):
         def last_state(batch: Batch) -> Nest:
             return map_nest(lambda x: x[-batch.weight.shape[1] :], cloner.replay(batch)[1])
 
-        self._datasets, self._last_state = datasets, tf.function(last_state, autograph=False)
+        self._datasets, self._last_state = datasets, own_function(last_state)
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
         self._refresh(self._datasets[0])

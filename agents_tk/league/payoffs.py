@@ -13,7 +13,7 @@ from agents_tk.collectors.selfplay.arena import Arena
 from agents_tk.collectors.selfplay.pool import Snapshot
 from agents_tk.core.figures import drawing
 from agents_tk.core.randomness import derive
-from agents_tk.core.tensors import repeat_while
+from agents_tk.core.tensors import own_function, repeat_while
 from agents_tk.core.types import Nest, Seed, Tensor
 from agents_tk.envs.batches.auto_reset import AutoReset
 from agents_tk.networks.stored import completed
@@ -28,7 +28,7 @@ class Referee:
     def __init__(self, game: Any, agent: Agent, games: int) -> None:
         self._arena, self._policy = Arena(game, agent, slots=1), agent.policy
         self._envs = AutoReset(self._arena, agent.spec, games)
-        self._play = tf.function(self._mean_return, jit_compile=agent.jit_compile, autograph=False)
+        self._play = own_function(self._mean_return, agent.jit_compile)
 
     def payoff(self, one: Snapshot, other: Snapshot, seed: Seed) -> float:
         """Returns the first's mean return."""

@@ -8,6 +8,7 @@ import tensorflow as tf
 from agents_tk.core.coefficients import Coefficients
 from agents_tk.core.randomness import make_seed, uniform
 from agents_tk.core.specs import EnvSpec
+from agents_tk.core.tensors import own_function
 from agents_tk.core.types import Choice, Nest, PolicyStep, Seed, Tensor, TimeStep
 from agents_tk.envs import registry
 from agents_tk.envs.game import Game
@@ -170,7 +171,7 @@ class WithSearch:
         self._policy, self._simulations, self.spec = policy, simulations, policy.spec
         self.seen, self.reservoir, self.wrappers = policy.seen, policy.reservoir, policy.wrappers
         # Always traced, since a game that runs eagerly refuses a mask that does not fit its board.
-        self._search = tf.function(policy.search, autograph=False)
+        self._search = own_function(policy.search)
 
     def serve(
         self, observation: Nest, state: Nest, action_mask: Nest, seed: Seed | None

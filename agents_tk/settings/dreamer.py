@@ -28,6 +28,9 @@ class DreamerSettings(OffPolicySettings):
     target_update_rate: Coefficient = 0.02
     sequence_length: int = 16
     entropy_coefficient: Coefficient = same_as(PolicyGradientSettings, "entropy_coefficient", 3e-4)
+    frame_stack: int = setting(
+        1, "It must stay 1, since the world model remembers earlier observations.", at_least=1
+    )
     recurrent_blocks: int = setting(
         4,
         "How many blocks the world model's GRU is split into. More blocks mean fewer weights. It "

@@ -212,6 +212,15 @@ class AlphaZeroSettings(OnPolicySettings):
     max_gradient_norm: Coefficient = 10.0
     update_epochs: int = 4
     value_coefficient: Coefficient = same_as(PolicyGradientSettings, "value_coefficient", 1.0)
+    recurrent: str | None = setting(
+        None,
+        "It must stay None, since a search sees the whole position.",
+        str,
+        choices=("gru", "lstm"),
+    )
+    frame_stack: int = setting(
+        1, "It must stay 1, since a search sees the whole position.", at_least=1
+    )
     simulations: int = setting(
         32,
         "How many simulations the tree search runs for each move in training. More simulations "

@@ -15,7 +15,7 @@ from agents_tk.collectors.acting import ActingStep
 from agents_tk.collectors.base import Carry, Collector
 from agents_tk.collectors.totals import Totals, follow_episodes, with_totals
 from agents_tk.core.shared_programs import SharedProgram, sharing
-from agents_tk.core.tensors import map_nest, repeat_while, run_if
+from agents_tk.core.tensors import map_nest, own_function, repeat_while, run_if
 from agents_tk.core.types import Nest, Rollout, Seed, Tensor
 from agents_tk.training.faults import NO_FAULT, FaultFinder
 from agents_tk.training.learner import COLLECT, START, Learner, iteration_seed
@@ -247,7 +247,7 @@ def compiled(learner: Learner, function: Callable[..., Any]) -> Callable[..., An
 def _traced(learner: Learner, function: Callable[..., Any]) -> Any:
     if learner.run_eagerly:
         return function
-    return tf.function(function, jit_compile=learner.jit_compile, autograph=False)
+    return own_function(function, learner.jit_compile)
 
 
 def _with_no_iterations(position: Position, iterations: Tensor) -> Nest:

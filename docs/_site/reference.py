@@ -14,6 +14,7 @@ from agents_tk.core.rules import BaseSettings
 from agents_tk.settings.shared import AgentSettings
 
 COMMANDS = {f"agents-tk {name}" for name in commands.commands}
+WRITTEN_DEFAULT = re.compile(r"  \[(?:default: )?([^\[\n]+)\]$", re.MULTILINE)
 PUBLIC_NAME = re.compile(r"(atk|exporters|agents_tk_client)\.[\w.]+")
 
 
@@ -66,6 +67,11 @@ def shorten_signature(app, kind, name, thing, options, signature, returned):
     return None
 
 
+def show_defaults_alike(app, context, lines):
+    """A default that is written into a flag's help gets the field that Click's own have."""
+    lines[:] = WRITTEN_DEFAULT.sub(r"\n\n    :default: \1", "\n".join(lines)).split("\n")
+
+
 def link_names(app, document):
     """Links `atk.PPO` and `agents-tk train` to their entries, with no markup that GitHub lacks."""
     for code in list(document.findall(nodes.literal)):
@@ -84,8 +90,10 @@ def link_names(app, document):
 
 def setup(app):
     app.setup_extension("sphinx.ext.autodoc")
+    app.setup_extension("sphinx_click")
     # Before Napoleon, which would read the list as text.
     app.connect("autodoc-process-docstring", tabulate_settings, priority=400)
     app.connect("autodoc-process-signature", shorten_signature)
+    app.connect("sphinx-click-process-options", show_defaults_alike)
     app.connect("doctree-read", link_names)
     return {"parallel_read_safe": True}

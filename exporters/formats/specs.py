@@ -37,7 +37,7 @@ class ArraySpec:
     Example:
         >>> spec = exporters.ArraySpec((2,), "float32", minimum=-1, maximum=1)
         >>> print(spec)
-        float32[2] in -1. to 1.
+        float32[2] in -1 to 1
         >>> spec.shape, spec.bounded
         ((2,), True)
     """
@@ -92,7 +92,12 @@ class ArraySpec:
             shown = ", ".join(f"{x!r:.40}" for x in self.categories[:_SHOWN_CATEGORIES])
             return f"{kind} for {shown}" + f" and {rest:,} more" * (rest > 0)
         bounds = " to ".join(
-            np.array2string(bound.ravel() if bound.ndim else bound, threshold=8, separator=", ")
+            np.array2string(
+                bound.ravel() if bound.ndim else bound,
+                threshold=8,
+                separator=", ",
+                formatter={"float_kind": lambda x: str(x).removesuffix(".0")},
+            )
             for bound in (self.minimum, self.maximum)
         )
         kind += "" if self.dtype.kind in "bO" else f" in {bounds}"

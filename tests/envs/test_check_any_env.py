@@ -79,7 +79,7 @@ def test_the_report_describes_a_sound_env(mode):
     assert report.episode_return["mean"] == pytest.approx(5 * report.reward["mean"])
     counts = {key: (x["mean"], x["count"]) for key, x in report.info.items()}
     assert counts == {"cost/fuel": (2, steps), "last": (1.5, steps // 5)}
-    assert "float32[2] in -9. to 9." in str(report)
+    assert "float32[2] in -9 to 9" in str(report)
     assert report.steps_per_second > 0
 
 

@@ -224,3 +224,9 @@ print(fingerprint(walk()), jax.config.jax_platforms)
     assert forked("-c", code).stdout.split() == [fingerprint(kept_walk()), "cpu"]
     assert fingerprint(walk(step=functools.partial(own.step, slip=0.5))) != fingerprint(kept_walk())
     assert os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"
+
+
+def test_a_program_holds_no_stack_frame_and_jax_is_left_as_it_was():
+    limit = jax.config.jax_traceback_in_locations_limit
+    assert b"own.py" not in vars(walk())["_step"].module
+    assert jax.config.jax_traceback_in_locations_limit == limit != 0

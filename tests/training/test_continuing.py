@@ -270,6 +270,7 @@ def test_loaded_weights_leave_the_settings_alone(tmp_path):
     [
         ("learning_rate", r'set_parameter\("learning_rate"'),
         ("gamma", r'set_parameter\("discount"'),
+        ("batch_size", r'set_parameter\("minibatches"'),
         ("hidden_units", "a new agent"),
         ("seed", "a new agent"),
     ],

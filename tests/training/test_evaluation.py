@@ -1,6 +1,7 @@
 import math
 
 import pytest
+import tensorflow as tf
 
 import agents_tk as atk
 import exporters
@@ -55,3 +56,12 @@ def test_an_export_scores_as_its_agent_does_and_nothing_is_updated(tmp_path):
     )
     assert greedy != agent.evaluate("Pendulum-v1", episodes=3, greedy=False)
     assert same_weights(before, agent.get_weights())
+
+
+def test_many_evaluations_bring_no_warning_of_retracing(monkeypatch):
+    warnings = []
+    monkeypatch.setattr(tf.get_logger(), "warning", lambda text, *_, **__: warnings.append(text))
+    agent = small_agent(TensorCounter)
+    for _ in range(6):
+        agent.evaluate(TensorCounter(), episodes=1)
+    assert warnings == []

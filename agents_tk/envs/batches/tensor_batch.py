@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from agents_tk.core.randomness import derive, make_seed
-from agents_tk.core.tensors import map_nest
+from agents_tk.core.tensors import map_nest, own_function
 from agents_tk.core.types import Nest, Outcome, Seed, TimeStep
 from agents_tk.envs.batches.auto_reset import AutoReset
 from agents_tk.envs.batches.batch import REWARD_SPEC, EnvBatch, stack
@@ -25,7 +25,7 @@ class TensorBatch(EnvBatch):
         def advance(state: Nest, action: Nest, seed: Seed) -> tuple[Nest, Outcome, Seed]:
             return *env.step(state, action, derive(seed, 0)), derive(seed, 1)
 
-        self._advance = tf.function(advance, jit_compile=jit_compile, autograph=False)
+        self._advance = own_function(advance, jit_compile)
         self._state: Nest = ()
         self._seed: Seed = None
 

@@ -1,8 +1,9 @@
 """Turning a JAX env into StableHLO that TensorFlow's XLA takes, or saying why it cannot be."""
 
+import contextlib
 import hashlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -19,6 +20,7 @@ from agents_tk.envs.jax_envs.rules import KEY, FlatEnv
 _PLATFORM = "portable"
 _CALLBACKS = re.compile(r".*callback|debug_print")
 _CUSTOM_CALLS = "ffi_call", "pallas_call"
+_FRAME_LIMIT = "jax_traceback_in_locations_limit"
 _LOCATIONS = re.compile(r'^#loc.*\n| loc\((?:"[^"]*"|[^()])*\)', re.MULTILINE)
 
 
@@ -57,7 +59,9 @@ def _lower(function: Callable[..., Nest], *one_env: Nest) -> tuple[LoweredFuncti
     (size,) = jax.export.symbolic_shape("batch")
     inputs = jax.tree.map(lambda x: jax.ShapeDtypeStruct((size, *x.shape), x.dtype), one_env)
     try:
-        exported = jax.export.export(jax.jit(jax.vmap(function)), platforms=[_PLATFORM])(*inputs)
+        with _without_stack_frames():
+            export = jax.export.export(jax.jit(jax.vmap(function)), platforms=[_PLATFORM])
+            exported = export(*inputs)
     except (NotImplementedError, TypeError, ValueError) as error:
         if op := re.search(r"primitive '(\w+)' not found for platform", str(error)):
             cause = f"It uses `{op[1]}`, for which JAX makes a custom call to a kernel of its own."
@@ -78,6 +82,17 @@ def _lower(function: Callable[..., Nest], *one_env: Nest) -> tuple[LoweredFuncti
     )
     _require_readable(lowered)
     return lowered, _LOCATIONS.sub("", exported.mlir_module())
+
+
+@contextlib.contextmanager
+def _without_stack_frames() -> Iterator[None]:
+    """TensorFlow's XLA loses track of some, and prints a warning for each."""
+    before = jax.config.values[_FRAME_LIMIT]
+    jax.config.update(_FRAME_LIMIT, 0)
+    try:
+        yield
+    finally:
+        jax.config.update(_FRAME_LIMIT, before)
 
 
 def _require_plain(jaxpr: Any) -> None:
