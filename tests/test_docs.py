@@ -71,7 +71,7 @@ def test_the_quickstart_learns_with_none_of_the_tests_savings(tmp_path):
 @pytest.mark.parametrize(
     "name", sorted({path.stem for path in ROOT.glob("examples/*.py")} - {*MODULES, "quickstart"})
 )
-def test_example_runs_to_its_score(name, tmp_path, capsys):
+def test_example_runs_and_prints_a_return(name, tmp_path, capsys):
     """`benchmarks/example_scores.py` runs them in full, and holds each to a score."""
     run_script((ROOT / "examples" / f"{name}.py").read_text(), tmp_path)
     assert math.isfinite(mean_return(capsys.readouterr().out))
