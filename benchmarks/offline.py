@@ -1,6 +1,6 @@
 """IQL on logs of mixed quality: beside the logs and cloning, and for speed beside d3rlpy.
 
-Usage: python benchmarks/offline.py FOLDER [logs] [scores] [speed] [--envs ENV ...]
+Usage: python benchmarks/offline.py FOLDER [logs] [scores] [overrated] [speed] [--envs ENV ...]
 
 The logs are kept in FOLDER, so that each part can run by itself.
 """
@@ -67,6 +67,15 @@ def scores(folder, envs):
             report(f"{env}: {title}", found)
 
 
+def overrated(folder, envs):
+    """On the last env, with settings that suit it badly, to see whether fitted Q notices."""
+    data, held_out = atk.read_dataset(recordings(folder, envs[-1])).split()
+    for seed in SEEDS:
+        agent = atk.IQL(data, seed=seed, advantage_weight=3, n_step=1, anneal_learning_rate=False)
+        agent.fit(data, STEPS, verbose=0)
+        print(f"Seed {seed} scores {score(agent, envs[-1]):.1f}.", atk.estimate(agent, held_out))
+
+
 def speed(folder, envs):
     """On the last env. Each has its own copy of the data, and they take turns."""
     warnings.filterwarnings("ignore", "Training has not yet drawn")
@@ -105,4 +114,4 @@ def main(usage, envs, *functions):
 
 
 if __name__ == "__main__":
-    main(__doc__, ENVS, logs, scores, speed)
+    main(__doc__, ENVS, logs, scores, overrated, speed)
