@@ -42,7 +42,7 @@ def delayed(versions):
 
 def learning():
     print("| Added lag | Mean lag | Median | Seeds 0, 1, ... |\n|---|---|---|---|")
-    for added in (0, 8):
+    for added in (0, 3, 8):
         scores, lags = [], []
         for seed in range(SEEDS):
             agent = atk.IMPALA(ENV, seed=seed, learning_rate=atk.schedules.Linear(2e-3, 0, STEPS))
